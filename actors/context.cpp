@@ -1,0 +1,75 @@
+#include "actors/supervision.hpp"
+
+#include <caf/actor_system.hpp>
+#include <caf/blocking_actor.hpp>
+#include <caf/event_based_actor.hpp>
+
+namespace regroup::actors {
+namespace {
+
+class context final : public caf::event_based_actor {
+public:
+  context(caf::actor_config& cfg, caf::actor_addr device, std::shared_ptr<runtime::machine> host,
+          runtime::worker_spec spec, std::uint64_t number)
+      : event_based_actor{cfg}, device_{std::move(device)}, host_{std::move(host)},
+        spec_{std::move(spec)}, number_{number} {}
+
+  const char* name() const override { return "regroup.context"; }
+
+  caf::behavior make_behavior() override {
+    spec_.on_ready = [self = address()] { notify<caf::actor>(self, child_ready{}); };
+    spec_.on_exit = [self = address()](const runtime::epitaph& end) {
+      notify<caf::actor>(self, child_ended{.end = end});
+    };
+    process_ = host_->spawn(std::move(spec_));
+    return {
+        [this](const child_ready&) {
+          notify<supervised_device>(device_, child_ready{number_, process_});
+        },
+        [this](const child_ended& news) {
+          notify<supervised_device>(device_, child_ended{number_, news.end});
+          quit();
+        },
+    };
+  }
+
+  void on_exit() override {
+    if (const auto process = std::move(process_))
+      process->kill("its context actor ended", runtime::blame::nobody);
+    host_.reset();
+  }
+
+private:
+  caf::actor_addr device_;
+  std::shared_ptr<runtime::machine> host_;
+  runtime::worker_spec spec_;
+  std::uint64_t number_;
+  process_ptr process_;
+};
+
+class reaper final : public caf::blocking_actor {
+public:
+  reaper(caf::actor_config& cfg, std::shared_ptr<runtime::machine> host)
+      : blocking_actor{cfg}, host_{std::move(host)} {}
+
+  const char* name() const override { return "regroup.reaper"; }
+
+  void act() override { std::exchange(host_, {})->join(); }
+
+private:
+  std::shared_ptr<runtime::machine> host_;
+};
+
+} // namespace
+
+caf::actor spawn_context(caf::actor_system& system, const caf::actor_addr& device,
+                         std::shared_ptr<runtime::machine> host, runtime::worker_spec spec,
+                         std::uint64_t number) {
+  return system.spawn<context>(device, std::move(host), std::move(spec), number);
+}
+
+void spawn_reaper(caf::actor_system& system, std::shared_ptr<runtime::machine> host) {
+  system.spawn<reaper>(std::move(host));
+}
+
+} // namespace regroup::actors

@@ -1,0 +1,23 @@
+#include <regroup/error.hpp>
+#include <regroup/protocol.hpp>
+
+namespace regroup {
+
+caf::error make_error(failure what) {
+  const auto code = static_cast<std::uint8_t>(what.code);
+  return compat::make_error(code, std::move(what));
+}
+
+failure failure_of(const caf::error& error) {
+  if (const auto* ours = compat::error_context<failure>(error))
+    return *ours;
+  if (error == caf::sec::request_receiver_down)
+    return {errc::world_stopped, no_rank, "the actor had ended when the request arrived"};
+  // The request may still be running, so nothing can be said of its outputs.
+  if (error == caf::sec::request_timeout)
+    return {errc::deadline_exceeded, no_rank, "the timeout given to CAF passed",
+            effect::outputs_lost};
+  return {errc::world_stopped, no_rank, "CAF answered " + to_string(error), effect::outputs_lost};
+}
+
+} // namespace regroup

@@ -1,0 +1,58 @@
+#pragma once
+
+#include "actors/release_queue.hpp"
+#include "runtime/base/pool.hpp"
+#include "runtime/dispatcher.hpp"
+
+#include <regroup/protocol.hpp>
+
+#include <caf/response_promise.hpp>
+
+namespace regroup::actors {
+
+/// Turns requests into ledger entries, keeps their promises, and turns verdicts into replies.
+/// Only the world actor may call it, since only its own actor may deliver a promise.
+class front_desk final : private runtime::reply_sink {
+public:
+  explicit front_desk(const config& settings);
+
+  runtime::dispatcher& dispatcher() { return dispatcher_; }
+  runtime::ledger& ledger() { return dispatcher_.ledger(); }
+  release_queue& releases() { return *releases_; }
+
+  /// Brings the ledger up to date with the time, and with the handles that have been dropped.
+  time_point catch_up();
+
+  /// The part of the world's status that the ledger knows.
+  world_status describe() const;
+
+  void submit(const allocate& request, caf::response_promise promise);
+  void submit(const upload& request, caf::response_promise promise);
+  void submit(const download& request, caf::response_promise promise);
+  void submit(const all_reduce& request, caf::response_promise promise);
+  void submit(const await_ready& request, caf::response_promise promise);
+
+private:
+  struct open_request {
+    caf::response_promise promise;
+    regroup::chain chain;
+    /// What a download is filling, and will answer with.
+    std::optional<host_data> data;
+  };
+
+  void succeed(runtime::caller_id caller, const runtime::success& result) override;
+  void fail(runtime::caller_id caller, failure why) override;
+
+  /// Registers a request. Returns nothing if its chain is broken, and it has been refused.
+  std::optional<runtime::terms> open(const options& how, caf::response_promise promise);
+  open_request close(runtime::caller_id caller);
+
+  config settings_;
+  time_point now_{};
+  runtime::pool<open_request> open_;
+  std::shared_ptr<release_queue> releases_ = std::make_shared<release_queue>();
+  runtime::dispatcher dispatcher_;
+  std::vector<buffer_id> operands_;
+};
+
+} // namespace regroup::actors

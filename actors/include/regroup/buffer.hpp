@@ -1,0 +1,86 @@
+#pragma once
+
+#include <regroup/dtype.hpp>
+#include <regroup/ids.hpp>
+
+#include <cstddef>
+#include <initializer_list>
+#include <memory>
+#include <ranges>
+#include <vector>
+
+namespace regroup {
+
+namespace detail {
+
+/// Throws `std::invalid_argument` unless the types are equal.
+void require_type(dtype actual, dtype wanted);
+
+} // namespace detail
+
+/// A handle to elements on one rank, whose type is known at run time. Copies and slices are cheap,
+/// may go to any thread, and share the memory. The last one frees it, once no request uses it.
+class any_buffer {
+public:
+  any_buffer() = default;
+
+  /// Handles come from `allocate`. `keeper` frees the allocation when it is destroyed.
+  any_buffer(const buffer_id& id, std::shared_ptr<const void> keeper)
+      : id_{id}, keeper_{std::move(keeper)} {}
+
+  const buffer_id& id() const { return id_; }
+  rank_id rank() const { return id_.rank; }
+  dtype type() const { return id_.type; }
+  std::size_t count() const { return id_.count; }
+  std::size_t bytes() const { return id_.count * size_of(id_.type); }
+
+  /// `count` elements from `offset`. Every request refuses a slice that reaches past the end.
+  any_buffer slice(std::size_t offset, std::size_t count) const {
+    auto part = *this;
+    part.id_.out_of_range |= offset > id_.count || count > id_.count - offset;
+    part.id_.offset += offset;
+    part.id_.count = part.id_.out_of_range ? 0 : count;
+    return part;
+  }
+
+private:
+  buffer_id id_;
+  std::shared_ptr<const void> keeper_;
+};
+
+/// A buffer known to hold `T`.
+template <element T>
+class buffer : public any_buffer {
+public:
+  buffer() = default;
+
+  /// Throws `std::invalid_argument` if `untyped` holds another type.
+  explicit buffer(any_buffer untyped) : any_buffer{std::move(untyped)} {
+    detail::require_type(type(), dtype_of<T>);
+  }
+
+  buffer slice(std::size_t offset, std::size_t count) const {
+    return buffer{any_buffer::slice(offset, count)};
+  }
+};
+
+/// One buffer per rank, in the order of the ranks. Any range of buffers converts to it.
+class buffer_list : public std::vector<any_buffer> {
+public:
+  buffer_list() = default;
+  buffer_list(std::initializer_list<any_buffer> buffers) : vector(buffers) {}
+
+  template <std::ranges::common_range Range>
+    requires std::convertible_to<std::ranges::range_value_t<Range>, any_buffer>
+  buffer_list(const Range& buffers) : vector(std::begin(buffers), std::end(buffers)) {}
+
+  /// The same slice of each buffer.
+  buffer_list slice(std::size_t offset, std::size_t count) const {
+    auto parts = *this;
+    for (auto& part : parts)
+      part = part.slice(offset, count);
+    return parts;
+  }
+};
+
+} // namespace regroup

@@ -1,0 +1,50 @@
+#pragma once
+
+#include <regroup/failure.hpp>
+#include <regroup/ids.hpp>
+
+#include <memory>
+#include <optional>
+
+namespace regroup {
+
+/// Requests sent with one chain run one after another. After any of them fails, even at the door,
+/// the later ones fail with `dependency_failed` and never run. Copies are the same chain, which
+/// belongs to one world.
+class chain {
+public:
+  /// No chain.
+  chain() = default;
+
+  static chain create();
+
+  explicit operator bool() const { return state_ != nullptr; }
+
+  /// Tells this chain from all others. 0 for no chain.
+  std::uint64_t id() const;
+
+  /// The failure that broke the chain, if one has.
+  std::optional<failure> broken_by() const;
+
+  /// Makes every request sent with this chain from now on fail. The first failure stays.
+  void break_with(const failure& what) const;
+
+private:
+  struct state;
+
+  std::shared_ptr<state> state_;
+};
+
+/// What any request may say about how it is run.
+struct options {
+  /// Counted from when the world receives the request. The default is `config::timeout`.
+  std::optional<duration> timeout{};
+  /// For a caller that has a deadline of its own. With both, the earlier one holds.
+  std::optional<time_point> deadline{};
+  regroup::chain chain{};
+  /// False lets an in-place collective overwrite its inputs directly. That saves scratch memory and
+  /// a copy, but a fault then fails the request and leaves its buffers lost.
+  bool all_or_nothing = true;
+};
+
+} // namespace regroup

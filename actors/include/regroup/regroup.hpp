@@ -1,0 +1,6 @@
+#pragma once
+
+#include <regroup/client.hpp>
+#include <regroup/error.hpp>
+#include <regroup/protocol.hpp>
+#include <regroup/world.hpp>

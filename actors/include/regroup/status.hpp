@@ -1,0 +1,72 @@
+#pragma once
+
+#include <regroup/failure.hpp>
+#include <regroup/machine.hpp>
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace regroup {
+
+enum class device_state : std::uint8_t {
+  /// It has no worker yet, or is replacing one. Requests wait.
+  starting,
+  up,
+  /// Its restart budget is spent. Requests that need it fail until `revive`.
+  down,
+};
+
+/// One rank, as its device actor sees it.
+struct device_status {
+  rank_id rank = no_rank;
+  device_state state = device_state::starting;
+  /// Raised when a new worker is ready. 0 before the first.
+  generation_id generation = 0;
+  /// The worker's process id while the rank is up, else 0.
+  int pid = 0;
+  /// Workers started after the first.
+  std::uint64_t restarts = 0;
+  /// Why the last worker ended. Empty if none has.
+  std::string last_fault{};
+};
+
+enum class world_state : std::uint8_t { starting, ready, rebuilding, degraded, stopping, failed };
+
+struct memory_status {
+  /// Held in arenas.
+  std::uint64_t reserved_bytes = 0;
+  /// Taken by buffers and scratch.
+  std::uint64_t used_bytes = 0;
+};
+
+struct world_status {
+  /// `degraded` while a rank is down, and `failed` if the world could not start.
+  world_state state = world_state::starting;
+  /// Why it failed.
+  std::optional<failure> problem{};
+  /// Still `automatic` until the machine has been inspected.
+  regroup::placement placement{};
+  /// By rank.
+  std::vector<device_status> devices{};
+  std::vector<memory_status> memory{};
+  /// Of the communicator of all ranks.
+  epoch_id epoch = 0;
+  /// How often that communicator has been connected after the first time.
+  std::uint64_t rebuilds = 0;
+  /// How often work has been sent again after a fault.
+  std::uint64_t replays = 0;
+  /// Requests that await their reply.
+  std::size_t open_requests = 0;
+  /// Requests that workers have, answered or not.
+  std::size_t in_flight = 0;
+  std::size_t live_buffers = 0;
+  std::uint64_t staged_bytes = 0;
+};
+
+std::string_view name_of(device_state state);
+std::string_view name_of(world_state state);
+
+} // namespace regroup

@@ -1,0 +1,29 @@
+#pragma once
+
+#include <regroup/config.hpp>
+#include <regroup/machine.hpp>
+#include <regroup/protocol.hpp>
+#include <regroup/result.hpp>
+
+namespace regroup {
+
+/// Starts a world in `system` and returns at once. Requests wait until it is ready, or fail with
+/// `start_failed` if it cannot start.
+///
+/// The world ends on `shutdown`, when it is sent an exit, or when its last handle is gone and no
+/// request is open. The system's destructor waits until its workers have been reaped.
+world_actor spawn_world(caf::actor_system& system, config settings = {});
+
+/// Names the first setting that no machine could satisfy.
+std::optional<failure> validate(const config& settings);
+
+/// What a worker finds on this machine. Blocks for as long as the driver takes to load.
+result<machine_info> inspect_machine(const config& settings = {});
+
+/// Where a world with these settings would run on such a machine, or why it would not start.
+result<placement> plan_placement(const config& settings, const machine_info& machine);
+
+/// Such as "0.17.6".
+std::string caf_version();
+
+} // namespace regroup

@@ -1,0 +1,36 @@
+#include "runtime/placement.hpp"
+#include "runtime/process/probe.hpp"
+
+#include <regroup/world.hpp>
+
+#include <fmt/core.h>
+
+namespace regroup {
+namespace {
+
+template <class T>
+result<T> as_result(std::variant<T, failure> outcome) {
+  return std::visit([](auto& held) { return result<T>{std::move(held)}; }, outcome);
+}
+
+} // namespace
+
+std::optional<failure> validate(const config& settings) { return runtime::check_config(settings); }
+
+result<machine_info> inspect_machine(const config& settings) {
+  if (auto problem = runtime::check_startable(settings))
+    return *problem;
+  return as_result(runtime::probe(settings));
+}
+
+result<placement> plan_placement(const config& settings, const machine_info& machine) {
+  if (auto problem = runtime::check_config(settings))
+    return *problem;
+  return as_result(runtime::place_ranks(settings, machine));
+}
+
+std::string caf_version() {
+  return fmt::format("{}.{}.{}", CAF_MAJOR_VERSION, CAF_MINOR_VERSION, CAF_PATCH_VERSION);
+}
+
+} // namespace regroup

@@ -1,0 +1,20 @@
+public_headers = declare_dependency(
+  include_directories: include_directories('include'),
+  dependencies: [runtime_headers, caf],
+)
+
+regroup_lib = static_library(
+  'regroup',
+  'client.cpp',
+  'context.cpp',
+  'device.cpp',
+  'error.cpp',
+  'front_desk.cpp',
+  'machine_info.cpp',
+  'values.cpp',
+  'world.cpp',
+  dependencies: [public_headers, runtime_dep],
+)
+
+# All that a program needs to embed regroup. It shows no private header.
+regroup_dep = declare_dependency(link_with: regroup_lib, dependencies: public_headers)

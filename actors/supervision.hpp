@@ -1,0 +1,99 @@
+#pragma once
+
+// What the world, device and context actors say to each other. Parents hold handles to their
+// children and children only addresses of their parents, so that a world ends with its last handle.
+
+#include "runtime/process/machine.hpp"
+#include "runtime/process/probe.hpp"
+
+#include <regroup/protocol.hpp>
+
+#include <caf/actor.hpp>
+
+namespace regroup::actors {
+
+using process_ptr = std::shared_ptr<runtime::worker_process>;
+
+/// Context to device: the worker can take commands. `context` numbers the device's contexts.
+struct child_ready {
+  std::uint64_t context = 0;
+  process_ptr process{};
+};
+
+/// Context to device: the worker has been reaped.
+struct child_ended {
+  std::uint64_t context = 0;
+  runtime::epitaph end;
+};
+
+/// World to device: the placement is settled, so workers can be started.
+struct placed {
+  runtime::worker_spec spec;
+};
+
+/// Device to itself, when its back-off is over and when a request's deadline has come.
+struct start_context {};
+struct check_deadlines {};
+
+/// Device to world: its state or generation has changed. A rank that is up comes with its worker.
+struct device_context_changed {
+  device_status status;
+  process_ptr process;
+};
+
+/// Machine to world.
+struct machine_inspected {
+  runtime::probe_result found;
+};
+struct wake_up {};
+
+/// World to itself, while it polls its links.
+struct poll_again {};
+
+using supervised_device =
+    device_actor::extend<compat::notice<placed>, compat::notice<child_ready>,
+                         compat::notice<child_ended>, compat::notice<start_context>,
+                         compat::notice<check_deadlines>>;
+
+using supervising_world =
+    world_actor::extend<compat::notice<device_context_changed>, compat::notice<machine_inspected>,
+                        compat::notice<wake_up>, compat::notice<poll_again>>;
+
+/// Sends to an actor if it still exists.
+template <class Handle, class Message>
+void notify(const caf::actor_addr& receiver, Message message) {
+  if (const auto handle = caf::actor_cast<Handle>(receiver))
+    compat::post(handle, std::move(message));
+}
+
+/// The error for requests that need a rank which is down.
+inline failure down_failure(const device_status& device) {
+  return {errc::rank_down, device.rank,
+          "its restart budget is spent, and its last worker ended because " + device.last_fault};
+}
+
+/// `last` is where a predecessor left off, or a fresh status with the rank.
+supervised_device spawn_device(caf::actor_system& system, const caf::actor_addr& world,
+                               std::shared_ptr<runtime::machine> host, const config& settings,
+                               device_status last);
+
+/// Lives as long as one worker. If it is made to end first, it kills the worker.
+caf::actor spawn_context(caf::actor_system& system, const caf::actor_addr& device,
+                         std::shared_ptr<runtime::machine> host, runtime::worker_spec spec,
+                         std::uint64_t number);
+
+/// Waits for the machine's last worker on a thread of its own. The actor system's destructor waits
+/// for this actor, so no worker outlives the system.
+void spawn_reaper(caf::actor_system& system, std::shared_ptr<runtime::machine> host);
+
+} // namespace regroup::actors
+
+REGROUP_LOCAL_MESSAGE(regroup::actors::placed)
+REGROUP_LOCAL_MESSAGE(regroup::actors::check_deadlines)
+REGROUP_LOCAL_MESSAGE(regroup::actors::child_ended)
+REGROUP_LOCAL_MESSAGE(regroup::actors::child_ready)
+REGROUP_LOCAL_MESSAGE(regroup::actors::device_context_changed)
+REGROUP_LOCAL_MESSAGE(regroup::actors::machine_inspected)
+REGROUP_LOCAL_MESSAGE(regroup::actors::poll_again)
+REGROUP_LOCAL_MESSAGE(regroup::actors::start_context)
+REGROUP_LOCAL_MESSAGE(regroup::actors::wake_up)

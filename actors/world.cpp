@@ -1,0 +1,288 @@
+// The world actor: a shell that gives the ledger a mailbox, a clock and supervised workers.
+
+#include "actors/front_desk.hpp"
+#include "actors/supervision.hpp"
+#include "runtime/placement.hpp"
+#include "runtime/process/process_link.hpp"
+
+#include <regroup/error.hpp>
+#include <regroup/world.hpp>
+
+#include <caf/actor_system.hpp>
+#include <caf/typed_event_based_actor.hpp>
+#include <fmt/core.h>
+
+namespace regroup::actors {
+namespace {
+
+using runtime::never;
+
+/// How long after the last progress the world goes on polling before it sleeps. Polling from its
+/// own mailbox hears of a completion within a microsecond, where being woken takes up to 120.
+constexpr std::chrono::microseconds spin_time{50};
+
+class world final : public supervising_world::base {
+  /// The handler of a request that goes into the ledger.
+  template <class Request>
+  auto to_desk() {
+    return [this](const Request& request) {
+      if (desk_)
+        turn([&] { desk_->submit(request, make_response_promise()); });
+      else
+        refuse(request.options, make_response_promise());
+      return caf::delegated<typename Request::reply>{};
+    };
+  }
+
+public:
+  world(caf::actor_config& cfg, regroup::config settings)
+      : supervising_world::base{cfg}, settings_{std::move(settings)} {}
+
+  const char* name() const override { return "regroup.world"; }
+
+  behavior_type make_behavior() override {
+    start();
+    compat::on_down(this, [this](const caf::actor_addr& source, const caf::error& reason) {
+      replace_device(source, reason);
+    });
+    return {
+        to_desk<allocate>(),
+        to_desk<upload>(),
+        to_desk<download>(),
+        to_desk<all_reduce>(),
+        to_desk<await_ready>(),
+        [this](status) { return describe(); },
+        [this](get_device request) { return find_device(request.rank); },
+        [this](shutdown request) {
+          begin_shutdown(request.grace, make_response_promise());
+          return caf::delegated<regroup::done>{};
+        },
+        [this](const device_context_changed& news) { turn([&] { follow_device(news); }); },
+        [this](const machine_inspected& news) { turn([&] { place(news.found); }); },
+        [this](wake_up) { turn([] {}); },
+        [this](poll_again) { turn([this] { polling_ = false; }); },
+    };
+  }
+
+  /// However the world ends, every promise is answered and every worker reaped.
+  void on_exit() override {
+    const failure stopped{errc::world_stopped, no_rank, "the world was made to end"};
+    halt(stopped);
+    for (auto& promise : std::exchange(shutdowns_, {}))
+      promise.deliver(make_error(stopped));
+    if (host_)
+      spawn_reaper(system(), std::move(host_));
+  }
+
+private:
+  void refuse(const options& how, caf::response_promise promise) const {
+    how.chain.break_with(halted_by_);
+    promise.deliver(make_error(halted_by_));
+  }
+
+  void start() {
+    if (const auto problem = runtime::check_startable(settings_)) {
+      halt(*problem);
+      return;
+    }
+    try {
+      host_ = std::make_shared<runtime::machine>(
+          settings_, [self = address()] { notify<supervising_world>(self, wake_up{}); });
+    } catch (const std::system_error& error) {
+      halt({errc::start_failed, no_rank, error.what()});
+      return;
+    }
+    desk_ = std::make_unique<front_desk>(settings_);
+    desk_->releases().wake_with(host_->bell());
+    for (rank_id rank = 0; rank < settings_.ranks; ++rank) {
+      statuses_.push_back({.rank = rank});
+      devices_.push_back(make_device(statuses_.back()));
+    }
+    if (!runtime::needs_probe(settings_)) {
+      place(machine_info{});
+      return;
+    }
+    runtime::probe(*host_, settings_, [self = address()](runtime::probe_result found) {
+      notify<supervising_world>(self, machine_inspected{std::move(found)});
+    });
+  }
+
+  void place(const runtime::probe_result& found) {
+    const auto* machine = std::get_if<machine_info>(&found);
+    const auto outcome =
+        machine != nullptr ? runtime::place_ranks(settings_, *machine) : std::get<failure>(found);
+    if (const auto* problem = std::get_if<failure>(&outcome)) {
+      halt(*problem);
+      return;
+    }
+    placement_ = std::get<placement>(outcome);
+    for (const auto& [type, reason] : runtime::unsupported_reductions(placement_, *machine))
+      desk_->ledger().forbid(type, reason);
+    for (rank_id rank = 0; rank < settings_.ranks; ++rank)
+      start_device(rank);
+  }
+
+  supervised_device make_device(const device_status& last) {
+    auto device = spawn_device(system(), address(), host_, settings_, last);
+    monitor(device);
+    return device;
+  }
+
+  void start_device(rank_id rank) {
+    compat::post(devices_[static_cast<std::size_t>(rank)],
+                 placed{runtime::spec_for(settings_, placement_, rank)});
+  }
+
+  /// A device actor ends only if it crashes or is sent an exit. Its worker goes with it, and the
+  /// rank's memory does not.
+  void replace_device(const caf::actor_addr& ended, const caf::error& reason) {
+    for (std::size_t i = 0; i < devices_.size(); ++i) {
+      if (devices_[i].address() != ended)
+        continue;
+      auto last = statuses_[i];
+      last.state = device_state::starting;
+      last.pid = 0;
+      last.last_fault = "its device actor ended: " + to_string(reason);
+      devices_[i] = make_device(last);
+      if (placement_.backend != backend_kind::automatic)
+        start_device(last.rank);
+      turn([&] { follow_device({last, nullptr}); });
+    }
+  }
+
+  void follow_device(const device_context_changed& news) {
+    const auto& device = news.status;
+    statuses_[static_cast<std::size_t>(device.rank)] = device;
+    if (device.state == device_state::up)
+      desk_->dispatcher().attach(device.rank, device.generation, runtime::link_to(news.process));
+    else if (device.state == device_state::down)
+      desk_->ledger().rank_down(device.rank, down_failure(device).cause);
+    else
+      desk_->ledger().rank_revived(device.rank);
+  }
+
+  /// Every message that concerns the ledger is handled in here, between catching up and polling.
+  template <class F>
+  void turn(F handle) {
+    const auto now = desk_ ? desk_->catch_up() : std::chrono::steady_clock::now();
+    if (desk_)
+      handle();
+    if (desk_)
+      poll(now);
+    if (!shutdowns_.empty())
+      continue_shutdown(now);
+    set_alarm(now);
+  }
+
+  void poll(time_point now) {
+    auto& links = desk_->dispatcher();
+    if (links.poll())
+      last_progress_ = now;
+    if (polling_)
+      return;
+    const bool expecting = desk_->ledger().open_entries() != 0 && now - last_progress_ < spin_time;
+    if (expecting || !links.try_sleep()) {
+      polling_ = true;
+      compat::post(caf::actor_cast<supervising_world>(this), poll_again{});
+    }
+  }
+
+  /// A delayed message would keep the world alive after its last handle, so the machine keeps time.
+  void set_alarm(time_point now) {
+    const auto when = std::min(desk_ ? desk_->ledger().next_wakeup() : never, shutdown_due_);
+    if (alarm_ <= now)
+      alarm_ = never;
+    if (when < alarm_ && host_)
+      host_->wake_at(alarm_ = when);
+  }
+
+  void begin_shutdown(duration grace, caf::response_promise promise) {
+    shutdowns_.push_back(std::move(promise));
+    turn([&] {
+      desk_->ledger().close({errc::world_stopped, no_rank, "the world is shutting down"});
+      shutdown_due_ =
+          std::min(shutdown_due_, runtime::later(std::chrono::steady_clock::now(), grace));
+    });
+  }
+
+  /// First the open requests get their grace, and then the workers the default timeout to be reaped.
+  void continue_shutdown(time_point now) {
+    if (desk_ && desk_->ledger().unanswered() != 0 && now < shutdown_due_)
+      return;
+    if (desk_ || shutdown_due_ == never) {
+      halt({errc::world_stopped, no_rank, "the world was shut down"});
+      shutdown_due_ = runtime::later(now, settings_.timeout);
+    }
+    const bool reaped = !host_ || host_->stopped();
+    if (!reaped && now < shutdown_due_)
+      return;
+    for (auto& promise : std::exchange(shutdowns_, {})) {
+      if (reaped)
+        promise.deliver(regroup::done{.attempts = 1});
+      else
+        promise.deliver(make_error({errc::deadline_exceeded, no_rank,
+                                    "a worker that was killed has not exited", effect::committed}));
+    }
+    quit();
+  }
+
+  /// Fails all that is open, and lets go of the devices, their workers and all memory.
+  void halt(const failure& why) {
+    if (!halted_by_.cause.empty())
+      return;
+    halted_by_ = why;
+    if (const auto desk = std::move(desk_))
+      desk->ledger().halt(why);
+    for (const auto& device : std::exchange(devices_, {}))
+      caf::anon_send_exit(device, caf::exit_reason::user_shutdown);
+    statuses_.clear();
+    if (host_)
+      host_->stop();
+  }
+
+  caf::result<device_actor> find_device(rank_id rank) const {
+    if (!desk_)
+      return make_error(halted_by_);
+    if (rank < 0 || rank >= settings_.ranks)
+      return make_error({errc::invalid_argument, rank,
+                         fmt::format("rank {} is not in a world of {}", rank, settings_.ranks)});
+    return device_actor{devices_[static_cast<std::size_t>(rank)]};
+  }
+
+  world_status describe() {
+    turn([] {});
+    auto report = desk_ ? desk_->describe() : world_status{.state = world_state::stopping};
+    report.placement = placement_;
+    report.devices = statuses_;
+    if (halted_by_.code == errc::start_failed) {
+      report.state = world_state::failed;
+      report.problem = halted_by_;
+    } else if (!shutdowns_.empty()) {
+      report.state = world_state::stopping;
+    }
+    return report;
+  }
+
+  regroup::config settings_;
+  placement placement_;
+  std::shared_ptr<runtime::machine> host_;
+  /// Null once the world has halted.
+  std::unique_ptr<front_desk> desk_;
+  failure halted_by_;
+  std::vector<supervised_device> devices_;
+  std::vector<device_status> statuses_;
+
+  bool polling_ = false;
+  time_point last_progress_{};
+  time_point alarm_ = never;
+
+  std::vector<caf::response_promise> shutdowns_;
+  time_point shutdown_due_ = never;
+};
+
+} // namespace
+} // namespace regroup::actors
+
+regroup::world_actor regroup::spawn_world(caf::actor_system& system, config settings) {
+  return system.spawn<actors::world>(std::move(settings));
+}

@@ -1,0 +1,1 @@
+kernels_dep = declare_dependency(include_directories: include_directories('include'))

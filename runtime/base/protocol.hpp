@@ -1,0 +1,152 @@
+#pragma once
+
+// What a world and its workers say to each other. Every message is plain bytes with no pointer in
+// it, and some are followed by a tail of further bytes.
+
+#include <regroup/dtype.hpp>
+#include <regroup/ids.hpp>
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <variant>
+
+namespace regroup::runtime {
+
+using arena_id = std::uint32_t;
+using byte_view = std::span<const std::byte>;
+
+/// A set of ranks with a communicator of its own.
+using team_id = std::uint32_t;
+inline constexpr team_id whole_world = 0;
+
+/// An address that means the same to every worker of a rank. Arena 0 is nowhere.
+struct place {
+  arena_id arena = 0;
+  std::uint64_t offset = 0;
+
+  friend auto operator<=>(const place&, const place&) = default;
+};
+
+constexpr place operator+(place base, std::uint64_t bytes) {
+  return {base.arena, base.offset + bytes};
+}
+
+/// Names one rank's share of one attempt at one request.
+struct ticket {
+  std::uint32_t entry = 0;
+  std::uint32_t member = 0;
+  std::uint64_t attempt = 0;
+};
+
+/// Names a communicator.
+struct comm_id {
+  team_id team = whole_world;
+  epoch_id epoch = 0;
+
+  friend auto operator<=>(const comm_id&, const comm_id&) = default;
+};
+
+enum class step_kind : std::uint8_t { zero, copy, upload, download, all_reduce };
+
+constexpr bool is_collective(step_kind kind) { return kind >= step_kind::all_reduce; }
+
+/// The service's side of an upload or a download. `owner` keeps the bytes alive.
+struct payload {
+  std::shared_ptr<const void> owner{};
+  const std::byte* source = nullptr;
+  std::byte* destination = nullptr;
+  std::uint64_t bytes = 0;
+};
+
+/// One operation on one rank. The steps of a ticket arrive together, and finish as one.
+struct step {
+  runtime::ticket ticket{};
+  comm_id comm{};
+  step_kind kind = step_kind::zero;
+  dtype type = dtype::u8;
+  op reduction = op::sum;
+  bool last = true;
+  std::uint64_t count = 0;
+  place input{};
+  place output{};
+};
+
+struct create_arena {
+  arena_id arena = 0;
+  std::uint64_t bytes = 0;
+};
+
+/// Comes with the arena's descriptor.
+struct map_arena {
+  arena_id arena = 0;
+  std::uint64_t bytes = 0;
+};
+
+struct drop_arena {
+  arena_id arena = 0;
+};
+
+struct connect {
+  comm_id comm{};
+  int member = 0;
+  int members = 0;
+};
+
+/// Set-up data that the world passes from one member to all the others. The tail is the engine's.
+struct rendezvous {
+  comm_id comm{};
+};
+
+/// Gives up a communicator and all that was sent on it. The worker answers `drained`.
+struct disconnect {
+  comm_id comm{};
+};
+
+using command =
+    std::variant<step, create_arena, map_arena, drop_arena, connect, rendezvous, disconnect>;
+
+/// Every step of the ticket is done, and its writes are in memory.
+struct finished {
+  runtime::ticket ticket{};
+};
+
+/// Comes with the arena's descriptor.
+struct arena_created {
+  arena_id arena = 0;
+};
+
+/// The tail says why.
+struct arena_refused {
+  arena_id arena = 0;
+};
+
+struct connected {
+  comm_id comm{};
+};
+
+/// The tail says why. Nothing more finishes on this communicator.
+struct comm_failed {
+  comm_id comm{};
+};
+
+/// Nothing that was sent on this communicator can touch memory any more.
+struct drained {
+  comm_id comm{};
+};
+
+/// Reports hold only integers, so that any bytes are a valid value.
+using report = std::variant<finished, arena_created, arena_refused, connected, rendezvous,
+                            comm_failed, drained>;
+
+inline byte_view bytes_of(std::string_view text) { return std::as_bytes(std::span{text}); }
+
+inline std::string_view text_of(byte_view bytes) {
+  return {reinterpret_cast<const char*>(bytes.data()), bytes.size()};
+}
+
+/// Whether the end of a worker counts against its rank's restart budget.
+enum class blame : std::uint8_t { worker, nobody };
+
+} // namespace regroup::runtime

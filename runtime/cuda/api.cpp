@@ -1,0 +1,80 @@
+#include "runtime/cuda/api.hpp"
+
+#include "runtime/worker/backend.hpp"
+
+#include <fmt/core.h>
+
+#include <dlfcn.h>
+
+#include <filesystem>
+#include <initializer_list>
+
+// Expands `name` first: cuda.h maps many names to versioned ones, such as cuMemcpyDtoDAsync_v2.
+#define REGROUP_TEXT(name) #name
+#define REGROUP_LOAD(name) load(library, REGROUP_TEXT(name), api.name);
+
+namespace regroup::runtime {
+namespace {
+
+/// The first of `candidates` that loads. It stays loaded for the life of the process.
+void* open_library(std::initializer_list<const char*> candidates) {
+  std::string problem;
+  for (const char* name : candidates) {
+    if (void* library = ::dlopen(name, RTLD_NOW | RTLD_LOCAL))
+      return library;
+    if (const char* error = ::dlerror(); problem.empty()) // NOLINT(concurrency-mt-unsafe)
+      problem = error;
+  }
+  throw library_missing{problem};
+}
+
+template <class Function>
+void load(void* library, const char* name, Function& function) {
+  function = reinterpret_cast<Function>(::dlsym(library, name));
+  if (function == nullptr)
+    throw std::runtime_error{fmt::format("the installed library lacks {}", name)};
+}
+
+} // namespace
+
+const driver_api& driver() {
+  static const auto loaded = [] {
+    void* library = open_library({"libcuda.so.1"});
+    driver_api api{};
+    REGROUP_DRIVER_FUNCTIONS(REGROUP_LOAD)
+    return api;
+  }();
+  return loaded;
+}
+
+const nccl_api& nccl() {
+  static const auto loaded = [] {
+    void* library = open_library({"libnccl.so.2", REGROUP_NCCL_LIBDIR "/libnccl.so.2"});
+    nccl_api api{};
+    REGROUP_NCCL_FUNCTIONS(REGROUP_LOAD)
+    return api;
+  }();
+  return loaded;
+}
+
+std::string describe(CUresult result) {
+  const char* name = nullptr;
+  const char* meaning = nullptr;
+  if (driver().cuGetErrorName(result, &name) != CUDA_SUCCESS ||
+      driver().cuGetErrorString(result, &meaning) != CUDA_SUCCESS)
+    return fmt::format("CUDA error {}", static_cast<int>(result));
+  return fmt::format("{} ({})", name, meaning);
+}
+
+void check(CUresult result, const char* call, std::source_location where) {
+  if (result == CUDA_SUCCESS) [[likely]]
+    return;
+  const auto text =
+      fmt::format("{} from {} at {}:{}", describe(result), call,
+                  std::filesystem::path{where.file_name()}.filename().string(), where.line());
+  if (result == CUDA_ERROR_OUT_OF_MEMORY)
+    throw out_of_memory{text};
+  throw std::runtime_error{text};
+}
+
+} // namespace regroup::runtime

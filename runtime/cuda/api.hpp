@@ -1,0 +1,97 @@
+#pragma once
+
+// The CUDA driver and NCCL, loaded on first use, so that a worker starts where they are missing.
+
+#include <cuda.h>
+#include <nccl.h>
+
+#include <source_location>
+#include <stdexcept>
+#include <string>
+
+#define REGROUP_DRIVER_FUNCTIONS(X)                                                                \
+  X(cuCtxSetCurrent)                                                                               \
+  X(cuDeviceGet)                                                                                   \
+  X(cuDeviceGetAttribute)                                                                          \
+  X(cuDeviceGetCount)                                                                              \
+  X(cuDeviceGetName)                                                                               \
+  X(cuDevicePrimaryCtxRetain)                                                                      \
+  X(cuDeviceTotalMem)                                                                              \
+  X(cuDriverGetVersion)                                                                            \
+  X(cuEventCreate)                                                                                 \
+  X(cuEventDestroy)                                                                                \
+  X(cuEventQuery)                                                                                  \
+  X(cuEventRecord)                                                                                 \
+  X(cuGetErrorName)                                                                                \
+  X(cuGetErrorString)                                                                              \
+  X(cuInit)                                                                                        \
+  X(cuLaunchKernel)                                                                                \
+  X(cuMemAddressFree)                                                                              \
+  X(cuMemAddressReserve)                                                                           \
+  X(cuMemCreate)                                                                                   \
+  X(cuMemExportToShareableHandle)                                                                  \
+  X(cuMemHostRegister)                                                                             \
+  X(cuMemImportFromShareableHandle)                                                                \
+  X(cuMemMap)                                                                                      \
+  X(cuMemRelease)                                                                                  \
+  X(cuMemSetAccess)                                                                                \
+  X(cuMemUnmap)                                                                                    \
+  X(cuMemcpyDtoDAsync)                                                                             \
+  X(cuMemcpyDtoHAsync)                                                                             \
+  X(cuMemcpyHtoDAsync)                                                                             \
+  X(cuMemsetD8Async)                                                                               \
+  X(cuModuleGetFunction)                                                                           \
+  X(cuModuleLoadData)                                                                              \
+  X(cuStreamCreate)                                                                                \
+  X(cuStreamDestroy)                                                                               \
+  X(cuStreamQuery) \
+  X(cuStreamSynchronize)
+
+#define REGROUP_NCCL_FUNCTIONS(X)                                                                  \
+  X(ncclAllReduce)                                                                                 \
+  X(ncclCommAbort)                                                                                 \
+  X(ncclCommGetAsyncError)                                                                         \
+  X(ncclCommInitRankConfig)                                                                        \
+  X(ncclGetErrorString)                                                                            \
+  X(ncclGetLastError)                                                                              \
+  X(ncclGetUniqueId)                                                                               \
+  X(ncclGetVersion)                                                                                \
+  X(ncclGroupEnd)                                                                                  \
+  X(ncclGroupStart)
+
+/// Calls a driver function, and throws with its name and place if it fails.
+#define REGROUP_CU(function, ...)                                                                  \
+  ::regroup::runtime::check(::regroup::runtime::driver().function(__VA_ARGS__), #function)
+
+namespace regroup::runtime {
+
+#define REGROUP_DECLARE(name) decltype(&::name) name; // NOLINT(bugprone-macro-parentheses)
+
+struct driver_api {
+  REGROUP_DRIVER_FUNCTIONS(REGROUP_DECLARE)
+};
+
+struct nccl_api {
+  REGROUP_NCCL_FUNCTIONS(REGROUP_DECLARE)
+};
+
+#undef REGROUP_DECLARE
+
+/// A library is not installed, as opposed to installed and broken.
+class library_missing : public std::runtime_error {
+public:
+  using std::runtime_error::runtime_error;
+};
+
+/// These throw if the library or one of its functions cannot be loaded.
+const driver_api& driver();
+const nccl_api& nccl();
+
+/// The name and meaning of a result.
+std::string describe(CUresult result);
+
+/// Throws `out_of_memory` or `std::runtime_error` unless `result` is success.
+void check(CUresult result, const char* call,
+           std::source_location where = std::source_location::current());
+
+} // namespace regroup::runtime

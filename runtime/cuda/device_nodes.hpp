@@ -1,0 +1,26 @@
+#pragma once
+
+#include <cctype>
+#include <cstdlib>
+#include <filesystem>
+#include <string_view>
+
+namespace regroup::runtime {
+
+/// Whether this process is offered an NVIDIA GPU, as far as can be told without CUDA.
+inline bool gpu_node_present() {
+  // CUDA_VISIBLE_DEVICES set to nothing or to -1 is how users hide every GPU.
+  if (const char* visible = ::secure_getenv("CUDA_VISIBLE_DEVICES");
+      visible != nullptr && (*visible == '\0' || *visible == '-'))
+    return false;
+  constexpr std::string_view prefix = "nvidia";
+  std::error_code ignored;
+  for (const auto& node : std::filesystem::directory_iterator{"/dev", ignored}) {
+    const auto name = node.path().filename().string();
+    if (name.starts_with(prefix) && std::isdigit(static_cast<unsigned char>(name[prefix.size()])) != 0)
+      return true;
+  }
+  return false;
+}
+
+} // namespace regroup::runtime

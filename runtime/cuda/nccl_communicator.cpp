@@ -1,0 +1,53 @@
+#include "runtime/cuda/nccl_communicator.hpp"
+
+#include <fmt/core.h>
+
+#include <thread>
+#include <utility>
+
+namespace regroup::runtime {
+
+ncclUniqueId nccl_communicator::create_id() {
+  ncclUniqueId id{};
+  note(nccl().ncclGetUniqueId(&id), "ncclGetUniqueId");
+  return id;
+}
+
+void nccl_communicator::join(const ncclUniqueId& id) {
+  if (comm_ != nullptr || !problem_.empty())
+    return;
+  ncclConfig_t settings = NCCL_CONFIG_INITIALIZER;
+  settings.blocking = 0;
+  note(nccl().ncclCommInitRankConfig(&comm_, members(), id, member(), &settings),
+       "ncclCommInitRankConfig");
+}
+
+void nccl_communicator::note(ncclResult_t result, const char* call) {
+  if (result == ncclSuccess || result == ncclInProgress || !problem_.empty())
+    return;
+  const std::string_view detail = nccl().ncclGetLastError(nullptr);
+  problem_ = fmt::format("{}: {}{}{}", call, nccl().ncclGetErrorString(result),
+                         detail.empty() ? "" : ": ", detail);
+}
+
+nccl_communicator::state nccl_communicator::poll() {
+  ncclResult_t result = ncclInProgress;
+  if (comm_ != nullptr && problem_.empty()) {
+    note(nccl().ncclCommGetAsyncError(comm_, &result), "ncclCommGetAsyncError");
+    note(result, "NCCL");
+  }
+  if (!problem_.empty())
+    return state::failed;
+  return result == ncclSuccess ? state::ok : state::in_progress;
+}
+
+void nccl_communicator::abort(CUcontext context) {
+  std::thread{[context, comm = std::exchange(comm_, nullptr), returned = abort_returned_] {
+    driver().cuCtxSetCurrent(context);
+    if (comm != nullptr)
+      nccl().ncclCommAbort(comm);
+    *returned = true;
+  }}.detach();
+}
+
+} // namespace regroup::runtime

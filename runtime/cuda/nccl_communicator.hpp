@@ -1,0 +1,53 @@
+#pragma once
+
+#include "runtime/cuda/api.hpp"
+#include "runtime/worker/backend.hpp"
+
+#include <atomic>
+#include <memory>
+#include <string>
+
+namespace regroup::runtime {
+
+/// A non-blocking NCCL communicator. No call waits for a peer, so the thread that drives it is
+/// never inside NCCL when it must be aborted, which is the only time that an abort is safe.
+class nccl_communicator {
+public:
+  enum class state : std::uint8_t { in_progress, ok, failed };
+
+  explicit nccl_communicator(const connect& what) : what_{what} {}
+
+  comm_id id() const { return what_.comm; }
+  int member() const { return what_.member; }
+  int members() const { return what_.members; }
+  ncclComm_t get() const { return comm_; }
+
+  /// Makes the id that every member must `join`. It starts a thread that never ends if set-up is
+  /// not completed, which is why a worker does this and not the service.
+  ncclUniqueId create_id();
+
+  void join(const ncclUniqueId& id);
+
+  /// Records the result of a call on this communicator. The first error stays.
+  void note(ncclResult_t result, const char* call);
+
+  /// The state of the set-up or launch that was last begun, and of the connections.
+  state poll();
+
+  const std::string& problem() const { return problem_; }
+
+  /// Frees the stream of this communicator's kernels within tens of milliseconds. NCCL takes up to
+  /// a second to return, so it is called on a thread of its own.
+  void abort(CUcontext context);
+
+  /// Whether NCCL has returned from `abort`, and so has no thread left that could launch.
+  bool abort_returned() const { return abort_returned_->load(); }
+
+private:
+  connect what_;
+  ncclComm_t comm_ = nullptr;
+  std::string problem_;
+  std::shared_ptr<std::atomic<bool>> abort_returned_ = std::make_shared<std::atomic<bool>>(false);
+};
+
+} // namespace regroup::runtime

@@ -1,0 +1,162 @@
+#include "runtime/cuda/nccl_engine.hpp"
+
+#include "runtime/base/ensure.hpp"
+#include "runtime/cuda/nccl_collectives.hpp"
+#include "runtime/cuda/stream.hpp"
+
+#include <cstring>
+#include <deque>
+#include <map>
+#include <optional>
+
+namespace regroup::runtime {
+namespace {
+
+using comm_state = nccl_communicator::state;
+
+class nccl_engine final : public engine {
+public:
+  explicit nccl_engine(CUcontext context) : context_{context} { nccl(); }
+
+  void connect(const runtime::connect& what) override { sessions_.try_emplace(what.comm, what); }
+
+  void rendezvous(comm_id comm, byte_view data) override {
+    ncclUniqueId id{};
+    ensure(data.size() == sizeof id, "NCCL's rendezvous is one id");
+    std::memcpy(&id, data.data(), sizeof id);
+    sessions_.at(comm).comm.join(id);
+  }
+
+  void run(std::span<const task> tasks) override {
+    queue_.push_back({&sessions_.at(tasks.front().step.comm), {tasks.begin(), tasks.end()}});
+  }
+
+  void disconnect(comm_id comm) override {
+    auto& gone = sessions_.at(comm);
+    std::erase_if(queue_, [&](const batch& queued) { return queued.owner == &gone; });
+    // An abort in the middle of a launch cannot be told from a launch that is still to come until
+    // NCCL returns, so a launch that is already over is noticed first.
+    finish_launch();
+    gone.at = phase::aborted;
+    gone.comm.abort(context_);
+  }
+
+  activity poll(reporter& out) override {
+    launch();
+    collect(out);
+    bool waiting = !queue_.empty();
+    for (auto it = sessions_.begin(); it != sessions_.end();) {
+      auto& [id, current] = *it;
+      if (current.at == phase::aborted && current.on_stream == 0) {
+        out.send(drained{id});
+        it = sessions_.erase(it);
+        continue;
+      }
+      watch(current, out);
+      waiting |= current.at == phase::connecting || current.on_stream != 0;
+      ++it;
+    }
+    return waiting ? activity::polling : activity::idle;
+  }
+
+private:
+  enum class phase : std::uint8_t { fresh, connecting, connected, failed, aborted };
+
+  struct session {
+    explicit session(const runtime::connect& what) : comm{what} {}
+
+    nccl_communicator comm;
+    phase at = phase::fresh;
+    /// Tickets that are being launched, or have been and have not left the stream.
+    int on_stream = 0;
+  };
+
+  struct batch {
+    session* owner;
+    std::vector<task> tasks;
+  };
+
+  struct launched {
+    session* owner;
+    runtime::ticket ticket;
+  };
+
+  /// Drives set-up, and reports a communicator's failure once.
+  void watch(session& current, reporter& out) const {
+    auto& comm = current.comm;
+    if (current.at == phase::fresh) {
+      current.at = phase::connecting;
+      if (comm.member() == 0) {
+        const auto id = comm.create_id();
+        if (comm.problem().empty())
+          out.send(runtime::rendezvous{comm.id()}, std::as_bytes(std::span{&id, 1}));
+        comm.join(id);
+      }
+    }
+    if (current.at != phase::connecting && current.at != phase::connected)
+      return;
+    const auto state = comm.poll();
+    if (state == comm_state::failed) {
+      stream_.check_context(); // if that is the cause, no new communicator would help
+      current.at = phase::failed;
+      out.send(comm_failed{comm.id()}, bytes_of(comm.problem()));
+    } else if (state == comm_state::ok && current.at == phase::connecting) {
+      current.at = phase::connected;
+      out.send(connected{comm.id()});
+    }
+  }
+
+  void launch() {
+    while (finish_launch() && !queue_.empty()) {
+      const auto next = std::move(queue_.front());
+      queue_.pop_front();
+      if (!next.owner->comm.problem().empty())
+        continue;
+      ++next.owner->on_stream;
+      launching_ = {next.owner, next.tasks.front().step.ticket};
+      launch_collectives(next.owner->comm, next.tasks, stream_.get());
+    }
+  }
+
+  /// Marks the stream behind the launch in progress once NCCL is done with it. Returns whether the
+  /// stream is free for another.
+  bool finish_launch() {
+    if (!launching_)
+      return true;
+    auto& owner = *launching_->owner;
+    // A broken connection shows as an error while NCCL's launching thread may still be at work.
+    if (owner.at == phase::aborted ? !owner.comm.abort_returned()
+                                   : owner.comm.poll() != comm_state::ok)
+      return false;
+    stream_.mark();
+    launched_.push_back(*launching_);
+    launching_.reset();
+    return true;
+  }
+
+  /// An aborted kernel leaves the stream as if it had succeeded, so passing a mark is not enough.
+  void collect(reporter& out) {
+    for (; stream_.pass_mark(); launched_.pop_front()) {
+      auto& [owner, ticket] = launched_.front();
+      --owner->on_stream;
+      if (owner->at == phase::connected && owner->comm.poll() != comm_state::failed)
+        out.send(finished{ticket});
+    }
+  }
+
+  CUcontext context_;
+  stream stream_;
+  std::map<comm_id, session> sessions_;
+  std::deque<batch> queue_;
+  std::optional<launched> launching_;
+  /// One for each mark on the stream.
+  std::deque<launched> launched_;
+};
+
+} // namespace
+
+std::unique_ptr<engine> make_nccl_engine(CUcontext context) {
+  return std::make_unique<nccl_engine>(context);
+}
+
+} // namespace regroup::runtime

@@ -1,0 +1,130 @@
+#include "runtime/dispatcher.hpp"
+
+#include <fmt/core.h>
+
+namespace regroup::runtime {
+
+dispatcher::dispatcher(const config& settings, std::uint64_t world, reply_sink& replies)
+    : ledger_{settings, world, *this, replies}, ranks_(static_cast<std::size_t>(settings.ranks)) {}
+
+void dispatcher::attach(rank_id rank, generation_id generation, std::unique_ptr<link> worker) {
+  auto& current = state_of(rank).current;
+  if (current.worker) {
+    kill(rank, "another worker took its place", blame::nobody);
+    detach(rank);
+  }
+  current = {rank, generation, std::move(worker)};
+  ledger_.worker_ready(rank, generation);
+}
+
+bool dispatcher::poll() {
+  if (std::exchange(asleep_, false)) {
+    for (rank_id rank = 0; rank < std::ssize(ranks_); ++rank)
+      guarded(rank, [](link& worker) { worker.cancel_wakeup(); });
+  }
+  bool moved = false;
+  for (rank_id rank = 0; rank < std::ssize(ranks_); ++rank) {
+    const auto& worker = state_of(rank).current.worker;
+    if (!worker)
+      continue;
+    // Read after the state, so that all that a dying worker had reported still counts.
+    const bool lost = worker->state() != life::running;
+    guarded(rank, [&](link& from) { receive_from(rank, from); });
+    if (lost) {
+      detach(rank);
+      moved = true;
+    }
+  }
+  moved |= notice_exits();
+  for (rank_id rank = 0; rank < std::ssize(ranks_); ++rank)
+    guarded(rank, [&](link& worker) { moved |= worker.flush(); });
+  return moved;
+}
+
+bool dispatcher::try_sleep() {
+  // The first poll finds out which links are full, which the requests for wake-up must say.
+  if (poll())
+    return false;
+  for (rank_id rank = 0; rank < std::ssize(ranks_); ++rank)
+    guarded(rank, [](link& worker) { worker.request_wakeup(); });
+  const bool moved = poll();
+  asleep_ = true;
+  return !moved;
+}
+
+void dispatcher::send(rank_id rank, const command& what, byte_view tail) {
+  auto& arenas = state_of(rank).arenas;
+  shared_fd descriptor;
+  if (const auto* mapped = std::get_if<map_arena>(&what))
+    descriptor = arenas.at(mapped->arena);
+  else if (const auto* dropped = std::get_if<drop_arena>(&what))
+    arenas.erase(dropped->arena);
+  guarded(rank, [&](link& worker) { worker.send(what, tail, std::move(descriptor)); });
+}
+
+void dispatcher::transfer(rank_id rank, const step& what, const payload& data) {
+  guarded(rank, [&](link& worker) { worker.transfer(what, data); });
+}
+
+void dispatcher::kill(rank_id rank, std::string cause, blame whom) {
+  if (const auto& worker = state_of(rank).current.worker)
+    worker->kill(std::move(cause), whom);
+}
+
+/// Uses the rank's link, if it has one. A worker that has written garbage there is killed.
+template <class F>
+void dispatcher::guarded(rank_id rank, F use) {
+  const auto& worker = state_of(rank).current.worker;
+  if (!worker)
+    return;
+  try {
+    use(*worker);
+  } catch (const link_corrupt& error) {
+    worker->kill(fmt::format("it corrupted its link: {}", error.what()), blame::worker);
+  }
+}
+
+void dispatcher::receive_from(rank_id rank, link& worker) {
+  // Bounded, so that a worker which floods its ring cannot hold the world's turn.
+  constexpr int most_reports = 1024;
+  for (int i = 0; i < most_reports; ++i) {
+    auto news = worker.receive();
+    if (!news)
+      return;
+    keep_arena(rank, *news);
+    ledger_.receive(rank, state_of(rank).current.generation, news->message, news->tail);
+  }
+}
+
+/// An arena whose descriptor did not arrive would die with its worker, so it counts as refused.
+void dispatcher::keep_arena(rank_id rank, delivery<report>& news) {
+  const auto* created = std::get_if<arena_created>(&news.message);
+  if (created == nullptr || created->arena == 0 ||
+      created->arena != ledger_.rank(rank).growing.arena)
+    return;
+  const auto arena = created->arena;
+  if (news.descriptor) {
+    state_of(rank).arenas[arena] = std::make_shared<unique_fd>(std::move(news.descriptor));
+  } else {
+    send(rank, drop_arena{arena}, {});
+    news.message = arena_refused{arena};
+    news.tail = bytes_of("the service may open no more descriptors");
+  }
+}
+
+void dispatcher::detach(rank_id rank) {
+  const auto generation = state_of(rank).current.generation;
+  dying_.push_back(std::exchange(state_of(rank).current, {}));
+  ledger_.worker_lost(rank, generation);
+}
+
+bool dispatcher::notice_exits() {
+  return 0 != std::erase_if(dying_, [&](const connection& gone) {
+           if (gone.worker->state() != life::exited)
+             return false;
+           ledger_.worker_exited(gone.rank, gone.generation);
+           return true;
+         });
+}
+
+} // namespace regroup::runtime

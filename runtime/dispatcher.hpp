@@ -1,0 +1,61 @@
+#pragma once
+
+#include "runtime/ledger/ledger.hpp"
+#include "runtime/link/link.hpp"
+
+#include <map>
+#include <memory>
+#include <vector>
+
+namespace regroup::runtime {
+
+/// Joins a ledger to its workers: commands go out over links, and reports and deaths come back.
+/// It holds the arenas' descriptors, which is what makes memory outlive a worker.
+class dispatcher final : private command_sink {
+public:
+  dispatcher(const config& settings, std::uint64_t world, reply_sink& replies);
+
+  runtime::ledger& ledger() { return ledger_; }
+  const runtime::ledger& ledger() const { return ledger_; }
+
+  /// Makes `worker` the rank's current one.
+  void attach(rank_id rank, generation_id generation, std::unique_ptr<link> worker);
+
+  /// Sends what the ledger has issued and feeds it what has arrived. Returns whether anything moved.
+  bool poll();
+
+  /// Asks the workers to ring the doorbell for news. The caller may sleep only if this returns true.
+  bool try_sleep();
+
+private:
+  struct connection {
+    rank_id rank = no_rank;
+    generation_id generation = 0;
+    std::unique_ptr<link> worker;
+  };
+
+  struct rank_state {
+    connection current;
+    std::map<arena_id, shared_fd> arenas;
+  };
+
+  void send(rank_id rank, const command& what, byte_view tail) override;
+  void transfer(rank_id rank, const step& what, const payload& data) override;
+  void kill(rank_id rank, std::string cause, blame whom) override;
+
+  template <class F>
+  void guarded(rank_id rank, F use);
+  void receive_from(rank_id rank, link& worker);
+  void keep_arena(rank_id rank, delivery<report>& news);
+  void detach(rank_id rank);
+  bool notice_exits();
+  rank_state& state_of(rank_id rank) { return ranks_[static_cast<std::size_t>(rank)]; }
+
+  runtime::ledger ledger_;
+  std::vector<rank_state> ranks_;
+  /// Workers that are lost and not yet reaped.
+  std::vector<connection> dying_;
+  bool asleep_ = false;
+};
+
+} // namespace regroup::runtime

@@ -1,0 +1,14 @@
+#pragma once
+
+#include "runtime/worker/backend.hpp"
+
+#include <gloo/context.h>
+
+#include <memory>
+
+namespace regroup::runtime {
+
+/// Runs this rank's part of one collective. Blocks, and throws if the context fails.
+void run_collective(const std::shared_ptr<gloo::Context>& context, const task& work);
+
+} // namespace regroup::runtime

@@ -1,0 +1,66 @@
+#pragma once
+
+#include <regroup/ids.hpp>
+
+#include <chrono>
+#include <cstddef>
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace regroup {
+
+/// What owns memory and executes. `automatic` takes the GPU if the machine has one.
+enum class backend_kind : std::uint8_t { automatic, cuda, host };
+
+/// What moves data between ranks. `automatic` is `nccl` on cuda and `gloo` on host.
+enum class engine_kind : std::uint8_t { automatic, nccl, gloo };
+
+std::string_view name_of(backend_kind backend);
+std::string_view name_of(engine_kind engine);
+
+inline constexpr int max_ranks = 256;
+
+/// How a world is laid out, and its limits.
+struct config {
+  int ranks = 1;
+  backend_kind backend = backend_kind::automatic;
+  engine_kind engine = engine_kind::automatic;
+  /// The GPUs to use, dealt out to the ranks in turn. Empty means all that are visible.
+  std::vector<int> devices{};
+  /// Lets several ranks use one GPU. NCCL then talks over loopback sockets: right, but slow.
+  bool share_gpus = false;
+
+  /// The deadline of a request that sets none.
+  duration timeout = std::chrono::seconds{30};
+  /// Work that makes no progress for this long is cut off, and a worker that holds it is replaced.
+  duration run_limit = std::chrono::seconds{120};
+  /// How long a worker may take to start, and a communicator to connect.
+  duration start_limit = std::chrono::seconds{60};
+  /// How long a worker may take to confirm that work which was cut off has drained.
+  duration fence_grace = std::chrono::seconds{5};
+  /// How long a worker may stay stopped by a signal.
+  duration stop_grace = std::chrono::milliseconds{500};
+
+  /// A rank goes down when it needs more restarts than this within `restart_window`.
+  int max_restarts = 10;
+  duration restart_window = std::chrono::minutes{1};
+
+  /// Requests that may be open at once.
+  std::size_t max_open_requests = std::size_t{1} << 17U;
+  /// Bytes of open uploads and downloads that the service may hold.
+  std::size_t max_staged_bytes = std::size_t{8} << 30U;
+  /// Bytes per rank for the results of in-place collectives before they commit. Taken on demand.
+  std::size_t scratch_limit = std::size_t{16} << 30U;
+  /// Bytes per rank in all, scratch included. 0 leaves the limit to the device.
+  std::size_t memory_limit = 0;
+
+  /// The worker executable. Empty means `$REGROUP_WORKER`, else `regroup-worker` beside the running
+  /// program, else the one that was built with the library.
+  std::string worker_path{};
+  /// `NAME=value` entries that workers get on top of the service's environment.
+  std::vector<std::string> worker_environment{};
+};
+
+} // namespace regroup

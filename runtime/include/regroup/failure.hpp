@@ -1,0 +1,68 @@
+#pragma once
+
+#include <regroup/ids.hpp>
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+namespace regroup {
+
+/// Why a request failed. Each code says what to do next.
+enum class errc : std::uint8_t {
+  /// The request is wrong in itself. Fix it.
+  invalid_argument = 1,
+  /// A handle is empty, or belongs to another world or to memory that is gone. Allocate anew.
+  stale_buffer,
+  /// This world's hardware or engine cannot do that. Use another type or operation.
+  unsupported,
+  /// Too many requests or bytes are open. Wait for replies, then send it again.
+  overloaded,
+  /// Memory ran out, or the request can never fit a limit. Free buffers or ask for less.
+  out_of_memory,
+  /// The deadline passed. The effect says whether to send it again.
+  deadline_exceeded,
+  /// An earlier request that this one depends on failed. Deal with that one.
+  dependency_failed,
+  /// The request reads a range whose contents are unknown. Overwrite the range.
+  data_lost,
+  /// A fault cut off a request that had waived all-or-nothing. Restore its buffers and retry.
+  interrupted,
+  /// The communicator failed repeatedly although every worker lives. The next request tries again.
+  communicator_failed,
+  /// A rank has spent its restart budget. Send `revive` to its device actor.
+  rank_down,
+  /// The world could not start on this configuration or machine. Fix that and spawn another.
+  start_failed,
+  /// The world has ended or is ending. Its buffers end with it.
+  world_stopped,
+};
+
+/// What a failed request did to its buffers.
+enum class effect : std::uint8_t {
+  /// Nothing ran.
+  not_started,
+  /// It ran, and every buffer is as it was.
+  rolled_back,
+  /// It is past its commit point and will take effect. Do not retry.
+  committed,
+  /// Its inputs are as they were. Its outputs cannot be read until they are overwritten.
+  outputs_lost,
+};
+
+/// All that is known about a failed request.
+struct failure {
+  errc code = errc::invalid_argument;
+  /// The rank at fault, or `no_rank`.
+  rank_id rank = no_rank;
+  std::string cause{};
+  regroup::effect effect = regroup::effect::not_started;
+};
+
+std::string_view name_of(errc code);
+std::string_view name_of(effect outcome);
+
+/// One line for a log: code, rank, cause and effect.
+std::string to_string(const failure& what);
+
+} // namespace regroup

@@ -1,0 +1,46 @@
+#include "runtime/ledger/allocations.hpp"
+
+#include <fmt/core.h>
+
+namespace regroup::runtime {
+
+std::string to_string(argument which) {
+  return which.index < 0 ? std::string{which.name} : fmt::format("{}[{}]", which.name, which.index);
+}
+
+std::uint32_t allocations::add(rank_id rank, dtype type, std::uint64_t count) {
+  const auto slot = slots_.acquire();
+  slots_[slot] = {.serial = ++last_serial_, .rank = rank, .type = type, .count = count};
+  return slot;
+}
+
+buffer_id allocations::id_of(std::uint32_t slot) const {
+  const auto& whole = slots_[slot];
+  return {.world = world_,
+          .allocation = {slot, whole.serial},
+          .count = whole.count,
+          .rank = whole.rank,
+          .type = whole.type};
+}
+
+std::optional<failure> allocations::check(const buffer_id& buffer, argument which) const {
+  const auto refuse = [&](errc code, std::string_view problem) {
+    const auto rank = buffer.rank == no_rank ? which.index : buffer.rank;
+    return failure{code, rank, fmt::format("{} {}", to_string(which), problem)};
+  };
+  if (buffer.world == 0)
+    return refuse(errc::stale_buffer, "is an empty handle");
+  if (buffer.world != world_)
+    return refuse(errc::stale_buffer, "belongs to another world");
+  if (!is_live(buffer.allocation))
+    return refuse(errc::stale_buffer, "names memory that is gone");
+  const auto& whole = slots_[buffer.allocation.slot];
+  if (buffer.rank != whole.rank || buffer.type != whole.type)
+    return refuse(errc::stale_buffer, "does not match its allocation");
+  if (buffer.out_of_range || buffer.offset > whole.count ||
+      buffer.count > whole.count - buffer.offset)
+    return refuse(errc::invalid_argument, "is a slice that reaches past the end of its buffer");
+  return std::nullopt;
+}
+
+} // namespace regroup::runtime

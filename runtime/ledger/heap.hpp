@@ -1,0 +1,49 @@
+#pragma once
+
+#include "runtime/base/protocol.hpp"
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <set>
+#include <vector>
+
+namespace regroup::runtime {
+
+/// Divides one rank's arenas into blocks: best fit, with free neighbours joined. It keeps only
+/// numbers and never touches the memory.
+class heap {
+public:
+  /// Sizes passed in are multiples of this, and so is every block's offset.
+  static constexpr std::uint64_t alignment = 256;
+
+  void add_arena(arena_id arena, std::uint64_t bytes);
+
+  /// Removes and returns the arenas of which no block is taken.
+  std::vector<arena_id> remove_empty_arenas();
+
+  std::optional<place> take(std::uint64_t bytes);
+  void give(place block, std::uint64_t bytes);
+
+  const std::map<arena_id, std::uint64_t>& arenas() const { return arenas_; }
+  std::uint64_t capacity() const { return capacity_; }
+  std::uint64_t used() const { return used_; }
+
+private:
+  using free_blocks = std::map<place, std::uint64_t>;
+
+  void merge_recent();
+  void merge(place block, std::uint64_t bytes);
+  void add_free(place block, std::uint64_t bytes);
+  void remove_free(free_blocks::iterator block);
+
+  std::map<arena_id, std::uint64_t> arenas_;
+  free_blocks by_place_;
+  std::set<std::pair<std::uint64_t, place>> by_size_;
+  /// Blocks given back and not yet merged. A run of requests of one size reuses them directly.
+  std::vector<std::pair<place, std::uint64_t>> recent_;
+  std::uint64_t capacity_ = 0;
+  std::uint64_t used_ = 0;
+};
+
+} // namespace regroup::runtime

@@ -1,0 +1,67 @@
+#pragma once
+
+#include "runtime/base/protocol.hpp"
+#include "runtime/ledger/order.hpp"
+
+#include <span>
+#include <vector>
+
+namespace regroup::runtime {
+
+/// Bytes of one allocation, named by its slot.
+struct region {
+  std::uint32_t allocation = none;
+  byte_range range{};
+
+  bool empty() const { return range.empty(); }
+
+  friend bool operator==(const region&, const region&) = default;
+};
+
+inline bool overlap(const region& a, const region& b) {
+  return a.allocation == b.allocation && !(a.range & b.range).empty();
+}
+
+/// What one operation reads and writes on one rank.
+struct part {
+  region input{};
+  region output{};
+  /// The caller counts on the output keeping its old contents if the request fails.
+  bool in_place = false;
+
+  bool idle() const { return input.empty() && output.empty(); }
+};
+
+struct operation {
+  step_kind kind = step_kind::zero;
+  dtype type = dtype::u8;
+  op reduction = op::sum;
+  std::uint64_t count = 0;
+};
+
+/// A validated request: operations on a set of ranks, which succeed or fail together.
+struct job {
+  /// `none` for work on one rank that needs no communicator.
+  team_id team = none;
+  std::vector<rank_id> ranks;
+  std::vector<operation> operations;
+  /// For each operation in turn, one part per rank.
+  std::vector<part> parts;
+  runtime::payload payload;
+
+  bool collective() const { return team != none; }
+
+  const part& part_of(std::size_t operation, std::size_t member) const {
+    return parts[(operation * ranks.size()) + member];
+  }
+
+  void clear() {
+    team = none;
+    ranks.clear();
+    operations.clear();
+    parts.clear();
+    payload = {};
+  }
+};
+
+} // namespace regroup::runtime

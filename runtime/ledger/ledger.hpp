@@ -1,0 +1,211 @@
+#pragma once
+
+#include "runtime/ledger/allocations.hpp"
+#include "runtime/ledger/shape.hpp"
+#include "runtime/ledger/state.hpp"
+
+#include <regroup/config.hpp>
+#include <regroup/failure.hpp>
+
+#include <optional>
+#include <unordered_map>
+
+namespace regroup::runtime {
+
+/// What every request brings besides its operands.
+struct terms {
+  caller_id caller = 0;
+  time_point deadline = never;
+  /// Requests with the same non-zero chain run one after another, and none after a failure.
+  std::uint64_t chain = 0;
+  bool all_or_nothing = true;
+};
+
+struct success {
+  epoch_id epoch = 0;
+  std::uint32_t attempts = 0;
+  /// For `allocate`.
+  buffer_id buffer{};
+};
+
+/// The failure of a request that cannot run because of `earlier`.
+failure dependency_failure(const failure& earlier);
+
+/// Where each request's one reply goes. Neither call may call back into the ledger.
+class reply_sink {
+public:
+  virtual ~reply_sink() = default;
+  virtual void succeed(caller_id caller, const success& result) = 0;
+  virtual void fail(caller_id caller, failure why) = 0;
+};
+
+/// Where commands go: always to a rank's current worker. No call may call back into the ledger.
+class command_sink {
+public:
+  virtual ~command_sink() = default;
+  virtual void send(rank_id rank, const command& what, byte_view tail) = 0;
+  virtual void transfer(rank_id rank, const step& what, const payload& data) = 0;
+  /// The ledger counts the worker as lost from now on, and still expects `worker_exited`.
+  virtual void kill(rank_id rank, std::string cause, blame whom) = 0;
+};
+
+/// The state machine that keeps the contract. Requests, reports, faults and times go in; commands
+/// and replies come out. It has no I/O, thread or clock, so a simulator can drive it.
+///
+/// Its source follows a request's life: door.cpp admits it, memory.cpp places it, run.cpp runs it
+/// and verdict.cpp ends it. faults.cpp and teams.cpp follow workers and communicators.
+class ledger {
+public:
+  /// `settings` must have passed `check_config`. `world` tells this world's buffers from others'.
+  ledger(const config& settings, std::uint64_t world, command_sink& commands, reply_sink& replies);
+
+  /// Moves time forward. Call it before other input, so that expired work never starts.
+  void advance(time_point now);
+
+  /// `advance` has nothing to do before this time.
+  time_point next_wakeup() const { return wakeup_; }
+
+  // Requests. Each gets one reply, possibly before the call returns.
+
+  void allocate(const terms& how, rank_id rank, dtype type, std::uint64_t count);
+  void upload(const terms& how, const buffer_id& to, dtype type, payload data);
+  void download(const terms& how, const buffer_id& from, payload data);
+  /// With no calls, succeeds as soon as the team is connected.
+  void collective(const terms& how, team_id team, std::span<const collective_call> calls);
+
+  /// Frees an allocation once the requests that use it have ended.
+  void release(allocation_id id);
+
+  /// Makes reductions of `type` fail with `unsupported`.
+  void forbid(dtype type, std::string reason);
+
+  /// Refuses new requests from now on.
+  void close(failure why);
+
+  /// Closes, and fails all that is open. No input may follow but requests, which are refused.
+  void halt(const failure& why);
+
+  // Workers. Input about a generation that is not current is ignored, except for its exit.
+
+  void worker_ready(rank_id rank, generation_id generation);
+  /// The worker is dying. Its queued work may still write.
+  void worker_lost(rank_id rank, generation_id generation);
+  /// The worker has been reaped, so nothing that it started can write.
+  void worker_exited(rank_id rank, generation_id generation);
+  void rank_down(rank_id rank, std::string cause);
+  void rank_revived(rank_id rank);
+  /// `what` is untrusted: a report that matches nothing open is ignored.
+  void receive(rank_id rank, generation_id generation, const report& what, byte_view tail);
+
+  // Figures.
+
+  std::size_t unanswered() const { return deadlines_.size(); }
+  /// Includes those that failed in flight and have not drained.
+  std::size_t open_entries() const { return entries_.in_use(); }
+  std::size_t in_flight() const;
+  std::size_t live_buffers() const { return allocations_.size(); }
+  std::uint64_t staged_bytes() const { return staged_bytes_; }
+  std::uint64_t replays() const { return replays_; }
+  const rank_record& rank(rank_id id) const { return ranks_[static_cast<std::size_t>(id)]; }
+  const team_record& team(team_id id) const { return teams_[id]; }
+
+private:
+  // door.cpp
+  std::optional<failure> check_open() const;
+  std::optional<failure> check_transfer(const buffer_id& buffer, argument which, dtype type,
+                                        std::uint64_t bytes) const;
+  std::optional<failure> check_ranks(std::span<const rank_id> ranks) const;
+  void transfer(const terms& how, step_kind kind, const buffer_id& buffer, dtype type, payload data);
+  void admit(const terms& how, std::uint32_t creates = none);
+  void plan_shares(entry& e);
+  void claim_ranges(entry& e);
+  void join_chain(entry& e);
+
+  // memory.cpp
+  void find_memory(entry& e);
+  void serve_memory(rank_id id);
+  bool grow(rank_id id, entry& e, std::uint64_t bytes);
+  void on_arena(rank_id id, arena_id arena, std::optional<std::string_view> refusal);
+  void return_scratch(share& piece);
+  void free_allocation(std::uint32_t slot);
+  place place_of(const region& bytes) const;
+
+  // run.cpp
+  void settle();
+  void start(entry& e);
+  void dispatch(entry& e);
+  void launch(entry& e, team_record& team);
+  void send_collective(entry& e, std::uint32_t member);
+  void send_local(entry& e, std::uint32_t member);
+  ticket issue(entry& e, std::uint32_t member);
+  void on_finished(rank_id id, generation_id generation, const ticket& which);
+  void commit(entry& e);
+  void open_in(lane& where);
+  void close_in(lane& where);
+
+  // verdict.cpp
+  void succeed(entry& e);
+  void fail(entry& e, failure why);
+  static effect effect_of(const entry& e);
+  void mark_answered(entry& e);
+  void doom_dependants(const entry& e, const failure& why);
+  void complete_shares(entry& e);
+  void retire(entry& e);
+  entry* find(entry_ref ref);
+
+  // faults.cpp
+  void lose(rank_id id);
+  void kill(rank_id id, std::string cause, blame whom);
+  void fence_share(entry& e, std::uint32_t member);
+  void expire(entry& e);
+  void check_worker(rank_id id);
+  bool due(time_point when);
+  void wake_at(time_point when) { wakeup_ = std::min(wakeup_, when); }
+
+  // teams.cpp
+  void serve_team(team_id id);
+  void connect_team(team_id id);
+  void break_team(team_id id, rank_id culprit, const std::string& cause);
+  void strike(team_id id, rank_id reporter, const std::string& cause);
+  void check_team(team_id id);
+  team_record* current(comm_id comm, rank_id member);
+  void on_connected(rank_id id, comm_id comm);
+  void on_rendezvous(rank_id id, comm_id comm, byte_view data);
+  void on_drained(rank_id id, comm_id comm);
+
+  rank_record& record(rank_id id) { return ranks_[static_cast<std::size_t>(id)]; }
+
+  config settings_;
+  command_sink& commands_;
+  reply_sink& replies_;
+
+  time_point now_{};
+  time_point wakeup_ = never;
+  std::optional<failure> closed_;
+  std::map<dtype, std::string> forbidden_;
+
+  allocations allocations_;
+  order order_;
+  pool<entry> entries_;
+  job draft_;
+  deadlines deadlines_;
+  node_cache<deadlines> deadline_nodes_;
+  /// The last unanswered entry of each chain.
+  std::unordered_map<std::uint64_t, std::uint32_t> chains_;
+  std::vector<rank_record> ranks_;
+  std::vector<team_record> teams_;
+
+  std::uint64_t last_serial_ = 0;
+  std::uint64_t last_attempt_ = 0;
+  arena_id last_arena_ = 0;
+  std::uint64_t staged_bytes_ = 0;
+  std::uint64_t replays_ = 0;
+
+  // Consequences that `settle` works off, so that long chains of them need no recursion.
+  std::deque<std::pair<entry_ref, failure>> doomed_;
+  std::deque<std::uint32_t> ready_;
+  std::vector<rank_id> ranks_to_serve_;
+  std::vector<team_id> teams_to_serve_;
+};
+
+} // namespace regroup::runtime

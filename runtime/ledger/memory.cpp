@@ -1,0 +1,138 @@
+// Placement: entries get scratch and new allocations from their ranks' arenas, which grow on demand.
+
+#include "runtime/ledger/ledger.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+namespace regroup::runtime {
+namespace {
+
+/// CUDA maps memory in units of this size.
+constexpr std::uint64_t arena_unit = 2 * mib;
+
+/// Arenas grow with the heap, so that a full 80 GiB device takes about 90 descriptors.
+std::uint64_t preferred_arena_size(const heap& memory) {
+  return round_up(std::clamp(memory.capacity() / 2, 8 * mib, gib), arena_unit);
+}
+
+} // namespace
+
+void ledger::release(allocation_id id) {
+  if (!allocations_.is_live(id))
+    return;
+  allocations_[id.slot].serial = 0;
+  order_.close(id.slot);
+  settle();
+}
+
+void ledger::find_memory(entry& e) {
+  e.at = stage::placing;
+  for (std::uint32_t member = 0; member < e.shares.size(); ++member) {
+    if (const auto& piece = e.shares[member]; piece.needs != 0) {
+      ++e.unplaced;
+      record(piece.rank).memory_queue.push_back({e.index, member});
+      ranks_to_serve_.push_back(piece.rank);
+    }
+  }
+  if (e.unplaced == 0)
+    dispatch(e);
+}
+
+void ledger::serve_memory(rank_id id) {
+  auto& rank = record(id);
+  while (!rank.memory_queue.empty()) {
+    auto& e = entries_[rank.memory_queue.front().entry];
+    auto& piece = e.shares[rank.memory_queue.front().member];
+    const bool scratch = e.creates == none;
+    if (scratch && piece.needs > settings_.scratch_limit - rank.scratch_used)
+      return;
+    const auto block = rank.memory.take(piece.needs);
+    if (!block) {
+      if (grow(id, e, round_up(piece.needs, arena_unit)))
+        return;
+      continue;
+    }
+    rank.memory_queue.pop_front();
+    rank.refused_bytes = 0;
+    (scratch ? piece.scratch : allocations_[e.creates].memory) = *block;
+    rank.scratch_used += scratch ? piece.needs : 0;
+    if (--e.unplaced == 0)
+      dispatch(e);
+  }
+}
+
+/// Returns whether the queue must now wait. If not, `e` has failed or deserves another try.
+bool ledger::grow(rank_id id, entry& e, std::uint64_t bytes) {
+  auto& rank = record(id);
+  if (!rank.up() || rank.growing.arena != 0)
+    return true;
+  if (rank.refused_bytes != 0 && bytes >= rank.refused_bytes) {
+    if (rank.scratch_used != 0)
+      return true;
+    rank.refused_bytes = 0;
+    fail(e, {errc::out_of_memory, id,
+             fmt::format("no room for {} more bytes{}: {}", bytes,
+                         e.creates == none ? " of scratch" : "", rank.refusal)});
+    return false;
+  }
+  // Whatever is empty is too small, and may be all that stands in the way.
+  for (const auto arena : rank.memory.remove_empty_arenas())
+    commands_.send(id, drop_arena{arena}, {});
+  const auto size =
+      rank.refused_bytes != 0 ? bytes : std::max(bytes, preferred_arena_size(rank.memory));
+  if (settings_.memory_limit != 0 && rank.memory.capacity() + size > settings_.memory_limit) {
+    rank.refused_bytes = size;
+    rank.refusal = fmt::format("the rank holds {} bytes, and memory_limit is {}",
+                               rank.memory.capacity(), settings_.memory_limit);
+    return false;
+  }
+  rank.growing = {++last_arena_, size};
+  open_in(rank.local);
+  commands_.send(id, rank.growing, {});
+  return true;
+}
+
+void ledger::on_arena(rank_id id, arena_id arena, std::optional<std::string_view> refusal) {
+  auto& rank = record(id);
+  if (arena == 0 || arena != rank.growing.arena)
+    return;
+  const auto bytes = std::exchange(rank.growing, {}).bytes;
+  close_in(rank.local);
+  if (refusal) {
+    rank.refused_bytes = rank.memory_queue.empty() ? 0 : bytes;
+    rank.refusal = *refusal;
+  } else {
+    rank.memory.add_arena(arena, bytes);
+  }
+  ranks_to_serve_.push_back(id);
+}
+
+void ledger::return_scratch(share& piece) {
+  if (piece.scratch.arena == 0)
+    return;
+  auto& rank = record(piece.rank);
+  rank.memory.give(std::exchange(piece.scratch, {}), piece.needs);
+  rank.scratch_used -= piece.needs;
+  rank.refused_bytes = 0;
+  if (!rank.memory_queue.empty())
+    ranks_to_serve_.push_back(piece.rank);
+}
+
+void ledger::free_allocation(std::uint32_t slot) {
+  const auto& gone = allocations_[slot];
+  if (gone.memory.arena != 0) {
+    auto& rank = record(gone.rank);
+    rank.memory.give(gone.memory, round_up(gone.bytes(), heap::alignment));
+    rank.refused_bytes = 0;
+    ranks_to_serve_.push_back(gone.rank);
+  }
+  allocations_.remove(slot);
+}
+
+place ledger::place_of(const region& bytes) const {
+  return bytes.empty() ? place{} : allocations_[bytes.allocation].memory + bytes.range.begin;
+}
+
+} // namespace regroup::runtime

@@ -1,0 +1,161 @@
+#pragma once
+
+// What the ledger keeps for each request, rank and team.
+
+#include "runtime/base/numbers.hpp"
+#include "runtime/ledger/heap.hpp"
+#include "runtime/ledger/job.hpp"
+
+#include <deque>
+#include <map>
+#include <string>
+#include <vector>
+
+namespace regroup::runtime {
+
+/// The sender's name for a request. The ledger only hands it back.
+using caller_id = std::uint32_t;
+
+/// Names an entry for as long as it is not reused.
+struct entry_ref {
+  std::uint32_t index = none;
+  std::uint64_t serial = 0;
+};
+
+using deadlines = std::multimap<time_point, std::uint32_t>;
+
+/// One rank's share of an entry.
+struct share {
+  enum class phase : std::uint8_t { idle, unsent, sent, done };
+
+  rank_id rank = no_rank;
+  phase state = phase::idle;
+  /// While `sent`: the attempt, and the worker that has it.
+  std::uint64_t attempt = 0;
+  generation_id generation = 0;
+  /// Memory needed before the entry can start: scratch, or the new allocation's.
+  std::uint64_t needs = 0;
+  place scratch{};
+};
+
+struct held_claim {
+  order::claim_id id = none;
+  std::uint32_t member = 0;
+  bool writes = false;
+};
+
+/// The scratch that a part takes if it is staged.
+inline std::uint64_t scratch_bytes(const part& piece) {
+  return piece.in_place ? round_up(piece.output.range.size(), heap::alignment) : 0;
+}
+
+/// The stages of an entry, in the order in which it passes them.
+enum class stage : std::uint8_t {
+  unused,
+  /// Behind earlier entries that conflict with it, or that precede it in its chain.
+  waiting,
+  /// Waits for memory.
+  placing,
+  /// A collective that waits for its communicator.
+  queued,
+  /// A collective in flight. In-place results go to scratch.
+  running,
+  /// A collective cut off by a fault, until no worker can write for it any more.
+  fencing,
+  /// Each share is work for one rank, sent again if that rank's worker dies. An in-place
+  /// collective comes here at its commit point, to copy its results from scratch.
+  local,
+};
+
+/// What an entry resets when it is reused.
+struct entry_state {
+  std::uint32_t index = 0;
+  std::uint64_t serial = 0;
+  stage at = stage::unused;
+  caller_id caller = 0;
+  bool all_or_nothing = true;
+  /// An entry that failed in flight outlives its reply.
+  bool answered = false;
+  bool committed = false;
+  /// Blocked claims, plus one for a predecessor in the chain.
+  std::uint32_t blockers = 0;
+  /// Shares that lack their memory, that are with a worker, and that are not done.
+  std::uint32_t unplaced = 0;
+  std::uint32_t outstanding = 0;
+  std::uint32_t unfinished = 0;
+  std::uint32_t attempts = 0;
+  epoch_id epoch = 0;
+  /// The slot that an `allocate` creates.
+  std::uint32_t creates = none;
+  std::uint64_t chain = 0;
+  entry_ref next_in_chain{};
+  deadlines::iterator deadline{};
+};
+
+struct entry : entry_state {
+  runtime::job job;
+  std::vector<share> shares;
+  std::vector<held_claim> claims;
+
+  entry_ref ref() const { return {index, serial}; }
+  bool stages(const part& piece) const { return all_or_nothing && piece.in_place; }
+};
+
+/// Work that finishes in order, watched for `run_limit`.
+struct lane {
+  std::uint32_t open = 0;
+  time_point last_progress{};
+};
+
+/// A worker owes `drained` for this communicator.
+struct fence_debt {
+  comm_id comm{};
+  time_point due{};
+};
+
+struct memory_request {
+  std::uint32_t entry = 0;
+  std::uint32_t member = 0;
+};
+
+struct rank_record {
+  enum class phase : std::uint8_t { starting, up, down };
+
+  phase state = phase::starting;
+  generation_id generation = 0;
+  std::string down_cause;
+  lane local;
+  std::vector<fence_debt> debts;
+
+  heap memory;
+  std::uint64_t scratch_used = 0;
+  /// First come, first served. Every rank sees entries in one order, so none can deadlock.
+  std::deque<memory_request> memory_queue;
+  /// The arena that the worker is creating, if any.
+  create_arena growing{};
+  /// The size of an arena that was just refused, and why.
+  std::uint64_t refused_bytes = 0;
+  std::string refusal;
+
+  bool up() const { return state == phase::up; }
+};
+
+struct team_record {
+  enum class phase : std::uint8_t { disconnected, connecting, connected };
+
+  std::vector<rank_id> ranks;
+  phase state = phase::disconnected;
+  epoch_id epoch = 0;
+  /// While `connecting`: the ranks yet to report, and until when they may.
+  std::vector<rank_id> awaited;
+  time_point connect_by = never;
+  std::uint64_t builds = 0;
+  /// Failures in a row that no dead worker explains.
+  int strikes = 0;
+  /// After too many, the team connects again only for a new request.
+  bool dormant = false;
+  std::deque<std::uint32_t> queue;
+  lane collectives;
+};
+
+} // namespace regroup::runtime

@@ -1,0 +1,147 @@
+// Communicators: one per team and epoch, built when all members are up and given up on any fault.
+
+#include "runtime/ledger/ledger.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+namespace regroup::runtime {
+namespace {
+
+/// Collectives in flight per team. The rest wait here, where a deadline finds them not started.
+constexpr std::uint32_t window = 256;
+
+constexpr int most_strikes = 3;
+
+} // namespace
+
+void ledger::serve_team(team_id id) {
+  auto& team = teams_[id];
+  if (team.state == team_record::phase::disconnected && (!team.dormant || !team.queue.empty()) &&
+      std::ranges::all_of(team.ranks, [&](rank_id member) { return record(member).up(); }))
+    connect_team(id);
+  while (team.state == team_record::phase::connected && !team.queue.empty() &&
+         team.collectives.open < window) {
+    auto& e = entries_[team.queue.front()];
+    team.queue.pop_front();
+    launch(e, team);
+  }
+}
+
+void ledger::connect_team(team_id id) {
+  auto& team = teams_[id];
+  team.state = team_record::phase::connecting;
+  team.dormant = false;
+  team.awaited = team.ranks;
+  team.connect_by = later(now_, settings_.start_limit);
+  wake_at(team.connect_by);
+  const comm_id comm{id, ++team.epoch};
+  int member = 0;
+  for (const auto rank : team.ranks)
+    commands_.send(rank, connect{comm, member++, static_cast<int>(team.ranks.size())}, {});
+}
+
+/// Gives up the team's communicator and cuts off what runs on it. The next may connect while the
+/// fence round those attempts is still closing.
+void ledger::break_team(team_id id, rank_id culprit, const std::string& cause) {
+  auto& team = teams_[id];
+  if (team.state == team_record::phase::disconnected)
+    return;
+  team.state = team_record::phase::disconnected;
+  team.collectives = {};
+  teams_to_serve_.push_back(id);
+  const fence_debt debt{{id, team.epoch}, later(now_, settings_.fence_grace)};
+  wake_at(debt.due);
+  for (const auto rank : team.ranks) {
+    if (record(rank).up()) {
+      record(rank).debts.push_back(debt);
+      commands_.send(rank, disconnect{debt.comm}, {});
+    }
+  }
+  for (auto& e : entries_) {
+    if (e.at != stage::running || e.job.team != id)
+      continue;
+    e.at = stage::fencing;
+    if (!e.all_or_nothing && std::ranges::any_of(e.job.parts, &part::in_place))
+      fail(e, {errc::interrupted, culprit, cause + ", and the request had waived all_or_nothing"});
+  }
+}
+
+/// A failure that may have no dead worker behind it. Rebuilding cannot be trusted to cure those,
+/// so after a few in a row the waiting requests hear the cause.
+void ledger::strike(team_id id, rank_id reporter, const std::string& cause) {
+  break_team(id, reporter, cause);
+  auto& team = teams_[id];
+  if (++team.strikes < most_strikes)
+    return;
+  team.strikes = 0;
+  team.dormant = true;
+  const failure why{errc::communicator_failed, reporter,
+                    fmt::format("{} failures in a row, the last: {}", most_strikes, cause)};
+  for (auto& e : entries_) {
+    if (e.job.team == id && (e.at == stage::queued || e.at == stage::fencing))
+      fail(e, why);
+  }
+}
+
+/// Which member is to blame for a stall cannot be seen from here. Breaking the communicator shows
+/// it: those that were only waiting drain, and one that does not is killed.
+void ledger::check_team(team_id id) {
+  const auto& team = teams_[id];
+  if (team.state == team_record::phase::connecting && due(team.connect_by)) {
+    strike(id, team.awaited.size() == 1 ? team.awaited.front() : no_rank,
+           fmt::format("not connected within start_limit ({:g} s)",
+                       seconds(settings_.start_limit)));
+  } else if (team.collectives.open != 0 &&
+             due(later(team.collectives.last_progress, settings_.run_limit))) {
+    strike(id, no_rank,
+           fmt::format("no collective finished for run_limit ({:g} s)",
+                       seconds(settings_.run_limit)));
+  }
+}
+
+team_record* ledger::current(comm_id comm, rank_id member) {
+  if (comm.team >= teams_.size())
+    return nullptr;
+  auto& team = teams_[comm.team];
+  const bool live = team.state != team_record::phase::disconnected && team.epoch == comm.epoch;
+  return live && std::ranges::count(team.ranks, member) != 0 ? &team : nullptr;
+}
+
+void ledger::on_connected(rank_id id, comm_id comm) {
+  auto* team = current(comm, id);
+  if (team == nullptr || std::erase(team->awaited, id) == 0 || !team->awaited.empty())
+    return;
+  team->state = team_record::phase::connected;
+  ++team->builds;
+  teams_to_serve_.push_back(comm.team);
+}
+
+void ledger::on_rendezvous(rank_id id, comm_id comm, byte_view data) {
+  const auto* team = current(comm, id);
+  if (team == nullptr || team->state != team_record::phase::connecting)
+    return;
+  for (const auto rank : team->ranks) {
+    if (rank != id)
+      commands_.send(rank, rendezvous{comm}, data);
+  }
+}
+
+void ledger::on_drained(rank_id id, comm_id comm) {
+  auto& rank = record(id);
+  if (std::erase_if(rank.debts, [&](const fence_debt& debt) { return debt.comm == comm; }) == 0)
+    return;
+  for (auto& e : entries_) {
+    if (e.at != stage::fencing || comm_id{e.job.team, e.epoch} != comm)
+      continue;
+    for (std::uint32_t member = 0; e.outstanding != 0 && member < e.shares.size(); ++member) {
+      const auto& piece = e.shares[member];
+      if (piece.state == share::phase::sent && piece.rank == id &&
+          piece.generation == rank.generation)
+        fence_share(e, member);
+    }
+  }
+}
+
+} // namespace regroup::runtime

@@ -1,0 +1,172 @@
+// The end of an entry: its one reply, what that means for later entries, and its removal.
+
+#include "runtime/base/ensure.hpp"
+#include "runtime/ledger/ledger.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+namespace regroup::runtime {
+namespace {
+
+/// Searches from the front, where the entries that fail first stand.
+template <class T, class Predicate>
+void erase_first(std::deque<T>& queue, Predicate matches) {
+  if (const auto it = std::find_if(queue.begin(), queue.end(), matches); it != queue.end())
+    queue.erase(it);
+}
+
+} // namespace
+
+failure dependency_failure(const failure& earlier) {
+  // However long the line of dependants, each names the failure that began it.
+  if (earlier.code == errc::dependency_failed)
+    return {earlier.code, earlier.rank, earlier.cause};
+  return {errc::dependency_failed, earlier.rank,
+          fmt::format("an earlier request failed with {}: {}", name_of(earlier.code), earlier.cause)};
+}
+
+void ledger::halt(const failure& why) {
+  close(why);
+  while (!deadlines_.empty()) {
+    auto& e = entries_[deadlines_.begin()->second];
+    auto verdict = why;
+    verdict.effect = e.attempts == 0 ? effect::not_started : effect::outputs_lost;
+    mark_answered(e);
+    replies_.fail(e.caller, std::move(verdict));
+  }
+  wakeup_ = never;
+}
+
+void ledger::succeed(entry& e) {
+  mark_answered(e);
+  e.committed = true;
+  success result{.epoch = e.epoch, .attempts = std::max(e.attempts, 1U)};
+  if (e.creates != none)
+    result.buffer = allocations_.id_of(std::exchange(e.creates, none));
+  if (auto* next = find(e.next_in_chain); next != nullptr && --next->blockers == 0)
+    ready_.push_back(next->index);
+  const auto caller = e.caller;
+  retire(e);
+  replies_.succeed(caller, result);
+}
+
+void ledger::fail(entry& e, failure why) {
+  if (e.answered)
+    return;
+  mark_answered(e);
+  why.effect = effect_of(e);
+  doom_dependants(e, why);
+  const auto caller = e.caller;
+  if (e.committed)
+    complete_shares(e);
+  else if (e.outstanding == 0)
+    retire(e);
+  replies_.fail(caller, std::move(why));
+}
+
+effect ledger::effect_of(const entry& e) {
+  if (e.committed)
+    return effect::committed;
+  if (e.attempts == 0)
+    return effect::not_started;
+  const auto exposed = [&](const part& used) { return !used.output.empty() && !e.stages(used); };
+  return e.job.collective() && std::ranges::any_of(e.job.parts, exposed) ? effect::outputs_lost
+                                                                         : effect::rolled_back;
+}
+
+void ledger::mark_answered(entry& e) {
+  e.answered = true;
+  deadline_nodes_.erase(deadlines_, e.deadline);
+  if (e.chain == 0)
+    return;
+  if (const auto tail = chains_.find(e.chain); tail != chains_.end() && tail->second == e.index)
+    chains_.erase(tail);
+}
+
+void ledger::doom_dependants(const entry& e, const failure& why) {
+  const auto inherited = dependency_failure(why);
+  if (e.next_in_chain.index != none)
+    doomed_.emplace_back(e.next_in_chain, inherited);
+  if (e.committed)
+    return;
+  std::vector<order::owner_id> readers;
+  for (const auto& claim : e.claims) {
+    if (claim.writes)
+      order_.find_readers(claim.id, readers);
+  }
+  std::ranges::sort(readers);
+  readers.erase(std::unique(readers.begin(), readers.end()), readers.end());
+  for (const auto reader : readers)
+    doomed_.emplace_back(entries_[reader].ref(), inherited);
+}
+
+/// Lets go of the ranks on which a committed entry has taken effect, so that one rank that is down
+/// does not hold up the buffers of the others.
+void ledger::complete_shares(entry& e) {
+  const auto complete = [&](std::size_t member) {
+    const auto state = e.shares[member].state;
+    return state == share::phase::done || state == share::phase::idle;
+  };
+  for (std::size_t member = 0; member < e.shares.size(); ++member) {
+    if (!complete(member))
+      continue;
+    return_scratch(e.shares[member]);
+    if (std::exchange(e.shares[member].state, share::phase::idle) == share::phase::idle)
+      continue;
+    for (std::size_t i = 0; i < e.job.operations.size(); ++i) {
+      const auto& output = e.job.part_of(i, member).output;
+      if (!output.empty() && !allocations_[output.allocation].lost.empty())
+        allocations_[output.allocation].lost.erase(output.range);
+    }
+  }
+  std::erase_if(e.claims, [&](const held_claim& claim) {
+    if (!complete(claim.member))
+      return false;
+    order_.release(claim.id);
+    return true;
+  });
+}
+
+void ledger::retire(entry& e) {
+  ensure(e.answered && e.outstanding == 0, "an entry retires answered and fenced");
+  if (e.committed) {
+    complete_shares(e);
+  } else if (effect_of(e) == effect::outputs_lost) {
+    for (const auto& used : e.job.parts) {
+      if (!used.output.empty() && !e.stages(used))
+        allocations_[used.output.allocation].lost.insert(used.output.range);
+    }
+  }
+  if (e.at == stage::queued)
+    erase_first(teams_[e.job.team].queue, [&](std::uint32_t index) { return index == e.index; });
+  for (auto& piece : e.shares) {
+    if (e.at == stage::placing && piece.needs != 0 && piece.scratch.arena == 0) {
+      erase_first(record(piece.rank).memory_queue,
+                  [&](memory_request waiting) { return waiting.entry == e.index; });
+      record(piece.rank).refused_bytes = 0;
+      ranks_to_serve_.push_back(piece.rank);
+    }
+    return_scratch(piece);
+  }
+  for (const auto& claim : e.claims)
+    order_.release(claim.id);
+  e.claims.clear();
+  if (e.creates != none) {
+    allocations_[e.creates].serial = 0;
+    order_.close(e.creates);
+  }
+  staged_bytes_ -= std::exchange(e.job.payload, {}).bytes;
+  e.at = stage::unused;
+  entries_.recycle(e.index);
+}
+
+entry* ledger::find(entry_ref ref) {
+  if (ref.index == none)
+    return nullptr;
+  auto& e = entries_[ref.index];
+  return e.serial == ref.serial && e.at != stage::unused ? &e : nullptr;
+}
+
+} // namespace regroup::runtime

@@ -1,0 +1,98 @@
+#pragma once
+
+// The memory that the service shares with one worker.
+
+#include "runtime/base/numbers.hpp"
+#include "runtime/link/ring.hpp"
+
+#include <regroup/config.hpp>
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <string>
+
+namespace regroup::runtime {
+
+/// Raised whenever this layout or a message changes. A worker refuses any other.
+inline constexpr std::uint32_t link_version = 1;
+
+/// The descriptor on which a worker finds its socket.
+inline constexpr int worker_socket_fd = 3;
+
+/// Uploads and downloads cross the link in pieces of at most this size.
+inline constexpr std::size_t chunk_bytes = 512 * kib;
+
+/// Text of bounded length that is safe to read whatever was written over it.
+template <std::size_t Size>
+struct fixed_text {
+  void assign(std::string_view text) {
+    chars.fill('\0');
+    text.copy(chars.data(), Size);
+  }
+
+  std::string str() const {
+    const auto copy = chars;
+    return {copy.begin(), std::ranges::find(copy, '\0')};
+  }
+
+  std::array<char, Size> chars;
+};
+
+/// What a worker is to be. One whose backend is `automatic` only takes stock of the machine.
+struct worker_setup {
+  std::uint32_t version = link_version;
+  int service_pid = 0;
+  rank_id rank = no_rank;
+  int device = 0;
+  backend_kind backend = backend_kind::automatic;
+  engine_kind engine = engine_kind::automatic;
+  duration connect_limit{};
+};
+
+/// `machine_info` without pointers.
+struct inventory {
+  struct gpu {
+    fixed_text<96> name;
+    std::uint64_t memory_bytes;
+    int compute_capability;
+  };
+
+  int built_with_cuda;
+  int gpu_present;
+  fixed_text<16> driver_version;
+  fixed_text<16> nccl_version;
+  fixed_text<512> cuda_problem;
+  std::uint32_t gpu_count;
+  std::array<gpu, 64> gpus;
+};
+
+/// What one side writes, and how the other knows to wake it.
+struct link_side {
+  /// Set before this side sleeps. The side that clears it rings the doorbell.
+  alignas(64) std::atomic<std::uint32_t> asleep;
+  /// This side has more to write than fits, so it wants waking when the other side has read.
+  std::atomic<std::uint32_t> needs_room;
+  ring_positions message_positions;
+  ring_positions chunk_positions;
+  alignas(4096) std::array<std::byte, 256 * kib> messages;
+  /// The bytes of transfers, in the order of their steps.
+  std::array<std::byte, 8 * chunk_bytes> chunks;
+
+  ring_view message_ring() { return {&message_positions, messages}; }
+  ring_view chunk_ring() { return {&chunk_positions, chunks}; }
+};
+
+/// All zeroes is its initial state.
+struct link_memory {
+  worker_setup setup;
+  /// Set by the worker once it can take commands, or has filled in `machine`.
+  std::atomic<std::uint32_t> ready;
+  /// Why the worker gave up, if it could say.
+  fixed_text<1024> last_words;
+  inventory machine;
+  link_side service;
+  link_side worker;
+};
+
+} // namespace regroup::runtime

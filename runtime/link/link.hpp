@@ -1,0 +1,40 @@
+#pragma once
+
+#include "runtime/link/endpoint.hpp"
+
+namespace regroup::runtime {
+
+/// A worker's life, as the service knows it.
+enum class life : std::uint8_t {
+  running,
+  /// Killed, or its socket has closed. Work that it queued on a GPU can still write.
+  dying,
+  /// Reaped. Nothing that it started can write.
+  exited,
+};
+
+/// The world's connection to one worker. One thread at a time uses it, and no call blocks. Any
+/// call that moves data may throw `link_corrupt`.
+class link {
+public:
+  virtual ~link() = default;
+
+  virtual void send(const command& what, byte_view tail, shared_fd descriptor) = 0;
+
+  /// Sends an upload or download step, and moves its bytes as the worker gets to them.
+  virtual void transfer(const step& what, const payload& data) = 0;
+
+  virtual std::optional<delivery<report>> receive() = 0;
+
+  /// Sends what is waiting. Returns whether anything moved, either way, since the last call.
+  virtual bool flush() = 0;
+
+  /// See `endpoint`.
+  virtual void request_wakeup() = 0;
+  virtual void cancel_wakeup() = 0;
+
+  virtual life state() const = 0;
+  virtual void kill(std::string cause, blame whom) = 0;
+};
+
+} // namespace regroup::runtime

@@ -1,0 +1,73 @@
+runtime_headers = declare_dependency(
+  include_directories: include_directories('include'),
+  dependencies: kernels_dep,
+)
+
+# What runs in the service. It loads neither CUDA nor Gloo.
+runtime_lib = static_library(
+  'regroup-runtime',
+  'base/os.cpp',
+  'dispatcher.cpp',
+  'ledger/allocations.cpp',
+  'ledger/door.cpp',
+  'ledger/faults.cpp',
+  'ledger/heap.cpp',
+  'ledger/memory.cpp',
+  'ledger/order.cpp',
+  'ledger/run.cpp',
+  'ledger/shape.cpp',
+  'ledger/teams.cpp',
+  'ledger/verdict.cpp',
+  'link/endpoint.cpp',
+  'link/ring.cpp',
+  'names.cpp',
+  'placement.cpp',
+  'process/machine.cpp',
+  'process/probe.cpp',
+  'process/process_link.cpp',
+  'process/spawn.cpp',
+  'process/worker_process.cpp',
+  cpp_args: '-DREGROUP_BUILT_WORKER="@0@"'.format(
+    meson.project_build_root() / 'tools' / 'regroup-worker',
+  ),
+  include_directories: private_headers,
+  dependencies: [runtime_headers, fmt, threads],
+)
+
+runtime_dep = declare_dependency(
+  link_with: runtime_lib,
+  include_directories: private_headers,
+  dependencies: [runtime_headers, fmt, threads],
+)
+
+worker_sources = files(
+  'host/available_memory.cpp',
+  'host/gloo_collectives.cpp',
+  'host/gloo_communicator.cpp',
+  'host/gloo_engine.cpp',
+  'host/host_backend.cpp',
+  'worker/comm_thread.cpp',
+  'worker/port.cpp',
+  'worker/worker.cpp',
+)
+worker_deps = [runtime_dep, gloo]
+if with_cuda
+  worker_sources += files(
+    'cuda/api.cpp',
+    'cuda/cuda.cpp',
+    'cuda/cuda_backend.cpp',
+    'cuda/nccl_collectives.cpp',
+    'cuda/nccl_communicator.cpp',
+    'cuda/nccl_engine.cpp',
+    'cuda/stream.cpp',
+  )
+  worker_deps += nccl_project.get_variable('nccl_dep')
+else
+  worker_sources += files('cuda/no_cuda.cpp')
+endif
+
+# What runs in a worker.
+worker_dep = declare_dependency(
+  link_with: static_library('regroup-worker', worker_sources, dependencies: worker_deps),
+  dependencies: worker_deps,
+)

@@ -1,0 +1,141 @@
+#include "runtime/placement.hpp"
+
+#include "runtime/process/spawn.hpp"
+
+#include <fmt/core.h>
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <numeric>
+#include <set>
+
+namespace regroup::runtime {
+namespace {
+
+template <class... Args>
+failure cannot(fmt::format_string<Args...> format, Args&&... args) {
+  return {errc::start_failed, no_rank, fmt::format(format, std::forward<Args>(args)...)};
+}
+
+bool asks_for_host(const config& settings) {
+  return settings.backend == backend_kind::host || settings.engine == engine_kind::gloo;
+}
+
+bool asks_for_cuda(const config& settings) {
+  return settings.backend == backend_kind::cuda || settings.engine == engine_kind::nccl ||
+         !settings.devices.empty();
+}
+
+bool has_repeats(const std::vector<int>& devices) {
+  return std::set(devices.begin(), devices.end()).size() < devices.size();
+}
+
+} // namespace
+
+std::optional<failure> check_config(const config& settings) {
+  if (settings.ranks < 1 || settings.ranks > max_ranks)
+    return cannot("ranks is {}, and must be from 1 to {}", settings.ranks, max_ranks);
+  if (name_of(settings.backend) == "unknown" || name_of(settings.engine) == "unknown")
+    return cannot("backend or engine is not one of its named values");
+  if (asks_for_host(settings) && asks_for_cuda(settings))
+    return cannot("backend {}, engine {}{} do not go together: nccl and devices belong to the cuda "
+                  "backend, gloo to the host backend",
+                  name_of(settings.backend), name_of(settings.engine),
+                  settings.devices.empty() ? "" : " and a list of devices");
+  if (std::ranges::any_of(settings.devices, [](int device) { return device < 0; }))
+    return cannot("devices holds a negative number");
+  for (const auto& [name, value] : {std::pair{"timeout", settings.timeout},
+                                    {"run_limit", settings.run_limit},
+                                    {"start_limit", settings.start_limit},
+                                    {"fence_grace", settings.fence_grace},
+                                    {"stop_grace", settings.stop_grace},
+                                    {"restart_window", settings.restart_window}}) {
+    if (value <= duration::zero())
+      return cannot("{} is {:g} s, and must be positive", name, seconds(value));
+  }
+  if (settings.max_restarts < 0)
+    return cannot("max_restarts is {}, and must not be negative", settings.max_restarts);
+  if (settings.max_open_requests == 0 || settings.max_open_requests > (std::size_t{1} << 24U))
+    return cannot("max_open_requests is {}, and must be from 1 to 2^24", settings.max_open_requests);
+  for (const auto& entry : settings.worker_environment) {
+    if (const auto equals = entry.find('='); equals == 0 || equals == std::string::npos)
+      return cannot("worker_environment holds \"{}\", which is not NAME=value", entry);
+  }
+  return std::nullopt;
+}
+
+std::optional<failure> check_startable(const config& settings) {
+  if (auto problem = check_config(settings))
+    return problem;
+  if (const auto worker = find_worker(settings); ::access(worker.c_str(), X_OK) != 0)
+    return cannot("there is no worker executable at {}: set worker_path or REGROUP_WORKER", worker);
+  return std::nullopt;
+}
+
+bool needs_probe(const config& settings) { return !asks_for_host(settings); }
+
+std::variant<placement, failure> place_ranks(const config& settings, const machine_info& found) {
+  if (asks_for_host(settings))
+    return placement{backend_kind::host, engine_kind::gloo, {}, "as configured"};
+  if (!asks_for_cuda(settings) && !found.gpu_present)
+    return placement{backend_kind::host, engine_kind::gloo, {}, "no GPU was found"};
+  if (!found.cuda_problem.empty())
+    return cannot("the cuda backend cannot run: {}. To use the CPU, ask for the host backend",
+                  found.cuda_problem);
+
+  auto usable = settings.devices;
+  if (usable.empty()) {
+    usable.resize(found.gpus.size());
+    std::iota(usable.begin(), usable.end(), 0);
+  }
+  if (usable.empty())
+    return cannot("the cuda backend cannot run: no GPU is visible");
+  if (const int highest = std::ranges::max(usable); highest >= std::ssize(found.gpus))
+    return cannot("devices names GPU {}, but the last visible one is {}", highest,
+                  found.gpus.size() - 1);
+  placement where{backend_kind::cuda, engine_kind::nccl, {}, "as configured"};
+  for (std::size_t rank = 0; rank < static_cast<std::size_t>(settings.ranks); ++rank)
+    where.devices.push_back(usable[rank % usable.size()]);
+  if (has_repeats(where.devices) && !settings.share_gpus)
+    return cannot("{} ranks would have to share GPUs: set share_gpus, or use fewer ranks",
+                  settings.ranks);
+  if (!asks_for_cuda(settings))
+    where.reason = fmt::format("found {}", found.gpus.front().name);
+  return where;
+}
+
+std::map<dtype, std::string> unsupported_reductions(const placement& where,
+                                                    const machine_info& found) {
+  for (const int device : where.devices) {
+    if (const auto& gpu = found.gpus[static_cast<std::size_t>(device)]; gpu.compute_capability < 90) {
+      const auto reason = fmt::format("NCCL reduces fp8 only on sm_90 and later, and {} is sm_{}",
+                                      gpu.name, gpu.compute_capability);
+      return {{dtype::f8e4m3, reason}, {dtype::f8e5m2, reason}};
+    }
+  }
+  return {};
+}
+
+worker_spec spec_for(const config& settings, const placement& where, rank_id rank) {
+  worker_spec spec{.executable = find_worker(settings),
+                   .setup = {.rank = rank,
+                             .backend = where.backend,
+                             .engine = where.engine,
+                             .connect_limit = settings.start_limit}};
+  if (where.backend == backend_kind::cuda) {
+    spec.setup.device = where.devices[static_cast<std::size_t>(rank)];
+    if (settings.share_gpus)
+      spec.environment = {"NCCL_SOCKET_IFNAME==lo", "NCCL_RAS_ENABLE=0"};
+    // NCCL refuses two ranks on one GPU unless it takes them for different hosts. That would cost
+    // ranks on GPUs of their own their NVLink, so they are left alone.
+    if (has_repeats(where.devices))
+      spec.environment.insert(spec.environment.end(), {fmt::format("NCCL_HOSTID=regroup-{}", rank),
+                                                       "NCCL_NET=Socket", "NCCL_IB_DISABLE=1"});
+  }
+  spec.environment.insert(spec.environment.end(), settings.worker_environment.begin(),
+                          settings.worker_environment.end());
+  return spec;
+}
+
+} // namespace regroup::runtime

@@ -1,0 +1,34 @@
+#pragma once
+
+// From a configuration to the workers that it asks for.
+
+#include "runtime/process/worker_process.hpp"
+
+#include <regroup/failure.hpp>
+#include <regroup/machine.hpp>
+
+#include <map>
+#include <optional>
+#include <variant>
+
+namespace regroup::runtime {
+
+/// Names the first setting that no machine could satisfy.
+std::optional<failure> check_config(const config& settings);
+
+/// The same, and that the worker executable is there.
+std::optional<failure> check_startable(const config& settings);
+
+/// Whether `place_ranks` needs to know the machine.
+bool needs_probe(const config& settings);
+
+std::variant<placement, failure> place_ranks(const config& settings, const machine_info& found);
+
+/// The types that cannot be reduced where the ranks are, each with the reason.
+std::map<dtype, std::string> unsupported_reductions(const placement& where,
+                                                    const machine_info& found);
+
+/// The worker for `rank`, without callbacks.
+worker_spec spec_for(const config& settings, const placement& where, rank_id rank);
+
+} // namespace regroup::runtime

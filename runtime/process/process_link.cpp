@@ -1,0 +1,95 @@
+#include "runtime/process/process_link.hpp"
+
+#include <cstring>
+#include <deque>
+
+namespace regroup::runtime {
+namespace {
+
+/// Bytes copied each way between two flushes. It bounds how long a transfer holds the world's turn.
+constexpr std::uint64_t copy_budget = 4 * chunk_bytes;
+
+class process_link final : public link {
+public:
+  explicit process_link(std::shared_ptr<worker_process> process)
+      : process_{std::move(process)},
+        end_{process_->wires().shared().service, process_->wires().shared().worker,
+             process_->wires().socket, process_->wires().worker_bell} {}
+
+  void send(const command& what, byte_view tail, shared_fd descriptor) override {
+    end_.send(what, tail, std::move(descriptor));
+  }
+
+  void transfer(const step& what, const payload& data) override {
+    end_.send(command{what});
+    (what.kind == step_kind::upload ? uploads_ : downloads_).push_back({what.ticket, data});
+  }
+
+  std::optional<delivery<report>> receive() override {
+    if (auto message = end_.receive<report>())
+      return message;
+    // A download is finished when its last byte is here, which only this side can know.
+    while (!downloads_.empty() && downloaded_ < copy_budget) {
+      auto& next = downloads_.front();
+      const auto bytes = next.next_chunk();
+      const auto* chunk = end_.peek_chunk(bytes);
+      if (chunk == nullptr)
+        break;
+      std::memcpy(next.data.destination + next.moved, chunk, bytes);
+      end_.pop_chunk();
+      downloaded_ += bytes;
+      if ((next.moved += bytes) == next.data.bytes) {
+        const finished done{next.ticket};
+        downloads_.pop_front();
+        return delivery<report>{done};
+      }
+    }
+    return std::nullopt;
+  }
+
+  bool flush() override {
+    downloaded_ = 0;
+    for (std::uint64_t uploaded = 0; !uploads_.empty() && uploaded < copy_budget;) {
+      auto& next = uploads_.front();
+      const auto bytes = next.next_chunk();
+      auto* chunk = end_.reserve_chunk(bytes);
+      if (chunk == nullptr)
+        break;
+      std::memcpy(chunk, next.data.source + next.moved, bytes);
+      end_.commit_chunk();
+      uploaded += bytes;
+      if ((next.moved += bytes) == next.data.bytes)
+        uploads_.pop_front();
+    }
+    return end_.flush();
+  }
+
+  void request_wakeup() override { end_.request_wakeup(); }
+  void cancel_wakeup() override { end_.cancel_wakeup(); }
+
+  life state() const override { return process_->state(); }
+  void kill(std::string cause, blame whom) override { process_->kill(std::move(cause), whom); }
+
+private:
+  struct open_transfer {
+    runtime::ticket ticket;
+    payload data;
+    std::uint64_t moved = 0;
+
+    std::size_t next_chunk() const { return std::min(chunk_bytes, data.bytes - moved); }
+  };
+
+  std::shared_ptr<worker_process> process_;
+  endpoint end_;
+  std::deque<open_transfer> uploads_;
+  std::deque<open_transfer> downloads_;
+  std::uint64_t downloaded_ = 0;
+};
+
+} // namespace
+
+std::unique_ptr<link> link_to(std::shared_ptr<worker_process> process) {
+  return std::make_unique<process_link>(std::move(process));
+}
+
+} // namespace regroup::runtime

@@ -1,0 +1,70 @@
+#pragma once
+
+#include "runtime/base/os.hpp"
+#include "runtime/base/protocol.hpp"
+
+#include <memory>
+#include <stdexcept>
+
+namespace regroup::runtime {
+
+/// Takes a worker's reports. Only the comm thread may call it.
+class reporter {
+public:
+  virtual ~reporter() = default;
+  virtual void send(const report& what, byte_view tail) = 0;
+
+  void send(const report& what) { send(what, {}); }
+};
+
+/// What a part of a worker needs from the comm thread, from least to most.
+enum class activity : std::uint8_t {
+  /// Nothing, or it will ring the doorbell.
+  idle,
+  /// It waits for something that only polling shows.
+  polling,
+  /// It has just made progress.
+  busy,
+};
+
+/// A step whose places have become this process's addresses.
+struct task {
+  runtime::step step;
+  std::byte* input = nullptr;
+  std::byte* output = nullptr;
+};
+
+/// The device cannot give this much. Unlike other exceptions, it leaves the worker sound.
+class out_of_memory : public std::runtime_error {
+public:
+  using std::runtime_error::runtime_error;
+};
+
+/// An arena mapped into this worker, until destruction.
+class arena {
+public:
+  virtual ~arena() = default;
+  virtual std::byte* base() const = 0;
+};
+
+/// Owns memory, and runs the work that involves no other rank. An exception ends the worker.
+class backend {
+public:
+  virtual ~backend() = default;
+
+  /// New memory, which lasts for as long as any process holds its descriptor.
+  virtual unique_fd create(std::uint64_t bytes) = 0;
+  virtual std::unique_ptr<arena> map(const unique_fd& memory, std::uint64_t bytes) = 0;
+
+  /// Between the link's memory and the device's. These return when the bytes have arrived.
+  virtual void write(std::byte* device, byte_view from) = 0;
+  virtual void read(std::span<std::byte> to, const std::byte* device) = 0;
+
+  /// Starts the `zero` and `copy` steps of one ticket.
+  virtual void run(std::span<const task> tasks) = 0;
+
+  /// Reports the tickets that have finished.
+  virtual activity poll(reporter& out) = 0;
+};
+
+} // namespace regroup::runtime

@@ -1,0 +1,140 @@
+#include "runtime/worker/comm_thread.hpp"
+
+#include "runtime/base/overloaded.hpp"
+
+#include <algorithm>
+#include <thread>
+
+namespace regroup::runtime {
+namespace {
+
+using namespace std::chrono_literals;
+using clock = std::chrono::steady_clock;
+
+/// About what it costs to sleep and be woken.
+constexpr duration idle_spin = 50us;
+/// Longer while the device has work, whose end no doorbell announces.
+constexpr duration polling_spin = 500us;
+
+} // namespace
+
+void comm_thread::run() {
+  auto last_progress = clock::now();
+  for (;;) {
+    const auto state = turn();
+    const auto now = clock::now();
+    if (state == activity::busy) {
+      last_progress = now;
+      continue;
+    }
+    const auto quiet = now - last_progress;
+    if (quiet < (state == activity::polling ? polling_spin : idle_spin)) {
+      std::this_thread::yield();
+      continue;
+    }
+    port_.end().request_wakeup();
+    const auto again = turn();
+    // Naps grow with the wait, so that they add about 1% to it.
+    if (again == activity::polling)
+      port_.sleep(std::min<duration>(quiet / 100, 1ms));
+    else if (again == activity::idle)
+      port_.sleep(std::nullopt);
+    else
+      last_progress = clock::now();
+    port_.end().cancel_wakeup();
+  }
+}
+
+void comm_thread::send(const report& what, byte_view tail) { port_.end().send(what, tail); }
+
+activity comm_thread::turn() {
+  constexpr int most_commands = 256;
+  for (int i = 0; i < most_commands; ++i) {
+    auto next = port_.end().receive<command>();
+    if (!next)
+      break;
+    execute(*next);
+  }
+  move_chunks();
+  const auto local = backend_.poll(*this);
+  const auto collective = engine_.poll(*this);
+  return port_.end().flush() ? activity::busy : std::max(local, collective);
+}
+
+void comm_thread::execute(delivery<command>& next) {
+  std::visit(overloaded{
+                 [&](const step& c) { accept(c); },
+                 [&](const create_arena& c) { create(c); },
+                 [&](const map_arena& c) { arenas_[c.arena] = backend_.map(next.descriptor, c.bytes); },
+                 [&](const drop_arena& c) { arenas_.erase(c.arena); },
+                 [&](const connect& c) { engine_.connect(c); },
+                 [&](const rendezvous& c) { engine_.rendezvous(c.comm, next.tail); },
+                 [&](const disconnect& c) { engine_.disconnect(c.comm); },
+             },
+             next.message);
+}
+
+void comm_thread::accept(const step& next) {
+  const task resolved{next, address_of(next.input), address_of(next.output)};
+  if (next.kind == step_kind::upload || next.kind == step_kind::download) {
+    (next.kind == step_kind::upload ? uploads_ : downloads_).push_back(resolved);
+    return;
+  }
+  gathered_.push_back(resolved);
+  if (!next.last)
+    return;
+  if (is_collective(next.kind))
+    engine_.run(gathered_);
+  else
+    backend_.run(gathered_);
+  gathered_.clear();
+}
+
+void comm_thread::create(const create_arena& wanted) {
+  try {
+    auto memory = std::make_shared<unique_fd>(backend_.create(wanted.bytes));
+    arenas_[wanted.arena] = backend_.map(*memory, wanted.bytes);
+    port_.end().send(report{arena_created{wanted.arena}}, {}, std::move(memory));
+  } catch (const out_of_memory& error) {
+    send(arena_refused{wanted.arena}, bytes_of(error.what()));
+  }
+}
+
+/// Moves at most a chunk's worth each way, so that a long transfer delays no command.
+void comm_thread::move_chunks() {
+  auto& link = port_.end();
+  for (std::size_t moved = 0; !uploads_.empty() && moved < chunk_bytes;) {
+    auto& next = uploads_.front();
+    const auto bytes = std::min(chunk_bytes, next.step.count);
+    const auto* chunk = link.peek_chunk(bytes);
+    if (chunk == nullptr)
+      break;
+    backend_.write(next.output, {chunk, bytes});
+    link.pop_chunk();
+    moved += bytes;
+    next.output += bytes;
+    if ((next.step.count -= bytes) == 0) {
+      send(finished{next.step.ticket}, {});
+      uploads_.pop_front();
+    }
+  }
+  for (std::size_t moved = 0; !downloads_.empty() && moved < chunk_bytes;) {
+    auto& next = downloads_.front();
+    const auto bytes = std::min(chunk_bytes, next.step.count);
+    auto* chunk = link.reserve_chunk(bytes);
+    if (chunk == nullptr)
+      break;
+    backend_.read({chunk, bytes}, next.input);
+    link.commit_chunk();
+    moved += bytes;
+    next.input += bytes;
+    if ((next.step.count -= bytes) == 0)
+      downloads_.pop_front();
+  }
+}
+
+std::byte* comm_thread::address_of(place where) const {
+  return where.arena == 0 ? nullptr : arenas_.at(where.arena)->base() + where.offset;
+}
+
+} // namespace regroup::runtime

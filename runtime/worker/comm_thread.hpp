@@ -1,0 +1,44 @@
+#pragma once
+
+#include "runtime/worker/engine.hpp"
+#include "runtime/worker/port.hpp"
+
+#include <deque>
+#include <memory>
+#include <unordered_map>
+#include <vector>
+
+namespace regroup::runtime {
+
+/// A worker's one loop: it takes commands from the link, drives the backend and the engine, and
+/// reports. It spins briefly after progress and then sleeps.
+class comm_thread final : private reporter {
+public:
+  comm_thread(port& link, backend& device, engine& mover)
+      : port_{link}, backend_{device}, engine_{mover} {}
+
+  /// Ends only by an exception, or with the process.
+  [[noreturn]] void run();
+
+private:
+  void send(const report& what, byte_view tail) override;
+
+  activity turn();
+  void execute(delivery<command>& next);
+  void accept(const step& next);
+  void create(const create_arena& wanted);
+  void move_chunks();
+  std::byte* address_of(place where) const;
+
+  port& port_;
+  backend& backend_;
+  engine& engine_;
+  std::unordered_map<arena_id, std::unique_ptr<arena>> arenas_;
+  /// The steps so far of a ticket that has several.
+  std::vector<task> gathered_;
+  /// The front of each advances as its chunks move.
+  std::deque<task> uploads_;
+  std::deque<task> downloads_;
+};
+
+} // namespace regroup::runtime

@@ -1,0 +1,31 @@
+#pragma once
+
+#include "runtime/worker/backend.hpp"
+
+namespace regroup::runtime {
+
+/// Moves data between ranks. The comm thread alone calls it, and no call waits for a peer.
+///
+/// A communicator's failure is a report. An exception means that the device is lost, and ends the
+/// worker.
+class engine {
+public:
+  virtual ~engine() = default;
+
+  /// Leads to `connected` or `comm_failed`, with any `rendezvous` on the way.
+  virtual void connect(const runtime::connect& what) = 0;
+
+  /// What another member has published.
+  virtual void rendezvous(comm_id comm, byte_view data) = 0;
+
+  /// Queues the steps of one ticket. Tickets start in the order given, whatever their communicator:
+  /// all ranks are given one order, so teams that overlap cannot deadlock.
+  virtual void run(std::span<const task> tasks) = 0;
+
+  /// Leads to `drained`. Nothing on that communicator is reported as finished after this call.
+  virtual void disconnect(comm_id comm) = 0;
+
+  virtual activity poll(reporter& out) = 0;
+};
+
+} // namespace regroup::runtime

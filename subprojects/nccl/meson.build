@@ -1,0 +1,21 @@
+# Finds the headers of the CUDA Toolkit and of NCCL. Nothing is linked: workers load both libraries
+# when they need them, so a build with CUDA also runs where there is no driver.
+project('nccl', 'cpp')
+
+fs = import('fs')
+cpp = meson.get_compiler('cpp')
+
+nvcc = find_program('nvcc', '/usr/local/cuda/bin/nvcc')
+toolkit = fs.parent(fs.parent(nvcc.full_path()))
+
+flags = []
+if toolkit != '/usr'
+  flags += '-isystem' + toolkit / 'include'
+endif
+cpp.has_header('cuda.h', args: flags, required: true)
+cpp.has_header_symbol('nccl.h', 'ncclFloat8e4m3', args: flags, required: true)
+
+nccl_dep = declare_dependency(
+  compile_args: flags + ['-DREGROUP_NCCL_LIBDIR="@0@"'.format(toolkit / 'lib64')],
+  dependencies: cpp.find_library('dl', required: false),
+)

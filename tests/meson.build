@@ -1,0 +1,38 @@
+catch2 = dependency('catch2', include_type: 'system')
+dl = cpp.find_library('dl', required: false)
+
+test_programs = [
+  executable(
+    'regroup-faulty-worker',
+    'support/faulty_worker.cpp',
+    cpp_args: with_cuda ? ['-DREGROUP_WITH_CUDA'] : [],
+    dependencies: worker_dep,
+  ),
+  executable('regroup-test-service', 'support/service.cpp', dependencies: [regroup_dep, fmt, dl]),
+]
+
+# Tests are long and run once, so they are compiled for a quick build. Their reference is not.
+reference = static_library('reference', 'support/reference.cpp', dependencies: [regroup_dep, runtime_dep])
+
+tests_exe = executable(
+  'regroup-tests',
+  'actors/all_reduce_test.cpp',
+  'actors/buffer_test.cpp',
+  'actors/deadline_test.cpp',
+  'actors/device_test.cpp',
+  'actors/lifetime_test.cpp',
+  'actors/recovery_test.cpp',
+  'support/main.cpp',
+  'support/system.cpp',
+  'support/test_world.cpp',
+  link_with: reference,
+  dependencies: [catch2, json, regroup_dep, runtime_dep],
+  override_options: ['optimization=0'],
+)
+
+test(
+  'regroup',
+  tests_exe,
+  depends: [test_programs, worker_exe, regroup_exe],
+  timeout: 1200,
+)

@@ -1,0 +1,28 @@
+#pragma once
+
+// Plain loops that say what a reduction should give. They share no arithmetic with the library.
+
+#include <regroup/host_data.hpp>
+
+#include <random>
+#include <string>
+#include <vector>
+
+namespace regroup::test {
+
+/// The value of a narrow float's bits, worked out from the definition of its format.
+double decode(dtype type, unsigned bits);
+
+/// Any bits for integers. Floats have either sign and a magnitude from 1/2 to 2.
+host_data random_data(dtype type, std::size_t count, std::mt19937_64& random);
+
+/// Empty if `actual` is the reduction of `inputs`: exactly for integers, `min` and `max`, and
+/// otherwise within the bound that the manual states. If not, it describes the first wrong element.
+std::string reduction_error(op reduction, const std::vector<host_data>& inputs,
+                            const host_data& actual);
+
+bool same_bits(const host_data& a, const host_data& b);
+
+host_data slice(const host_data& whole, std::size_t offset, std::size_t count);
+
+} // namespace regroup::test

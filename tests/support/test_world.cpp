@@ -1,0 +1,103 @@
+#include "tests/support/test_world.hpp"
+
+#include <caf/actor_system.hpp>
+#include <caf/actor_system_config.hpp>
+
+#include <csignal>
+#include <cstdlib>
+#include <iostream>
+
+namespace regroup::test {
+
+backend_kind tested_backend() {
+  static const auto chosen = [] {
+    const char* named = ::secure_getenv("REGROUP_TEST_BACKEND");
+    config settings;
+    for (const auto backend : {backend_kind::cuda, backend_kind::host}) {
+      if (named != nullptr && name_of(backend) == named)
+        settings.backend = backend;
+    }
+    if (named != nullptr && name_of(settings.backend) != named)
+      throw std::invalid_argument{"REGROUP_TEST_BACKEND must be auto, cuda or host"};
+    const auto where = plan_placement(settings, inspect_machine().value()).value();
+    std::cout << "testing the " << name_of(where.backend) << " backend: " << where.reason << '\n';
+    return where.backend;
+  }();
+  return chosen;
+}
+
+config test_config(int ranks) {
+  return {.ranks = ranks,
+          .backend = tested_backend(),
+          .share_gpus = true,
+          .timeout = 80s,
+          .worker_path = program_path("regroup-faulty-worker")};
+}
+
+struct test_world::actors {
+  caf::actor_system_config settings;
+  caf::actor_system system{settings};
+};
+
+test_world::test_world(config settings, const std::function<void(test_world&)>& prepare)
+    : ranks_{settings.ranks}, random_{std::random_device{}()}, actors_{std::make_unique<actors>()} {
+  settings.worker_environment.push_back("REGROUP_TEST_FAULTS=" + faults_.path().string());
+  if (prepare)
+    prepare(*this);
+  client_ = std::make_unique<client>(spawn_world(actors_->system, std::move(settings)));
+}
+
+test_world::~test_world() {
+  // Should a test have failed halfway, this keeps the system's destructor from waiting for it.
+  if (client_)
+    client_->submit(shutdown{0s}).get();
+}
+
+caf::actor_system& test_world::system() { return actors_->system; }
+
+filled test_world::fill(dtype type, std::size_t count) {
+  filled made;
+  for (rank_id rank = 0; rank < ranks_; ++rank) {
+    made.buffers.push_back(client_->call(allocate{rank, type, count}));
+    made.data.push_back(random_data(type, count, random_));
+    client_->call(upload{made.buffers.back(), made.data.back()});
+  }
+  return made;
+}
+
+void test_world::check_reduced(op reduction, const std::vector<host_data>& inputs,
+                               const buffer_list& outputs) const {
+  const auto first = read(outputs.front());
+  CHECK(reduction_error(reduction, inputs, first) == std::string{});
+  for (const auto& other : std::span{outputs}.subspan(1))
+    CHECK(same_bits(read(other), first));
+}
+
+void test_world::check_unchanged(const filled& original) const {
+  for (std::size_t i = 0; i < original.buffers.size(); ++i)
+    CHECK(same_bits(read(original.buffers[i]), original.data[i]));
+}
+
+void test_world::check_working() {
+  const auto in = fill(dtype::i32, 1001);
+  client_->call(all_reduce{in.buffers});
+  check_reduced(op::sum, in.data, in.buffers);
+}
+
+void test_world::arm(rank_id rank, point where, fault what, int times) const {
+  fault_file{faults_.path(), rank, where}.arm(what, times);
+}
+
+bool test_world::landed(rank_id rank, point where) const {
+  return fault_file{faults_.path(), rank, where}.remaining() == 0;
+}
+
+void test_world::signal(rank_id rank, int number) const {
+  const int pid = device(rank).pid;
+  REQUIRE(pid > 0);
+  REQUIRE(::kill(pid, number) == 0);
+  if (number == SIGSTOP)
+    REQUIRE(eventually([&] { return process_state(pid) == 'T' || process_state(pid) == 0; }));
+}
+
+} // namespace regroup::test

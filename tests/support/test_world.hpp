@@ -1,0 +1,94 @@
+#pragma once
+
+#include "tests/support/catch.hpp"
+#include "tests/support/faults.hpp"
+#include "tests/support/reference.hpp"
+#include "tests/support/system.hpp"
+
+#include <regroup/regroup.hpp>
+
+#include <memory>
+
+namespace regroup::test {
+
+using namespace std::chrono_literals;
+
+/// The backend under test: $REGROUP_TEST_BACKEND, or else the one that `automatic` chooses.
+backend_kind tested_backend();
+
+inline bool on_gpu() { return tested_backend() == backend_kind::cuda; }
+
+/// For the backend under test, with GPUs of their own for ranks while they last.
+config test_config(int ranks);
+
+/// Buffers, and what was uploaded to them.
+struct filled {
+  buffer_list buffers;
+  std::vector<host_data> data;
+};
+
+/// A world in an actor system of its own, with workers that faults can be aimed at.
+class test_world {
+public:
+  explicit test_world(int ranks) : test_world{test_config(ranks)} {}
+  /// `prepare` runs before the world is spawned.
+  explicit test_world(config settings, const std::function<void(test_world&)>& prepare = {});
+  test_world(const test_world&) = delete;
+  test_world& operator=(const test_world&) = delete;
+  ~test_world();
+
+  caf::actor_system& system();
+  const client& front() const { return *client_; }
+  const client* operator->() const { return client_.get(); }
+  int ranks() const { return ranks_; }
+  std::mt19937_64& random() { return random_; }
+
+  /// Lets go of the only handle to the world.
+  void drop_handle() { client_.reset(); }
+
+  world_status status() const { return client_->call(regroup::status{}); }
+  device_status device(rank_id rank) const { return status().devices.at(static_cast<std::size_t>(rank)); }
+
+  /// One buffer of random data on each rank.
+  filled fill(dtype type, std::size_t count);
+
+  host_data read(const any_buffer& from) const { return client_->call(download{from}); }
+
+  /// Checks that every rank's output has the same bits, and that they are right.
+  void check_reduced(op reduction, const std::vector<host_data>& inputs,
+                     const buffer_list& outputs) const;
+  void check_unchanged(const filled& original) const;
+
+  /// Runs an all-reduce on new buffers, and checks it.
+  void check_working();
+
+  /// The failure of a request that must fail.
+  template <class Request>
+  failure refusal(Request request) const {
+    return failure_in(client_->submit(std::move(request)));
+  }
+
+  template <class T>
+  static failure failure_in(const pending<T>& reply) {
+    const auto outcome = reply.get();
+    REQUIRE_FALSE(outcome);
+    return outcome.error();
+  }
+
+  void arm(rank_id rank, point where, fault what, int times = 1) const;
+  bool landed(rank_id rank, point where) const;
+
+  /// Sends a signal to the rank's worker.
+  void signal(rank_id rank, int number) const;
+
+private:
+  struct actors;
+
+  int ranks_;
+  temp_folder faults_;
+  std::mt19937_64 random_;
+  std::unique_ptr<actors> actors_;
+  std::unique_ptr<client> client_;
+};
+
+} // namespace regroup::test

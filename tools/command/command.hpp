@@ -1,0 +1,51 @@
+#pragma once
+
+// What the subcommands share.
+
+#include <regroup/config.hpp>
+#include <regroup/dtype.hpp>
+
+#include <nlohmann/json_fwd.hpp>
+
+#include <cstdio>
+#include <stdexcept>
+#include <string>
+#include <vector>
+
+namespace regroup::cli {
+
+using json = nlohmann::ordered_json;
+
+/// Bad usage or input, for exit status 2. Any other exception is a failure, for status 1.
+class bad_input : public std::runtime_error {
+public:
+  using std::runtime_error::runtime_error;
+};
+
+/// The flags that all subcommands take.
+struct shared_flags {
+  config world;
+  bool ranks_given = false;
+  bool json = false;
+
+  /// Where text for people goes.
+  std::FILE* text() const { return json ? stderr : stdout; }
+};
+
+struct allreduce_flags {
+  op reduction = op::sum;
+  std::string output;
+  std::vector<std::string> inputs;
+  std::uint64_t repeat = 1;
+};
+
+// Each fills in `report` for --json, and returns whether it succeeded.
+
+bool run_allreduce(shared_flags shared, const allreduce_flags& flags, json& report);
+bool run_demo(shared_flags shared, json& report);
+bool run_doctor(const shared_flags& shared, json& report);
+
+/// A user's text in quotes, with control characters and broken UTF-8 made harmless.
+std::string in_quotes(std::string_view text);
+
+} // namespace regroup::cli

@@ -1,0 +1,52 @@
+// regroup demo: trains a model twice, kills a worker in the second run, and compares the weights.
+
+#include "tools/command/training.hpp"
+
+#include <fmt/core.h>
+#include <nlohmann/json.hpp>
+
+#include <algorithm>
+
+namespace regroup::cli {
+
+bool run_demo(shared_flags shared, json& report) {
+  constexpr int steps = 60;
+  if (!shared.ranks_given)
+    shared.world.ranks = std::max(2, static_cast<int>(shared.world.devices.size()));
+  running_world world{shared.world};
+  world.describe(report);
+  auto* out = shared.text();
+
+  fmt::print(out, "Training {} weights data-parallel for {} steps.\n", toy_model::parameters, steps);
+  const auto calm = train(world, steps, std::nullopt);
+  const auto& expected = calm.models.front();
+  fmt::print(out, "Undisturbed, the loss goes from {:.4f} to {:.4f}. Again, with a fault:\n\n",
+             toy_model{}.loss(), expected.loss());
+
+  const auto disturbed = train(world, steps, steps / 2);
+  report["timeline"] = json::array();
+  for (const auto& [milliseconds, kind, detail] : disturbed.timeline) {
+    fmt::print(out, "{:8.1f} ms  {:<11}{}\n", milliseconds, kind, detail);
+    report["timeline"].push_back({{"ms", milliseconds}, {"event", kind}, {"detail", detail}});
+  }
+
+  const auto bits = [](const toy_model& model) { return std::as_bytes(std::span{model.weights()}); };
+  const bool identical = std::ranges::all_of(disturbed.models, [&](const toy_model& model) {
+    return std::ranges::equal(bits(model), bits(expected));
+  });
+  const auto after = world.client().call(status{});
+  report["steps"] = steps;
+  report["loss"] = disturbed.models.front().loss();
+  report["rebuilds"] = after.rebuilds;
+  report["replays"] = after.replays;
+  report["identical"] = identical;
+  if (after.replays == 0)
+    throw std::runtime_error{"the fault missed the all-reduce, so the run shows nothing"};
+  fmt::print(out, "\nThe loss is {:.4f}. The weights on all ranks {}\n",
+             disturbed.models.front().loss(),
+             identical ? "are identical to the undisturbed run's, bit for bit."
+                       : "should be identical to the undisturbed run's, and ARE NOT.");
+  return identical;
+}
+
+} // namespace regroup::cli

@@ -1,0 +1,132 @@
+#include "tools/command/command.hpp"
+
+#include <CLI/CLI.hpp>
+#include <fmt/core.h>
+#include <nlohmann/json.hpp>
+
+#include <algorithm>
+#include <cmath>
+#include <span>
+
+namespace regroup::cli {
+namespace {
+
+constexpr int exit_failure = 1;
+constexpr int exit_bad_input = 2;
+
+std::string dump(const json& value) {
+  return value.dump(-1, ' ', false, json::error_handler_t::replace);
+}
+
+/// An option whose values are the names of `choices`.
+template <class Enum, std::size_t Count>
+CLI::Option* add_choice(CLI::App& app, const std::string& flag, Enum& chosen,
+                        const std::array<Enum, Count>& choices, const std::string& help) {
+  std::vector<std::string> names;
+  names.reserve(Count);
+  for (const auto choice : choices)
+    names.emplace_back(name_of(choice));
+  const auto store = [&chosen, choices](const std::string& name) {
+    chosen = *std::ranges::find_if(choices, [&](Enum choice) { return name_of(choice) == name; });
+  };
+  return app.add_option_function<std::string>(flag, store, help)->check(CLI::IsMember(names));
+}
+
+void add_shared_flags(CLI::App& app, shared_flags& shared) {
+  auto& world = shared.world;
+  add_choice(app, "--backend", world.backend,
+             std::array{backend_kind::automatic, backend_kind::cuda, backend_kind::host},
+             "Where memory lives. auto takes the GPU if there is one");
+  add_choice(app, "--engine", world.engine,
+             std::array{engine_kind::automatic, engine_kind::nccl, engine_kind::gloo},
+             "What moves data between ranks");
+  app.add_option("--ranks", world.ranks, "How many ranks")
+      ->check(CLI::Range(1, max_ranks))
+      ->each([&](const std::string&) { shared.ranks_given = true; });
+  app.add_option("--devices", world.devices, "GPUs to deal out to the ranks, such as 0,1")
+      ->delimiter(',')
+      ->allow_extra_args(false);
+  app.add_option_function<double>(
+      "--timeout",
+      [&](double limit) {
+        if (!std::isfinite(limit) || limit <= 0 || limit > 1e8)
+          throw CLI::ValidationError{"--timeout", "must be above 0 and at most 1e8 seconds"};
+        world.timeout = std::chrono::ceil<duration>(std::chrono::duration<double>{limit});
+        world.run_limit = std::max(world.run_limit, 2 * world.timeout);
+      },
+      "Deadline of each request, in seconds (default 30)");
+  app.add_option("--max-restarts", world.max_restarts, "Restarts of a rank a minute (default 10)");
+  app.add_flag("--json", shared.json, "Print one JSON object on stdout, and all else on stderr");
+}
+
+/// Returns the exit status.
+int run(int argc, char** argv, json& report, bool& wants_json) {
+  CLI::App app{"Supervised collectives that survive a dead GPU context.", "regroup"};
+  app.require_subcommand(0, 1);
+  shared_flags shared;
+  shared.world.share_gpus = true;
+  add_shared_flags(app, shared);
+  const auto add_command = [&](const char* name, const char* help) {
+    auto* command = app.add_subcommand(name, help);
+    add_shared_flags(*command, shared);
+    return command;
+  };
+
+  allreduce_flags reduce;
+  auto* allreduce = add_command("allreduce", "Reduce safetensors files, one per rank");
+  add_choice(*allreduce, "--op", reduce.reduction, all_ops, "The reduction (default sum)");
+  allreduce->add_option("-o,--output", reduce.output, "The file to write")->required();
+  allreduce->add_option("--repeat", reduce.repeat, "Reduce this often, in place (default 1)")
+      ->check(CLI::Range(1LL, 1'000'000'000LL));
+  allreduce->add_option("inputs", reduce.inputs, "One file per rank")->required();
+  auto* demo = add_command("demo", "Train a model, kill a worker, and compare the weights");
+  auto* doctor = add_command("doctor", "Show what this machine offers and what it lacks");
+
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::Success& request) {
+    wants_json = false;
+    return app.exit(request);
+  } catch (const CLI::ParseError& error) {
+    throw bad_input{fmt::format("{}. See regroup --help", error.what())};
+  }
+  wants_json = shared.json;
+  bool succeeded = false;
+  if (allreduce->parsed())
+    succeeded = run_allreduce(shared, reduce, report);
+  else if (demo->parsed())
+    succeeded = run_demo(shared, report);
+  else if (doctor->parsed())
+    succeeded = run_doctor(shared, report);
+  else
+    throw bad_input{"a subcommand is needed. See regroup --help"};
+  return succeeded ? 0 : exit_failure;
+}
+
+} // namespace
+
+std::string in_quotes(std::string_view text) { return dump(text); }
+
+} // namespace regroup::cli
+
+int main(int argc, char** argv) try {
+  using namespace regroup::cli;
+  // Known before parsing, so that a usage error is reported in JSON too.
+  bool wants_json = std::ranges::any_of(std::span{argv, static_cast<std::size_t>(argc)},
+                                        [](std::string_view word) { return word == "--json"; });
+  json report{{"ok", false}};
+  int status = 0;
+  try {
+    status = run(argc, argv, report, wants_json);
+  } catch (const std::exception& error) {
+    status = dynamic_cast<const bad_input*>(&error) != nullptr ? exit_bad_input : exit_failure;
+    report["error"] = error.what();
+    fmt::print(stderr, "regroup: {}\n", error.what());
+  }
+  report["ok"] = status == 0;
+  if (wants_json)
+    fmt::print("{}\n", dump(report));
+  return std::fflush(stdout) == 0 ? status : exit_failure;
+} catch (...) {
+  return 1; // not even the error could be printed
+}

@@ -1,0 +1,52 @@
+#include "tools/command/running_world.hpp"
+
+#include <regroup/world.hpp>
+
+#include <caf/actor_system.hpp>
+#include <caf/actor_system_config.hpp>
+#include <fmt/core.h>
+#include <nlohmann/json.hpp>
+
+namespace regroup::cli {
+
+struct running_world::state {
+  explicit state(const config& settings) : client{spawn_world(system, settings)} {}
+  state(const state&) = delete;
+  state& operator=(const state&) = delete;
+  ~state() { client.submit(shutdown{duration::zero()}).get(); }
+
+  caf::actor_system_config system_config;
+  caf::actor_system system{system_config};
+  regroup::client client;
+  world_status at_start;
+};
+
+running_world::running_world(const config& settings) {
+  require_valid(settings);
+  state_ = std::make_unique<state>(settings);
+  client().call(await_ready{{.timeout = std::max(settings.timeout, settings.start_limit)}});
+  state_->at_start = client().call(status{});
+  const auto& where = state_->at_start.placement;
+  fmt::print(stderr, "regroup: {} rank{} on the {} backend with {} ({})\n", settings.ranks,
+             settings.ranks == 1 ? "" : "s", name_of(where.backend), name_of(where.engine),
+             where.reason);
+}
+
+running_world::~running_world() = default;
+
+caf::actor_system& running_world::system() { return state_->system; }
+
+const regroup::client& running_world::client() const { return state_->client; }
+
+void running_world::describe(json& report) const {
+  report["backend"] = name_of(state_->at_start.placement.backend);
+  report["engine"] = name_of(state_->at_start.placement.engine);
+  report["ranks"] = state_->at_start.devices.size();
+}
+
+void require_valid(const config& settings) {
+  if (const auto problem = validate(settings))
+    throw bad_input{problem->cause};
+}
+
+} // namespace regroup::cli

@@ -1,0 +1,35 @@
+#pragma once
+
+#include "tools/command/command.hpp"
+
+#include <regroup/client.hpp>
+
+#include <memory>
+
+namespace regroup::cli {
+
+/// An actor system with one world in it, ready for requests.
+class running_world {
+public:
+  /// Says on stderr which backend it chose. Throws if the world cannot start.
+  explicit running_world(const config& settings);
+  running_world(const running_world&) = delete;
+  running_world& operator=(const running_world&) = delete;
+  ~running_world();
+
+  caf::actor_system& system();
+  const regroup::client& client() const;
+
+  /// Adds `backend`, `engine` and `ranks`.
+  void describe(json& report) const;
+
+private:
+  struct state;
+
+  std::unique_ptr<state> state_;
+};
+
+/// Throws `bad_input` for settings that no machine could satisfy.
+void require_valid(const config& settings);
+
+} // namespace regroup::cli

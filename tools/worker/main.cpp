@@ -1,0 +1,3 @@
+#include "runtime/worker/worker.hpp"
+
+int main() { return regroup::runtime::run_worker(); }
