@@ -1,92 +1,83 @@
 #include <regroup/client.hpp>
 #include <regroup/error.hpp>
 
+#include <caf/actor_companion.hpp>
 #include <caf/actor_system.hpp>
-#include <caf/event_based_actor.hpp>
 
 #include <functional>
+#include <mutex>
+#include <unordered_map>
 
 namespace regroup {
-namespace {
 
-/// A request to be sent from inside the relay.
-struct errand {
-  std::function<void(caf::event_based_actor*)> run;
-};
-
-} // namespace
-} // namespace regroup
-
-REGROUP_LOCAL_MESSAGE(regroup::errand)
-
-namespace regroup {
-namespace {
-
-/// Stands in for a client's threads. Open requests keep it alive, and nothing else but the client.
-class relay final : public caf::event_based_actor {
+/// The requests that a client has open. An ordinary actor would not do as their sender: CAF keeps an
+/// actor's open requests in a list, and searches it for each reply.
+class client::open_requests {
 public:
-  using event_based_actor::event_based_actor;
+  using handler = std::function<void(const caf::message&)>;
 
-  const char* name() const override { return "regroup.client"; }
-
-  caf::behavior make_behavior() override {
-    return {[this](const errand& next) { next.run(this); }};
-  }
-};
-
-/// Answers even if the relay is destroyed first, as when its actor system is torn down.
-template <class T>
-class answer {
-public:
-  answer() = default;
-  answer(const answer&) = delete;
-  answer& operator=(const answer&) = delete;
-  ~answer() {
-    if (!given_)
-      give(failure{errc::world_stopped, no_rank, "the actor system ended", effect::outputs_lost});
+  std::uint64_t add(handler on_reply) {
+    const std::scoped_lock lock{mutex_};
+    handlers_.emplace(++last_id_, std::move(on_reply));
+    return last_id_;
   }
 
-  void give(result<T> reply) {
-    given_ = true;
-    promise_.set_value(std::move(reply));
+  /// Runs on the thread of whoever replies.
+  void answer(std::uint64_t id, const caf::message& reply) {
+    std::unique_lock lock{mutex_};
+    const auto found = handlers_.extract(id);
+    lock.unlock();
+    if (found)
+      found.mapped()(reply);
   }
-
-  pending<T> handle() { return pending<T>{promise_.get_future().share()}; }
 
 private:
-  std::promise<result<T>> promise_;
-  bool given_ = false;
+  std::mutex mutex_;
+  std::uint64_t last_id_ = 0;
+  std::unordered_map<std::uint64_t, handler> handlers_;
 };
 
-template <class Reply, class Handle, class Request>
-pending<Reply> send_through(const caf::actor& via, const Handle& receiver, Request request) {
-  const auto reply = std::make_shared<answer<Reply>>();
-  auto handle = reply->handle();
-  auto run = [receiver, reply, request = std::move(request)](caf::event_based_actor* self) mutable {
-    compat::request(self, receiver, std::move(request))
-        .then([reply](Reply& value) { reply->give(std::move(value)); },
-              [reply](const caf::error& error) { reply->give(failure_of(error)); });
-  };
-  compat::post(via, errand{std::move(run)});
-  return handle;
-}
-
-} // namespace
-
-client::client(world_actor world) : world_{std::move(world)} {
+client::client(world_actor world)
+    : world_{std::move(world)}, open_{std::make_shared<open_requests>()} {
   if (!world_)
     throw std::invalid_argument{"a client needs a world, and was given an empty handle"};
-  relay_ = world_.home_system().spawn<relay>();
+  sender_ = world_.home_system().spawn<caf::actor_companion>();
+  caf::actor_cast<caf::actor_companion*>(sender_)->on_enqueue(
+      [open = open_](caf::mailbox_element_ptr reply) {
+        open->answer(reply->mid.request_id().integer_value(), compat::take_content(*reply));
+      });
+}
+
+template <class Reply>
+pending<Reply> client::send(caf::abstract_actor* receiver, caf::message request) const {
+  const auto promise = std::make_shared<std::promise<result<Reply>>>();
+  pending<Reply> handle{promise->get_future().share()};
+  if (receiver == nullptr) {
+    promise->set_value(failure{errc::invalid_argument, no_rank, "the actor is an empty handle"});
+    return handle;
+  }
+  const auto id = open_->add([promise](const caf::message& reply) {
+    if (reply.match_elements<Reply>())
+      promise->set_value(reply.get_as<Reply>(0));
+    else if (reply.match_elements<caf::error>())
+      promise->set_value(failure_of(reply.get_as<caf::error>(0)));
+    else
+      promise->set_value(failure_of(caf::sec::unexpected_response));
+  });
+  compat::enqueue_request(*receiver, sender_, id, std::move(request));
+  return handle;
 }
 
 template <class Request>
 pending<typename Request::reply> client::submit(Request request) const {
-  return send_through<typename Request::reply>(relay_, world_, std::move(request));
+  return send<typename Request::reply>(caf::actor_cast<caf::abstract_actor*>(world_),
+                                       caf::make_message(std::move(request)));
 }
 
 template <class Request>
 pending<device_status> client::submit(const device_actor& device, Request request) const {
-  return send_through<device_status>(relay_, device, std::move(request));
+  return send<device_status>(device ? caf::actor_cast<caf::abstract_actor*>(device) : nullptr,
+                             caf::make_message(std::move(request)));
 }
 
 // Instantiated here, so that callers do not compile CAF's request machinery.

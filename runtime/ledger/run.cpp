@@ -124,11 +124,9 @@ void ledger::dispatch(entry& e) {
     e.at = stage::queued;
     teams_[e.job.team].queue.push_back(e.index);
     teams_to_serve_.push_back(e.job.team);
-  } else if (e.shares.front().state == share::phase::idle) {
-    e.at = stage::local;
-    succeed(e);
   } else {
     e.at = stage::local;
+    e.shares.front().state = share::phase::unsent;
     e.unfinished = 1;
     send_local(e, 0);
   }
@@ -185,6 +183,11 @@ void ledger::send_local(entry& e, std::uint32_t member) {
   auto& rank = record(piece.rank);
   if (!rank.up())
     return;
+  if (!e.job.collective() && e.job.parts.front().idle()) {
+    piece.state = share::phase::idle;
+    succeed(e);
+    return;
+  }
   const bool again = piece.attempt != 0;
   replays_ += again ? 1 : 0;
   e.attempts += again || e.attempts == 0 ? 1 : 0;

@@ -155,7 +155,8 @@ std::string reduction_error(op reduction, const std::vector<host_data>& inputs,
 }
 
 bool same_bits(const host_data& a, const host_data& b) {
-  return a.type() == b.type() && std::ranges::equal(a.bytes(), b.bytes());
+  return a.type() == b.type() && a.count() == b.count() &&
+ (a.count() == 0 || std::memcmp(a.bytes().data(), b.bytes().data(), a.bytes().size()) == 0);
 }
 
 host_data slice(const host_data& whole, std::size_t offset, std::size_t count) {

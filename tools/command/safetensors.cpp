@@ -2,8 +2,7 @@
 
 #include "tools/command/command.hpp"
 
-#include <fmt/format.h>
-#include <fmt/ranges.h>
+#include <fmt/core.h>
 #include <nlohmann/json.hpp>
 
 #include <algorithm>
@@ -177,7 +176,7 @@ safetensors_header parse(const input_file& file) {
 
 } // namespace
 
-std::string tensor_info::describe() const { return fmt::format("{} [{}]", type->name, fmt::join(shape, ", ")); }
+std::string tensor_info::describe() const { return fmt::format("{} {}", type->name, document(shape).dump()); }
 
 safetensors_header read_header(const input_file& file) {
   try {

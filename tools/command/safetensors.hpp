@@ -28,7 +28,7 @@ struct tensor_info {
   std::uint64_t offset = 0;
   std::uint64_t bytes = 0;
 
-  /// Such as "F32 [2, 3]".
+  /// Such as "F32 [2,3]".
   std::string describe() const;
 };
 

@@ -65,7 +65,18 @@ auto request(Self* self, const Handle& receiver, Request message) {
   return self->request(receiver, caf::infinite, std::move(message));
 }
 
-/// Calls `on_down` with the address and exit reason of each actor that `self` monitors.
+/// Sends a request under an id that the caller chooses, from 1. Safe from any thread.
+inline void enqueue_request(caf::abstract_actor& receiver, const caf::actor& sender,
+                            std::uint64_t id, caf::message request) {
+  receiver.enqueue(caf::actor_cast<caf::strong_actor_ptr>(sender), caf::make_message_id(id),
+                   std::move(request), nullptr);
+}
+
+inline caf::message take_content(caf::mailbox_element& element) {
+  return element.move_content_to_message();
+}
+
+/// Calls `handler` with the address and exit reason of each actor that `self` monitors.
 template <class Self, class F>
 void on_down(Self* self, F handler) {
   self->set_down_handler(

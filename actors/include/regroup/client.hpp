@@ -54,8 +54,15 @@ public:
   }
 
 private:
+  class open_requests;
+
+  template <class Reply>
+  pending<Reply> send(caf::abstract_actor* receiver, caf::message request) const;
+
   world_actor world_;
-  caf::actor relay_;
+  std::shared_ptr<open_requests> open_;
+  /// The return address of requests, each of which keeps it alive.
+  caf::actor sender_;
 };
 
 } // namespace regroup
