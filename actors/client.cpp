@@ -10,8 +10,8 @@
 
 namespace regroup {
 
-/// The requests that a client has open. An ordinary actor would not do as their sender: CAF keeps an
-/// actor's open requests in a list, and searches it for each reply.
+/// The requests that a client has open. An ordinary actor would not do as their sender: CAF keeps
+/// an actor's open requests in a list, and searches it for each reply.
 class client::open_requests {
 public:
   using handler = std::function<void(const caf::message&)>;

@@ -94,8 +94,9 @@ private:
     context_ = nullptr;
     process_.reset();
     status_.last_fault = end.cause;
-    const auto delay = end.whom == runtime::blame::nobody ? duration::zero()
-                                                          : budget_.spend(clock::now(), start_failed);
+    const auto delay = end.whom == runtime::blame::nobody
+                           ? duration::zero()
+                           : budget_.spend(clock::now(), start_failed);
     change_to(delay ? device_state::starting : device_state::down);
     if (!delay)
       fail_waiting(down_failure(status_));

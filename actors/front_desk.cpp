@@ -10,13 +10,15 @@
 namespace regroup::actors {
 namespace {
 
-/// Random, so that no other world, in this process or another, takes this one's buffers for its own.
+/// Random, so that no other world, in this process or another, takes this one's buffers for its
+/// own.
 std::uint64_t new_world_id() {
   std::random_device source;
   return std::uniform_int_distribution<std::uint64_t>{1}(source);
 }
 
-/// Not initialised, so that its pages are touched only as the data arrives. Null if there is no room.
+/// Not initialised, so that its pages are touched only as the data arrives. Null if there is no
+/// room.
 std::shared_ptr<std::byte> allocate_bytes(std::size_t bytes) {
   auto* memory = static_cast<std::byte*>(::operator new(bytes, std::nothrow));
   return {memory, [](std::byte* unused) { ::operator delete(unused); }};
@@ -38,7 +40,8 @@ time_point front_desk::catch_up() {
 world_status front_desk::describe() const {
   const auto& books = dispatcher_.ledger();
   const auto& everyone = books.team(runtime::whole_world);
-  world_status report{.state = everyone.builds == 0 ? world_state::starting : world_state::rebuilding,
+  world_status report{.state =
+                          everyone.builds == 0 ? world_state::starting : world_state::rebuilding,
                       .epoch = everyone.epoch,
                       .rebuilds = std::max<std::uint64_t>(everyone.builds, 1) - 1,
                       .replays = books.replays(),
@@ -65,8 +68,9 @@ void front_desk::submit(const allocate& request, caf::response_promise promise) 
 void front_desk::submit(const upload& request, caf::response_promise promise) {
   const auto& data = request.data;
   if (const auto terms = open(request.options, std::move(promise)))
-    ledger().upload(*terms, request.to.id(), data.type(),
-                    {.owner = data.owner(), .source = data.bytes().data(), .bytes = data.bytes().size()});
+    ledger().upload(
+        *terms, request.to.id(), data.type(),
+        {.owner = data.owner(), .source = data.bytes().data(), .bytes = data.bytes().size()});
 }
 
 void front_desk::submit(const download& request, caf::response_promise promise) {

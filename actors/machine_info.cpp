@@ -15,7 +15,9 @@ result<T> as_result(std::variant<T, failure> outcome) {
 
 } // namespace
 
-std::optional<failure> validate(const config& settings) { return runtime::check_config(settings); }
+std::optional<failure> validate(const config& settings) {
+  return runtime::check_config(settings);
+}
 
 result<machine_info> inspect_machine(const config& settings) {
   if (auto problem = runtime::check_startable(settings))

@@ -32,7 +32,9 @@ chain chain::create() {
   return created;
 }
 
-std::uint64_t chain::id() const { return state_ ? state_->id : 0; }
+std::uint64_t chain::id() const {
+  return state_ ? state_->id : 0;
+}
 
 std::optional<failure> chain::broken_by() const {
   if (!state_)

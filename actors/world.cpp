@@ -205,7 +205,8 @@ private:
     });
   }
 
-  /// First the open requests get their grace, and then the workers the default timeout to be reaped.
+  /// First the open requests get their grace, and then the workers the default timeout to be
+  /// reaped.
   void continue_shutdown(time_point now) {
     if (desk_ && desk_->ledger().unanswered() != 0 && now < shutdown_due_)
       return;

@@ -24,10 +24,12 @@ void trainer(caf::event_based_actor* self, const regroup::world_actor& world,
   send(regroup::upload{grads[1], std::vector{3.0F, 6.0F}, step}).then(ignore, report);
   send(regroup::all_reduce{grads, regroup::op::avg, {}, step}).then(ignore, report);
   send(regroup::download{grads[0], step})
-      .then([](const regroup::host_data& mean) {
-        std::cout << mean.as<float>()[0] << ' ' << mean.as<float>()[1] << '\n'; // 2 4
-        exit_status = mean.to_vector<float>() == std::vector{2.0F, 4.0F} ? 0 : 1;
-      }, report);
+      .then(
+          [](const regroup::host_data& mean) {
+            std::cout << mean.as<float>()[0] << ' ' << mean.as<float>()[1] << '\n'; // 2 4
+            exit_status = mean.to_vector<float>() == std::vector{2.0F, 4.0F} ? 0 : 1;
+          },
+          report);
 }
 // --8<-- end
 

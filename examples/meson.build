@@ -1,4 +1,4 @@
-examples = {}
+examples = []
 foreach name : ['client_actor']
-  examples += {name: executable('example-' + name, name + '.cpp', dependencies: regroup_dep)}
+  examples += executable('example-' + name, name + '.cpp', dependencies: regroup_dep)
 endforeach

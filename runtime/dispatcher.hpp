@@ -21,10 +21,12 @@ public:
   /// Makes `worker` the rank's current one.
   void attach(rank_id rank, generation_id generation, std::unique_ptr<link> worker);
 
-  /// Sends what the ledger has issued and feeds it what has arrived. Returns whether anything moved.
+  /// Sends what the ledger has issued and feeds it what has arrived. Returns whether anything
+  /// moved.
   bool poll();
 
-  /// Asks the workers to ring the doorbell for news. The caller may sleep only if this returns true.
+  /// Asks the workers to ring the doorbell for news. The caller may sleep only if this returns
+  /// true.
   bool try_sleep();
 
 private:

@@ -67,7 +67,5 @@ else
 endif
 
 # What runs in a worker.
-worker_dep = declare_dependency(
-  link_with: static_library('regroup-worker', worker_sources, dependencies: worker_deps),
-  dependencies: worker_deps,
-)
+worker_lib = static_library('regroup-worker', worker_sources, dependencies: worker_deps)
+worker_dep = declare_dependency(link_with: worker_lib, dependencies: worker_deps)

@@ -57,7 +57,8 @@ std::optional<failure> check_config(const config& settings) {
   if (settings.max_restarts < 0)
     return cannot("max_restarts is {}, and must not be negative", settings.max_restarts);
   if (settings.max_open_requests == 0 || settings.max_open_requests > (std::size_t{1} << 24U))
-    return cannot("max_open_requests is {}, and must be from 1 to 2^24", settings.max_open_requests);
+    return cannot("max_open_requests is {}, and must be from 1 to 2^24",
+                  settings.max_open_requests);
   for (const auto& entry : settings.worker_environment) {
     if (const auto equals = entry.find('='); equals == 0 || equals == std::string::npos)
       return cannot("worker_environment holds \"{}\", which is not NAME=value", entry);
@@ -73,7 +74,9 @@ std::optional<failure> check_startable(const config& settings) {
   return std::nullopt;
 }
 
-bool needs_probe(const config& settings) { return !asks_for_host(settings); }
+bool needs_probe(const config& settings) {
+  return !asks_for_host(settings);
+}
 
 std::variant<placement, failure> place_ranks(const config& settings, const machine_info& found) {
   if (asks_for_host(settings))
@@ -108,7 +111,8 @@ std::variant<placement, failure> place_ranks(const config& settings, const machi
 std::map<dtype, std::string> unsupported_reductions(const placement& where,
                                                     const machine_info& found) {
   for (const int device : where.devices) {
-    if (const auto& gpu = found.gpus[static_cast<std::size_t>(device)]; gpu.compute_capability < 90) {
+    if (const auto& gpu = found.gpus[static_cast<std::size_t>(device)];
+        gpu.compute_capability < 90) {
       const auto reason = fmt::format("NCCL reduces fp8 only on sm_90 and later, and {} is sm_{}",
                                       gpu.name, gpu.compute_capability);
       return {{dtype::f8e4m3, reason}, {dtype::f8e5m2, reason}};

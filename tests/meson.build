@@ -22,9 +22,20 @@ tests_exe = executable(
   'actors/device_test.cpp',
   'actors/lifetime_test.cpp',
   'actors/recovery_test.cpp',
+  'kernels/narrow_float_test.cpp',
+  'runtime/heap_test.cpp',
+  'runtime/ledger_test.cpp',
+  'runtime/order_test.cpp',
+  'runtime/placement_test.cpp',
+  'runtime/ring_test.cpp',
+  'support/command.cpp',
+  'support/ledger_rig.cpp',
   'support/main.cpp',
   'support/system.cpp',
   'support/test_world.cpp',
+  'tools/allreduce_test.cpp',
+  'tools/demo_test.cpp',
+  objects: worker_lib.extract_objects('host/available_memory.cpp'),
   link_with: reference,
   dependencies: [catch2, json, regroup_dep, runtime_dep],
   override_options: ['optimization=0'],
@@ -33,6 +44,11 @@ tests_exe = executable(
 test(
   'regroup',
   tests_exe,
-  depends: [test_programs, worker_exe, regroup_exe],
+  depends: [test_programs, worker_exe, regroup_exe, examples],
   timeout: 1200,
+)
+
+benchmark(
+  'ledger',
+  executable('regroup-ledger-bench', 'bench/ledger_bench.cpp', dependencies: runtime_dep),
 )

@@ -21,6 +21,8 @@ constexpr time_point later(time_point from, duration span) {
   return span >= never - from ? never : from + span;
 }
 
-constexpr double seconds(duration span) { return std::chrono::duration<double>{span}.count(); }
+constexpr double seconds(duration span) {
+  return std::chrono::duration<double>{span}.count();
+}
 
 } // namespace regroup::runtime

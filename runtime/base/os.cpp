@@ -31,7 +31,9 @@ struct descriptor_message {
 
 } // namespace
 
-void throw_errno(const char* call) { throw std::system_error{errno, std::generic_category(), call}; }
+void throw_errno(const char* call) {
+  throw std::system_error{errno, std::generic_category(), call};
+}
 
 unique_fd::~unique_fd() {
   if (fd_ >= 0)
@@ -66,9 +68,12 @@ mapping::~mapping() {
     ::munmap(bytes_.data(), bytes_.size());
 }
 
-doorbell::doorbell() : fd_{unique_fd::checked(::eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "eventfd")} {}
+doorbell::doorbell()
+    : fd_{unique_fd::checked(::eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "eventfd")} {}
 
-void doorbell::ring() const noexcept { ::eventfd_write(fd_.get(), 1); }
+void doorbell::ring() const noexcept {
+  ::eventfd_write(fd_.get(), 1);
+}
 
 bool doorbell::clear() const noexcept {
   eventfd_t rings = 0;

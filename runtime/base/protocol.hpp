@@ -50,7 +50,9 @@ struct comm_id {
 
 enum class step_kind : std::uint8_t { zero, copy, upload, download, all_reduce };
 
-constexpr bool is_collective(step_kind kind) { return kind >= step_kind::all_reduce; }
+constexpr bool is_collective(step_kind kind) {
+  return kind >= step_kind::all_reduce;
+}
 
 /// The service's side of an upload or a download. `owner` keeps the bytes alive.
 struct payload {
@@ -140,7 +142,9 @@ struct drained {
 using report = std::variant<finished, arena_created, arena_refused, connected, rendezvous,
                             comm_failed, drained>;
 
-inline byte_view bytes_of(std::string_view text) { return std::as_bytes(std::span{text}); }
+inline byte_view bytes_of(std::string_view text) {
+  return std::as_bytes(std::span{text});
+}
 
 inline std::string_view text_of(byte_view bytes) {
   return {reinterpret_cast<const char*>(bytes.data()), bytes.size()};

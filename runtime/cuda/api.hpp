@@ -44,7 +44,7 @@
   X(cuModuleLoadData)                                                                              \
   X(cuStreamCreate)                                                                                \
   X(cuStreamDestroy)                                                                               \
-  X(cuStreamQuery) \
+  X(cuStreamQuery)                                                                                 \
   X(cuStreamSynchronize)
 
 #define REGROUP_NCCL_FUNCTIONS(X)                                                                  \

@@ -25,7 +25,8 @@ std::string inspect_nccl(machine_info& info) {
   try {
     int version = 0;
     nccl().ncclGetVersion(&version);
-    info.nccl_version = fmt::format("{}.{}.{}", version / 10000, version / 100 % 100, version % 100);
+    info.nccl_version =
+        fmt::format("{}.{}.{}", version / 10000, version / 100 % 100, version % 100);
     if (version < oldest_nccl)
       return fmt::format("NCCL {} is too old: install 2.24 or later", info.nccl_version);
     return {};

@@ -97,7 +97,8 @@ public:
       if (work.step.kind == step_kind::zero)
         REGROUP_CU(cuMemsetD8Async, to, 0, work.step.count, local_.get());
       else
-        REGROUP_CU(cuMemcpyDtoDAsync, to, device_pointer(work.input), work.step.count, local_.get());
+        REGROUP_CU(cuMemcpyDtoDAsync, to, device_pointer(work.input), work.step.count,
+                   local_.get());
     }
     local_.mark();
     open_.push_back(tasks.front().step.ticket);

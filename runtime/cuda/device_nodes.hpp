@@ -17,7 +17,8 @@ inline bool gpu_node_present() {
   std::error_code ignored;
   for (const auto& node : std::filesystem::directory_iterator{"/dev", ignored}) {
     const auto name = node.path().filename().string();
-    if (name.starts_with(prefix) && std::isdigit(static_cast<unsigned char>(name[prefix.size()])) != 0)
+    if (name.starts_with(prefix) &&
+        std::isdigit(static_cast<unsigned char>(name[prefix.size()])) != 0)
       return true;
   }
   return false;

@@ -11,8 +11,12 @@ constexpr const char* problem =
 
 } // namespace
 
-machine_info inspect_gpus() { return {.gpu_present = gpu_node_present(), .cuda_problem = problem}; }
+machine_info inspect_gpus() {
+  return {.gpu_present = gpu_node_present(), .cuda_problem = problem};
+}
 
-worker_parts make_cuda_parts(port& /*link*/) { throw std::runtime_error{problem}; }
+worker_parts make_cuda_parts(port& /*link*/) {
+  throw std::runtime_error{problem};
+}
 
 } // namespace regroup::runtime

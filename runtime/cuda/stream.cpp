@@ -36,6 +36,8 @@ void stream::check_context() const {
     check(result, "cuStreamQuery");
 }
 
-void stream::synchronize() const { REGROUP_CU(cuStreamSynchronize, get()); }
+void stream::synchronize() const {
+  REGROUP_CU(cuStreamSynchronize, get());
+}
 
 } // namespace regroup::runtime

@@ -14,7 +14,9 @@ namespace {
 using std::chrono::milliseconds;
 namespace wire = gloo::transport;
 
-[[noreturn]] void throw_aborted() { throw std::runtime_error{"the communicator was aborted"}; }
+[[noreturn]] void throw_aborted() {
+  throw std::runtime_error{"the communicator was aborted"};
+}
 
 } // namespace
 
@@ -137,7 +139,8 @@ gloo_communicator::open(const std::function<void(byte_view)>& publish, duration 
   loopback.hostname = "127.0.0.1";
   auto device = wire::tcp::CreateDevice(loopback);
   auto opened = std::make_shared<context>(what_.member, what_.members);
-  opened->setTimeout(std::chrono::ceil<milliseconds>(std::min<duration>(limit, std::chrono::hours{1})));
+  opened->setTimeout(
+      std::chrono::ceil<milliseconds>(std::min<duration>(limit, std::chrono::hours{1})));
   store rendezvous{*this, publish};
   opened->connectFullMesh(rendezvous, device);
   opened->make_abortable(*this);

@@ -100,6 +100,8 @@ private:
 
 } // namespace
 
-std::unique_ptr<backend> make_host_backend() { return std::make_unique<host_backend>(); }
+std::unique_ptr<backend> make_host_backend() {
+  return std::make_unique<host_backend>();
+}
 
 } // namespace regroup::runtime

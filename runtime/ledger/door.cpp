@@ -76,7 +76,8 @@ void ledger::download(const terms& how, const buffer_id& from, payload data) {
   transfer(how, step_kind::download, from, from.type, std::move(data));
 }
 
-void ledger::transfer(const terms& how, step_kind kind, const buffer_id& buffer, dtype type, payload data) {
+void ledger::transfer(const terms& how, step_kind kind, const buffer_id& buffer, dtype type,
+                      payload data) {
   const bool up = kind == step_kind::upload;
   if (auto problem = check_transfer(buffer, {up ? "to" : "from"}, type, data.bytes)) {
     replies_.fail(how.caller, std::move(*problem));
@@ -111,7 +112,9 @@ void ledger::collective(const terms& how, team_id team, std::span<const collecti
     admit(how);
 }
 
-void ledger::forbid(dtype type, std::string reason) { forbidden_[type] = std::move(reason); }
+void ledger::forbid(dtype type, std::string reason) {
+  forbidden_[type] = std::move(reason);
+}
 
 void ledger::close(failure why) {
   if (!closed_)
@@ -122,9 +125,9 @@ std::optional<failure> ledger::check_open() const {
   if (closed_)
     return closed_;
   if (entries_.in_use() >= settings_.max_open_requests)
-    return failure{errc::overloaded, no_rank,
-                   fmt::format("{} requests are open, which is max_open_requests",
-                               entries_.in_use())};
+    return failure{
+        errc::overloaded, no_rank,
+        fmt::format("{} requests are open, which is max_open_requests", entries_.in_use())};
   if (order_.claims() >= most_claims)
     return failure{errc::overloaded, no_rank,
                    fmt::format("open requests use {} ranges, which is the limit", order_.claims())};

@@ -162,7 +162,8 @@ void ledger::check_worker(rank_id id) {
                      seconds(settings_.fence_grace)),
          blame::nobody);
   } else if (rank.local.open != 0 && due(later(rank.local.last_progress, settings_.run_limit))) {
-    kill(id, fmt::format("it made no progress for run_limit ({:g} s)", seconds(settings_.run_limit)),
+    kill(id,
+         fmt::format("it made no progress for run_limit ({:g} s)", seconds(settings_.run_limit)),
          blame::worker);
   }
 }

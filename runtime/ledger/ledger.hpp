@@ -115,7 +115,8 @@ private:
   std::optional<failure> check_transfer(const buffer_id& buffer, argument which, dtype type,
                                         std::uint64_t bytes) const;
   std::optional<failure> check_ranks(std::span<const rank_id> ranks) const;
-  void transfer(const terms& how, step_kind kind, const buffer_id& buffer, dtype type, payload data);
+  void transfer(const terms& how, step_kind kind, const buffer_id& buffer, dtype type,
+                payload data);
   void admit(const terms& how, std::uint32_t creates = none);
   void plan_shares(entry& e);
   void claim_ranges(entry& e);

@@ -1,4 +1,5 @@
-// Placement: entries get scratch and new allocations from their ranks' arenas, which grow on demand.
+// Placement: entries get scratch and new allocations from their ranks' arenas, which grow on
+// demand.
 
 #include "runtime/ledger/ledger.hpp"
 

@@ -77,8 +77,8 @@ void order::add_read(allocation_state& state, claim_id id) {
   for (auto it = first_writer(state, range); it != state.writers.end() && it->first < range.end;
        ++it)
     link(it->second.claim, id, range & byte_range{it->first, it->second.end});
-  state.longest_read = state.readers.empty() ? range.size()
-                                             : std::max(state.longest_read, range.size());
+  state.longest_read =
+      state.readers.empty() ? range.size() : std::max(state.longest_read, range.size());
   claims_[id].read_mark = add_mark(state.readers, range, id);
 }
 

@@ -65,8 +65,8 @@ void ledger::receive(rank_id rank, generation_id generation, const report& what,
 }
 
 std::size_t ledger::in_flight() const {
-  return static_cast<std::size_t>(std::count_if(
-      entries_.begin(), entries_.end(), [](const entry& e) { return e.outstanding != 0; }));
+  return static_cast<std::size_t>(std::count_if(entries_.begin(), entries_.end(),
+                                                [](const entry& e) { return e.outstanding != 0; }));
 }
 
 /// Failures come first: an entry that is doomed must not start because its way has been cleared.

@@ -90,14 +90,14 @@ void ledger::strike(team_id id, rank_id reporter, const std::string& cause) {
 void ledger::check_team(team_id id) {
   const auto& team = teams_[id];
   if (team.state == team_record::phase::connecting && due(team.connect_by)) {
-    strike(id, team.awaited.size() == 1 ? team.awaited.front() : no_rank,
-           fmt::format("not connected within start_limit ({:g} s)",
-                       seconds(settings_.start_limit)));
+    strike(
+        id, team.awaited.size() == 1 ? team.awaited.front() : no_rank,
+        fmt::format("not connected within start_limit ({:g} s)", seconds(settings_.start_limit)));
   } else if (team.collectives.open != 0 &&
              due(later(team.collectives.last_progress, settings_.run_limit))) {
-    strike(id, no_rank,
-           fmt::format("no collective finished for run_limit ({:g} s)",
-                       seconds(settings_.run_limit)));
+    strike(
+        id, no_rank,
+        fmt::format("no collective finished for run_limit ({:g} s)", seconds(settings_.run_limit)));
   }
 }
 

@@ -23,8 +23,9 @@ failure dependency_failure(const failure& earlier) {
   // However long the line of dependants, each names the failure that began it.
   if (earlier.code == errc::dependency_failed)
     return {earlier.code, earlier.rank, earlier.cause};
-  return {errc::dependency_failed, earlier.rank,
-          fmt::format("an earlier request failed with {}: {}", name_of(earlier.code), earlier.cause)};
+  return {
+      errc::dependency_failed, earlier.rank,
+      fmt::format("an earlier request failed with {}: {}", name_of(earlier.code), earlier.cause)};
 }
 
 void ledger::halt(const failure& why) {

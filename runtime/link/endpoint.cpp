@@ -92,6 +92,8 @@ void endpoint::request_wakeup() {
   std::atomic_thread_fence(std::memory_order_seq_cst);
 }
 
-void endpoint::cancel_wakeup() { own_.asleep.store(0, std::memory_order_relaxed); }
+void endpoint::cancel_wakeup() {
+  own_.asleep.store(0, std::memory_order_relaxed);
+}
 
 } // namespace regroup::runtime

@@ -42,7 +42,9 @@ machine::machine(config settings, std::function<void()> wake)
   thread_ = std::thread{[this] { run(); }};
 }
 
-machine::~machine() { join(); }
+machine::~machine() {
+  join();
+}
 
 std::shared_ptr<worker_process> machine::spawn(worker_spec spec) {
   auto process = std::make_shared<worker_process>(std::move(spec));

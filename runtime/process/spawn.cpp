@@ -40,7 +40,9 @@ struct spawn_options {
 /// The service's environment, with later entries replacing earlier ones of the same name.
 std::vector<std::string> merge_environment(const std::vector<std::string>& extra) {
   std::map<std::string_view, std::string_view> by_name;
-  const auto add = [&](std::string_view entry) { by_name[entry.substr(0, entry.find('='))] = entry; };
+  const auto add = [&](std::string_view entry) {
+    by_name[entry.substr(0, entry.find('='))] = entry;
+  };
   for (char** entry = environ; entry != nullptr && *entry != nullptr; ++entry)
     add(*entry);
   for (const auto& entry : extra)

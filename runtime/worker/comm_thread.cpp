@@ -45,7 +45,9 @@ void comm_thread::run() {
   }
 }
 
-void comm_thread::send(const report& what, byte_view tail) { port_.end().send(what, tail); }
+void comm_thread::send(const report& what, byte_view tail) {
+  port_.end().send(what, tail);
+}
 
 activity comm_thread::turn() {
   constexpr int most_commands = 256;
@@ -62,16 +64,17 @@ activity comm_thread::turn() {
 }
 
 void comm_thread::execute(delivery<command>& next) {
-  std::visit(overloaded{
-                 [&](const step& c) { accept(c); },
-                 [&](const create_arena& c) { create(c); },
-                 [&](const map_arena& c) { arenas_[c.arena] = backend_.map(next.descriptor, c.bytes); },
-                 [&](const drop_arena& c) { arenas_.erase(c.arena); },
-                 [&](const connect& c) { engine_.connect(c); },
-                 [&](const rendezvous& c) { engine_.rendezvous(c.comm, next.tail); },
-                 [&](const disconnect& c) { engine_.disconnect(c.comm); },
-             },
-             next.message);
+  std::visit(
+      overloaded{
+          [&](const step& c) { accept(c); },
+          [&](const create_arena& c) { create(c); },
+          [&](const map_arena& c) { arenas_[c.arena] = backend_.map(next.descriptor, c.bytes); },
+          [&](const drop_arena& c) { arenas_.erase(c.arena); },
+          [&](const connect& c) { engine_.connect(c); },
+          [&](const rendezvous& c) { engine_.rendezvous(c.comm, next.tail); },
+          [&](const disconnect& c) { engine_.disconnect(c.comm); },
+      },
+      next.message);
 }
 
 void comm_thread::accept(const step& next) {

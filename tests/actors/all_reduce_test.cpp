@@ -31,7 +31,8 @@ void check_slices(test_world& world, dtype type, op reduction, std::size_t count
   for (std::size_t rank = 0; rank < in.buffers.size(); ++rank) {
     const auto whole = world.read(out.buffers[rank]);
     const auto end = output_offset(rank) + count;
-    CHECK(same_bits(slice(whole, 0, output_offset(rank)), slice(out.data[rank], 0, output_offset(rank))));
+    CHECK(same_bits(slice(whole, 0, output_offset(rank)),
+                    slice(out.data[rank], 0, output_offset(rank))));
     CHECK(same_bits(slice(whole, end, size - end), slice(out.data[rank], end, size - end)));
   }
   if (!in_place)

@@ -51,7 +51,8 @@ TEST_CASE("100,000 small buffers take few descriptors and survive their worker",
 
   world->submit(world->call(get_device{0}), rebuild_context{}).get().value();
   for (int i = 0; i < 100'000; i += 997)
-    CHECK(world.read(*replies[static_cast<std::size_t>(i)].get()).to_vector<int>() == std::vector{i, -i, 7});
+    CHECK(world.read(*replies[static_cast<std::size_t>(i)].get()).to_vector<int>() ==
+          std::vector{i, -i, 7});
   CHECK(world.status().live_buffers == 100'000);
 }
 

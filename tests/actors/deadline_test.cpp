@@ -21,7 +21,8 @@ TEST_CASE("a stopped worker cannot delay a reply past its deadline", "[deadlines
   world.signal(victim, SIGSTOP);
 
   const auto steps = chain::create();
-  const auto first = world->submit(all_reduce{in.buffers, op::sum, {}, {.timeout = 300ms, .chain = steps}});
+  const auto first =
+      world->submit(all_reduce{in.buffers, op::sum, {}, {.timeout = 300ms, .chain = steps}});
   const auto reader = world->submit(download{in.buffers[0]});
   const auto chained = world->submit(upload{other.buffers[0], in.data[0], {.chain = steps}});
 
@@ -29,8 +30,9 @@ TEST_CASE("a stopped worker cannot delay a reply past its deadline", "[deadlines
   CHECK(why.code == errc::deadline_exceeded);
   CHECK(why.effect == effect::rolled_back);
   CHECK(process_state(world.device(victim).pid) == 'T');
-  for (const auto& later : {test_world::failure_in(reader), test_world::failure_in(chained),
-                            world.refusal(all_reduce{other.buffers, op::sum, {}, {.chain = steps}})}) {
+  for (const auto& later :
+       {test_world::failure_in(reader), test_world::failure_in(chained),
+        world.refusal(all_reduce{other.buffers, op::sum, {}, {.chain = steps}})}) {
     CHECK(later.code == errc::dependency_failed);
     CHECK(later.effect == effect::not_started);
     CHECK(mentions(later.cause, "deadline_exceeded"));
@@ -94,7 +96,8 @@ TEST_CASE("a request that expires past its commit point takes effect", "[deadlin
   const auto in = world.fill(dtype::i32, 5000);
   world.check_working();
   world.arm(1, point::in_apply, fault::stop);
-  const auto why = world.refusal(all_reduce{in.buffers, op::sum, {}, {.timeout = on_gpu() ? 5s : 1s}});
+  const auto why =
+      world.refusal(all_reduce{in.buffers, op::sum, {}, {.timeout = on_gpu() ? 5s : 1s}});
   CHECK(why.effect == effect::committed);
   CHECK(why.rank == 1);
   CHECK(reduction_error(op::sum, in.data, world.read(in.buffers[0])) == std::string{});

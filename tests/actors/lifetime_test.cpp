@@ -9,7 +9,8 @@
 namespace regroup::test {
 namespace {
 
-/// Checks that `scenario`, which destroys its actor system, leaves nothing in or beside this process.
+/// Checks that `scenario`, which destroys its actor system, leaves nothing in or beside this
+/// process.
 void check_leaves_nothing(const std::function<void()>& scenario) {
   tested_backend();
   const auto descriptors = count_entries("/proc/self/fd");
@@ -141,7 +142,9 @@ TEST_CASE("the library leaves the service's signals, children and libraries alon
     const auto status = read_file("/proc/self/status");
     return status.substr(status.find("SigIgn"), status.find("CapInh") - status.find("SigIgn"));
   };
-  { const test_world first_threads{1}; } // glibc itself takes a signal when threads first start
+  {
+    const test_world first_threads{1};
+  } // glibc itself takes a signal when threads first start
   const auto before = handlers();
   subprocess own_child{{"false"}};
   {
@@ -169,7 +172,8 @@ TEST_CASE("a service that ignores SIGCHLD still gets its workers replaced", "[li
 }
 
 TEST_CASE("workers outlive Ctrl-C, and die with their service even on SIGKILL", "[lifetime]") {
-  subprocess service{{program_path("regroup-test-service"), std::string{name_of(tested_backend())}}};
+  subprocess service{
+      {program_path("regroup-test-service"), std::string{name_of(tested_backend())}}};
   const auto says = [&](const char* line) {
     return eventually([&] { return service.err_so_far().find(line) != std::string::npos; });
   };

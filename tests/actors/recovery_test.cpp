@@ -60,12 +60,14 @@ TEST_CASE("an illegal address raises the generation and loses no buffer", "[reco
   const rank_id victim = world.ranks() - 1;
   for (const auto where : {point::before_collective, point::in_collective, point::before_apply}) {
     check_survives(world, victim, where, fault::illegal_address);
-    CHECK(mentions(world.device(victim).last_fault, on_gpu() ? "CUDA_ERROR_ILLEGAL_ADDRESS" : "SIGSEGV"));
+    CHECK(mentions(world.device(victim).last_fault,
+                   on_gpu() ? "CUDA_ERROR_ILLEGAL_ADDRESS" : "SIGSEGV"));
   }
 }
 
 TEST_CASE("a context that dies while connecting is replaced", "[recovery]") {
-  test_world world{test_config(2), [](auto& w) { w.arm(1, point::connect, fault::illegal_address); }};
+  test_world world{test_config(2),
+                   [](auto& w) { w.arm(1, point::connect, fault::illegal_address); }};
   world.check_working();
   CHECK(world.device(1).generation == 2);
 }

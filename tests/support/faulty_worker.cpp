@@ -173,8 +173,10 @@ public:
     }
     if (broken_ == comm)
       return;
-    if (watched_.empty() && tasks.front().output != nullptr && faults_.armed(point::in_collective)) {
-      watched_ = {tasks.front().output, tasks.front().step.count * size_of(tasks.front().step.type)};
+    if (watched_.empty() && tasks.front().output != nullptr &&
+        faults_.armed(point::in_collective)) {
+      watched_ = {tasks.front().output,
+                  tasks.front().step.count * size_of(tasks.front().step.type)};
       before_ = sample();
     }
     inner_->run(tasks);

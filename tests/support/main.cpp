@@ -57,7 +57,9 @@ private:
 
 CATCH_REGISTER_LISTENER(counter)
 
-void regroup::test::skip(const std::string& reason) { counted().skip_reason = reason; }
+void regroup::test::skip(const std::string& reason) {
+  counted().skip_reason = reason;
+}
 
 bool regroup::test::mentions(const std::string& text, std::string_view part) {
   const bool found = text.find(part) != std::string::npos;
@@ -69,6 +71,7 @@ bool regroup::test::mentions(const std::string& text, std::string_view part) {
 int main(int argc, char** argv) {
   const int failures = Catch::Session{}.run(argc, argv);
   if (const auto& all = counted(); all.passed + all.failed + all.skipped != 0)
-    std::cout << all.passed << " passed, " << all.failed << " failed, " << all.skipped << " skipped\n";
+    std::cout << all.passed << " passed, " << all.failed << " failed, " << all.skipped
+              << " skipped\n";
   return failures == 0 ? 0 : 1;
 }

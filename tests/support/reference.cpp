@@ -47,7 +47,9 @@ std::uint64_t reduce_integers(op reduction, const std::vector<host_data>& inputs
   const auto type = inputs.front().type();
   const bool is_signed = type == dtype::i8 || type == dtype::i32 || type == dtype::i64;
   const auto spare = 64 - (8 * size_of(type));
-  const auto as_signed = [&](std::uint64_t x) { return static_cast<std::int64_t>(x << spare) >> spare; };
+  const auto as_signed = [&](std::uint64_t x) {
+    return static_cast<std::int64_t>(x << spare) >> spare;
+  };
   const auto less = [&](auto a, auto b) { return is_signed ? as_signed(a) < as_signed(b) : a < b; };
   auto total = bits_at(inputs.front(), i);
   for (std::size_t rank = 1; rank < inputs.size(); ++rank) {
@@ -123,7 +125,8 @@ host_data random_data(dtype type, std::size_t count, std::mt19937_64& random) {
   for (std::size_t i = 0; i < count; ++i) {
     auto bits = random();
     if (is_float(type)) {
-      const auto exponent = static_cast<std::uint64_t>(format.bias()) - ((bits >> exponent_at) & 1U);
+      const auto exponent =
+          static_cast<std::uint64_t>(format.bias()) - ((bits >> exponent_at) & 1U);
       bits = (bits & ~exponent_mask) | (exponent << exponent_at);
     }
     std::memcpy(&(*bytes)[i * size], &bits, size);
@@ -156,7 +159,7 @@ std::string reduction_error(op reduction, const std::vector<host_data>& inputs,
 
 bool same_bits(const host_data& a, const host_data& b) {
   return a.type() == b.type() && a.count() == b.count() &&
- (a.count() == 0 || std::memcmp(a.bytes().data(), b.bytes().data(), a.bytes().size()) == 0);
+         (a.count() == 0 || std::memcmp(a.bytes().data(), b.bytes().data(), a.bytes().size()) == 0);
 }
 
 host_data slice(const host_data& whole, std::size_t offset, std::size_t count) {

@@ -35,14 +35,15 @@ int main(int argc, char** argv) try {
   if (argc > 2)
     create_cuda_context();
 
-  const auto backend = argc > 1 && argv[1] == name_of(backend_kind::cuda) ? backend_kind::cuda
-                                                                          : backend_kind::host;
+  const auto backend =
+      argc > 1 && argv[1] == name_of(backend_kind::cuda) ? backend_kind::cuda : backend_kind::host;
   caf::actor_system_config settings;
   caf::actor_system system{settings};
   const client world{spawn_world(
       system,
       {.ranks = 2, .backend = backend, .share_gpus = true, .stop_grace = std::chrono::hours{1}})};
-  const buffer_list buffers{world.call(allocate{0, dtype::f32, 8}), world.call(allocate{1, dtype::f32, 8})};
+  const buffer_list buffers{world.call(allocate{0, dtype::f32, 8}),
+                            world.call(allocate{1, dtype::f32, 8})};
   for (const char* occasion = "";; occasion = " after Ctrl-C") {
     world.call(all_reduce{buffers});
     const auto devices = world.call(status{}).devices;

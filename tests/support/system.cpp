@@ -107,7 +107,8 @@ subprocess::subprocess(std::vector<std::string> arguments, std::vector<std::stri
   posix_spawn_file_actions_t files;
   ::posix_spawn_file_actions_init(&files);
   for (const auto& [fd, name] : {std::pair{STDOUT_FILENO, "out"}, {STDERR_FILENO, "err"}})
-    ::posix_spawn_file_actions_addopen(&files, fd, (output_ / name).c_str(), O_WRONLY | O_CREAT, 0600);
+    ::posix_spawn_file_actions_addopen(&files, fd, (output_ / name).c_str(), O_WRONLY | O_CREAT,
+                                       0600);
   posix_spawnattr_t attributes;
   ::posix_spawnattr_init(&attributes);
   sigset_t all;

@@ -50,7 +50,8 @@ public:
   };
 
   /// `environment` holds further `NAME=value` entries.
-  explicit subprocess(std::vector<std::string> arguments, std::vector<std::string> environment = {});
+  explicit subprocess(std::vector<std::string> arguments,
+                      std::vector<std::string> environment = {});
   subprocess(const subprocess&) = delete;
   subprocess& operator=(const subprocess&) = delete;
   ~subprocess();

@@ -53,7 +53,9 @@ test_world::~test_world() {
     client_->submit(shutdown{0s}).get();
 }
 
-caf::actor_system& test_world::system() { return actors_->system; }
+caf::actor_system& test_world::system() {
+  return actors_->system;
+}
 
 filled test_world::fill(dtype type, std::size_t count) {
   filled made;

@@ -16,7 +16,9 @@ using namespace std::chrono_literals;
 /// The backend under test: $REGROUP_TEST_BACKEND, or else the one that `automatic` chooses.
 backend_kind tested_backend();
 
-inline bool on_gpu() { return tested_backend() == backend_kind::cuda; }
+inline bool on_gpu() {
+  return tested_backend() == backend_kind::cuda;
+}
 
 /// For the backend under test, with GPUs of their own for ranks while they last.
 config test_config(int ranks);
@@ -47,7 +49,9 @@ public:
   void drop_handle() { client_.reset(); }
 
   world_status status() const { return client_->call(regroup::status{}); }
-  device_status device(rank_id rank) const { return status().devices.at(static_cast<std::size_t>(rank)); }
+  device_status device(rank_id rank) const {
+    return status().devices.at(static_cast<std::size_t>(rank));
+  }
 
   /// One buffer of random data on each rank.
   filled fill(dtype type, std::size_t count);

@@ -41,10 +41,9 @@ void check_same_tensors(const model& first, const model& other) {
                                     in_quotes(lacks->file.path()), in_quotes(name),
                                     in_quotes(has->file.path()))};
       if (twin->second.type != tensor.type || twin->second.shape != tensor.shape)
-        throw bad_input{fmt::format("{}: tensor {} is {}, but {} in {}",
-                                    in_quotes(lacks->file.path()), in_quotes(name),
-                                    twin->second.describe(), tensor.describe(),
-                                    in_quotes(has->file.path()))};
+        throw bad_input{fmt::format(
+            "{}: tensor {} is {}, but {} in {}", in_quotes(lacks->file.path()), in_quotes(name),
+            twin->second.describe(), tensor.describe(), in_quotes(has->file.path()))};
     }
   }
 }
@@ -53,9 +52,10 @@ void copy_through(const piece& part, const std::vector<model>& models, output_fi
   const auto data = part.read(models.front());
   for (const auto& other : std::span{models}.subspan(1)) {
     if (part.read(other) != data)
-      throw bad_input{fmt::format("{}: tensor {} differs from the one in {}, and {} cannot be reduced",
-                                  in_quotes(other.file.path()), in_quotes(*part.name),
-                                  in_quotes(models.front().file.path()), part.output->type->name)};
+      throw bad_input{
+          fmt::format("{}: tensor {} differs from the one in {}, and {} cannot be reduced",
+                      in_quotes(other.file.path()), in_quotes(*part.name),
+                      in_quotes(models.front().file.path()), part.output->type->name)};
   }
   out.write(part.output->offset + part.offset, data);
 }
@@ -89,8 +89,9 @@ public:
     for (const auto& [part, reply] : std::exchange(uploads_, {}))
       finish(part, reply);
     for (std::uint64_t round = 0; round < flags_.repeat && !pieces_.empty(); ++round) {
-      for_each_piece([&](const buffer_list& list) { return all_reduce{list, flags_.reduction}; },
-                     [&](const piece& part, done) { progress_.advance(static_cast<double>(part.bytes)); });
+      for_each_piece(
+          [&](const buffer_list& list) { return all_reduce{list, flags_.reduction}; },
+          [&](const piece& part, done) { progress_.advance(static_cast<double>(part.bytes)); });
     }
     for_each_piece([](const buffer_list& list) { return download{list.front()}; },
                    [&](const piece& part, const host_data& data) {

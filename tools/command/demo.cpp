@@ -17,7 +17,8 @@ bool run_demo(shared_flags shared, json& report) {
   world.describe(report);
   auto* out = shared.text();
 
-  fmt::print(out, "Training {} weights data-parallel for {} steps.\n", toy_model::parameters, steps);
+  fmt::print(out, "Training {} weights data-parallel for {} steps.\n", toy_model::parameters,
+             steps);
   const auto calm = train(world, steps, std::nullopt);
   const auto& expected = calm.models.front();
   fmt::print(out, "Undisturbed, the loss goes from {:.4f} to {:.4f}. Again, with a fault:\n\n",
@@ -30,7 +31,9 @@ bool run_demo(shared_flags shared, json& report) {
     report["timeline"].push_back({{"ms", milliseconds}, {"event", kind}, {"detail", detail}});
   }
 
-  const auto bits = [](const toy_model& model) { return std::as_bytes(std::span{model.weights()}); };
+  const auto bits = [](const toy_model& model) {
+    return std::as_bytes(std::span{model.weights()});
+  };
   const bool identical = std::ranges::all_of(disturbed.models, [&](const toy_model& model) {
     return std::ranges::equal(bits(model), bits(expected));
   });

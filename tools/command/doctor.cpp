@@ -25,12 +25,14 @@ bool run_doctor(const shared_flags& shared, json& report) {
   report["built_with_cuda"] = machine.built_with_cuda;
   line("build", machine.built_with_cuda ? "with CUDA" : "without CUDA");
   version("CAF", "caf", caf_version());
-  version("driver", "driver", machine.driver_version.empty() ? "" : "CUDA " + machine.driver_version);
+  version("driver", "driver",
+          machine.driver_version.empty() ? "" : "CUDA " + machine.driver_version);
   version("NCCL", "nccl", machine.nccl_version);
   report["gpus"] = json::array();
   for (const auto& gpu : machine.gpus) {
     line(fmt::format("GPU {}", report["gpus"].size()),
-         fmt::format("{}, sm_{}, {} MiB", gpu.name, gpu.compute_capability, gpu.memory_bytes >> 20U));
+         fmt::format("{}, sm_{}, {} MiB", gpu.name, gpu.compute_capability,
+                     gpu.memory_bytes >> 20U));
     report["gpus"].push_back({{"name", gpu.name},
                               {"compute_capability", gpu.compute_capability},
                               {"memory_bytes", gpu.memory_bytes}});

@@ -22,7 +22,9 @@ std::string with_errno(const char* action, const std::string& path) {
 }
 
 /// Null, with errno set, if `fd` is a failed call's result.
-file_ptr adopt(int fd, const char* mode) { return file_ptr{fd < 0 ? nullptr : ::fdopen(fd, mode)}; }
+file_ptr adopt(int fd, const char* mode) {
+  return file_ptr{fd < 0 ? nullptr : ::fdopen(fd, mode)};
+}
 
 } // namespace
 
@@ -30,7 +32,7 @@ input_file::input_file(std::string path)
     // Without O_NONBLOCK, opening a pipe would wait for its writer.
     : path_{std::move(path)},
       file_{adopt(::open(path_.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK), "r")} {
-  struct stat info {};
+  struct stat info{};
   if (!file_ || ::fstat(::fileno(file_.get()), &info) != 0)
     throw bad_input{with_errno("read", path_)};
   if (!S_ISREG(info.st_mode))
@@ -40,7 +42,8 @@ input_file::input_file(std::string path)
 
 void input_file::read(std::uint64_t offset, std::span<std::byte> to) const {
   while (!to.empty()) {
-    const auto got = ::pread(::fileno(file_.get()), to.data(), to.size(), static_cast<off_t>(offset));
+    const auto got =
+        ::pread(::fileno(file_.get()), to.data(), to.size(), static_cast<off_t>(offset));
     if (got < 0)
       throw std::runtime_error{with_errno("read", path_)};
     if (got == 0)
@@ -53,7 +56,7 @@ void input_file::read(std::uint64_t offset, std::span<std::byte> to) const {
 output_file::output_file(std::string path) : path_{std::move(path)} {
   std::error_code problem;
   target_ = fs::weakly_canonical(fs::absolute(path_, problem), problem); // writes through a link
-  struct stat old {};
+  struct stat old{};
   const bool exists = ::stat(target_.c_str(), &old) == 0;
   if (!target_.has_filename() || (exists && !S_ISREG(old.st_mode)))
     throw bad_input{fmt::format("cannot write {}: it is not a regular file", in_quotes(path_))};

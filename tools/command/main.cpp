@@ -105,7 +105,9 @@ int run(int argc, char** argv, json& report, bool& wants_json) {
 
 } // namespace
 
-std::string in_quotes(std::string_view text) { return dump(text); }
+std::string in_quotes(std::string_view text) {
+  return dump(text);
+}
 
 } // namespace regroup::cli
 

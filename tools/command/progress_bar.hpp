@@ -25,9 +25,11 @@ public:
   void advance(double amount) {
     constexpr std::size_t width = 40;
     done_ += amount;
-    const auto percent = static_cast<std::size_t>(total_ > 0 ? 100 * std::min(done_ / total_, 1.0) : 0);
+    const auto percent =
+        static_cast<std::size_t>(total_ > 0 ? 100 * std::min(done_ / total_, 1.0) : 0);
     if (visible_ && std::exchange(shown_, percent) != percent)
-      fmt::print(stderr, "\r[{:<{}}] {:3}%", std::string(percent * width / 100, '#'), width, percent);
+      fmt::print(stderr, "\r[{:<{}}] {:3}%", std::string(percent * width / 100, '#'), width,
+                 percent);
   }
 
 private:

@@ -34,9 +34,13 @@ running_world::running_world(const config& settings) {
 
 running_world::~running_world() = default;
 
-caf::actor_system& running_world::system() { return state_->system; }
+caf::actor_system& running_world::system() {
+  return state_->system;
+}
 
-const regroup::client& running_world::client() const { return state_->client; }
+const regroup::client& running_world::client() const {
+  return state_->client;
+}
 
 void running_world::describe(json& report) const {
   report["backend"] = name_of(state_->at_start.placement.backend);

@@ -24,13 +24,27 @@ constexpr std::size_t deepest_nesting = 32;
 constexpr const char* metadata_key = "__metadata__";
 
 constexpr auto tensor_types = std::to_array<tensor_type>({
-    {"I8", 8, dtype::i8},     {"U8", 8, dtype::u8},           {"I32", 32, dtype::i32},
-    {"U32", 32, dtype::u32},  {"I64", 64, dtype::i64},        {"U64", 64, dtype::u64},
-    {"F16", 16, dtype::f16},  {"BF16", 16, dtype::bf16},      {"F32", 32, dtype::f32},
-    {"F64", 64, dtype::f64},  {"F8_E4M3", 8, dtype::f8e4m3},  {"F8_E5M2", 8, dtype::f8e5m2},
-    {"BOOL", 8, {}},          {"I16", 16, {}},                {"U16", 16, {}},
-    {"C64", 64, {}},          {"F8_E8M0", 8, {}},             {"F8_E4M3FNUZ", 8, {}},
-    {"F8_E5M2FNUZ", 8, {}},   {"F6_E2M3", 6, {}},             {"F6_E3M2", 6, {}},
+    {"I8", 8, dtype::i8},
+    {"U8", 8, dtype::u8},
+    {"I32", 32, dtype::i32},
+    {"U32", 32, dtype::u32},
+    {"I64", 64, dtype::i64},
+    {"U64", 64, dtype::u64},
+    {"F16", 16, dtype::f16},
+    {"BF16", 16, dtype::bf16},
+    {"F32", 32, dtype::f32},
+    {"F64", 64, dtype::f64},
+    {"F8_E4M3", 8, dtype::f8e4m3},
+    {"F8_E5M2", 8, dtype::f8e5m2},
+    {"BOOL", 8, {}},
+    {"I16", 16, {}},
+    {"U16", 16, {}},
+    {"C64", 64, {}},
+    {"F8_E8M0", 8, {}},
+    {"F8_E4M3FNUZ", 8, {}},
+    {"F8_E5M2FNUZ", 8, {}},
+    {"F6_E2M3", 6, {}},
+    {"F6_E3M2", 6, {}},
     {"F4", 4, {}},
 });
 
@@ -176,7 +190,9 @@ safetensors_header parse(const input_file& file) {
 
 } // namespace
 
-std::string tensor_info::describe() const { return fmt::format("{} {}", type->name, document(shape).dump()); }
+std::string tensor_info::describe() const {
+  return fmt::format("{} {}", type->name, document(shape).dump());
+}
 
 safetensors_header read_header(const input_file& file) {
   try {
@@ -201,8 +217,9 @@ std::string lay_out(safetensors_header& header) {
   for (auto* named : ordered) {
     auto& tensor = named->second;
     tensor.offset = std::exchange(end, end + tensor.bytes);
-    root[named->first] = {
-        {"dtype", tensor.type->name}, {"shape", tensor.shape}, {"data_offsets", {tensor.offset, end}}};
+    root[named->first] = {{"dtype", tensor.type->name},
+                          {"shape", tensor.shape},
+                          {"data_offsets", {tensor.offset, end}}};
   }
   auto text = root.dump();
   text.append((length_bytes - text.size() % length_bytes) % length_bytes, ' ');

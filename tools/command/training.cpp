@@ -132,15 +132,16 @@ private:
     const bool sabotage = step_ == plan_.fault_step && victim_.pid != 0;
     if (sabotage)
       ::kill(victim_.pid, SIGSTOP);
-    ask<regroup::done>(plan_.world, all_reduce{plan_.gradients, op::avg}, [this](regroup::done reply) {
-      if (reply.attempts > 1)
-        note("replay", fmt::format("step {}'s all-reduce is done, once, on attempt {}", step_,
-                                   reply.attempts));
-      ask_trainers(learn{}, [this] {
-        ++step_;
-        begin_step();
-      });
-    });
+    ask<regroup::done>(
+        plan_.world, all_reduce{plan_.gradients, op::avg}, [this](regroup::done reply) {
+          if (reply.attempts > 1)
+            note("replay", fmt::format("step {}'s all-reduce is done, once, on attempt {}", step_,
+                                       reply.attempts));
+          ask_trainers(learn{}, [this] {
+            ++step_;
+            begin_step();
+          });
+        });
     if (sabotage)
       ask<world_status>(plan_.world, status{}, [this](const world_status&) { kill_victim(); });
   }
@@ -166,7 +167,8 @@ private:
   }
 
   void note(std::string kind, std::string detail) {
-    const std::chrono::duration<double, std::milli> since = std::chrono::steady_clock::now() - began_;
+    const std::chrono::duration<double, std::milli> since =
+        std::chrono::steady_clock::now() - began_;
     outcome_.timeline.push_back({since.count(), std::move(kind), std::move(detail)});
   }
 

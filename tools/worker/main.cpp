@@ -1,3 +1,5 @@
 #include "runtime/worker/worker.hpp"
 
-int main() { return regroup::runtime::run_worker(); }
+int main() {
+  return regroup::runtime::run_worker();
+}

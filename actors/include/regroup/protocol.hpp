@@ -1,8 +1,9 @@
 #pragma once
 
-// All that a client can ask. Each request gets exactly one reply, by its deadline: its `reply` type,
-// or a `caf::error` that `failure_of` explains. Requests that use the same bytes run in the order
-// in which they arrive, so a client need not wait for one reply before it sends the next request.
+// All that a client can ask. Each request gets exactly one reply, by its deadline: its `reply`
+// type, or a `caf::error` that `failure_of` explains. Requests that use the same bytes run in the
+// order in which they arrive, so a client need not wait for one reply before it sends the next
+// request.
 
 #include <regroup/buffer.hpp>
 #include <regroup/caf_compat.hpp>
@@ -22,7 +23,8 @@ struct done {
 
 // Requests to a device actor.
 
-/// Replaces the rank's worker, at no cost to its restart budget. Answered when the new one is ready.
+/// Replaces the rank's worker, at no cost to its restart budget. Answered when the new one is
+/// ready.
 struct rebuild_context {
   std::optional<duration> timeout{};
 };
@@ -48,11 +50,10 @@ struct status {
 };
 
 /// Supervises one rank. Its address stays while workers come and go.
-using device_actor = caf::typed_actor<compat::signature<rebuild_context, device_status>,
-                                      compat::signature<revive, device_status>,
-                                      compat::signature<watch, device_status>,
-                                      compat::signature<unwatch, device_status>,
-                                      compat::signature<status, device_status>>;
+using device_actor = caf::typed_actor<
+    compat::signature<rebuild_context, device_status>, compat::signature<revive, device_status>,
+    compat::signature<watch, device_status>, compat::signature<unwatch, device_status>,
+    compat::signature<status, device_status>>;
 
 // Requests to a world.
 

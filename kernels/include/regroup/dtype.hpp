@@ -69,9 +69,13 @@ concept element = detail::dtype_index<T>() < all_dtypes.size();
 template <element T>
 inline constexpr dtype dtype_of = all_dtypes[detail::dtype_index<T>()];
 
-constexpr bool is_valid(dtype type) { return type <= all_dtypes.back(); }
+constexpr bool is_valid(dtype type) {
+  return type <= all_dtypes.back();
+}
 
-constexpr bool is_valid(op reduction) { return reduction <= all_ops.back(); }
+constexpr bool is_valid(op reduction) {
+  return reduction <= all_ops.back();
+}
 
 constexpr std::size_t size_of(dtype type) {
   return with_type(type, [](auto x) { return sizeof(x); });

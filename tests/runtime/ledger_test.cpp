@@ -1,0 +1,212 @@
+#include "tests/support/catch.hpp"
+#include "tests/support/ledger_rig.hpp"
+
+namespace regroup::runtime {
+namespace {
+
+using namespace std::chrono_literals;
+using test::ledger_rig;
+
+buffer_id slice(buffer_id whole, std::uint64_t offset, std::uint64_t count) {
+  whole.offset += offset;
+  whole.count = count;
+  return whole;
+}
+
+TEST_CASE("a request waits for conflicts to be confirmed on all ranks, and for nothing else",
+          "[ledger]") {
+  ledger_rig rig{{.ranks = 2}};
+  const auto in = rig.allocate_everywhere(100);
+  const auto out = rig.allocate_everywhere(100);
+  const auto first = rig.all_reduce(rig.terms(), in, out);
+  rig.download(rig.terms(), in[0]);
+  const auto reader = rig.download(rig.terms(), slice(out[0], 99, 1));
+  CHECK(rig.steps(0).size() == 2);
+  rig.finish(0);
+  CHECK(rig.verdict(first) == "open");
+  CHECK(rig.steps(0).size() == 1);
+  rig.finish(1);
+  CHECK(rig.verdict(first) == "done");
+  CHECK(rig.steps(0).size() == 2);
+  rig.finish_all();
+  CHECK(rig.verdict(reader) == "done");
+}
+
+TEST_CASE("no in-place buffer is touched before every rank has its result", "[ledger]") {
+  ledger_rig rig{{.ranks = 2}};
+  const auto request = rig.all_reduce(rig.terms(), rig.allocate_everywhere(100));
+  const auto staged = rig.steps(0).front();
+  CHECK(staged.output != staged.input);
+  rig.finish(0);
+  CHECK(rig.steps(0).empty());
+  rig.finish(1);
+  REQUIRE(rig.steps(0).size() == 1);
+  CHECK(rig.steps(0).front().input == staged.output);
+  CHECK(rig.steps(0).front().output == staged.input);
+  rig.finish(0);
+  CHECK(rig.verdict(request) == "open");
+  rig.finish(1);
+  CHECK(rig.verdict(request) == "done");
+  CHECK(rig.books().rank(0).scratch_used == 0);
+}
+
+TEST_CASE("a replay waits for the dead worker's exit and for the survivors' drain", "[ledger]") {
+  const bool exit_first = GENERATE(false, true);
+  ledger_rig rig{{.ranks = 2}};
+  const auto request = rig.all_reduce(rig.terms(), rig.allocate_everywhere(100));
+  const auto old_ticket = rig.steps(0).front().ticket;
+  rig.replace(1);
+  CHECK(rig.books().team(whole_world).builds == 2);
+
+  // What an aborted stream reports is not believed, and is no fence.
+  rig.report(0, finished{old_ticket});
+  exit_first ? rig.books().worker_exited(1, 1) : rig.drain(0);
+  CHECK(rig.steps(1).empty());
+  exit_first ? rig.drain(0) : rig.books().worker_exited(1, 1);
+  REQUIRE(rig.steps(1).size() == 1);
+
+  rig.report(0, finished{old_ticket});
+  rig.books().receive(1, 1, finished{rig.steps(1).front().ticket}, {});
+  rig.finish(1);
+  CHECK(rig.steps(1).empty());
+  rig.finish_all();
+  CHECK(rig.success_of(request).attempts == 2);
+  CHECK(rig.success_of(request).epoch == 2);
+}
+
+TEST_CASE("a survivor that does not drain is killed after the grace", "[ledger]") {
+  ledger_rig rig{{.ranks = 3, .fence_grace = 5s}};
+  rig.all_reduce(rig.terms(), rig.allocate_everywhere(100));
+  rig.replace(2);
+  rig.drain(0);
+  rig.pass(5s - 1ns);
+  CHECK(rig.killed().empty());
+  rig.pass(1ns);
+  CHECK(rig.killed() == std::vector{1});
+}
+
+TEST_CASE("a deadline answers on time, and memory is not reused before the fence", "[ledger]") {
+  ledger_rig rig{{.ranks = 1}};
+  const auto in = rig.allocate(0, 100);
+  const auto out = rig.allocate(0, 100);
+  const auto request = rig.all_reduce(rig.terms(1s), {&in, 1}, {&out, 1});
+  rig.books().release(out.allocation);
+  rig.replace(0);
+  rig.pass(1s - 1ns);
+  CHECK(rig.verdict(request) == "open");
+  rig.pass(1ns);
+  CHECK(rig.verdict(request) == "deadline_exceeded outputs_lost");
+  CHECK(rig.books().live_buffers() == 2);
+  CHECK(rig.killed().empty());
+  rig.books().worker_exited(0, 1);
+  CHECK(rig.steps(0).empty());
+  CHECK(rig.books().live_buffers() == 1);
+  CHECK(rig.books().open_entries() == 0);
+}
+
+TEST_CASE("a failure reaches those that read what it would have written, and no others",
+          "[ledger]") {
+  ledger_rig rig{{.ranks = 1}};
+  const auto buffer = rig.allocate(0, 100);
+  const auto blocker = rig.download(rig.terms(), buffer);
+  const auto failing = rig.upload(rig.terms(1s), slice(buffer, 0, 60));
+  const auto overwrite = rig.upload(rig.terms(), slice(buffer, 0, 30));
+  const auto reads_overwritten = rig.download(rig.terms(), slice(buffer, 0, 30));
+  const auto reads_beside = rig.download(rig.terms(), slice(buffer, 60, 10));
+  const auto tail = slice(buffer, 59, 41);
+  const auto reads_it = rig.all_reduce(rig.terms(), {&tail, 1});
+  const auto reads_that = rig.download(rig.terms(), slice(buffer, 99, 1));
+  rig.pass(1s);
+  CHECK(rig.verdict(failing) == "deadline_exceeded not_started");
+  CHECK(rig.verdict(reads_it) == "dependency_failed not_started");
+  CHECK(rig.verdict(reads_that) == "dependency_failed not_started");
+  CHECK(rig.steps(0).size() == 2); // the overwrite still waits for the first download
+  rig.finish_all();
+  for (const auto caller : {blocker, overwrite, reads_overwritten, reads_beside})
+    CHECK(rig.verdict(caller) == "done");
+}
+
+TEST_CASE("a chain runs one request at a time, and none after a failure", "[ledger]") {
+  ledger_rig rig{{.ranks = 2}};
+  const auto buffers = rig.allocate_everywhere(100);
+  const auto first = rig.download(rig.terms(9s, 7), buffers[0]);
+  const auto second = rig.download(rig.terms(1s, 7), buffers[1]);
+  std::vector<caller_id> later(50'000);
+  for (auto& caller : later)
+    caller = rig.upload(rig.terms(9s, 7), buffers[1]);
+  CHECK(rig.steps(1).empty());
+  rig.pass(1s);
+  rig.finish_all();
+  CHECK(rig.verdict(first) == "done");
+  CHECK(rig.verdict(second) == "deadline_exceeded not_started");
+  CHECK(rig.verdict(later.back()) == "dependency_failed not_started");
+  CHECK(rig.books().open_entries() == 0);
+}
+
+TEST_CASE("scratch is waited for in turn, or refused if it can never fit", "[ledger]") {
+  ledger_rig rig{{.ranks = 2, .scratch_limit = 1024}};
+  const auto large = rig.allocate_everywhere(1025);
+  const auto a = rig.allocate_everywhere(1000);
+  const auto b = rig.allocate_everywhere(1000);
+  const auto c = rig.allocate_everywhere(10);
+  CHECK(rig.verdict(rig.all_reduce(rig.terms(), large)) == "out_of_memory not_started");
+  rig.all_reduce(rig.terms(), a);
+  const auto impatient = rig.all_reduce(rig.terms(1s), b);
+  const auto patient = rig.all_reduce(rig.terms(), c);
+  rig.pass(1s);
+  CHECK(rig.verdict(impatient) == "deadline_exceeded not_started");
+  CHECK(rig.steps(0).size() == 1);
+  rig.finish_all();
+  CHECK(rig.verdict(patient) == "done");
+}
+
+TEST_CASE("a refused arena is asked for again at the size that is needed", "[ledger]") {
+  ledger_rig rig{{.ranks = 1}};
+  rig.largest_arena = 4 * mib;
+  rig.allocate(0, 3 * mib);
+  CHECK(rig.books().rank(0).memory.capacity() == 4 * mib);
+  const auto how = rig.terms();
+  rig.books().allocate(how, 0, dtype::u8, 5 * mib);
+  rig.finish_all();
+  CHECK(rig.verdict(how.caller) == "out_of_memory not_started");
+  CHECK(rig.books().live_buffers() == 1);
+}
+
+TEST_CASE("a type that the hardware cannot reduce reaches no worker", "[ledger]") {
+  ledger_rig rig{{.ranks = 2}};
+  rig.books().forbid(dtype::f8e4m3, "no fp8");
+  const auto request = rig.all_reduce(rig.terms(), rig.allocate_everywhere(8, dtype::f8e4m3));
+  CHECK(rig.verdict(request) == "unsupported not_started");
+  CHECK(rig.steps(0).empty());
+}
+
+TEST_CASE("local work that makes no progress costs its worker at run_limit", "[ledger]") {
+  ledger_rig rig{{.ranks = 2, .run_limit = 100s}};
+  const auto request = rig.upload(rig.terms(1s), rig.allocate(1, 8));
+  rig.pass(99s);
+  CHECK(rig.verdict(request) == "deadline_exceeded committed");
+  CHECK(rig.killed().empty());
+  rig.pass(1s);
+  CHECK(rig.killed() == std::vector{1});
+  rig.books().worker_exited(1, 1);
+  rig.replace(1);
+  REQUIRE(rig.steps(1).size() == 1);
+  CHECK(rig.steps(1).front().kind == step_kind::upload);
+}
+
+TEST_CASE("reports that match nothing are ignored", "[ledger]") {
+  ledger_rig rig{{.ranks = 2}};
+  const auto request = rig.all_reduce(rig.terms(), rig.allocate_everywhere(100));
+  const auto others = rig.steps(1).front().ticket;
+  for (const report& nonsense : std::initializer_list<report>{
+           finished{{~0U, 0, 1}}, finished{{others.entry, ~0U, 1}}, finished{others},
+           arena_created{0}, arena_refused{99}, connected{{9, 1}}, connected{{0, 1}},
+           rendezvous{{0, 7}}, comm_failed{{0, 0}}, drained{{0, 1}}})
+    rig.report(0, nonsense);
+  rig.finish_all();
+  CHECK(rig.success_of(request).attempts == 1);
+  CHECK(rig.books().team(whole_world).epoch == 1);
+}
+
+} // namespace
+} // namespace regroup::runtime

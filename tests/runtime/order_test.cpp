@@ -1,0 +1,126 @@
+#include "runtime/ledger/order.hpp"
+#include "runtime/ledger/range_set.hpp"
+#include "tests/support/catch.hpp"
+
+#include <algorithm>
+#include <bitset>
+#include <random>
+#include <set>
+
+namespace regroup::runtime {
+namespace {
+
+constexpr std::uint64_t size = 16;
+
+byte_range random_range(std::mt19937& random) {
+  if (random() % 4 == 0)
+    return {0, size};
+  const auto begin = random() % size;
+  return {begin, begin + 1 + (random() % (size - begin))};
+}
+
+/// The definition of the order, on a plain list of the claims that are held.
+struct plain_order {
+  struct claim {
+    order::claim_id id;
+    order::owner_id owner;
+    byte_range range;
+    access mode;
+  };
+
+  bool must_wait(std::size_t i) const {
+    return std::any_of(held.begin(), held.begin() + static_cast<long>(i),
+                       [&](const claim& earlier) {
+                         return !(earlier.range & held[i].range).empty() &&
+                                (earlier.mode != access::read || held[i].mode != access::read);
+                       });
+  }
+
+  std::set<order::owner_id> readers_of(std::size_t i) const {
+    std::set<order::owner_id> readers;
+    for (auto byte = held[i].range.begin; byte < held[i].range.end; ++byte) {
+      for (std::size_t later = i + 1; later < held.size(); ++later) {
+        if (!held[later].range.contains({byte, byte + 1}))
+          continue;
+        if (held[later].mode != access::write)
+          readers.insert(held[later].owner);
+        if (held[later].mode != access::read)
+          break;
+      }
+    }
+    return readers;
+  }
+
+  std::vector<claim> held;
+};
+
+TEST_CASE("claims wait for exactly what a plain list says, however they are given up", "[order]") {
+  for (unsigned seed = 0; seed < 300; ++seed) {
+    CAPTURE(seed);
+    std::mt19937 random{seed};
+    const bool give_up_early = seed % 2 == 1;
+    order claims;
+    plain_order model;
+    std::set<order::owner_id> waiting;
+    bool right = true;
+    for (order::owner_id turn = 0; turn < 200 || !model.held.empty(); ++turn) {
+      if (turn < 200 && model.held.size() < 1 + (random() % 12)) {
+        const auto range = random_range(random);
+        const auto mode = static_cast<access>(random() % 3);
+        model.held.push_back({claims.claim(turn, 3, range, mode), turn, range, mode});
+        if (claims.blocked(model.held.back().id))
+          waiting.insert(turn);
+      } else if (const auto i = random() % model.held.size();
+                 give_up_early || !claims.blocked(model.held[i].id)) {
+        if (model.held[i].mode != access::read) {
+          std::vector<order::owner_id> found;
+          claims.find_readers(model.held[i].id, found);
+          right &= std::set(found.begin(), found.end()) == model.readers_of(i);
+        }
+        claims.release(model.held[i].id);
+        waiting.erase(model.held[i].owner);
+        model.held.erase(model.held.begin() + static_cast<long>(i));
+      }
+      for (const auto owner : std::exchange(claims.unblocked(), {}))
+        right &= waiting.erase(owner) == 1;
+      for (std::size_t i = 0; i < model.held.size(); ++i) {
+        // A claim that lingers may hold others back for longer, but the first always goes ahead.
+        const bool blocked = waiting.contains(model.held[i].owner);
+        right &= blocked == model.must_wait(i) || (give_up_early && blocked && i != 0);
+      }
+    }
+    REQUIRE(right);
+    REQUIRE(claims.claims() == 0);
+  }
+}
+
+TEST_CASE("an allocation that is closed is vacated with its last claim", "[order]") {
+  order claims;
+  const auto first = claims.claim(1, 0, {0, 8}, access::write);
+  const auto second = claims.claim(2, 0, {0, 8}, access::read);
+  claims.close(0);
+  claims.release(second);
+  CHECK(claims.vacated().empty());
+  claims.release(first);
+  CHECK(claims.vacated() == std::vector{0U});
+}
+
+TEST_CASE("a range set holds the bytes that a bitmap does", "[order]") {
+  std::mt19937 random{std::random_device{}()};
+  range_set set;
+  std::bitset<size> bitmap;
+  for (int turn = 0; turn < 2000; ++turn) {
+    const auto range = random_range(random);
+    const bool adding = random() % 2 == 0;
+    adding ? set.insert(range) : set.erase(range);
+    for (auto byte = range.begin; byte < range.end; ++byte)
+      bitmap[byte] = adding;
+    std::bitset<size> found;
+    for (std::uint64_t byte = 0; byte < size; ++byte)
+      found[byte] = !set.first_in({byte, byte + 1}).empty();
+    REQUIRE(found == bitmap);
+  }
+}
+
+} // namespace
+} // namespace regroup::runtime

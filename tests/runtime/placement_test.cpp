@@ -1,0 +1,68 @@
+#include "runtime/placement.hpp"
+#include "tests/support/catch.hpp"
+
+#include <algorithm>
+
+namespace regroup::runtime {
+namespace {
+
+using test::mentions;
+
+machine_info with_gpus(std::size_t count, int capability = 90) {
+  return {.gpu_present = true, .gpus = std::vector(count, gpu_info{"a GPU", 1, capability})};
+}
+
+std::string refusal(const config& settings, const machine_info& found) {
+  return std::get<failure>(place_ranks(settings, found)).cause;
+}
+
+TEST_CASE("automatic takes the GPU, and never falls back from one that is unusable",
+          "[placement]") {
+  CHECK(std::get<placement>(place_ranks({}, with_gpus(1))).engine == engine_kind::nccl);
+  CHECK(std::get<placement>(place_ranks({}, {.cuda_problem = "none"})).engine == engine_kind::gloo);
+  const machine_info broken{.gpu_present = true, .cuda_problem = "the driver is too old"};
+  CHECK(mentions(refusal({}, broken), "the driver is too old"));
+  CHECK(std::get<placement>(place_ranks({.backend = backend_kind::host}, broken)).devices.empty());
+}
+
+TEST_CASE("ranks share a GPU only when asked to", "[placement]") {
+  CHECK(mentions(refusal({.ranks = 3}, with_gpus(2)), "share_gpus"));
+  CHECK(mentions(refusal({.ranks = 2, .devices = {1, 1}}, with_gpus(2)), "share_gpus"));
+  CHECK(mentions(refusal({.devices = {2}}, with_gpus(2)), "names GPU 2"));
+  const config sharing{.ranks = 3, .devices = {1, 0}, .share_gpus = true};
+  CHECK(std::get<placement>(place_ranks(sharing, with_gpus(2))).devices == std::vector{1, 0, 1});
+}
+
+TEST_CASE("NCCL is confined to sockets only for ranks that share a GPU", "[placement]") {
+  const auto environment = [](const config& settings, std::size_t gpus) {
+    const auto where = std::get<placement>(place_ranks(settings, with_gpus(gpus)));
+    return spec_for(settings, where, 1).environment;
+  };
+  const config sharing{.ranks = 2, .share_gpus = true};
+  CHECK(environment({.ranks = 2}, 2).empty());
+  CHECK(std::ranges::count(environment(sharing, 2), "NCCL_NET=Socket") == 0);
+  CHECK(std::ranges::count(environment(sharing, 1), "NCCL_NET=Socket") == 1);
+  CHECK(std::ranges::count(environment(sharing, 1), "NCCL_HOSTID=regroup-1") == 1);
+}
+
+TEST_CASE("fp8 reductions need sm_90", "[placement]") {
+  const placement where{backend_kind::cuda, engine_kind::nccl, {0}};
+  CHECK(unsupported_reductions(where, with_gpus(1)).empty());
+  CHECK(mentions(unsupported_reductions(where, with_gpus(1, 80)).at(dtype::f8e5m2), "sm_80"));
+}
+
+TEST_CASE("an impossible setting is named", "[placement]") {
+  const auto problem = [](const config& settings) {
+    return check_config(settings).value_or(failure{}).cause;
+  };
+  CHECK(problem({}).empty());
+  CHECK(mentions(problem({.ranks = max_ranks + 1}), "ranks"));
+  CHECK(mentions(problem({.devices = {-1}}), "devices"));
+  CHECK(mentions(problem({.fence_grace = {}}), "fence_grace"));
+  CHECK(mentions(problem({.max_restarts = -1}), "max_restarts"));
+  CHECK(mentions(problem({.max_open_requests = 0}), "max_open_requests"));
+  CHECK(mentions(problem({.worker_environment = {"A"}}), "NAME=value"));
+}
+
+} // namespace
+} // namespace regroup::runtime

@@ -1,0 +1,52 @@
+#include "tests/support/command.hpp"
+#include "tests/support/test_world.hpp"
+
+namespace regroup::test {
+namespace {
+
+using nlohmann::json;
+
+TEST_CASE("the demo recovers, and ends with the weights of an undisturbed run", "[command]") {
+  const auto run = run_command({"demo", "--json", "--ranks", GENERATE("1", "2", "3")});
+  CAPTURE(run.err);
+  REQUIRE(run.status == 0);
+  const auto report = json::parse(run.out);
+  CHECK(report.at("identical") == true);
+  CHECK(report.at("loss") < 0.05);
+  std::vector<std::string> events;
+  for (const auto& event : report.at("timeline"))
+    events.push_back(event.at("event"));
+  CHECK(events == std::vector<std::string>{"kill", "fault", "generation", "rebuild", "replay"});
+}
+
+TEST_CASE("doctor says which backend it would choose, and why cuda cannot run", "[command]") {
+  CHECK(json::parse(run_command({"doctor", "--json"}).out).at("backend") ==
+        name_of(tested_backend()));
+
+  const std::vector<std::string> no_gpu{"CUDA_VISIBLE_DEVICES="};
+  const auto automatic = subprocess{{program_path("regroup"), "doctor", "--json"}, no_gpu}.wait();
+  CHECK(automatic.status == 0);
+  CHECK(json::parse(automatic.out).at("backend") == "host");
+  CHECK(json::parse(automatic.out).at("advice").size() == 1);
+  CHECK(mentions(automatic.err, caf_version()));
+
+  const auto forced =
+      subprocess{{program_path("regroup"), "doctor", "--backend", "cuda"}, no_gpu}.wait();
+  CHECK(forced.status == 1);
+  CHECK(mentions(forced.err, "cuda backend cannot run"));
+}
+
+TEST_CASE("a worker that is started by hand says what it is", "[command]") {
+  const auto run = subprocess{{program_path("regroup-worker")}}.wait();
+  CHECK(run.status == 2);
+  CHECK(mentions(run.err, "not by hand"));
+}
+
+TEST_CASE("the example of a client actor runs", "[command]") {
+  const auto run = subprocess{{program_path("example-client_actor")}}.wait();
+  CHECK(run.status == 0);
+  CHECK(run.out == "2 4\n");
+}
+
+} // namespace
+} // namespace regroup::test
