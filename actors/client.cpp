@@ -1,3 +1,5 @@
+#include "runtime/base/numbers.hpp"
+
 #include <regroup/client.hpp>
 #include <regroup/error.hpp>
 
@@ -9,6 +11,16 @@
 #include <unordered_map>
 
 namespace regroup {
+namespace {
+
+/// Makes a timeout count the time in the world's mailbox too.
+void start_clock(options& how) {
+  if (how.timeout)
+    how.deadline = std::min(how.deadline.value_or(runtime::never),
+                            runtime::later(std::chrono::steady_clock::now(), *how.timeout));
+}
+
+} // namespace
 
 /// The requests that a client has open. An ordinary actor would not do as their sender: CAF keeps
 /// an actor's open requests in a list, and searches it for each reply.
@@ -70,6 +82,8 @@ pending<Reply> client::send(caf::abstract_actor* receiver, caf::message request)
 
 template <class Request>
 pending<typename Request::reply> client::submit(Request request) const {
+  if constexpr (requires { request.options; })
+    start_clock(request.options);
   return send<typename Request::reply>(caf::actor_cast<caf::abstract_actor*>(world_),
                                        caf::make_message(std::move(request)));
 }

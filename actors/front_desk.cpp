@@ -37,6 +37,15 @@ time_point front_desk::catch_up() {
   return now_;
 }
 
+void front_desk::halt(const failure& why) {
+  ledger().halt(why);
+  // If an exception is ending the world, the ledger may have lost track of one.
+  for (auto& request : open_) {
+    if (request.promise.pending())
+      request.promise.deliver(make_error({why.code, why.rank, why.cause, effect::outputs_lost}));
+  }
+}
+
 world_status front_desk::describe() const {
   const auto& books = dispatcher_.ledger();
   const auto& everyone = books.team(runtime::whole_world);

@@ -23,6 +23,9 @@ public:
   /// Brings the ledger up to date with the time, and with the handles that have been dropped.
   time_point catch_up();
 
+  /// Fails every request that is open.
+  void halt(const failure& why);
+
   /// The part of the world's status that the ledger knows.
   world_status describe() const;
 

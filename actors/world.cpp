@@ -108,15 +108,18 @@ private:
   }
 
   void place(const runtime::probe_result& found) {
-    const auto* machine = std::get_if<machine_info>(&found);
-    const auto outcome =
-        machine != nullptr ? runtime::place_ranks(settings_, *machine) : std::get<failure>(found);
+    if (const auto* problem = std::get_if<failure>(&found)) {
+      halt(*problem);
+      return;
+    }
+    const auto& machine = std::get<machine_info>(found);
+    const auto outcome = runtime::place_ranks(settings_, machine);
     if (const auto* problem = std::get_if<failure>(&outcome)) {
       halt(*problem);
       return;
     }
     placement_ = std::get<placement>(outcome);
-    for (const auto& [type, reason] : runtime::unsupported_reductions(placement_, *machine))
+    for (const auto& [type, reason] : runtime::unsupported_reductions(placement_, machine))
       desk_->ledger().forbid(type, reason);
     for (rank_id rank = 0; rank < settings_.ranks; ++rank)
       start_device(rank);
@@ -233,7 +236,7 @@ private:
       return;
     halted_by_ = why;
     if (const auto desk = std::move(desk_))
-      desk->ledger().halt(why);
+      desk->halt(why);
     for (const auto& device : std::exchange(devices_, {}))
       caf::anon_send_exit(device, caf::exit_reason::user_shutdown);
     statuses_.clear();

@@ -4,6 +4,7 @@
 
 #include <regroup/dtype.hpp>
 
+#include <algorithm>
 #include <cmath>
 #include <type_traits>
 
@@ -47,7 +48,7 @@ struct extreme {
       if (a == b)
         return std::signbit(a) == Least ? a : b;
     }
-    return (Least ? b < a : a < b) ? b : a;
+    return Least ? std::min(a, b) : std::max(a, b); // these keep `a` if `b` is a NaN
   }
 };
 

@@ -37,7 +37,11 @@ bool dispatcher::poll() {
   }
   moved |= notice_exits();
   for (rank_id rank = 0; rank < std::ssize(ranks_); ++rank)
-    guarded(rank, [&](link& worker) { moved |= worker.flush(); });
+    guarded(rank, [&](link& worker) {
+      moved |= worker.flush();
+      if (worker.transferred())
+        ledger_.transfer_moved(rank);
+    });
   return moved;
 }
 

@@ -62,17 +62,22 @@ struct payload {
   std::uint64_t bytes = 0;
 };
 
+/// What is the same on every rank. Work that is not collective counts in bytes.
+struct operation {
+  step_kind kind = step_kind::zero;
+  dtype type = dtype::u8;
+  op reduction = op::sum;
+  std::uint64_t count = 0;
+};
+
 /// One operation on one rank. The steps of a ticket arrive together, and finish as one.
 struct step {
   runtime::ticket ticket{};
   comm_id comm{};
-  step_kind kind = step_kind::zero;
-  dtype type = dtype::u8;
-  op reduction = op::sum;
-  bool last = true;
-  std::uint64_t count = 0;
+  operation what{};
   place input{};
   place output{};
+  bool last = true;
 };
 
 struct create_arena {

@@ -94,10 +94,10 @@ public:
   void run(std::span<const task> tasks) override {
     for (const auto& work : tasks) {
       const auto to = device_pointer(work.output);
-      if (work.step.kind == step_kind::zero)
-        REGROUP_CU(cuMemsetD8Async, to, 0, work.step.count, local_.get());
+      if (work.step.what.kind == step_kind::zero)
+        REGROUP_CU(cuMemsetD8Async, to, 0, work.step.what.count, local_.get());
       else
-        REGROUP_CU(cuMemcpyDtoDAsync, to, device_pointer(work.input), work.step.count,
+        REGROUP_CU(cuMemcpyDtoDAsync, to, device_pointer(work.input), work.step.what.count,
                    local_.get());
     }
     local_.mark();

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cctype>
 #include <cstdlib>
 #include <filesystem>
@@ -15,13 +16,12 @@ inline bool gpu_node_present() {
     return false;
   constexpr std::string_view prefix = "nvidia";
   std::error_code ignored;
-  for (const auto& node : std::filesystem::directory_iterator{"/dev", ignored}) {
-    const auto name = node.path().filename().string();
-    if (name.starts_with(prefix) &&
-        std::isdigit(static_cast<unsigned char>(name[prefix.size()])) != 0)
-      return true;
-  }
-  return false;
+  const std::filesystem::directory_iterator nodes{"/dev", ignored};
+  return std::any_of(begin(nodes), end(nodes), [&](const auto& node) {
+    const std::string name = node.path().filename();
+    return name.starts_with(prefix) &&
+           std::isdigit(static_cast<unsigned char>(name[prefix.size()])) != 0;
+  });
 }
 
 } // namespace regroup::runtime

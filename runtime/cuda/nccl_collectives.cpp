@@ -38,7 +38,8 @@ ncclRedOp_t nccl_op(op reduction, int members) {
 
 void launch_collectives(nccl_communicator& comm, std::span<const task> tasks, CUstream queue) {
   comm.note(nccl().ncclGroupStart(), "ncclGroupStart");
-  for (const auto& [what, input, output] : tasks) {
+  for (const auto& [next, input, output] : tasks) {
+    const auto& what = next.what;
     comm.note(nccl().ncclAllReduce(input, output, what.count, nccl_type(what.type),
                                    nccl_op(what.reduction, comm.members()), comm.get(), queue),
               "ncclAllReduce");

@@ -40,13 +40,13 @@ void all_reduce_piece(const context_ptr& context, op reduction, T* input, T* out
 template <class T>
 void all_reduce(const context_ptr& context, op reduction, T* input, T* output, std::size_t count) {
   using wide = kernels::accumulator<T>;
-  std::vector<wide> widened;
+
   for (std::size_t done = 0; done < count; done += piece_elements) {
     const auto n = std::min(piece_elements, count - done);
     if constexpr (std::is_same_v<wide, T>) {
       all_reduce_piece(context, reduction, input + done, output + done, n);
     } else {
-      widened.resize(n);
+      std::vector<wide> widened(n);
       std::transform(input + done, input + done + n, widened.begin(),
                      [](T x) { return static_cast<wide>(x); });
       all_reduce_piece(context, reduction, widened.data(), widened.data(), n);
@@ -58,7 +58,7 @@ void all_reduce(const context_ptr& context, op reduction, T* input, T* output, s
 } // namespace
 
 void run_collective(const context_ptr& context, const task& work) {
-  const auto& what = work.step;
+  const auto& what = work.step.what;
   if (context->size == 1) {
     std::memmove(work.output, work.input, what.count * size_of(what.type));
     return;

@@ -76,8 +76,8 @@ public:
       return activity::idle;
     for (auto budget = slice_bytes; budget != 0 && !queue_.empty();) {
       auto& next = queue_.front();
-      const auto bytes = std::min(budget, next.step.count);
-      if (next.step.kind == step_kind::zero) {
+      const auto bytes = std::min(budget, next.step.what.count);
+      if (next.step.what.kind == step_kind::zero) {
         std::memset(next.output, 0, bytes);
       } else {
         std::memcpy(next.output, next.input, bytes);
@@ -85,7 +85,8 @@ public:
       }
       next.output += bytes;
       budget -= bytes;
-      if ((next.step.count -= bytes) != 0)
+      next.step.what.count -= bytes;
+      if (next.step.what.count != 0)
         break;
       if (next.step.last)
         out.send(finished{next.step.ticket});

@@ -12,8 +12,8 @@ namespace {
 /// Far above any device, and low enough that sums of sizes cannot overflow.
 constexpr std::uint64_t largest_allocation = std::uint64_t{1} << 46U;
 
-/// Ranges that open requests may claim between them.
-constexpr std::size_t most_claims = std::size_t{1} << 23U;
+/// Ranges that open requests may claim, plus pairs of ranges of which one waits for the other.
+constexpr std::size_t largest_order = std::size_t{1} << 23U;
 
 /// The first rank whose in-place outputs exceed `limit`.
 std::optional<failure> check_scratch(const job& work, std::uint64_t limit) {
@@ -128,9 +128,10 @@ std::optional<failure> ledger::check_open() const {
     return failure{
         errc::overloaded, no_rank,
         fmt::format("{} requests are open, which is max_open_requests", entries_.in_use())};
-  if (order_.claims() >= most_claims)
+  if (order_.size() >= largest_order)
     return failure{errc::overloaded, no_rank,
-                   fmt::format("open requests use {} ranges, which is the limit", order_.claims())};
+                   fmt::format("open requests have {} ranges and overlaps, which is the limit",
+                               order_.size())};
   return std::nullopt;
 }
 
@@ -193,14 +194,22 @@ void ledger::plan_shares(entry& e) {
   e.shares.clear();
   for (std::size_t member = 0; member < e.job.ranks.size(); ++member) {
     auto& piece = e.shares.emplace_back(share{.rank = e.job.ranks[member]});
+    std::uint64_t bytes = 0;
     for (std::size_t i = 0; i < e.job.operations.size(); ++i) {
       const auto& used = e.job.part_of(i, member);
-      if (!used.idle())
-        piece.state = share::phase::unsent;
+      if (used.idle())
+        continue;
+      piece.state = share::phase::unsent;
+      ++piece.steps;
+      bytes += std::max(used.input.range.size(), used.output.range.size());
       if (e.stages(used))
         piece.needs += scratch_bytes(used);
     }
+    e.weight = std::max(e.weight, bytes);
   }
+  // Nothing weighs less than 1/256 of its window, which bounds the number in flight too.
+  const auto full = e.job.collective() ? collective_window : transfer_window;
+  e.weight = std::max(e.weight, full / 256);
   if (e.creates != none)
     e.shares.front().needs = round_up(allocations_[e.creates].bytes(), heap::alignment);
 }

@@ -24,11 +24,14 @@ void ledger::worker_ready(rank_id rank, generation_id generation) {
   ranks_to_serve_.push_back(rank);
   for (team_id id = 0; id < teams_.size(); ++id) {
     if (auto& team = teams_[id]; std::ranges::count(team.ranks, rank) != 0) {
-      team.strikes = 0;
-      team.dormant = false;
+      if (!state.missed_fence) {
+        team.strikes = 0;
+        team.dormant = false;
+      }
       teams_to_serve_.push_back(id);
     }
   }
+  state.missed_fence = false;
   settle();
 }
 
@@ -58,7 +61,7 @@ void ledger::rank_down(rank_id rank, std::string cause) {
   for (const auto& [deadline, index] : deadlines_) {
     const auto& e = entries_[index];
     const auto needs_it = [&](const share& piece) {
-      return piece.rank == rank && !(e.committed && piece.state == share::phase::done);
+      return piece.rank == rank && (!e.committed || piece.state != share::phase::done);
     };
     if (std::ranges::any_of(e.shares, needs_it))
       doomed_.emplace_back(e.ref(), failure{errc::rank_down, rank, record(rank).down_cause});
@@ -101,8 +104,8 @@ void ledger::fence_share(entry& e, std::uint32_t member) {
     send_local(e, member);
   } else if (e.outstanding == 0) {
     e.at = stage::queued;
-    teams_[e.job.team].queue.push_front(e.index);
-    teams_to_serve_.push_back(e.job.team);
+    window_of(e).queue.push_front(e.index);
+    serve_later(e);
   }
 }
 
@@ -142,7 +145,9 @@ void ledger::expire(entry& e) {
       state = e.blockers == 0 ? "before the request arrived" : "behind earlier requests";
       break;
     case stage::placing: state = "while waiting for memory"; break;
-    case stage::queued: state = "while waiting for the communicator"; break;
+    case stage::queued:
+      state = e.job.collective() ? "while waiting for the communicator" : "behind other transfers";
+      break;
     case stage::fencing: state = "while an attempt that was cut off drained"; break;
     case stage::running:
     case stage::local: state = "in flight"; break;
@@ -155,8 +160,9 @@ void ledger::expire(entry& e) {
 }
 
 void ledger::check_worker(rank_id id) {
-  const auto& rank = record(id);
+  auto& rank = record(id);
   if (!rank.debts.empty() && due(rank.debts.front().due)) {
+    rank.missed_fence = true;
     kill(id,
          fmt::format("it did not drain its work within fence_grace ({:g} s)",
                      seconds(settings_.fence_grace)),

@@ -32,13 +32,6 @@ struct part {
   bool idle() const { return input.empty() && output.empty(); }
 };
 
-struct operation {
-  step_kind kind = step_kind::zero;
-  dtype type = dtype::u8;
-  op reduction = op::sum;
-  std::uint64_t count = 0;
-};
-
 /// A validated request: operations on a set of ranks, which succeed or fail together.
 struct job {
   /// `none` for work on one rank that needs no communicator.
@@ -50,6 +43,7 @@ struct job {
   runtime::payload payload;
 
   bool collective() const { return team != none; }
+  bool transfer() const { return !collective() && operations.front().kind != step_kind::zero; }
 
   const part& part_of(std::size_t operation, std::size_t member) const {
     return parts[(operation * ranks.size()) + member];

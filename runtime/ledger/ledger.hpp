@@ -94,6 +94,8 @@ public:
   void worker_exited(rank_id rank, generation_id generation);
   void rank_down(rank_id rank, std::string cause);
   void rank_revived(rank_id rank);
+  /// Bytes of a transfer have crossed the link, which counts as progress for `run_limit`.
+  void transfer_moved(rank_id rank);
   /// `what` is untrusted: a report that matches nothing open is ignored.
   void receive(rank_id rank, generation_id generation, const report& what, byte_view tail);
 
@@ -135,10 +137,14 @@ private:
   void settle();
   void start(entry& e);
   void dispatch(entry& e);
+  window& window_of(const entry& e);
+  void serve_later(const entry& e);
+  void serve_transfers(rank_record& rank);
+  void run_locally(entry& e);
   void launch(entry& e, team_record& team);
   void send_collective(entry& e, std::uint32_t member);
   void send_local(entry& e, std::uint32_t member);
-  ticket issue(entry& e, std::uint32_t member);
+  step& issue(entry& e, std::uint32_t member);
   void on_finished(rank_id id, generation_id generation, const ticket& which);
   void commit(entry& e);
   void open_in(lane& where);
@@ -189,6 +195,8 @@ private:
   order order_;
   pool<entry> entries_;
   job draft_;
+  /// Steps are written here field by field. Building and copying each took a quarter of the time.
+  command outgoing_{step{}};
   deadlines deadlines_;
   node_cache<deadlines> deadline_nodes_;
   /// The last unanswered entry of each chain.

@@ -91,6 +91,12 @@ void order::add_write(allocation_state& state, claim_id id) {
     const byte_range written{it->first, it->second.end};
     const auto writer = it->second.claim;
     link(writer, id, range & written);
+    if (written == range) {
+      --claims_[writer].mark_count;
+      ++claims_[id].mark_count;
+      it->second.claim = id;
+      return;
+    }
     remove_mark(state.writers, it++);
     if (written.begin < range.begin)
       add_mark(state.writers, {written.begin, range.begin}, writer);

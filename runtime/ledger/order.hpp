@@ -53,7 +53,8 @@ public:
   /// Asks for `allocation` to appear in `vacated` once it has no claims.
   void close(std::uint32_t allocation);
 
-  std::size_t claims() const { return claims_.in_use(); }
+  /// Claims, plus pairs of them that wait.
+  std::size_t size() const { return claims_.in_use() + edges_.in_use(); }
 
   /// An owner for each claim that has become unblocked. The caller empties it.
   std::vector<owner_id>& unblocked() { return unblocked_; }

@@ -18,31 +18,6 @@ T take_last(std::vector<T>& items) {
   return item;
 }
 
-/// Holds each step back until the next, so that the last of a ticket can be marked as such.
-class step_writer {
-public:
-  step_writer(command_sink& commands, rank_id rank) : commands_{commands}, rank_{rank} {}
-
-  void add(const step& next) {
-    if (held_) {
-      held_->last = false;
-      commands_.send(rank_, *held_, {});
-    }
-    held_ = next;
-  }
-
-  void finish() {
-    ensure(held_.has_value(), "a share that is sent has a step");
-    if (held_)
-      commands_.send(rank_, *held_, {});
-  }
-
-private:
-  command_sink& commands_;
-  rank_id rank_;
-  std::optional<step> held_;
-};
-
 } // namespace
 
 void ledger::receive(rank_id rank, generation_id generation, const report& what, byte_view tail) {
@@ -91,7 +66,9 @@ void ledger::settle() {
       if (e.at == stage::waiting)
         start(e);
     } else if (!ranks_to_serve_.empty()) {
-      serve_memory(take_last(ranks_to_serve_));
+      const auto id = take_last(ranks_to_serve_);
+      serve_memory(id);
+      serve_transfers(record(id));
     } else if (!teams_to_serve_.empty()) {
       serve_team(take_last(teams_to_serve_));
     } else {
@@ -120,16 +97,49 @@ void ledger::start(entry& e) {
 }
 
 void ledger::dispatch(entry& e) {
-  if (e.job.collective()) {
+  if (e.job.collective() || e.job.transfer()) {
     e.at = stage::queued;
-    teams_[e.job.team].queue.push_back(e.index);
-    teams_to_serve_.push_back(e.job.team);
+    window_of(e).queue.push_back(e.index);
+    serve_later(e);
   } else {
-    e.at = stage::local;
-    e.shares.front().state = share::phase::unsent;
-    e.unfinished = 1;
-    send_local(e, 0);
+    run_locally(e);
   }
+}
+
+window& ledger::window_of(const entry& e) {
+  if (e.job.collective())
+    return teams_[e.job.team].work;
+  auto& rank = record(e.job.ranks.front());
+  return e.job.operations.front().kind == step_kind::upload ? rank.uploads : rank.downloads;
+}
+
+void ledger::serve_later(const entry& e) {
+  if (e.job.collective())
+    teams_to_serve_.push_back(e.job.team);
+  else
+    ranks_to_serve_.push_back(e.job.ranks.front());
+}
+
+void ledger::serve_transfers(rank_record& rank) {
+  for (auto* work : {&rank.uploads, &rank.downloads}) {
+    while (rank.up() && !work->queue.empty() && work->load < transfer_window) {
+      auto& e = entries_[work->queue.front()];
+      work->queue.pop_front();
+      work->load += e.weight;
+      run_locally(e);
+    }
+  }
+}
+
+void ledger::run_locally(entry& e) {
+  e.at = stage::local;
+  e.shares.front().state = share::phase::unsent;
+  e.unfinished = 1;
+  send_local(e, 0);
+}
+
+void ledger::transfer_moved(rank_id rank) {
+  record(rank).local.last_progress = now_;
 }
 
 void ledger::launch(entry& e, team_record& team) {
@@ -148,33 +158,30 @@ void ledger::launch(entry& e, team_record& team) {
       send_collective(e, member);
   }
   e.unfinished = e.outstanding;
-  if (e.unfinished == 0)
+  if (e.unfinished == 0) {
     succeed(e);
-  else
-    open_in(team.collectives);
+    return;
+  }
+  open_in(team.collectives);
+  team.work.load += e.weight;
 }
 
 void ledger::send_collective(entry& e, std::uint32_t member) {
-  const auto which = issue(e, member);
-  auto scratch = e.shares[member].scratch;
-  step_writer steps{commands_, e.shares[member].rank};
-  for (std::size_t i = 0; i < e.job.operations.size(); ++i) {
-    const auto& what = e.job.operations[i];
+  auto& next = issue(e, member);
+  next.comm = {e.job.team, e.epoch};
+  const auto& piece = e.shares[member];
+  auto scratch = piece.scratch;
+  for (std::size_t i = 0, left = piece.steps; left != 0; ++i) {
     const auto& used = e.job.part_of(i, member);
     if (used.idle())
       continue;
-    const bool staged = e.stages(used);
-    steps.add({.ticket = which,
-               .comm = {e.job.team, e.epoch},
-               .kind = what.kind,
-               .type = what.type,
-               .reduction = what.reduction,
-               .count = what.count,
-               .input = place_of(used.input),
-               .output = staged ? scratch : place_of(used.output)});
-    scratch = scratch + (staged ? scratch_bytes(used) : 0);
+    next.what = e.job.operations[i];
+    next.last = --left == 0;
+    next.input = place_of(used.input);
+    next.output = e.stages(used) ? scratch : place_of(used.output);
+    scratch.offset += e.stages(used) ? scratch_bytes(used) : 0;
+    commands_.send(piece.rank, outgoing_, {});
   }
-  steps.finish();
 }
 
 /// Does nothing while the rank has no worker: `worker_ready` sends what is left unsent.
@@ -191,48 +198,47 @@ void ledger::send_local(entry& e, std::uint32_t member) {
   const bool again = piece.attempt != 0;
   replays_ += again ? 1 : 0;
   e.attempts += again || e.attempts == 0 ? 1 : 0;
-  const auto which = issue(e, member);
+  auto& next = issue(e, member);
   open_in(rank.local);
 
-  if (!e.job.collective()) {
-    const auto& what = e.job.operations.front();
-    const auto& used = e.job.parts.front();
-    const step only{.ticket = which,
-                    .kind = what.kind,
-                    .count = what.count,
-                    .input = place_of(used.input),
-                    .output = place_of(used.output)};
-    // The entry keeps an upload's data until it is all there, so an upload only rolls forward.
-    e.committed = what.kind == step_kind::upload;
-    if (what.kind == step_kind::zero)
-      commands_.send(piece.rank, only, {});
-    else
-      commands_.transfer(piece.rank, only, e.job.payload);
+  if (e.job.collective()) {
+    for (std::uint64_t i = 0, copied = 0; copied != piece.needs; ++i) {
+      const auto& used = e.job.part_of(i, member);
+      if (scratch_bytes(used) == 0)
+        continue;
+      next.what = {.kind = step_kind::copy, .count = used.output.range.size()};
+      next.input = piece.scratch + copied;
+      next.output = place_of(used.output);
+      copied += scratch_bytes(used);
+      next.last = copied == piece.needs;
+      commands_.send(piece.rank, outgoing_, {});
+    }
     return;
   }
 
-  auto scratch = piece.scratch;
-  step_writer steps{commands_, piece.rank};
-  for (std::size_t i = 0; i < e.job.operations.size(); ++i) {
-    if (const auto& used = e.job.part_of(i, member); e.stages(used) && !used.output.empty()) {
-      steps.add({.ticket = which,
-                 .kind = step_kind::copy,
-                 .count = used.output.range.size(),
-                 .input = scratch,
-                 .output = place_of(used.output)});
-      scratch = scratch + scratch_bytes(used);
-    }
-  }
-  steps.finish();
+  next.what = e.job.operations.front();
+  next.last = true;
+  next.input = place_of(e.job.parts.front().input);
+  next.output = place_of(e.job.parts.front().output);
+  // The entry keeps an upload's data until it is all there, so an upload only rolls forward.
+  e.committed = next.what.kind == step_kind::upload;
+  if (next.what.kind == step_kind::zero)
+    commands_.send(piece.rank, outgoing_, {});
+  else
+    commands_.transfer(piece.rank, next, e.job.payload);
 }
 
-ticket ledger::issue(entry& e, std::uint32_t member) {
+/// Begins a new attempt at a share. Returns the step in `outgoing_`, with its ticket set.
+step& ledger::issue(entry& e, std::uint32_t member) {
   auto& piece = e.shares[member];
   piece.state = share::phase::sent;
   piece.attempt = ++last_attempt_;
   piece.generation = record(piece.rank).generation;
   ++e.outstanding;
-  return {e.index, member, piece.attempt};
+  auto& next = std::get<step>(outgoing_);
+  next.ticket = {e.index, member, piece.attempt};
+  next.comm = {};
+  return next;
 }
 
 void ledger::on_finished(rank_id id, generation_id generation, const ticket& which) {
@@ -260,8 +266,9 @@ void ledger::on_finished(rank_id id, generation_id generation, const ticket& whi
     auto& team = teams_[e.job.team];
     close_in(team.collectives);
     team.strikes = 0;
-    if (!team.queue.empty())
-      teams_to_serve_.push_back(e.job.team);
+    team.work.load -= e.weight;
+    if (!team.work.queue.empty())
+      serve_later(e);
     e.answered ? retire(e) : commit(e);
   }
 }

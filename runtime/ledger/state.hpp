@@ -30,6 +30,8 @@ struct share {
 
   rank_id rank = no_rank;
   phase state = phase::idle;
+  /// Operations in which this rank has a part.
+  std::uint32_t steps = 0;
   /// While `sent`: the attempt, and the worker that has it.
   std::uint64_t attempt = 0;
   generation_id generation = 0;
@@ -56,7 +58,7 @@ enum class stage : std::uint8_t {
   waiting,
   /// Waits for memory.
   placing,
-  /// A collective that waits for its communicator.
+  /// Waits for its communicator or its worker, and for room in their window.
   queued,
   /// A collective in flight. In-place results go to scratch.
   running,
@@ -85,6 +87,8 @@ struct entry_state {
   std::uint32_t unfinished = 0;
   std::uint32_t attempts = 0;
   epoch_id epoch = 0;
+  /// What it adds to its window's load.
+  std::uint64_t weight = 0;
   /// The slot that an `allocate` creates.
   std::uint32_t creates = none;
   std::uint64_t chain = 0;
@@ -118,6 +122,17 @@ struct memory_request {
   std::uint32_t member = 0;
 };
 
+/// Entries that wait for a worker, and how much it has already. What waits here is still
+/// `not_started` when its deadline comes, so a worker gets only enough to keep it busy.
+struct window {
+  std::deque<std::uint32_t> queue;
+  std::uint64_t load = 0;
+};
+
+/// The loads, in bytes, at which windows are full.
+inline constexpr std::uint64_t collective_window = 256 * mib;
+inline constexpr std::uint64_t transfer_window = 8 * mib;
+
 struct rank_record {
   enum class phase : std::uint8_t { starting, up, down };
 
@@ -125,7 +140,11 @@ struct rank_record {
   generation_id generation = 0;
   std::string down_cause;
   lane local;
+  window uploads;
+  window downloads;
   std::vector<fence_debt> debts;
+  /// The last worker was killed for not draining, so its death explains no failure before it.
+  bool missed_fence = false;
 
   heap memory;
   std::uint64_t scratch_used = 0;
@@ -154,7 +173,7 @@ struct team_record {
   int strikes = 0;
   /// After too many, the team connects again only for a new request.
   bool dormant = false;
-  std::deque<std::uint32_t> queue;
+  window work;
   lane collectives;
 };
 

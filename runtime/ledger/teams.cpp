@@ -9,22 +9,20 @@
 namespace regroup::runtime {
 namespace {
 
-/// Collectives in flight per team. The rest wait here, where a deadline finds them not started.
-constexpr std::uint32_t window = 256;
-
 constexpr int most_strikes = 3;
 
 } // namespace
 
 void ledger::serve_team(team_id id) {
   auto& team = teams_[id];
-  if (team.state == team_record::phase::disconnected && (!team.dormant || !team.queue.empty()) &&
+  if (team.state == team_record::phase::disconnected &&
+      (!team.dormant || !team.work.queue.empty()) &&
       std::ranges::all_of(team.ranks, [&](rank_id member) { return record(member).up(); }))
     connect_team(id);
-  while (team.state == team_record::phase::connected && !team.queue.empty() &&
-         team.collectives.open < window) {
-    auto& e = entries_[team.queue.front()];
-    team.queue.pop_front();
+  while (team.state == team_record::phase::connected && !team.work.queue.empty() &&
+         team.work.load < collective_window) {
+    auto& e = entries_[team.work.queue.front()];
+    team.work.queue.pop_front();
     launch(e, team);
   }
 }
@@ -50,6 +48,7 @@ void ledger::break_team(team_id id, rank_id culprit, const std::string& cause) {
     return;
   team.state = team_record::phase::disconnected;
   team.collectives = {};
+  team.work.load = 0;
   teams_to_serve_.push_back(id);
   const fence_debt debt{{id, team.epoch}, later(now_, settings_.fence_grace)};
   wake_at(debt.due);

@@ -98,7 +98,7 @@ void ledger::doom_dependants(const entry& e, const failure& why) {
       order_.find_readers(claim.id, readers);
   }
   std::ranges::sort(readers);
-  readers.erase(std::unique(readers.begin(), readers.end()), readers.end());
+  readers.erase(std::ranges::unique(readers).begin(), readers.end());
   for (const auto reader : readers)
     doomed_.emplace_back(entries_[reader].ref(), inherited);
 }
@@ -140,8 +140,12 @@ void ledger::retire(entry& e) {
         allocations_[used.output.allocation].lost.insert(used.output.range);
     }
   }
-  if (e.at == stage::queued)
-    erase_first(teams_[e.job.team].queue, [&](std::uint32_t index) { return index == e.index; });
+  if (e.at == stage::queued) {
+    erase_first(window_of(e).queue, [&](std::uint32_t index) { return index == e.index; });
+  } else if (e.at == stage::local && e.job.transfer()) {
+    window_of(e).load -= e.weight;
+    serve_later(e);
+  }
   for (auto& piece : e.shares) {
     if (e.at == stage::placing && piece.needs != 0 && piece.scratch.arena == 0) {
       erase_first(record(piece.rank).memory_queue,

@@ -22,12 +22,15 @@ public:
   virtual void send(const command& what, byte_view tail, shared_fd descriptor) = 0;
 
   /// Sends an upload or download step, and moves its bytes as the worker gets to them.
-  virtual void transfer(const step& what, const payload& data) = 0;
+  virtual void transfer(const step& next, const payload& data) = 0;
 
   virtual std::optional<delivery<report>> receive() = 0;
 
   /// Sends what is waiting. Returns whether anything moved, either way, since the last call.
   virtual bool flush() = 0;
+
+  /// Whether bytes of a transfer have moved since the last call.
+  virtual bool transferred() = 0;
 
   /// See `endpoint`.
   virtual void request_wakeup() = 0;

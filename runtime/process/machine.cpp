@@ -63,7 +63,8 @@ void machine::wake_at(time_point when) {
   const auto since_boot = std::max<duration>(when.time_since_epoch(), 1ns); // 0 would disarm it
   itimerspec alarm{};
   alarm.it_value = {since_boot / 1s, (since_boot % 1s).count()};
-  ::timerfd_settime(alarm_.get(), TFD_TIMER_ABSTIME, &alarm, nullptr);
+  if (::timerfd_settime(alarm_.get(), TFD_TIMER_ABSTIME, &alarm, nullptr) != 0)
+    throw_errno("timerfd_settime");
 }
 
 void machine::stop() {

@@ -20,9 +20,9 @@ public:
     end_.send(what, tail, std::move(descriptor));
   }
 
-  void transfer(const step& what, const payload& data) override {
-    end_.send(command{what});
-    (what.kind == step_kind::upload ? uploads_ : downloads_).push_back({what.ticket, data});
+  void transfer(const step& next, const payload& data) override {
+    end_.send(command{next});
+    (next.what.kind == step_kind::upload ? uploads_ : downloads_).push_back({next.ticket, data});
   }
 
   std::optional<delivery<report>> receive() override {
@@ -38,7 +38,7 @@ public:
       std::memcpy(next.data.destination + next.moved, chunk, bytes);
       end_.pop_chunk();
       downloaded_ += bytes;
-      if ((next.moved += bytes) == next.data.bytes) {
+      if (advance(next, bytes)) {
         const finished done{next.ticket};
         downloads_.pop_front();
         return delivery<report>{done};
@@ -58,11 +58,13 @@ public:
       std::memcpy(chunk, next.data.source + next.moved, bytes);
       end_.commit_chunk();
       uploaded += bytes;
-      if ((next.moved += bytes) == next.data.bytes)
+      if (advance(next, bytes))
         uploads_.pop_front();
     }
     return end_.flush();
   }
+
+  bool transferred() override { return std::exchange(transferred_, false); }
 
   void request_wakeup() override { end_.request_wakeup(); }
   void cancel_wakeup() override { end_.cancel_wakeup(); }
@@ -79,11 +81,19 @@ private:
     std::size_t next_chunk() const { return std::min(chunk_bytes, data.bytes - moved); }
   };
 
+  /// Returns whether the transfer is complete.
+  bool advance(open_transfer& next, std::size_t bytes) {
+    transferred_ = true;
+    next.moved += bytes;
+    return next.moved == next.data.bytes;
+  }
+
   std::shared_ptr<worker_process> process_;
   endpoint end_;
   std::deque<open_transfer> uploads_;
   std::deque<open_transfer> downloads_;
   std::uint64_t downloaded_ = 0;
+  bool transferred_ = false;
 };
 
 } // namespace

@@ -79,14 +79,14 @@ void comm_thread::execute(delivery<command>& next) {
 
 void comm_thread::accept(const step& next) {
   const task resolved{next, address_of(next.input), address_of(next.output)};
-  if (next.kind == step_kind::upload || next.kind == step_kind::download) {
-    (next.kind == step_kind::upload ? uploads_ : downloads_).push_back(resolved);
+  if (next.what.kind == step_kind::upload || next.what.kind == step_kind::download) {
+    (next.what.kind == step_kind::upload ? uploads_ : downloads_).push_back(resolved);
     return;
   }
   gathered_.push_back(resolved);
   if (!next.last)
     return;
-  if (is_collective(next.kind))
+  if (is_collective(next.what.kind))
     engine_.run(gathered_);
   else
     backend_.run(gathered_);
@@ -108,7 +108,7 @@ void comm_thread::move_chunks() {
   auto& link = port_.end();
   for (std::size_t moved = 0; !uploads_.empty() && moved < chunk_bytes;) {
     auto& next = uploads_.front();
-    const auto bytes = std::min(chunk_bytes, next.step.count);
+    const auto bytes = std::min(chunk_bytes, next.step.what.count);
     const auto* chunk = link.peek_chunk(bytes);
     if (chunk == nullptr)
       break;
@@ -116,14 +116,15 @@ void comm_thread::move_chunks() {
     link.pop_chunk();
     moved += bytes;
     next.output += bytes;
-    if ((next.step.count -= bytes) == 0) {
+    next.step.what.count -= bytes;
+    if (next.step.what.count == 0) {
       send(finished{next.step.ticket}, {});
       uploads_.pop_front();
     }
   }
   for (std::size_t moved = 0; !downloads_.empty() && moved < chunk_bytes;) {
     auto& next = downloads_.front();
-    const auto bytes = std::min(chunk_bytes, next.step.count);
+    const auto bytes = std::min(chunk_bytes, next.step.what.count);
     auto* chunk = link.reserve_chunk(bytes);
     if (chunk == nullptr)
       break;
@@ -131,7 +132,8 @@ void comm_thread::move_chunks() {
     link.commit_chunk();
     moved += bytes;
     next.input += bytes;
-    if ((next.step.count -= bytes) == 0)
+    next.step.what.count -= bytes;
+    if (next.step.what.count == 0)
       downloads_.pop_front();
   }
 }

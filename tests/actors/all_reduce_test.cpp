@@ -150,6 +150,7 @@ TEST_CASE("requests sent without waiting run in order, from several threads", "[
   std::array<std::vector<std::uint32_t>, threads> seen;
   {
     std::vector<std::jthread> senders;
+    senders.reserve(threads);
     for (std::uint32_t t = 0; t < threads; ++t) {
       senders.emplace_back([&, t] {
         const auto mine = whole.slice(t * count, count);
@@ -200,7 +201,7 @@ TEST_CASE("bad requests are refused at the door, and the next one works", "[all_
   refused({in.buffers.slice(0, 50), op::sum, in.buffers.slice(49, 50)}, invalid, 0, "overlap");
   refused({with_last(in.buffers.back().slice(0, 50).slice(1, 50))}, invalid, last, "past the end");
   refused({with_last({})}, errc::stale_buffer, last, "empty handle");
-  // NOLINTNEXTLINE(clang-analyzer-optin.core.EnumCastOutOfRange)
+
   refused({in.buffers, static_cast<op>(99)}, invalid, no_rank, "not a reduction");
   if (last != 0) {
     refused({shorter}, invalid, last, "has 99 elements");

@@ -191,7 +191,62 @@ TEST_CASE("local work that makes no progress costs its worker at run_limit", "[l
   rig.books().worker_exited(1, 1);
   rig.replace(1);
   REQUIRE(rig.steps(1).size() == 1);
-  CHECK(rig.steps(1).front().kind == step_kind::upload);
+  CHECK(rig.steps(1).front().what.kind == step_kind::upload);
+}
+
+TEST_CASE("work that expires behind a full window never starts", "[ledger]") {
+  ledger_rig rig{{.ranks = 1}};
+  const auto large = rig.allocate(0, gib);
+  const auto other = rig.allocate(0, gib);
+  const auto small = rig.allocate(0, 8);
+  const auto tiny = rig.allocate(0, 8);
+  rig.upload(rig.terms(), large);
+  rig.all_reduce(rig.terms(), {&other, 1});
+  const auto upload = rig.upload(rig.terms(1s), small);
+  const auto reduce = rig.all_reduce(rig.terms(1s), {&tiny, 1});
+  rig.pass(1s);
+  CHECK(rig.verdict(upload) == "deadline_exceeded not_started");
+  CHECK(rig.verdict(reduce) == "deadline_exceeded not_started");
+  const auto patient = rig.upload(rig.terms(), small);
+  CHECK(rig.steps(0).size() == 2);
+  rig.finish_all();
+  CHECK(rig.verdict(patient) == "done");
+}
+
+TEST_CASE("a transfer that keeps moving may outlast run_limit", "[ledger]") {
+  ledger_rig rig{{.ranks = 1, .run_limit = 2s}};
+  rig.upload(rig.terms(), rig.allocate(0, gib));
+  for (int second = 0; second < 5; ++second) {
+    rig.pass(1s);
+    rig.books().transfer_moved(0);
+  }
+  CHECK(rig.killed().empty());
+}
+
+TEST_CASE("workers that hang one after another are not replaced for ever", "[ledger]") {
+  ledger_rig rig{{.ranks = 1, .run_limit = 2s, .fence_grace = 1s}};
+  const auto request = rig.all_reduce(rig.terms(), rig.allocate_everywhere(8));
+  for (generation_id hung = 1; hung <= 3; ++hung) {
+    CHECK(rig.verdict(request) == "open");
+    rig.pass(2s);
+    rig.pass(1s);
+    rig.books().worker_exited(0, hung);
+    rig.replace(0);
+  }
+  CHECK(rig.verdict(request) == "communicator_failed rolled_back");
+  CHECK(rig.killed().size() == 3);
+  CHECK(rig.steps(0).empty());
+}
+
+TEST_CASE("overlaps between open requests are bounded", "[ledger]") {
+  ledger_rig rig{{.ranks = 1}};
+  const auto buffer = rig.allocate(0, 4096);
+  for (std::uint64_t i = 0; i < buffer.count; ++i)
+    rig.upload(rig.terms(), slice(buffer, i, 1));
+  caller_id last = 0;
+  for (int i = 0; i < 2100; ++i)
+    last = rig.download(rig.terms(), buffer);
+  CHECK(rig.verdict(last) == "overloaded not_started");
 }
 
 TEST_CASE("reports that match nothing are ignored", "[ledger]") {

@@ -90,7 +90,7 @@ TEST_CASE("claims wait for exactly what a plain list says, however they are give
       }
     }
     REQUIRE(right);
-    REQUIRE(claims.claims() == 0);
+    REQUIRE(claims.size() == 0);
   }
 }
 

@@ -126,10 +126,10 @@ public:
 
   void run(std::span<const task> tasks) override {
     std::vector<task> work(tasks.begin(), tasks.end());
-    if (auto& last = work.back().step; last.kind == step_kind::copy) {
+    if (auto& last = work.back().step; last.what.kind == step_kind::copy) {
       faults_.reach(point::before_apply);
       if (faults_.armed(point::in_apply)) {
-        last.count /= 2;
+        last.what.count /= 2;
         torn_ = last.ticket.attempt;
       }
     }
@@ -176,7 +176,7 @@ public:
     if (watched_.empty() && tasks.front().output != nullptr &&
         faults_.armed(point::in_collective)) {
       watched_ = {tasks.front().output,
-                  tasks.front().step.count * size_of(tasks.front().step.type)};
+                  tasks.front().step.what.count * size_of(tasks.front().step.what.type)};
       before_ = sample();
     }
     inner_->run(tasks);

@@ -24,6 +24,7 @@ buffer_id ledger_rig::allocate(rank_id rank, std::uint64_t count, dtype type) {
 
 std::vector<buffer_id> ledger_rig::allocate_everywhere(std::uint64_t count, dtype type) {
   std::vector<buffer_id> buffers;
+  buffers.reserve(workers_.size());
   for (rank_id rank = 0; rank < std::ssize(workers_); ++rank)
     buffers.push_back(allocate(rank, count, type));
   return buffers;

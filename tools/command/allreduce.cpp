@@ -73,6 +73,7 @@ public:
     if (pieces_.size() == batch_pieces || bytes_ + part.bytes > 2 * piece_bytes)
       flush();
     std::vector<pending<any_buffer>> buffers;
+    buffers.reserve(models_.size());
     for (rank_id rank = 0; rank < std::ssize(models_); ++rank)
       buffers.push_back(world_.submit(allocate{rank, type, part.bytes / size_of(type)}));
     auto& list = buffers_.emplace_back();

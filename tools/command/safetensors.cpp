@@ -179,7 +179,7 @@ safetensors_header parse(const input_file& file) {
       }
     } else if (!entry.is_null()) {
       if (!entry.is_object() ||
-          !std::all_of(entry.begin(), entry.end(), [](auto& value) { return value.is_string(); }))
+          !std::ranges::all_of(entry, [](auto& value) { return value.is_string(); }))
         refuse("{} does not map names to strings", metadata_key);
       header.metadata = entry.get<std::map<std::string, std::string>>();
     }

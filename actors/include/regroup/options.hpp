@@ -37,7 +37,8 @@ private:
 
 /// What any request may say about how it is run.
 struct options {
-  /// Counted from when the world receives the request. The default is `config::timeout`.
+  /// Counted from `client::submit`, or from when the world takes an actor's request from its
+  /// mailbox. The default is `config::timeout`.
   std::optional<duration> timeout{};
   /// For a caller that has a deadline of its own. With both, the earlier one holds.
   std::optional<time_point> deadline{};
