@@ -95,14 +95,32 @@ pending<device_status> client::submit(const device_actor& device, Request reques
 }
 
 // Instantiated here, so that callers do not compile CAF's request machinery.
-template pending<any_buffer> client::submit(allocate) const;
-template pending<done> client::submit(upload) const;
-template pending<host_data> client::submit(download) const;
-template pending<done> client::submit(all_reduce) const;
-template pending<done> client::submit(await_ready) const;
-template pending<world_status> client::submit(status) const;
-template pending<device_actor> client::submit(get_device) const;
-template pending<done> client::submit(shutdown) const;
+template pending<allocate::reply> client::submit(allocate) const;
+template pending<upload::reply> client::submit(upload) const;
+template pending<download::reply> client::submit(download) const;
+template pending<all_reduce::reply> client::submit(all_reduce) const;
+template pending<reduce::reply> client::submit(reduce) const;
+template pending<reduce_scatter::reply> client::submit(reduce_scatter) const;
+template pending<broadcast::reply> client::submit(broadcast) const;
+template pending<all_gather::reply> client::submit(all_gather) const;
+template pending<gather::reply> client::submit(gather) const;
+template pending<scatter::reply> client::submit(scatter) const;
+template pending<all_to_all::reply> client::submit(all_to_all) const;
+template pending<all_to_all_v::reply> client::submit(all_to_all_v) const;
+template pending<send_recv::reply> client::submit(send_recv) const;
+template pending<group::reply> client::submit(group) const;
+template pending<join::reply> client::submit(join) const;
+template pending<create_team::reply> client::submit(create_team) const;
+template pending<destroy_team::reply> client::submit(destroy_team) const;
+template pending<create_barrier::reply> client::submit(create_barrier) const;
+template pending<wait_at_barrier::reply> client::submit(wait_at_barrier) const;
+template pending<destroy_barrier::reply> client::submit(destroy_barrier) const;
+template pending<cancel::reply> client::submit(cancel) const;
+template pending<capabilities::reply> client::submit(capabilities) const;
+template pending<await_ready::reply> client::submit(await_ready) const;
+template pending<status::reply> client::submit(status) const;
+template pending<get_device::reply> client::submit(get_device) const;
+template pending<shutdown::reply> client::submit(shutdown) const;
 template pending<device_status> client::submit(const device_actor&, rebuild_context) const;
 template pending<device_status> client::submit(const device_actor&, revive) const;
 template pending<device_status> client::submit(const device_actor&, watch) const;

@@ -150,15 +150,12 @@ private:
     return true;
   }
 
-  /// CAF cannot cancel a delayed message, so there is one at a time, and none far ahead.
   void arm_timer() {
-    constexpr std::chrono::milliseconds longest{10};
-    if (!waiting_.empty() && !std::exchange(timer_armed_, true))
-      compat::post_after(this, longest, check_deadlines{});
+    if (!waiting_.empty())
+      timer_.ring_by(this, waiting_.begin()->first);
   }
 
   void expire() {
-    timer_armed_ = false;
     while (!waiting_.empty() && waiting_.begin()->first <= clock::now()) {
       waiting_.begin()->second.deliver(
           make_error({errc::deadline_exceeded, status_.rank,
@@ -202,7 +199,7 @@ private:
   std::vector<caf::actor_addr> listeners_;
   /// Requests that the next ready worker answers, by deadline.
   std::multimap<time_point, caf::response_promise> waiting_;
-  bool timer_armed_ = false;
+  deadline_timer timer_;
 };
 
 } // namespace

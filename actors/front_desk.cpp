@@ -24,6 +24,10 @@ std::shared_ptr<std::byte> allocate_bytes(std::size_t bytes) {
   return {memory, [](std::byte* unused) { ::operator delete(unused); }};
 }
 
+bool has_options(const collective& member) {
+  return std::visit([](const auto& held) { return held.options != options{}; }, member);
+}
+
 } // namespace
 
 front_desk::front_desk(const config& settings)
@@ -102,38 +106,104 @@ void front_desk::submit(const download& request, caf::response_promise promise) 
   ledger().download(*terms, request.from.id(), std::move(sink));
 }
 
-void front_desk::submit(const all_reduce& request, caf::response_promise promise) {
+void front_desk::submit(const group& request, caf::response_promise promise) {
   const auto terms = open(request.options, std::move(promise));
   if (!terms)
     return;
-  operands_.clear();
-  for (const auto* list : {&request.inputs, &request.outputs}) {
-    for (const auto& buffer : *list)
-      operands_.push_back(buffer.id());
+  // The ledger refuses a group past its limit, which one more operation is enough to show.
+  const auto count = std::min(request.operations.size(), runtime::largest_group + 1);
+  operands_.resize(std::max(operands_.size(), count));
+  std::vector<runtime::collective_call> calls(count);
+  for (std::size_t i = 0; i < count; ++i) {
+    if (has_options(request.operations[i])) {
+      fail(terms->caller, {errc::invalid_argument, no_rank,
+                           fmt::format("operations[{}] has options: give them to the group", i)});
+      return;
+    }
+    calls[i] = operands_[i].read(request.operations[i]);
   }
-  const std::span ids{operands_};
-  const runtime::collective_call call{runtime::step_kind::all_reduce, request.op,
-                                      ids.first(request.inputs.size()),
-                                      ids.last(request.outputs.size())};
-  ledger().collective(*terms, runtime::whole_world, {&call, 1});
+  ledger().collective(*terms, request.options.team, calls);
+}
+
+/// The ledger hears even of a join that is refused here, since it counts as the rank's arrival.
+void front_desk::submit(const join& request, caf::response_promise promise) {
+  std::variant<runtime::collective_call, failure> call = operands_.front().read(request.operation);
+  if (const auto earlier = request.options.chain.broken_by())
+    call = runtime::dependency_failure(*earlier);
+  else if (has_options(request.operation))
+    call = failure{errc::invalid_argument, request.rank,
+                   "operation has options: give them to the join"};
+  else if (std::holds_alternative<send_recv>(request.operation))
+    call = failure{errc::invalid_argument, request.rank,
+                   "operation is a send_recv, which cannot be joined: broadcast on a team of two"};
+  ledger().join(open_regardless(request.options, std::move(promise)), request.options.team,
+                request.name, request.rank, call);
+}
+
+void front_desk::submit(const create_team& request, caf::response_promise promise) {
+  ledger().create_team(open_regardless({.timeout = request.timeout}, std::move(promise)),
+                       request.name, request.ranks);
+}
+
+void front_desk::submit(const destroy_team& request, caf::response_promise promise) {
+  if (auto problem = ledger().destroy_team(request.name))
+    promise.deliver(make_error(std::move(*problem)));
+  else
+    promise.deliver(done{.attempts = 1});
+}
+
+void front_desk::submit(const cancel& request, caf::response_promise promise) {
+  if (request.tag == 0) {
+    promise.deliver(make_error({errc::invalid_argument, no_rank, "tag is 0, which is no tag"}));
+    return;
+  }
+  const auto count = ledger().cancel(request.tag);
+  promise.deliver(cancel_result{count.in_time, count.too_late});
+}
+
+void front_desk::submit(const capabilities& request, caf::response_promise promise) {
+  if (const auto terms = open(request.options, std::move(promise))) {
+    open_[terms->caller].wants_capabilities = true;
+    ledger().await_hardware(*terms);
+  }
+}
+
+void front_desk::submit(const flush_ranks& request, caf::response_promise promise) {
+  ledger().flush(open_regardless(request.options, std::move(promise)), request.ranks);
 }
 
 void front_desk::submit(const await_ready& request, caf::response_promise promise) {
   if (const auto terms = open(request.options, std::move(promise)))
-    ledger().collective(*terms, runtime::whole_world, {});
+    ledger().collective(*terms, request.options.team, {});
+}
+
+world_capabilities front_desk::list_capabilities() const {
+  world_capabilities offer{.collectives = collective_names(),
+                           .types = {all_dtypes.begin(), all_dtypes.end()},
+                           .ops = {all_ops.begin(), all_ops.end()},
+                           .largest_group = runtime::largest_group,
+                           .most_teams = runtime::most_teams};
+  std::ranges::copy_if(all_dtypes, std::back_inserter(offer.reducible_types),
+                       [this](dtype type) { return dispatcher_.ledger().can_reduce(type); });
+  return offer;
 }
 
 std::optional<runtime::terms> front_desk::open(const options& how, caf::response_promise promise) {
-  const auto caller = open_.acquire();
-  open_[caller] = {std::move(promise), how.chain, {}};
+  const auto terms = open_regardless(how, std::move(promise));
   if (const auto earlier = how.chain.broken_by()) {
-    fail(caller, runtime::dependency_failure(*earlier));
+    fail(terms.caller, runtime::dependency_failure(*earlier));
     return std::nullopt;
   }
+  return terms;
+}
+
+runtime::terms front_desk::open_regardless(const options& how, caf::response_promise promise) {
+  const auto caller = open_.acquire();
+  open_[caller] = {std::move(promise), how.chain};
   auto deadline = how.deadline.value_or(runtime::never);
   if (how.timeout || !how.deadline)
     deadline = std::min(deadline, runtime::later(now_, how.timeout.value_or(settings_.timeout)));
-  return runtime::terms{caller, deadline, how.chain.id(), how.all_or_nothing};
+  return runtime::terms{caller, deadline, how.chain.id(), how.all_or_nothing, how.tag};
 }
 
 front_desk::open_request front_desk::close(runtime::caller_id caller) {
@@ -145,6 +215,8 @@ void front_desk::succeed(runtime::caller_id caller, const runtime::success& resu
   auto request = close(caller);
   if (request.data)
     request.promise.deliver(std::move(*request.data));
+  else if (request.wants_capabilities)
+    request.promise.deliver(list_capabilities());
   else if (result.buffer.world != 0)
     request.promise.deliver(releases_->make_handle(result.buffer));
   else

@@ -1,6 +1,8 @@
 #pragma once
 
+#include "actors/operands.hpp"
 #include "actors/release_queue.hpp"
+#include "actors/supervision.hpp"
 #include "runtime/base/pool.hpp"
 #include "runtime/dispatcher.hpp"
 
@@ -32,15 +34,30 @@ public:
   void submit(const allocate& request, caf::response_promise promise);
   void submit(const upload& request, caf::response_promise promise);
   void submit(const download& request, caf::response_promise promise);
-  void submit(const all_reduce& request, caf::response_promise promise);
+  void submit(const group& request, caf::response_promise promise);
+  void submit(const join& request, caf::response_promise promise);
+  void submit(const create_team& request, caf::response_promise promise);
+  void submit(const destroy_team& request, caf::response_promise promise);
+  void submit(const cancel& request, caf::response_promise promise);
+  void submit(const capabilities& request, caf::response_promise promise);
+  void submit(const flush_ranks& request, caf::response_promise promise);
   void submit(const await_ready& request, caf::response_promise promise);
+
+  template <class Collective>
+    requires std::constructible_from<collective, Collective>
+  void submit(const Collective& request, caf::response_promise promise) {
+    const auto call = operands_.front().read(request);
+    if (const auto terms = open(request.options, std::move(promise)))
+      ledger().collective(*terms, request.options.team, {&call, 1});
+  }
 
 private:
   struct open_request {
     caf::response_promise promise;
     regroup::chain chain;
     /// What a download is filling, and will answer with.
-    std::optional<host_data> data;
+    std::optional<host_data> data{};
+    bool wants_capabilities = false;
   };
 
   void succeed(runtime::caller_id caller, const runtime::success& result) override;
@@ -48,6 +65,8 @@ private:
 
   /// Registers a request. Returns nothing if its chain is broken, and it has been refused.
   std::optional<runtime::terms> open(const options& how, caf::response_promise promise);
+  runtime::terms open_regardless(const options& how, caf::response_promise promise);
+  world_capabilities list_capabilities() const;
   open_request close(runtime::caller_id caller);
 
   config settings_;
@@ -55,7 +74,8 @@ private:
   runtime::pool<open_request> open_;
   std::shared_ptr<release_queue> releases_ = std::make_shared<release_queue>();
   runtime::dispatcher dispatcher_;
-  std::vector<buffer_id> operands_;
+  /// One for each operation of the largest group so far.
+  std::vector<operands> operands_{1};
 };
 
 } // namespace regroup::actors

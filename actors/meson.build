@@ -5,12 +5,14 @@ public_headers = declare_dependency(
 
 regroup_lib = static_library(
   'regroup',
+  'barrier.cpp',
   'client.cpp',
   'context.cpp',
   'device.cpp',
   'error.cpp',
   'front_desk.cpp',
   'machine_info.cpp',
+  'operands.cpp',
   'values.cpp',
   'world.cpp',
   dependencies: [public_headers, runtime_dep],

@@ -10,6 +10,8 @@
 
 #include <caf/actor.hpp>
 
+#include <algorithm>
+
 namespace regroup::actors {
 
 using process_ptr = std::shared_ptr<runtime::worker_process>;
@@ -31,9 +33,19 @@ struct placed {
   runtime::worker_spec spec;
 };
 
-/// Device to itself, when its back-off is over and when a request's deadline has come.
+/// Device to itself, when its back-off is over.
 struct start_context {};
+
+/// From an actor's `deadline_timer`.
 struct check_deadlines {};
+
+/// Barrier actor to world: answer once the requests that are now open on these ranks are over.
+struct flush_ranks {
+  using reply = done;
+
+  std::vector<rank_id> ranks;
+  regroup::options options{};
+};
 
 /// Device to world: its state or generation has changed. A rank that is up comes with its worker.
 struct device_context_changed {
@@ -56,7 +68,8 @@ using supervised_device =
                          compat::notice<check_deadlines>>;
 
 using supervising_world =
-    world_actor::extend<compat::notice<device_context_changed>, compat::notice<machine_inspected>,
+    world_actor::extend<compat::signature<flush_ranks, done>,
+                        compat::notice<device_context_changed>, compat::notice<machine_inspected>,
                         compat::notice<wake_up>, compat::notice<poll_again>>;
 
 /// Sends to an actor if it still exists.
@@ -65,6 +78,23 @@ void notify(const caf::actor_addr& receiver, Message message) {
   if (const auto handle = caf::actor_cast<Handle>(receiver))
     compat::post(handle, std::move(message));
 }
+
+/// CAF cannot cancel a delayed message, so one is sent only if none would come in time. The actor
+/// must ask again for its earliest deadline after each `check_deadlines`.
+class deadline_timer {
+public:
+  template <class Self>
+  void ring_by(Self* self, time_point deadline) {
+    const auto now = std::chrono::steady_clock::now();
+    if (due_ > now && due_ <= deadline)
+      return;
+    due_ = std::clamp<time_point>(deadline, now, now + std::chrono::hours{1});
+    compat::post_after(self, due_ - now, check_deadlines{});
+  }
+
+private:
+  time_point due_{};
+};
 
 /// The error for requests that need a rank which is down.
 inline failure down_failure(const device_status& device) {
@@ -93,6 +123,7 @@ REGROUP_LOCAL_MESSAGE(regroup::actors::check_deadlines)
 REGROUP_LOCAL_MESSAGE(regroup::actors::child_ended)
 REGROUP_LOCAL_MESSAGE(regroup::actors::child_ready)
 REGROUP_LOCAL_MESSAGE(regroup::actors::device_context_changed)
+REGROUP_LOCAL_MESSAGE(regroup::actors::flush_ranks)
 REGROUP_LOCAL_MESSAGE(regroup::actors::machine_inspected)
 REGROUP_LOCAL_MESSAGE(regroup::actors::poll_again)
 REGROUP_LOCAL_MESSAGE(regroup::actors::start_context)

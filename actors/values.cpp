@@ -1,7 +1,8 @@
 // The parts of the public value types that need not be in their headers.
 
-#include <regroup/buffer.hpp>
-#include <regroup/options.hpp>
+#include "runtime/base/shape.hpp"
+
+#include <regroup/requests.hpp>
 #include <regroup/status.hpp>
 
 #include <fmt/core.h>
@@ -49,6 +50,38 @@ void chain::break_with(const failure& what) const {
   const std::scoped_lock lock{state_->mutex};
   if (!state_->broken_by)
     state_->broken_by = what;
+}
+
+struct premul_sum::state {
+  std::mutex mutex;
+  std::shared_ptr<const std::vector<scalar>> scalars;
+};
+
+premul_sum::premul_sum(std::vector<scalar> scalars) : state_{std::make_shared<state>()} {
+  state_->scalars = std::make_shared<const std::vector<scalar>>(std::move(scalars));
+}
+
+void premul_sum::destroy() const {
+  if (!state_)
+    return;
+  const std::scoped_lock lock{state_->mutex};
+  state_->scalars.reset();
+}
+
+std::shared_ptr<const std::vector<scalar>> premul_sum::scalars() const {
+  if (!state_)
+    return nullptr;
+  const std::scoped_lock lock{state_->mutex};
+  return state_->scalars;
+}
+
+std::vector<std::string> collective_names() {
+  using runtime::step_kind;
+  std::vector<std::string> names(std::variant_size_v<collective>);
+  auto kind = static_cast<int>(step_kind::all_reduce);
+  for (auto& name : names)
+    name = runtime::shape_of(static_cast<step_kind>(kind++)).name;
+  return names;
 }
 
 std::string_view name_of(device_state state) {

@@ -1,5 +1,6 @@
 // The world actor: a shell that gives the ledger a mailbox, a clock and supervised workers.
 
+#include "actors/barrier.hpp"
 #include "actors/front_desk.hpp"
 #include "actors/supervision.hpp"
 #include "runtime/placement.hpp"
@@ -29,8 +30,20 @@ class world final : public supervising_world::base {
       if (desk_)
         turn([&] { desk_->submit(request, make_response_promise()); });
       else
-        refuse(request.options, make_response_promise());
+        refuse(request);
       return caf::delegated<typename Request::reply>{};
+    };
+  }
+
+  /// Going through the world puts a wait behind all that its sender has asked for before.
+  template <class Request>
+  auto to_barriers() {
+    return [this](const Request& request) {
+      if (desk_)
+        compat::pass_on(this, barriers_, request);
+      else
+        refuse(request);
+      return caf::delegated<regroup::done>{};
     };
   }
 
@@ -43,14 +56,36 @@ public:
   behavior_type make_behavior() override {
     start();
     compat::on_down(this, [this](const caf::actor_addr& source, const caf::error& reason) {
-      replace_device(source, reason);
+      if (barriers_ && source == barriers_.address())
+        start_barriers();
+      else
+        replace_device(source, reason);
     });
     return {
         to_desk<allocate>(),
         to_desk<upload>(),
         to_desk<download>(),
         to_desk<all_reduce>(),
+        to_desk<reduce>(),
+        to_desk<reduce_scatter>(),
+        to_desk<broadcast>(),
+        to_desk<all_gather>(),
+        to_desk<gather>(),
+        to_desk<scatter>(),
+        to_desk<all_to_all>(),
+        to_desk<all_to_all_v>(),
+        to_desk<send_recv>(),
+        to_desk<regroup::group>(),
+        to_desk<regroup::join>(),
+        to_desk<create_team>(),
+        to_desk<destroy_team>(),
+        to_desk<cancel>(),
+        to_desk<capabilities>(),
         to_desk<await_ready>(),
+        to_desk<flush_ranks>(),
+        to_barriers<create_barrier>(),
+        to_barriers<wait_at_barrier>(),
+        to_barriers<destroy_barrier>(),
         [this](status) { return describe(); },
         [this](get_device request) { return find_device(request.rank); },
         [this](shutdown request) {
@@ -75,9 +110,11 @@ public:
   }
 
 private:
-  void refuse(const options& how, caf::response_promise promise) const {
-    how.chain.break_with(halted_by_);
-    promise.deliver(make_error(halted_by_));
+  template <class Request>
+  void refuse(const Request& request) {
+    if constexpr (requires { request.options; })
+      request.options.chain.break_with(halted_by_);
+    make_response_promise().deliver(make_error(halted_by_));
   }
 
   void start() {
@@ -98,6 +135,7 @@ private:
       statuses_.push_back({.rank = rank});
       devices_.push_back(make_device(statuses_.back()));
     }
+    start_barriers();
     if (!runtime::needs_probe(settings_)) {
       place(machine_info{});
       return;
@@ -119,10 +157,16 @@ private:
       return;
     }
     placement_ = std::get<placement>(outcome);
-    for (const auto& [type, reason] : runtime::unsupported_reductions(placement_, machine))
-      desk_->ledger().forbid(type, reason);
+    desk_->ledger().know_hardware(runtime::unsupported_reductions(placement_, machine));
     for (rank_id rank = 0; rank < settings_.ranks; ++rank)
       start_device(rank);
+  }
+
+  void start_barriers() {
+    barriers_ = spawn_barriers(system(), address(), settings_, barrier_definitions_);
+    monitor(barriers_);
+    for (const auto& device : statuses_)
+      compat::post(barriers_, device);
   }
 
   supervised_device make_device(const device_status& last) {
@@ -156,6 +200,7 @@ private:
   void follow_device(const device_context_changed& news) {
     const auto& device = news.status;
     statuses_[static_cast<std::size_t>(device.rank)] = device;
+    compat::post(barriers_, device);
     if (device.state == device_state::up)
       desk_->dispatcher().attach(device.rank, device.generation, runtime::link_to(news.process));
     else if (device.state == device_state::down)
@@ -239,6 +284,8 @@ private:
       desk->halt(why);
     for (const auto& device : std::exchange(devices_, {}))
       caf::anon_send_exit(device, caf::exit_reason::user_shutdown);
+    if (barriers_)
+      caf::anon_send_exit(std::exchange(barriers_, {}), caf::exit_reason::user_shutdown);
     statuses_.clear();
     if (host_)
       host_->stop();
@@ -275,6 +322,9 @@ private:
   failure halted_by_;
   std::vector<supervised_device> devices_;
   std::vector<device_status> statuses_;
+  barrier_actor barriers_;
+  std::shared_ptr<barrier_definitions> barrier_definitions_ =
+      std::make_shared<barrier_definitions>();
 
   bool polling_ = false;
   time_point last_progress_{};

@@ -65,6 +65,12 @@ constexpr decltype(auto) with_combiner(op reduction, F&& f) {
   return f(add{});
 }
 
+/// An element times a PreMulSum's factor, before any rounding to `T`.
+template <class T>
+constexpr accumulator<T> scaled(T x, T factor) {
+  return multiply{}(static_cast<accumulator<T>>(x), static_cast<accumulator<T>>(factor));
+}
+
 /// Turns the sum over `ranks` into their average.
 template <class T>
 constexpr T average(T sum, int ranks) {

@@ -6,16 +6,19 @@ runtime_headers = declare_dependency(
 # What runs in the service. It loads neither CUDA nor Gloo.
 runtime_lib = static_library(
   'regroup-runtime',
+  'base/names.cpp',
   'base/os.cpp',
   'dispatcher.cpp',
   'ledger/allocations.cpp',
+  'ledger/call.cpp',
   'ledger/door.cpp',
   'ledger/faults.cpp',
   'ledger/heap.cpp',
+  'ledger/joins.cpp',
   'ledger/memory.cpp',
   'ledger/order.cpp',
+  'ledger/rounds.cpp',
   'ledger/run.cpp',
-  'ledger/shape.cpp',
   'ledger/teams.cpp',
   'ledger/verdict.cpp',
   'link/endpoint.cpp',
@@ -59,8 +62,10 @@ if with_cuda
     'cuda/nccl_collectives.cpp',
     'cuda/nccl_communicator.cpp',
     'cuda/nccl_engine.cpp',
+    'cuda/scale.cpp',
     'cuda/stream.cpp',
   )
+  worker_sources += scale_image
   worker_deps += nccl_project.get_variable('nccl_dep')
 else
   worker_sources += files('cuda/no_cuda.cpp')

@@ -20,6 +20,13 @@ std::string_view name_of(errc code) {
   case errc::rank_down: return "rank_down";
   case errc::start_failed: return "start_failed";
   case errc::world_stopped: return "world_stopped";
+  case errc::cancelled: return "cancelled";
+  case errc::not_found: return "not_found";
+  case errc::already_exists: return "already_exists";
+  case errc::mismatch: return "mismatch";
+  case errc::would_deadlock: return "would_deadlock";
+  case errc::already_arrived: return "already_arrived";
+  case errc::destroyed: return "destroyed";
   }
   return "unknown";
 }

@@ -11,17 +11,19 @@ test_programs = [
   executable('regroup-test-service', 'support/service.cpp', dependencies: [regroup_dep, fmt, dl]),
 ]
 
-# Tests are long and run once, so they are compiled for a quick build. Their reference is not.
-reference = static_library('reference', 'support/reference.cpp', dependencies: [regroup_dep, runtime_dep])
-
+# Tests are long and run once, so they are compiled for a quick build.
 tests_exe = executable(
   'regroup-tests',
   'actors/all_reduce_test.cpp',
+  'actors/barrier_test.cpp',
   'actors/buffer_test.cpp',
+  'actors/collective_test.cpp',
   'actors/deadline_test.cpp',
   'actors/device_test.cpp',
+  'actors/join_test.cpp',
   'actors/lifetime_test.cpp',
   'actors/recovery_test.cpp',
+  'actors/team_test.cpp',
   'kernels/narrow_float_test.cpp',
   'runtime/heap_test.cpp',
   'runtime/ledger_test.cpp',
@@ -36,7 +38,7 @@ tests_exe = executable(
   'tools/allreduce_test.cpp',
   'tools/demo_test.cpp',
   objects: worker_lib.extract_objects('host/available_memory.cpp'),
-  link_with: reference,
+  link_with: check_lib,
   dependencies: [catch2, json, regroup_dep, runtime_dep],
   override_options: ['optimization=0'],
 )

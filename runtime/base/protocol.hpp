@@ -48,7 +48,23 @@ struct comm_id {
   friend auto operator<=>(const comm_id&, const comm_id&) = default;
 };
 
-enum class step_kind : std::uint8_t { zero, copy, upload, download, all_reduce };
+enum class step_kind : std::uint8_t {
+  zero,
+  copy,
+  upload,
+  download,
+  // Collectives, in the order of their shapes.
+  all_reduce,
+  reduce,
+  reduce_scatter,
+  broadcast,
+  all_gather,
+  gather,
+  scatter,
+  all_to_all,
+  all_to_all_v,
+  send_recv
+};
 
 constexpr bool is_collective(step_kind kind) {
   return kind >= step_kind::all_reduce;
@@ -67,16 +83,27 @@ struct operation {
   step_kind kind = step_kind::zero;
   dtype type = dtype::u8;
   op reduction = op::sum;
+  /// A PreMulSum: each member's input is first multiplied by its factor.
+  bool scaled = false;
+  /// Members, not ranks. A send_recv goes from `root` to `peer`.
+  std::uint16_t root = 0;
+  std::uint16_t peer = 0;
   std::uint64_t count = 0;
+
+  friend bool operator==(const operation&, const operation&) = default;
 };
 
-/// One operation on one rank. The steps of a ticket arrive together, and finish as one.
+/// One operation on one rank. The steps of a ticket arrive together, and finish as one. The tail
+/// holds the counts of an all_to_all_v.
 struct step {
   runtime::ticket ticket{};
   comm_id comm{};
   operation what{};
   place input{};
   place output{};
+  /// If `factor` is nowhere, `factor_bits` holds the value.
+  place factor{};
+  std::uint64_t factor_bits = 0;
   bool last = true;
 };
 

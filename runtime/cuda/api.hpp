@@ -48,7 +48,9 @@
   X(cuStreamSynchronize)
 
 #define REGROUP_NCCL_FUNCTIONS(X)                                                                  \
+  X(ncclAllGather)                                                                                 \
   X(ncclAllReduce)                                                                                 \
+  X(ncclBroadcast)                                                                                 \
   X(ncclCommAbort)                                                                                 \
   X(ncclCommGetAsyncError)                                                                         \
   X(ncclCommInitRankConfig)                                                                        \
@@ -57,7 +59,13 @@
   X(ncclGetUniqueId)                                                                               \
   X(ncclGetVersion)                                                                                \
   X(ncclGroupEnd)                                                                                  \
-  X(ncclGroupStart)
+  X(ncclGroupStart)                                                                                \
+  X(ncclRecv)                                                                                      \
+  X(ncclRedOpCreatePreMulSum)                                                                      \
+  X(ncclRedOpDestroy)                                                                              \
+  X(ncclReduce)                                                                                    \
+  X(ncclReduceScatter)                                                                             \
+  X(ncclSend)
 
 /// Calls a driver function, and throws with its name and place if it fails.
 #define REGROUP_CU(function, ...)                                                                  \

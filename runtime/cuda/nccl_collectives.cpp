@@ -1,5 +1,8 @@
 #include "runtime/cuda/nccl_collectives.hpp"
 
+#include "runtime/base/shape.hpp"
+#include "runtime/cuda/scale.hpp"
+
 namespace regroup::runtime {
 namespace {
 
@@ -34,15 +37,87 @@ ncclRedOp_t nccl_op(op reduction, int members) {
   return ncclSum;
 }
 
+/// NCCL binds a PreMulSum to one communicator and copies it into each call, so one is made for the
+/// call. That is also why a client's op works across rebuilds.
+void reduce(nccl_communicator& comm, const task& work, CUstream queue) {
+  const auto& what = work.step.what;
+  const auto type = nccl_type(what.type);
+  auto reduction = nccl_op(what.reduction, comm.members());
+  if (what.scaled) {
+    auto bits = work.step.factor_bits;
+    const bool on_device = work.factor != nullptr;
+    comm.note(nccl().ncclRedOpCreatePreMulSum(
+                  &reduction, on_device ? static_cast<void*>(work.factor) : &bits, type,
+                  on_device ? ncclScalarDevice : ncclScalarHostImmediate, comm.get()),
+              "ncclRedOpCreatePreMulSum");
+    if (!comm.problem().empty())
+      return;
+  }
+  if (what.kind == step_kind::all_reduce)
+    comm.note(nccl().ncclAllReduce(work.input, work.output, what.count, type, reduction, comm.get(),
+                                   queue),
+              "ncclAllReduce");
+  else if (what.kind == step_kind::reduce)
+    comm.note(nccl().ncclReduce(work.input, work.output, what.count, type, reduction, what.root,
+                                comm.get(), queue),
+              "ncclReduce");
+  else
+    comm.note(nccl().ncclReduceScatter(work.input, work.output, what.count, type, reduction,
+                                       comm.get(), queue),
+              "ncclReduceScatter");
+  if (what.scaled)
+    comm.note(nccl().ncclRedOpDestroy(reduction, comm.get()), "ncclRedOpDestroy");
+}
+
+/// Moves bytes, not elements, so that every type works on every GPU.
+void exchange(nccl_communicator& comm, const task& work, CUstream queue) {
+  const auto& what = work.step.what;
+  const auto size = size_of(what.type);
+  if (what.kind == step_kind::broadcast) {
+    const auto* input = work.input != nullptr ? work.input : work.output;
+    comm.note(nccl().ncclBroadcast(input, work.output, what.count * size, ncclUint8, what.root,
+                                   comm.get(), queue),
+              "ncclBroadcast");
+    return;
+  }
+  if (what.kind == step_kind::all_gather) {
+    comm.note(nccl().ncclAllGather(work.input, work.output, what.count * size, ncclUint8,
+                                   comm.get(), queue),
+              "ncclAllGather");
+    return;
+  }
+  const auto self = static_cast<std::size_t>(comm.member());
+  for_each_route(what, self, static_cast<std::size_t>(comm.members()), work.counts,
+                 [&](std::size_t other, element_run sent, element_run received) {
+                   const auto* from = sent.count == 0 ? nullptr : work.input + (sent.offset * size);
+                   auto* to =
+                       received.count == 0 ? nullptr : work.output + (received.offset * size);
+                   if (from == to)
+                     return;
+                   if (from != nullptr)
+                     comm.note(nccl().ncclSend(from, sent.count * size, ncclUint8,
+                                               static_cast<int>(other), comm.get(), queue),
+                               "ncclSend");
+                   if (to != nullptr)
+                     comm.note(nccl().ncclRecv(to, received.count * size, ncclUint8,
+                                               static_cast<int>(other), comm.get(), queue),
+                               "ncclRecv");
+                 });
+}
+
 } // namespace
 
 void launch_collectives(nccl_communicator& comm, std::span<const task> tasks, CUstream queue) {
   comm.note(nccl().ncclGroupStart(), "ncclGroupStart");
-  for (const auto& [next, input, output] : tasks) {
-    const auto& what = next.what;
-    comm.note(nccl().ncclAllReduce(input, output, what.count, nccl_type(what.type),
-                                   nccl_op(what.reduction, comm.members()), comm.get(), queue),
-              "ncclAllReduce");
+  for (const auto& work : tasks) {
+    // With one rank, NCCL's PreMulSum has the faults of its average. The kernel may overtake the
+    // rest of the group, whose steps are independent.
+    if (work.step.what.scaled && comm.members() == 1)
+      launch_scale(work, queue);
+    else if (shape_of(work.step.what.kind).reduces)
+      reduce(comm, work, queue);
+    else
+      exchange(comm, work, queue);
   }
   comm.note(nccl().ncclGroupEnd(), "ncclGroupEnd");
 }

@@ -1,9 +1,12 @@
 // Admission: a request is refused here, or becomes an entry with its place in the order.
 
+#include "runtime/base/names.hpp"
+#include "runtime/base/shape.hpp"
 #include "runtime/ledger/ledger.hpp"
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <numeric>
 
 namespace regroup::runtime {
@@ -45,9 +48,8 @@ void ledger::allocate(const terms& how, rank_id rank, dtype type, std::uint64_t 
   auto problem = [&]() -> std::optional<failure> {
     if (auto closed = check_open())
       return closed;
-    if (rank < 0 || rank >= settings_.ranks)
-      return failure{errc::invalid_argument, rank,
-                     fmt::format("rank {} is not in a world of {}", rank, settings_.ranks)};
+    if (auto wrong = check_rank_list({&rank, 1}, settings_.ranks))
+      return wrong;
     if (!is_valid(type))
       return failure{errc::invalid_argument, rank, "type is not an element type"};
     if (count > largest_allocation / size_of(type))
@@ -91,20 +93,29 @@ void ledger::transfer(const terms& how, step_kind kind, const buffer_id& buffer,
   admit(how);
 }
 
-void ledger::collective(const terms& how, team_id team, std::span<const collective_call> calls) {
+void ledger::collective(const terms& how, std::string_view team,
+                        std::span<const collective_call> calls) {
   auto problem = [&]() -> std::optional<failure> {
+    team_id id = none;
     if (auto closed = check_open())
       return closed;
-    draft_.clear();
-    draft_.team = team;
-    draft_.ranks = teams_[team].ranks;
+    if (auto unknown = find_team(team, id))
+      return unknown;
+    if (calls.size() > largest_group)
+      return failure{
+          errc::invalid_argument, no_rank,
+          fmt::format("operations holds {}, and the limit is {}", calls.size(), largest_group)};
+    begin_draft(id);
     for (const auto& call : calls) {
-      if (auto wrong = add_collective(draft_, call, allocations_))
+      auto wrong = add_collective(draft_, call, allocations_);
+      if (wrong && calls.size() > 1)
+        wrong->cause = fmt::format("operations[{}]: {}", &call - calls.data(), wrong->cause);
+      if (wrong)
         return wrong;
     }
-    if (auto down = check_ranks(draft_.ranks))
-      return down;
-    return how.all_or_nothing ? check_scratch(draft_, settings_.scratch_limit) : std::nullopt;
+    if (auto conflict = calls.size() > 1 ? check_independent(draft_) : std::nullopt)
+      return conflict;
+    return finish_draft(how);
   }();
   if (problem)
     replies_.fail(how.caller, std::move(*problem));
@@ -112,8 +123,53 @@ void ledger::collective(const terms& how, team_id team, std::span<const collecti
     admit(how);
 }
 
-void ledger::forbid(dtype type, std::string reason) {
-  forbidden_[type] = std::move(reason);
+void ledger::flush(const terms& how, std::span<const rank_id> ranks) {
+  auto problem = check_open();
+  if (!problem)
+    problem = check_ranks(ranks);
+  if (problem) {
+    replies_.fail(how.caller, std::move(*problem));
+    return;
+  }
+  draft_.clear();
+  draft_.ranks.assign(ranks.begin(), ranks.end());
+  auto& e = open_entry(how);
+  std::vector<bool> flushed(ranks_.size());
+  for (const auto id : ranks)
+    flushed[static_cast<std::size_t>(id)] = true;
+  const auto concerned = [&](const share& piece) {
+    return piece.state != share::phase::idle && flushed[static_cast<std::size_t>(piece.rank)];
+  };
+  for (auto& earlier : entries_) {
+    if (earlier.at == stage::unused || std::ranges::none_of(earlier.shares, concerned))
+      continue;
+    std::erase_if(earlier.followers, [&](entry_ref gone) { return find(gone) == nullptr; });
+    earlier.followers.push_back(e.ref());
+    ++e.blockers;
+  }
+  enter(e, how);
+}
+
+void ledger::await_hardware(const terms& how) {
+  if (auto problem = check_open()) {
+    replies_.fail(how.caller, std::move(*problem));
+    return;
+  }
+  draft_.clear();
+  auto& e = open_entry(how);
+  if (!hardware_known_) {
+    awaiting_hardware_.push_back(e.ref());
+    ++e.blockers;
+  }
+  enter(e, how);
+}
+
+void ledger::know_hardware(std::map<dtype, std::string> irreducible) {
+  irreducible_ = std::move(irreducible);
+  hardware_known_ = true;
+  for (const auto waiter : std::exchange(awaiting_hardware_, {}))
+    unblock(waiter);
+  settle();
 }
 
 void ledger::close(failure why) {
@@ -128,6 +184,10 @@ std::optional<failure> ledger::check_open() const {
     return failure{
         errc::overloaded, no_rank,
         fmt::format("{} requests are open, which is max_open_requests", entries_.in_use())};
+  return check_order_size();
+}
+
+std::optional<failure> ledger::check_order_size() const {
   if (order_.size() >= largest_order)
     return failure{errc::overloaded, no_rank,
                    fmt::format("open requests have {} ranges and overlaps, which is the limit",
@@ -165,84 +225,121 @@ std::optional<failure> ledger::check_ranks(std::span<const rank_id> ranks) const
   return std::nullopt;
 }
 
+std::optional<failure> ledger::check_supported(const job& work) const {
+  for (const auto& what : work.operations) {
+    if (!irreducible_.empty() && shape_of(what.kind).reduces && !can_reduce(what.type))
+      return failure{errc::unsupported, no_rank, irreducible_.at(what.type)};
+  }
+  return std::nullopt;
+}
+
+void ledger::begin_draft(team_id team) {
+  draft_.clear();
+  draft_.team = team;
+  draft_.ranks = teams_[team].ranks;
+}
+
+std::optional<failure> ledger::finish_draft(const terms& how) {
+  for (auto& piece : draft_.parts)
+    piece.staged = piece.in_place && how.all_or_nothing;
+  if (auto unsupported = check_supported(draft_))
+    return unsupported;
+  if (auto down = check_ranks(draft_.ranks))
+    return down;
+  return check_scratch(draft_, settings_.scratch_limit);
+}
+
 void ledger::admit(const terms& how, std::uint32_t creates) {
+  auto& e = open_entry(how);
+  e.creates = creates;
+  if (creates != none)
+    e.shares.front().needs = round_up(allocations_[creates].bytes(), heap::alignment);
+  enter(e, how);
+}
+
+/// Makes an entry of `draft_`, with no place in the order yet.
+entry& ledger::open_entry(const terms& how) {
   const auto index = entries_.acquire();
   auto& e = entries_[index];
-  static_cast<entry_state&>(e) = {.index = index,
-                                  .serial = ++last_serial_,
-                                  .at = stage::waiting,
-                                  .caller = how.caller,
-                                  .all_or_nothing = how.all_or_nothing,
-                                  .creates = creates,
-                                  .chain = how.chain};
+  static_cast<entry_state&>(e) = {.index = index, .serial = ++last_serial_, .at = stage::waiting};
   std::swap(e.job, draft_);
+  // Nothing weighs less than 1/256 of its window, which bounds the number in flight too.
+  e.weight = (e.job.collective() ? collective_window : transfer_window) / 256;
+  e.shares.clear();
+  for (const auto id : e.job.ranks)
+    e.shares.push_back({.rank = id});
+  e.requesters.clear();
+  e.chained.clear();
+  add_caller(e, how);
   staged_bytes_ += e.job.payload.bytes;
-  e.deadline = deadline_nodes_.insert(deadlines_, how.deadline, index);
-  plan_shares(e);
+  if (e.job.collective())
+    ++teams_[e.job.team].entries;
+  return e;
+}
+
+/// The entry's deadline is the earliest of its callers'.
+void ledger::add_caller(entry& e, const terms& how) {
+  const bool first = e.requesters.empty();
+  e.requesters.push_back({how.caller, how.chain, how.tag});
+  ++unanswered_;
+  if (!first && e.deadline->first <= how.deadline)
+    return;
+  if (!first)
+    deadline_nodes_.erase(deadlines_, e.deadline);
+  e.deadline = deadline_nodes_.insert(deadlines_, how.deadline, e.index);
+}
+
+void ledger::enter(entry& e, const terms& how) {
   if (due(how.deadline)) {
     expire(e);
   } else {
-    claim_ranges(e);
-    join_chain(e);
+    for (std::uint32_t member = 0; member < e.shares.size(); ++member)
+      reserve_share(e, member);
+    join_chain(e, how.chain);
     if (e.blockers == 0)
       start(e);
   }
   settle();
 }
 
-void ledger::plan_shares(entry& e) {
-  e.shares.clear();
-  for (std::size_t member = 0; member < e.job.ranks.size(); ++member) {
-    auto& piece = e.shares.emplace_back(share{.rank = e.job.ranks[member]});
-    std::uint64_t bytes = 0;
-    for (std::size_t i = 0; i < e.job.operations.size(); ++i) {
-      const auto& used = e.job.part_of(i, member);
-      if (used.idle())
-        continue;
-      piece.state = share::phase::unsent;
-      ++piece.steps;
-      bytes += std::max(used.input.range.size(), used.output.range.size());
-      if (e.stages(used))
-        piece.needs += scratch_bytes(used);
-    }
-    e.weight = std::max(e.weight, bytes);
-  }
-  // Nothing weighs less than 1/256 of its window, which bounds the number in flight too.
-  const auto full = e.job.collective() ? collective_window : transfer_window;
-  e.weight = std::max(e.weight, full / 256);
-  if (e.creates != none)
-    e.shares.front().needs = round_up(allocations_[e.creates].bytes(), heap::alignment);
-}
-
-void ledger::claim_ranges(entry& e) {
-  const auto claim = [&](std::uint32_t member, const region& bytes, access mode) {
+/// Claims a member's ranges, and adds up what it will need.
+void ledger::reserve_share(entry& e, std::uint32_t member) {
+  const auto claim = [&](const region& bytes, access mode) {
     if (bytes.empty())
       return;
     const auto id = order_.claim(e.index, bytes.allocation, bytes.range, mode);
     e.claims.push_back({id, member, mode != access::read});
     e.blockers += order_.blocked(id) ? 1U : 0U;
   };
+  auto& piece = e.shares[member];
+  std::uint64_t bytes = 0;
   for (std::size_t i = 0; i < e.job.operations.size(); ++i) {
-    for (std::uint32_t member = 0; member < e.shares.size(); ++member) {
-      const auto& used = e.job.part_of(i, member);
-      if (used.input == used.output) {
-        claim(member, used.output, access::update);
-      } else {
-        claim(member, used.input, access::read);
-        claim(member, used.output, access::write);
-      }
+    const auto& used = e.job.part_of(i, member);
+    if (used.idle())
+      continue;
+    piece.state = share::phase::unsent;
+    piece.needs += scratch_bytes(used);
+    ++piece.steps;
+    bytes += std::max(used.input.range.size(), used.output.range.size());
+    claim(used.factor, access::read);
+    if (used.input == used.output) {
+      claim(used.output, access::update);
+    } else {
+      claim(used.input, access::read);
+      claim(used.output, access::write);
     }
   }
+  e.weight = std::max(e.weight, bytes);
 }
 
-void ledger::join_chain(entry& e) {
-  if (e.chain == 0)
+void ledger::join_chain(entry& e, std::uint64_t chain) {
+  if (chain == 0)
     return;
-  const auto [tail, first] = chains_.try_emplace(e.chain, e.index);
-  if (first)
-    return;
-  entries_[std::exchange(tail->second, e.index)].next_in_chain = e.ref();
-  ++e.blockers;
+  const auto earlier = std::exchange(chains_.try_emplace(chain, e.index).first->second, e.index);
+  if (earlier != e.index) {
+    entries_[earlier].chained.push_back(e.ref());
+    ++e.blockers;
+  }
 }
 
 } // namespace regroup::runtime

@@ -1,5 +1,6 @@
 // Workers come and go, and time passes. These paths are rare, so they may scan all entries.
 
+#include "runtime/base/names.hpp"
 #include "runtime/ledger/ledger.hpp"
 
 #include <fmt/core.h>
@@ -132,6 +133,12 @@ bool ledger::due(time_point when) {
 
 /// Fails `e` for its deadline, naming what it was waiting for.
 void ledger::expire(entry& e) {
+  if (const auto absent = absentees(e); !absent.empty()) {
+    fail(e, {errc::deadline_exceeded, absent.front(),
+             fmt::format("the deadline passed before {} joined {}", list_ranks(absent),
+                         quote(e.join_name))});
+    return;
+  }
   const auto first_rank = [&](auto matches) {
     const auto it = std::ranges::find_if(e.shares, matches);
     return it == e.shares.end() ? no_rank : it->rank;

@@ -26,13 +26,21 @@ inline bool overlap(const region& a, const region& b) {
 struct part {
   region input{};
   region output{};
+  /// A PreMulSum's scalar: on the device, or else as bits.
+  region factor{};
+  std::uint64_t factor_bits = 0;
+  /// Where in `job::counts` it says how much this rank sends to each.
+  std::uint32_t counts_at = none;
   /// The caller counts on the output keeping its old contents if the request fails.
   bool in_place = false;
+  /// In place, and that has not been waived: the result goes to scratch first.
+  bool staged = false;
 
   bool idle() const { return input.empty() && output.empty(); }
 };
 
-/// A validated request: operations on a set of ranks, which succeed or fail together.
+/// A validated request: operations on a set of ranks, which succeed or fail together. One
+/// without operations only waits.
 struct job {
   /// `none` for work on one rank that needs no communicator.
   team_id team = none;
@@ -40,13 +48,20 @@ struct job {
   std::vector<operation> operations;
   /// For each operation in turn, one part per rank.
   std::vector<part> parts;
+  std::vector<std::uint64_t> counts;
   runtime::payload payload;
 
   bool collective() const { return team != none; }
-  bool transfer() const { return !collective() && operations.front().kind != step_kind::zero; }
+  bool transfer() const {
+    return !collective() && !operations.empty() && operations.front().kind != step_kind::zero;
+  }
 
   const part& part_of(std::size_t operation, std::size_t member) const {
     return parts[(operation * ranks.size()) + member];
+  }
+
+  std::uint64_t count_between(std::size_t operation, std::size_t from, std::size_t to) const {
+    return counts[part_of(operation, from).counts_at + to];
   }
 
   void clear() {
@@ -54,6 +69,7 @@ struct job {
     ranks.clear();
     operations.clear();
     parts.clear();
+    counts.clear();
     payload = {};
   }
 };

@@ -1,7 +1,8 @@
 #pragma once
 
 #include "runtime/ledger/allocations.hpp"
-#include "runtime/ledger/shape.hpp"
+#include "runtime/ledger/call.hpp"
+#include "runtime/ledger/rounds.hpp"
 #include "runtime/ledger/state.hpp"
 
 #include <regroup/config.hpp>
@@ -12,6 +13,9 @@
 
 namespace regroup::runtime {
 
+inline constexpr std::size_t most_teams = 256;
+inline constexpr std::size_t largest_group = 16384;
+
 /// What every request brings besides its operands.
 struct terms {
   caller_id caller = 0;
@@ -19,6 +23,8 @@ struct terms {
   /// Requests with the same non-zero chain run one after another, and none after a failure.
   std::uint64_t chain = 0;
   bool all_or_nothing = true;
+  /// What `cancel` knows it by, if not 0.
+  std::uint64_t tag = 0;
 };
 
 struct success {
@@ -53,7 +59,8 @@ public:
 /// and replies come out. It has no I/O, thread or clock, so a simulator can drive it.
 ///
 /// Its source follows a request's life: door.cpp admits it, memory.cpp places it, run.cpp runs it
-/// and verdict.cpp ends it. faults.cpp and teams.cpp follow workers and communicators.
+/// and verdict.cpp ends it. joins.cpp gathers joins by name, and faults.cpp and teams.cpp follow
+/// workers and communicators.
 class ledger {
 public:
   /// `settings` must have passed `check_config`. `world` tells this world's buffers from others'.
@@ -70,14 +77,35 @@ public:
   void allocate(const terms& how, rank_id rank, dtype type, std::uint64_t count);
   void upload(const terms& how, const buffer_id& to, dtype type, payload data);
   void download(const terms& how, const buffer_id& from, payload data);
-  /// With no calls, succeeds as soon as the team is connected.
-  void collective(const terms& how, team_id team, std::span<const collective_call> calls);
+  /// An empty `team` is all ranks. With no calls, it succeeds as soon as the team is connected.
+  void collective(const terms& how, std::string_view team, std::span<const collective_call> calls);
+  /// One rank's part of a collective, or why the caller has refused it.
+  void join(const terms& how, std::string_view team, std::string_view name, rank_id rank,
+            const std::variant<collective_call, failure>& call);
+  /// Succeeds once the team is connected.
+  void create_team(const terms& how, std::string_view name, std::span<const rank_id> ranks);
+  /// Succeeds once all earlier requests that use one of `ranks` are over.
+  void flush(const terms& how, std::span<const rank_id> ranks);
+  /// Succeeds once `know_hardware` has been called.
+  void await_hardware(const terms& how);
+
+  /// Frees the name at once. Requests that the team has accepted still run.
+  std::optional<failure> destroy_team(std::string_view name);
+
+  struct cancelled {
+    std::size_t in_time = 0;
+    std::size_t too_late = 0;
+  };
+
+  /// Fails the requests with this tag that have not started.
+  cancelled cancel(std::uint64_t tag);
 
   /// Frees an allocation once the requests that use it have ended.
   void release(allocation_id id);
 
-  /// Makes reductions of `type` fail with `unsupported`.
-  void forbid(dtype type, std::string reason);
+  /// Says which types cannot be reduced, and why. Such requests fail with `unsupported`.
+  void know_hardware(std::map<dtype, std::string> irreducible);
+  bool can_reduce(dtype type) const { return !irreducible_.contains(type); }
 
   /// Refuses new requests from now on.
   void close(failure why);
@@ -101,7 +129,7 @@ public:
 
   // Figures.
 
-  std::size_t unanswered() const { return deadlines_.size(); }
+  std::size_t unanswered() const { return unanswered_; }
   /// Includes those that failed in flight and have not drained.
   std::size_t open_entries() const { return entries_.in_use(); }
   std::size_t in_flight() const;
@@ -119,10 +147,26 @@ private:
   std::optional<failure> check_ranks(std::span<const rank_id> ranks) const;
   void transfer(const terms& how, step_kind kind, const buffer_id& buffer, dtype type,
                 payload data);
+  std::optional<failure> check_order_size() const;
+  std::optional<failure> check_supported(const job& work) const;
+  void begin_draft(team_id team);
+  std::optional<failure> finish_draft(const terms& how);
   void admit(const terms& how, std::uint32_t creates = none);
-  void plan_shares(entry& e);
-  void claim_ranges(entry& e);
-  void join_chain(entry& e);
+  entry& open_entry(const terms& how);
+  void enter(entry& e, const terms& how);
+  void add_caller(entry& e, const terms& how);
+  void reserve_share(entry& e, std::uint32_t member);
+  void join_chain(entry& e, std::uint64_t chain);
+
+  // joins.cpp
+  std::optional<failure> check_arrival(const terms& how, team_id team, std::uint32_t member,
+                                       const std::variant<collective_call, failure>& call,
+                                       const rounds::round& round);
+  void add_arrival(const terms& how, const rounds::key& key, std::uint32_t member,
+                   rounds::round& round);
+  bool waits_for_itself(const entry& origin);
+  std::vector<rank_id> absentees(const entry& e);
+  void fail_round(const entry& e, const failure& why);
 
   // memory.cpp
   void find_memory(entry& e);
@@ -143,6 +187,7 @@ private:
   void run_locally(entry& e);
   void launch(entry& e, team_record& team);
   void send_collective(entry& e, std::uint32_t member);
+  byte_view counts_for(const job& work, std::size_t operation, std::size_t member);
   void send_local(entry& e, std::uint32_t member);
   step& issue(entry& e, std::uint32_t member);
   void on_finished(rank_id id, generation_id generation, const ticket& which);
@@ -158,6 +203,7 @@ private:
   void doom_dependants(const entry& e, const failure& why);
   void complete_shares(entry& e);
   void retire(entry& e);
+  void unblock(entry_ref waiter);
   entry* find(entry_ref ref);
 
   // faults.cpp
@@ -170,6 +216,7 @@ private:
   void wake_at(time_point when) { wakeup_ = std::min(wakeup_, when); }
 
   // teams.cpp
+  std::optional<failure> find_team(std::string_view name, team_id& id) const;
   void serve_team(team_id id);
   void connect_team(team_id id);
   void break_team(team_id id, rank_id culprit, const std::string& cause);
@@ -189,7 +236,9 @@ private:
   time_point now_{};
   time_point wakeup_ = never;
   std::optional<failure> closed_;
-  std::map<dtype, std::string> forbidden_;
+  std::map<dtype, std::string> irreducible_;
+  bool hardware_known_ = false;
+  std::vector<entry_ref> awaiting_hardware_;
 
   allocations allocations_;
   order order_;
@@ -197,13 +246,17 @@ private:
   job draft_;
   /// Steps are written here field by field. Building and copying each took a quarter of the time.
   command outgoing_{step{}};
+  std::vector<std::uint64_t> outgoing_counts_;
   deadlines deadlines_;
   node_cache<deadlines> deadline_nodes_;
   /// The last unanswered entry of each chain.
   std::unordered_map<std::uint64_t, std::uint32_t> chains_;
   std::vector<rank_record> ranks_;
   std::vector<team_record> teams_;
+  std::map<std::string, team_id, std::less<>> team_names_;
+  rounds rounds_;
 
+  std::size_t unanswered_ = 0;
   std::uint64_t last_serial_ = 0;
   std::uint64_t last_attempt_ = 0;
   arena_id last_arena_ = 0;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <iterator>
+#include <unordered_set>
 
 namespace regroup::runtime {
 
@@ -45,6 +46,22 @@ void order::find_readers(claim_id id, std::vector<owner_id>& readers) const {
         readers.push_back(waiter.owner);
       else if (waiter.owner == none && waiter.mode != access::read)
         writers.emplace_back(edges_[e].waiter, shared);
+    }
+  }
+}
+
+void order::find_waiters(claim_id id, std::vector<owner_id>& waiters) const {
+  std::vector<claim_id> open{id};
+  std::unordered_set<claim_id> given_up;
+  while (!open.empty()) {
+    const auto from = open.back();
+    open.pop_back();
+    for (auto e = claims_[from].first_edge; e != none; e = edges_[e].next) {
+      const auto waiter = edges_[e].waiter;
+      if (claims_[waiter].owner != none)
+        waiters.push_back(claims_[waiter].owner);
+      else if (given_up.insert(waiter).second)
+        open.push_back(waiter);
     }
   }
 }

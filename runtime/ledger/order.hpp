@@ -50,6 +50,9 @@ public:
   /// Appends the owners that read bytes which this claim is the last to write before them.
   void find_readers(claim_id id, std::vector<owner_id>& readers) const;
 
+  /// Appends the owners that wait for this claim.
+  void find_waiters(claim_id id, std::vector<owner_id>& waiters) const;
+
   /// Asks for `allocation` to appear in `vacated` once it has no claims.
   void close(std::uint32_t allocation);
 

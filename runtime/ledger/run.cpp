@@ -2,6 +2,7 @@
 
 #include "runtime/base/ensure.hpp"
 #include "runtime/base/overloaded.hpp"
+#include "runtime/base/shape.hpp"
 #include "runtime/ledger/ledger.hpp"
 
 #include <fmt/core.h>
@@ -79,18 +80,18 @@ void ledger::settle() {
 
 void ledger::start(entry& e) {
   for (const auto& used : e.job.parts) {
-    if (used.input.empty())
-      continue;
-    const auto& source = allocations_[used.input.allocation];
-    if (source.lost.empty())
-      continue;
-    if (const auto lost = source.lost.first_in(used.input.range); !lost.empty()) {
-      const auto size = size_of(source.type);
-      fail(e, {errc::data_lost, source.rank,
-               fmt::format("elements [{}, {}) of an input's allocation were lost when an earlier "
-                           "request failed: overwrite them first",
-                           lost.begin / size, lost.end / size)});
-      return;
+    for (const auto* read : {&used.input, &used.factor}) {
+      if (read->empty() || allocations_[read->allocation].lost.empty())
+        continue;
+      const auto& source = allocations_[read->allocation];
+      if (const auto lost = source.lost.first_in(read->range); !lost.empty()) {
+        const auto size = size_of(source.type);
+        fail(e, {errc::data_lost, source.rank,
+                 fmt::format("elements [{}, {}) of an input's allocation were lost when an earlier "
+                             "request failed: overwrite them first",
+                             lost.begin / size, lost.end / size)});
+        return;
+      }
     }
   }
   find_memory(e);
@@ -101,6 +102,8 @@ void ledger::dispatch(entry& e) {
     e.at = stage::queued;
     window_of(e).queue.push_back(e.index);
     serve_later(e);
+  } else if (e.job.operations.empty()) {
+    succeed(e);
   } else {
     run_locally(e);
   }
@@ -145,11 +148,10 @@ void ledger::transfer_moved(rank_id rank) {
 void ledger::launch(entry& e, team_record& team) {
   e.at = stage::running;
   e.epoch = team.epoch;
-  for (const auto& what : e.job.operations) {
-    if (const auto reason = forbidden_.find(what.type); reason != forbidden_.end()) {
-      fail(e, {errc::unsupported, no_rank, reason->second});
-      return;
-    }
+  // The request may have been accepted before the hardware was known.
+  if (auto unsupported = check_supported(e.job)) {
+    fail(e, std::move(*unsupported));
+    return;
   }
   replays_ += e.attempts != 0 ? 1 : 0;
   ++e.attempts;
@@ -178,10 +180,25 @@ void ledger::send_collective(entry& e, std::uint32_t member) {
     next.what = e.job.operations[i];
     next.last = --left == 0;
     next.input = place_of(used.input);
-    next.output = e.stages(used) ? scratch : place_of(used.output);
-    scratch.offset += e.stages(used) ? scratch_bytes(used) : 0;
-    commands_.send(piece.rank, outgoing_, {});
+    next.output = used.staged ? scratch : place_of(used.output);
+    next.factor = place_of(used.factor);
+    next.factor_bits = used.factor_bits;
+    scratch.offset += scratch_bytes(used);
+    commands_.send(piece.rank, outgoing_, counts_for(e.job, i, member));
   }
+}
+
+/// What a member of an all_to_all_v sends to each, and then what it receives from each.
+byte_view ledger::counts_for(const job& work, std::size_t operation, std::size_t member) {
+  if (shape_of(work.operations[operation].kind).input.size != extent::counted)
+    return {};
+  const auto members = work.ranks.size();
+  outgoing_counts_.resize(2 * members);
+  for (std::size_t other = 0; other < members; ++other) {
+    outgoing_counts_[other] = work.count_between(operation, member, other);
+    outgoing_counts_[members + other] = work.count_between(operation, other, member);
+  }
+  return std::as_bytes(std::span{outgoing_counts_});
 }
 
 /// Does nothing while the rank has no worker: `worker_ready` sends what is left unsent.
@@ -238,6 +255,7 @@ step& ledger::issue(entry& e, std::uint32_t member) {
   auto& next = std::get<step>(outgoing_);
   next.ticket = {e.index, member, piece.attempt};
   next.comm = {};
+  next.factor = {};
   return next;
 }
 

@@ -46,9 +46,8 @@ struct held_claim {
   bool writes = false;
 };
 
-/// The scratch that a part takes if it is staged.
 inline std::uint64_t scratch_bytes(const part& piece) {
-  return piece.in_place ? round_up(piece.output.range.size(), heap::alignment) : 0;
+  return piece.staged ? round_up(piece.output.range.size(), heap::alignment) : 0;
 }
 
 /// The stages of an entry, in the order in which it passes them.
@@ -74,12 +73,11 @@ struct entry_state {
   std::uint32_t index = 0;
   std::uint64_t serial = 0;
   stage at = stage::unused;
-  caller_id caller = 0;
-  bool all_or_nothing = true;
+
   /// An entry that failed in flight outlives its reply.
   bool answered = false;
   bool committed = false;
-  /// Blocked claims, plus one for a predecessor in the chain.
+  /// Blocked claims, predecessors in chains, entries that it follows, and one while it gathers.
   std::uint32_t blockers = 0;
   /// Shares that lack their memory, that are with a worker, and that are not done.
   std::uint32_t unplaced = 0;
@@ -91,18 +89,30 @@ struct entry_state {
   std::uint64_t weight = 0;
   /// The slot that an `allocate` creates.
   std::uint32_t creates = none;
-  std::uint64_t chain = 0;
-  entry_ref next_in_chain{};
+  /// While a join gathers its members: the serial of its round.
+  std::uint64_t round = 0;
   deadlines::iterator deadline{};
+};
+
+/// One who is owed the entry's verdict. A join has one for each member.
+struct requester {
+  caller_id caller = 0;
+  std::uint64_t chain = 0;
+  std::uint64_t tag = 0;
 };
 
 struct entry : entry_state {
   runtime::job job;
   std::vector<share> shares;
   std::vector<held_claim> claims;
+  std::vector<requester> requesters;
+  /// Entries that run only once this one has succeeded.
+  std::vector<entry_ref> chained;
+  /// Entries that wait until this one is over, whatever its verdict.
+  std::vector<entry_ref> followers;
+  std::string join_name;
 
   entry_ref ref() const { return {index, serial}; }
-  bool stages(const part& piece) const { return all_or_nothing && piece.in_place; }
 };
 
 /// Work that finishes in order, watched for `run_limit`.
@@ -162,7 +172,11 @@ struct rank_record {
 struct team_record {
   enum class phase : std::uint8_t { disconnected, connecting, connected };
 
+  /// Empty while the slot is free. Its epochs go on counting, so no communicator's id is reused.
   std::vector<rank_id> ranks;
+  /// A team that has been destroyed stays until its last entry has retired.
+  bool destroyed = false;
+  std::size_t entries = 0;
   phase state = phase::disconnected;
   epoch_id epoch = 0;
   /// While `connecting`: the ranks yet to report, and until when they may.

@@ -1,5 +1,6 @@
 // Communicators: one per team and epoch, built when all members are up and given up on any fault.
 
+#include "runtime/base/names.hpp"
 #include "runtime/ledger/ledger.hpp"
 
 #include <fmt/core.h>
@@ -13,8 +14,77 @@ constexpr int most_strikes = 3;
 
 } // namespace
 
+void ledger::create_team(const terms& how, std::string_view name, std::span<const rank_id> ranks) {
+  const auto known = team_names_.find(name);
+  const auto slot =
+      std::ranges::find_if(teams_, [](const team_record& t) { return t.ranks.empty(); });
+  auto problem = [&]() -> std::optional<failure> {
+    for (auto wrong :
+         {check_open(), check_name("name", name), check_rank_list(ranks, settings_.ranks)}) {
+      if (wrong)
+        return wrong;
+    }
+    if (known != team_names_.end() && !std::ranges::equal(teams_[known->second].ranks, ranks))
+      return failure{errc::already_exists, no_rank,
+                     fmt::format("team {} exists, with {}", quote(name),
+                                 list_ranks(teams_[known->second].ranks))};
+    if (known == team_names_.end() && slot == teams_.end() && teams_.size() > most_teams)
+      return failure{errc::overloaded, no_rank,
+                     fmt::format("there are {} teams, which is the limit", most_teams)};
+    return check_ranks(ranks);
+  }();
+  if (problem) {
+    replies_.fail(how.caller, std::move(*problem));
+    return;
+  }
+  if (known == team_names_.end()) {
+    const auto id = static_cast<team_id>(slot - teams_.begin());
+    (slot == teams_.end() ? teams_.emplace_back() : *slot).ranks.assign(ranks.begin(), ranks.end());
+    team_names_.emplace(name, id);
+    teams_to_serve_.push_back(id);
+  }
+  collective(how, name, {});
+}
+
+std::optional<failure> ledger::destroy_team(std::string_view name) {
+  team_id id = none;
+  if (auto wrong = check_name("name", name))
+    return wrong;
+  if (auto unknown = find_team(name, id))
+    return unknown;
+  team_names_.erase(team_names_.find(name));
+  rounds_.forget(id);
+  for (auto& e : entries_) {
+    if (e.at == stage::waiting && e.round != 0 && e.job.team == id)
+      fail(e, {errc::destroyed, no_rank, fmt::format("team {} was destroyed", quote(name))});
+  }
+  teams_[id].destroyed = true;
+  teams_to_serve_.push_back(id);
+  settle();
+  return std::nullopt;
+}
+
+std::optional<failure> ledger::find_team(std::string_view name, team_id& id) const {
+  id = whole_world;
+  if (name.empty())
+    return std::nullopt;
+  const auto known = team_names_.find(name);
+  if (known == team_names_.end())
+    return failure{errc::not_found, no_rank, fmt::format("there is no team {}", quote(name))};
+  id = known->second;
+  return std::nullopt;
+}
+
 void ledger::serve_team(team_id id) {
   auto& team = teams_[id];
+  if (team.destroyed && team.entries == 0) {
+    break_team(id, no_rank, {});
+    const auto epoch = team.epoch;
+    team = {};
+    team.epoch = epoch;
+  }
+  if (team.ranks.empty())
+    return;
   if (team.state == team_record::phase::disconnected &&
       (!team.dormant || !team.work.queue.empty()) &&
       std::ranges::all_of(team.ranks, [&](rank_id member) { return record(member).up(); }))
@@ -62,7 +132,8 @@ void ledger::break_team(team_id id, rank_id culprit, const std::string& cause) {
     if (e.at != stage::running || e.job.team != id)
       continue;
     e.at = stage::fencing;
-    if (!e.all_or_nothing && std::ranges::any_of(e.job.parts, &part::in_place))
+    if (std::ranges::any_of(e.job.parts,
+                            [](const part& used) { return used.in_place && !used.staged; }))
       fail(e, {errc::interrupted, culprit, cause + ", and the request had waived all_or_nothing"});
   }
 }

@@ -35,7 +35,8 @@ void ledger::halt(const failure& why) {
     auto verdict = why;
     verdict.effect = e.attempts == 0 ? effect::not_started : effect::outputs_lost;
     mark_answered(e);
-    replies_.fail(e.caller, std::move(verdict));
+    for (const auto& owed : e.requesters)
+      replies_.fail(owed.caller, verdict);
   }
   wakeup_ = never;
 }
@@ -46,11 +47,11 @@ void ledger::succeed(entry& e) {
   success result{.epoch = e.epoch, .attempts = std::max(e.attempts, 1U)};
   if (e.creates != none)
     result.buffer = allocations_.id_of(std::exchange(e.creates, none));
-  if (auto* next = find(e.next_in_chain); next != nullptr && --next->blockers == 0)
-    ready_.push_back(next->index);
-  const auto caller = e.caller;
+  for (const auto next : e.chained)
+    unblock(next);
   retire(e);
-  replies_.succeed(caller, result);
+  for (const auto& owed : e.requesters)
+    replies_.succeed(owed.caller, result);
 }
 
 void ledger::fail(entry& e, failure why) {
@@ -59,12 +60,29 @@ void ledger::fail(entry& e, failure why) {
   mark_answered(e);
   why.effect = effect_of(e);
   doom_dependants(e, why);
-  const auto caller = e.caller;
+  if (e.round != 0)
+    fail_round(e, why);
   if (e.committed)
     complete_shares(e);
   else if (e.outstanding == 0)
     retire(e);
-  replies_.fail(caller, std::move(why));
+  for (const auto& owed : e.requesters)
+    replies_.fail(owed.caller, why);
+}
+
+ledger::cancelled ledger::cancel(std::uint64_t tag) {
+  cancelled count;
+  for (auto& e : entries_) {
+    const auto tagged =
+        static_cast<std::size_t>(std::ranges::count(e.requesters, tag, &requester::tag));
+    if (e.at == stage::unused || e.answered || tagged == 0)
+      continue;
+    (e.attempts == 0 ? count.in_time : count.too_late) += tagged;
+    if (e.attempts == 0)
+      fail(e, {errc::cancelled, no_rank, fmt::format("tag {} was cancelled", tag)});
+  }
+  settle();
+  return count;
 }
 
 effect ledger::effect_of(const entry& e) {
@@ -72,7 +90,7 @@ effect ledger::effect_of(const entry& e) {
     return effect::committed;
   if (e.attempts == 0)
     return effect::not_started;
-  const auto exposed = [&](const part& used) { return !used.output.empty() && !e.stages(used); };
+  const auto exposed = [&](const part& used) { return !used.output.empty() && !used.staged; };
   return e.job.collective() && std::ranges::any_of(e.job.parts, exposed) ? effect::outputs_lost
                                                                          : effect::rolled_back;
 }
@@ -80,16 +98,18 @@ effect ledger::effect_of(const entry& e) {
 void ledger::mark_answered(entry& e) {
   e.answered = true;
   deadline_nodes_.erase(deadlines_, e.deadline);
-  if (e.chain == 0)
-    return;
-  if (const auto tail = chains_.find(e.chain); tail != chains_.end() && tail->second == e.index)
-    chains_.erase(tail);
+  unanswered_ -= e.requesters.size();
+  for (const auto& owed : e.requesters) {
+    const auto tail = owed.chain == 0 ? chains_.end() : chains_.find(owed.chain);
+    if (tail != chains_.end() && tail->second == e.index)
+      chains_.erase(tail);
+  }
 }
 
 void ledger::doom_dependants(const entry& e, const failure& why) {
   const auto inherited = dependency_failure(why);
-  if (e.next_in_chain.index != none)
-    doomed_.emplace_back(e.next_in_chain, inherited);
+  for (const auto next : e.chained)
+    doomed_.emplace_back(next, inherited);
   if (e.committed)
     return;
   std::vector<order::owner_id> readers;
@@ -136,7 +156,7 @@ void ledger::retire(entry& e) {
     complete_shares(e);
   } else if (effect_of(e) == effect::outputs_lost) {
     for (const auto& used : e.job.parts) {
-      if (!used.output.empty() && !e.stages(used))
+      if (!used.output.empty() && !used.staged)
         allocations_[used.output.allocation].lost.insert(used.output.range);
     }
   }
@@ -162,14 +182,23 @@ void ledger::retire(entry& e) {
     allocations_[e.creates].serial = 0;
     order_.close(e.creates);
   }
+  for (const auto waiter : e.followers)
+    unblock(waiter);
+  e.followers.clear();
+  if (e.job.collective() && --teams_[e.job.team].entries == 0 && teams_[e.job.team].destroyed)
+    teams_to_serve_.push_back(e.job.team);
   staged_bytes_ -= std::exchange(e.job.payload, {}).bytes;
   e.at = stage::unused;
   entries_.recycle(e.index);
 }
 
+void ledger::unblock(entry_ref waiter) {
+  if (auto* e = find(waiter); e != nullptr && --e->blockers == 0)
+    ready_.push_back(e->index);
+}
+
 entry* ledger::find(entry_ref ref) {
-  if (ref.index == none)
-    return nullptr;
+
   auto& e = entries_[ref.index];
   return e.serial == ref.serial && e.at != stage::unused ? &e : nullptr;
 }

@@ -5,6 +5,7 @@
 
 #include <memory>
 #include <stdexcept>
+#include <vector>
 
 namespace regroup::runtime {
 
@@ -32,6 +33,10 @@ struct task {
   runtime::step step;
   std::byte* input = nullptr;
   std::byte* output = nullptr;
+  /// Null if the step holds the factor's value.
+  std::byte* factor = nullptr;
+  /// The tail of an all_to_all_v.
+  std::vector<std::uint64_t> counts{};
 };
 
 /// The device cannot give this much. Unlike other exceptions, it leaves the worker sound.

@@ -66,7 +66,7 @@ activity comm_thread::turn() {
 void comm_thread::execute(delivery<command>& next) {
   std::visit(
       overloaded{
-          [&](const step& c) { accept(c); },
+          [&](const step& c) { accept(c, next.tail); },
           [&](const create_arena& c) { create(c); },
           [&](const map_arena& c) { arenas_[c.arena] = backend_.map(next.descriptor, c.bytes); },
           [&](const drop_arena& c) { arenas_.erase(c.arena); },
@@ -77,13 +77,15 @@ void comm_thread::execute(delivery<command>& next) {
       next.message);
 }
 
-void comm_thread::accept(const step& next) {
-  const task resolved{next, address_of(next.input), address_of(next.output)};
+void comm_thread::accept(const step& next, byte_view tail) {
+  task resolved{next, address_of(next.input), address_of(next.output), address_of(next.factor)};
+  resolved.counts.resize(tail.size() / sizeof(std::uint64_t));
+  std::ranges::copy(tail, reinterpret_cast<std::byte*>(resolved.counts.data()));
   if (next.what.kind == step_kind::upload || next.what.kind == step_kind::download) {
     (next.what.kind == step_kind::upload ? uploads_ : downloads_).push_back(resolved);
     return;
   }
-  gathered_.push_back(resolved);
+  gathered_.push_back(std::move(resolved));
   if (!next.last)
     return;
   if (is_collective(next.what.kind))

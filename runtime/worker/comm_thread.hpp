@@ -25,7 +25,7 @@ private:
 
   activity turn();
   void execute(delivery<command>& next);
-  void accept(const step& next);
+  void accept(const step& next, byte_view tail);
   void create(const create_arena& wanted);
   void move_chunks();
   std::byte* address_of(place where) const;

@@ -8,6 +8,8 @@ cpp = meson.get_compiler('cpp')
 nvcc = find_program('nvcc', '/usr/local/cuda/bin/nvcc')
 toolkit = fs.parent(fs.parent(nvcc.full_path()))
 
+bin2c = find_program(toolkit / 'bin' / 'bin2c')
+
 flags = []
 if toolkit != '/usr'
   flags += '-isystem' + toolkit / 'include'

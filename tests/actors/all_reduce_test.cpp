@@ -7,36 +7,12 @@
 namespace regroup::test {
 namespace {
 
-/// Reduces a slice that starts at another odd offset on each rank, and checks the bytes around it.
 void check_slices(test_world& world, dtype type, op reduction, std::size_t count, bool in_place) {
-  CAPTURE(type, reduction, count, in_place);
-  const auto size = count + (2 * static_cast<std::size_t>(world.ranks())) + 8;
-  const auto in = world.fill(type, size);
-  const auto out = in_place ? in : world.fill(type, size);
-  all_reduce request{{}, reduction};
-  std::vector<host_data> inputs;
-  buffer_list results;
-  const auto input_offset = [](std::size_t rank) { return (2 * rank) + 1; };
-  const auto output_offset = [&](std::size_t rank) { return in_place ? input_offset(rank) : rank; };
-  for (std::size_t rank = 0; rank < in.buffers.size(); ++rank) {
-    request.inputs.push_back(in.buffers[rank].slice(input_offset(rank), count));
-    inputs.push_back(slice(in.data[rank], input_offset(rank), count));
-    results.push_back(out.buffers[rank].slice(output_offset(rank), count));
-  }
-  if (!in_place)
-    request.outputs = results;
-  CHECK(world->call(request).attempts == 1);
-
-  world.check_reduced(reduction, inputs, results);
-  for (std::size_t rank = 0; rank < in.buffers.size(); ++rank) {
-    const auto whole = world.read(out.buffers[rank]);
-    const auto end = output_offset(rank) + count;
-    CHECK(same_bits(slice(whole, 0, output_offset(rank)),
-                    slice(out.data[rank], 0, output_offset(rank))));
-    CHECK(same_bits(slice(whole, end, size - end), slice(out.data[rank], end, size - end)));
-  }
-  if (!in_place)
-    world.check_unchanged(in);
+  const trial one{world.front(),
+                  {"all_reduce", world.everyone(), type, count, in_place, reduction},
+                  world.random()};
+  CHECK(world.submit(one.whole()).get()->attempts == 1);
+  CHECK(one.problem() == std::string{});
 }
 
 TEST_CASE("all_reduce is right for every type and op, in and out of place", "[all_reduce]") {

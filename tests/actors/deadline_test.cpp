@@ -5,13 +5,6 @@
 namespace regroup::test {
 namespace {
 
-/// Nothing replaces a stopped worker in such a world, so only a deadline can end a wait.
-config patient_config(int ranks) {
-  auto settings = test_config(ranks);
-  settings.stop_grace = settings.run_limit = 1h;
-  return settings;
-}
-
 TEST_CASE("a stopped worker cannot delay a reply past its deadline", "[deadlines]") {
   test_world world{patient_config(GENERATE(1, 2, 3))};
   const rank_id victim = world.ranks() - 1;

@@ -116,7 +116,7 @@ double measure(const scenario& what) {
   }
   return median_nanoseconds([&] {
     for (std::size_t i = 0; i < requests; ++i) {
-      books.collective({.deadline = deadline_of(i)}, whole_world, {&calls[i], 1});
+      books.collective({.deadline = deadline_of(i)}, {}, {&calls[i], 1});
       workers.answer_until(books, what.open - 1);
     }
     workers.answer_until(books, 0);

@@ -1,12 +1,14 @@
 #include "kernels/arithmetic.hpp"
 #include "tests/support/catch.hpp"
-#include "tests/support/reference.hpp"
+#include "tools/check/reference.hpp"
 
 #include <cmath>
 #include <limits>
 
 namespace regroup::test {
 namespace {
+
+using namespace check;
 
 template <class T>
 T from_bits(unsigned bits) {

@@ -16,7 +16,7 @@ enum class point : std::uint8_t {
   start,
   connect,
   before_collective,
-  /// Once the output has begun to change.
+  /// Once the output has begun to change, or else when the collective is done on this rank.
   in_collective,
   /// Done on this rank, and not yet reported.
   after_collective,

@@ -173,10 +173,11 @@ public:
     }
     if (broken_ == comm)
       return;
-    if (watched_.empty() && tasks.front().output != nullptr &&
-        faults_.armed(point::in_collective)) {
-      watched_ = {tasks.front().output,
-                  tasks.front().step.what.count * size_of(tasks.front().step.what.type)};
+    if (!in_collective_ && faults_.armed(point::in_collective)) {
+      in_collective_ = true;
+      if (tasks.front().output != nullptr)
+        watched_ = {tasks.front().output,
+                    tasks.front().step.what.count * size_of(tasks.front().step.what.type)};
       before_ = sample();
     }
     inner_->run(tasks);
@@ -201,13 +202,14 @@ private:
 
   samples sample() {
     samples bytes{};
-    for (std::size_t i = 0; i < bytes.size(); ++i)
+    for (std::size_t i = 0; !watched_.empty() && i < bytes.size(); ++i)
       memory_.read({&bytes[i], 1}, &watched_[watched_.size() / bytes.size() * i]);
     return bytes;
   }
 
   void strike_in_collective() {
-    if (!std::exchange(watched_, {}).empty())
+    watched_ = {};
+    if (std::exchange(in_collective_, false))
       faults_.reach(point::in_collective);
   }
 
@@ -218,6 +220,7 @@ private:
   comm_id broken_;
   std::span<const std::byte> watched_;
   samples before_{};
+  bool in_collective_ = false;
 };
 
 worker_parts make_faulty_parts(port& link) {

@@ -37,7 +37,7 @@ terms ledger_rig::terms(duration timeout, std::uint64_t chain) {
 caller_id ledger_rig::all_reduce(const runtime::terms& how, std::span<const buffer_id> inputs,
                                  std::span<const buffer_id> outputs) {
   const collective_call call{.inputs = inputs, .outputs = outputs};
-  ledger_.collective(how, whole_world, {&call, 1});
+  ledger_.collective(how, {}, {&call, 1});
   answer_set_up();
   return how.caller;
 }

@@ -6,6 +6,7 @@
 #include <csignal>
 #include <cstdlib>
 #include <iostream>
+#include <numeric>
 
 namespace regroup::test {
 
@@ -32,6 +33,12 @@ config test_config(int ranks) {
           .share_gpus = true,
           .timeout = 80s,
           .worker_path = program_path("regroup-faulty-worker")};
+}
+
+config patient_config(int ranks) {
+  auto settings = test_config(ranks);
+  settings.stop_grace = settings.run_limit = 1h;
+  return settings;
 }
 
 struct test_world::actors {
@@ -78,6 +85,21 @@ void test_world::check_reduced(op reduction, const std::vector<host_data>& input
 void test_world::check_unchanged(const filled& original) const {
   for (std::size_t i = 0; i < original.buffers.size(); ++i)
     CHECK(same_bits(read(original.buffers[i]), original.data[i]));
+}
+
+std::vector<rank_id> test_world::everyone() const {
+  std::vector<rank_id> all(static_cast<std::size_t>(ranks_));
+  std::iota(all.begin(), all.end(), 0);
+  return all;
+}
+
+pending<done> test_world::submit(const collective& request, const options& how) const {
+  return std::visit(
+      [&](auto held) {
+        held.options = how;
+        return client_->submit(std::move(held));
+      },
+      request);
 }
 
 void test_world::check_working() {

@@ -2,8 +2,8 @@
 
 #include "tests/support/catch.hpp"
 #include "tests/support/faults.hpp"
-#include "tests/support/reference.hpp"
 #include "tests/support/system.hpp"
+#include "tools/check/trial.hpp"
 
 #include <regroup/regroup.hpp>
 
@@ -12,6 +12,7 @@
 namespace regroup::test {
 
 using namespace std::chrono_literals;
+using namespace check;
 
 /// The backend under test: $REGROUP_TEST_BACKEND, or else the one that `automatic` chooses.
 backend_kind tested_backend();
@@ -22,6 +23,9 @@ inline bool on_gpu() {
 
 /// For the backend under test, with GPUs of their own for ranks while they last.
 config test_config(int ranks);
+
+/// Nothing replaces a stopped worker in such a world, so only a deadline can end a wait.
+config patient_config(int ranks);
 
 /// Buffers, and what was uploaded to them.
 struct filled {
@@ -62,6 +66,10 @@ public:
   void check_reduced(op reduction, const std::vector<host_data>& inputs,
                      const buffer_list& outputs) const;
   void check_unchanged(const filled& original) const;
+
+  std::vector<rank_id> everyone() const;
+
+  pending<done> submit(const collective& request, const options& how = {}) const;
 
   /// Runs an all-reduce on new buffers, and checks it.
   void check_working();

@@ -102,6 +102,32 @@ TEST_CASE("allreduce --repeat applies each round once, though a worker is killed
         store("U64", {1}, std::vector{expected}));
 }
 
+TEST_CASE("allreduce --premul gives a weighted sum, and never rounds a weight to an integer",
+          "[command]") {
+  const temp_folder folder;
+  const auto model = [](float w, std::int64_t steps) {
+    return safetensors({{"w", store("BF16", {1}, std::vector{bf16{w}})},
+                        {"steps", store("I64", {}, std::vector{steps})}});
+  };
+  write_file(folder / "a", model(4, 7));
+  write_file(folder / "b", model(8, 7));
+  write_file(folder / "c", model(8, 9));
+  const auto weigh = [&](const char* weights, const char* second) {
+    return run_command(
+        {"allreduce", "--premul", weights, "-o", folder / "out", folder / "a", folder / second});
+  };
+  const auto holds = [&](float w, std::int64_t steps) {
+    const auto out = load_safetensors(folder / "out").tensors;
+    return out.at("w") == store("BF16", {1}, std::vector{bf16{w}}) &&
+           out.at("steps") == store("I64", {}, std::vector{steps});
+  };
+  REQUIRE(weigh("0.25,0.75", "b").status == 0);
+  CHECK(holds(7, 7));
+  REQUIRE(weigh("-1,2", "c").status == 0);
+  CHECK(holds(12, 11));
+  CHECK(mentions(weigh("0.25,0.75", "c").err, R"(tensor "steps" differs)"));
+}
+
 TEST_CASE("allreduce names the file and tensor of bad input, and leaves OUT alone", "[command]") {
   const named_tensors good{{"w", pair_of_floats()}, {"mask", {"BOOL", {1}, "\1"}}};
   const auto whole = safetensors(good);
@@ -165,6 +191,9 @@ TEST_CASE("bad usage exits with 2, and with --json says so in JSON", "[command]"
       {{"allreduce", "-o", out}, "inputs"},
       {{"allreduce", "--op", "mean", "-o", out, in}, "mean"},
       {{"allreduce", "--repeat", "0", "-o", out, in}, "--repeat"},
+      {{"allreduce", "--premul", "1,2", "-o", out, in}, "2 weights for 1"},
+      {{"allreduce", "--premul", "inf", "-o", out, in}, "finite"},
+      {{"allreduce", "--premul", "1", "--op", "max", "-o", out, in}, "--op max"},
       {{"allreduce", "--ranks", "2", "-o", out, in}, "1 input files"},
       {{"allreduce", "-o", out, folder / "no\xff\033ne"}, "No such file"},
       {{"allreduce", "-o", out, folder.path()}, "not a regular file"},

@@ -19,6 +19,20 @@ TEST_CASE("the demo recovers, and ends with the weights of an undisturbed run", 
   CHECK(events == std::vector<std::string>{"kill", "fault", "generation", "rebuild", "replay"});
 }
 
+TEST_CASE("check passes, with a rebuild for every kill", "[command][check]") {
+  const auto run = run_command({"check", "--json", "--ranks", GENERATE("1", "2", "3")});
+  CAPTURE(run.err);
+  REQUIRE(run.status == 0);
+  const auto report = json::parse(run.out);
+  CHECK(report.at("cases") > 500);
+  CHECK(report.at("failed") == 0);
+  CHECK(report.at("rebuilds") >= 14);
+  auto subjects = collective_names();
+  subjects.insert(subjects.end(), {"premul_sum", "barrier", "join", "group", "team"});
+  CHECK(std::ranges::is_permutation(report.at("collectives").get<std::vector<std::string>>(),
+                                    subjects));
+}
+
 TEST_CASE("doctor says which backend it would choose, and why cuda cannot run", "[command]") {
   CHECK(json::parse(run_command({"doctor", "--json"}).out).at("backend") ==
         name_of(tested_backend()));
@@ -42,10 +56,13 @@ TEST_CASE("a worker that is started by hand says what it is", "[command]") {
   CHECK(mentions(run.err, "not by hand"));
 }
 
-TEST_CASE("the example of a client actor runs", "[command]") {
-  const auto run = subprocess{{program_path("example-client_actor")}}.wait();
+TEST_CASE("the examples run", "[command]") {
+  const auto [name, output] = GENERATE(table<const char*, const char*>(
+      {{"example-client_actor", "2 4\n"},
+       {"example-collectives", "weighted: 2.5 5\ngathered: 2.5 5\njoined: 5 10\n"}}));
+  const auto run = subprocess{{program_path(name)}}.wait();
   CHECK(run.status == 0);
-  CHECK(run.out == "2 4\n");
+  CHECK(run.out == output);
 }
 
 } // namespace

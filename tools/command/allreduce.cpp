@@ -6,6 +6,9 @@
 
 #include <nlohmann/json.hpp>
 
+#include <cmath>
+#include <limits>
+
 namespace regroup::cli {
 namespace {
 
@@ -53,11 +56,45 @@ void copy_through(const piece& part, const std::vector<model>& models, output_fi
   for (const auto& other : std::span{models}.subspan(1)) {
     if (part.read(other) != data)
       throw bad_input{
-          fmt::format("{}: tensor {} differs from the one in {}, and {} cannot be reduced",
+          fmt::format("{}: tensor {} differs from the one in {}, and {} cannot be {}",
                       in_quotes(other.file.path()), in_quotes(*part.name),
-                      in_quotes(models.front().file.path()), part.output->type->name)};
+                      in_quotes(models.front().file.path()), part.output->type->name,
+                      part.output->type->element ? "multiplied by these weights" : "reduced")};
   }
   out.write(part.output->offset + part.offset, data);
+}
+
+/// The reduction for tensors of `type`. Nothing for integers that cannot hold the weights.
+std::optional<reduction> reduction_for(dtype type, const allreduce_flags& flags) {
+  if (flags.premul.empty())
+    return flags.reduction;
+  return with_type(type, [&]<class T>(T) -> std::optional<reduction> {
+    std::vector<scalar> weights;
+    for (const double weight : flags.premul) {
+      if constexpr (std::is_integral_v<T>) {
+        using limits = std::numeric_limits<T>;
+        if (weight != std::trunc(weight) || weight < static_cast<double>(limits::min()) ||
+            weight >= std::ldexp(1, limits::digits))
+          return std::nullopt;
+      }
+      using exact = std::conditional_t<std::is_arithmetic_v<T>, double, float>;
+      weights.emplace_back(static_cast<T>(static_cast<exact>(weight)));
+    }
+    return premul_sum{std::move(weights)};
+  });
+}
+
+void check_weights(const allreduce_flags& flags) {
+  if (flags.premul.empty())
+    return;
+  if (flags.reduction != op::sum)
+    throw bad_input{fmt::format("--premul gives a sum, so it cannot go with --op {}",
+                                name_of(flags.reduction))};
+  if (flags.premul.size() != flags.inputs.size())
+    throw bad_input{fmt::format("--premul has {} weights for {} input files", flags.premul.size(),
+                                flags.inputs.size())};
+  if (!std::ranges::all_of(flags.premul, [](double weight) { return std::isfinite(weight); }))
+    throw bad_input{"--premul has a weight that is not a finite number"};
 }
 
 /// Sends batches of pieces through a world. Each stage waits for the one before it, so that a
@@ -91,7 +128,9 @@ public:
       finish(part, reply);
     for (std::uint64_t round = 0; round < flags_.repeat && !pieces_.empty(); ++round) {
       for_each_piece(
-          [&](const buffer_list& list) { return all_reduce{list, flags_.reduction}; },
+          [&](const buffer_list& list) {
+            return all_reduce{list, reduction_for(list.front().type(), flags_).value_or(op::sum)};
+          },
           [&](const piece& part, done) { progress_.advance(static_cast<double>(part.bytes)); });
     }
     for_each_piece([](const buffer_list& list) { return download{list.front()}; },
@@ -152,6 +191,7 @@ bool run_allreduce(shared_flags shared, const allreduce_flags& flags, json& repo
   if (shared.ranks_given && shared.world.ranks != files)
     throw bad_input{fmt::format("--ranks is {}, but there are {} input files, one for each rank",
                                 shared.world.ranks, files)};
+  check_weights(flags);
   shared.world.ranks = files;
   require_valid(shared.world);
   const auto models = open_models(flags.inputs);
@@ -169,7 +209,7 @@ bool run_allreduce(shared_flags shared, const allreduce_flags& flags, json& repo
     total_bytes += tensor.bytes;
     for (std::uint64_t offset = 0; offset < tensor.bytes; offset += piece_bytes) {
       const piece part{&name, &tensor, offset, std::min(piece_bytes, tensor.bytes - offset)};
-      if (const auto type = tensor.type->element) {
+      if (const auto type = tensor.type->element; type && reduction_for(*type, flags)) {
         to_reduce.emplace_back(part, *type);
         reduced_bytes += part.bytes;
       } else {
@@ -193,8 +233,9 @@ bool run_allreduce(shared_flags shared, const allreduce_flags& flags, json& repo
   report["bytes"] = total_bytes;
   report["rebuilds"] = rebuilds;
   fmt::print(shared.text(), "wrote {}: {} of {} tensors, {} bytes, {} rebuilds\n",
-             in_quotes(flags.output), name_of(flags.reduction), result.tensors.size(), total_bytes,
-             rebuilds);
+             in_quotes(flags.output),
+             flags.premul.empty() ? name_of(flags.reduction) : "weighted sum",
+             result.tensors.size(), total_bytes, rebuilds);
   return true;
 }
 

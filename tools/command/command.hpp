@@ -34,6 +34,8 @@ struct shared_flags {
 
 struct allreduce_flags {
   op reduction = op::sum;
+  /// One weight for each input, or none.
+  std::vector<double> premul;
   std::string output;
   std::vector<std::string> inputs;
   std::uint64_t repeat = 1;
@@ -42,6 +44,7 @@ struct allreduce_flags {
 // Each fills in `report` for --json, and returns whether it succeeded.
 
 bool run_allreduce(shared_flags shared, const allreduce_flags& flags, json& report);
+bool run_check(shared_flags shared, json& report);
 bool run_demo(shared_flags shared, json& report);
 bool run_doctor(const shared_flags& shared, json& report);
 

@@ -11,8 +11,7 @@ namespace regroup::cli {
 
 bool run_demo(shared_flags shared, json& report) {
   constexpr int steps = 60;
-  if (!shared.ranks_given)
-    shared.world.ranks = std::max(2, static_cast<int>(shared.world.devices.size()));
+  choose_default_ranks(shared);
   running_world world{shared.world};
   world.describe(report);
   auto* out = shared.text();

@@ -75,10 +75,16 @@ int run(int argc, char** argv, json& report, bool& wants_json) {
   allreduce_flags reduce;
   auto* allreduce = add_command("allreduce", "Reduce safetensors files, one per rank");
   add_choice(*allreduce, "--op", reduce.reduction, all_ops, "The reduction (default sum)");
+  allreduce
+      ->add_option("--premul", reduce.premul,
+                   "A weighted sum: one weight for each input, such as 0.25,0.75")
+      ->delimiter(',')
+      ->allow_extra_args(false);
   allreduce->add_option("-o,--output", reduce.output, "The file to write")->required();
   allreduce->add_option("--repeat", reduce.repeat, "Reduce this often, in place (default 1)")
       ->check(CLI::Range(1LL, 1'000'000'000LL));
   allreduce->add_option("inputs", reduce.inputs, "One file per rank")->required();
+  auto* check = add_command("check", "Check every collective, type and op, with faults");
   auto* demo = add_command("demo", "Train a model, kill a worker, and compare the weights");
   auto* doctor = add_command("doctor", "Show what this machine offers and what it lacks");
 
@@ -94,6 +100,8 @@ int run(int argc, char** argv, json& report, bool& wants_json) {
   bool succeeded = false;
   if (allreduce->parsed())
     succeeded = run_allreduce(shared, reduce, report);
+  else if (check->parsed())
+    succeeded = run_check(shared, report);
   else if (demo->parsed())
     succeeded = run_demo(shared, report);
   else if (doctor->parsed())

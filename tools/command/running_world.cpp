@@ -7,6 +7,10 @@
 #include <fmt/core.h>
 #include <nlohmann/json.hpp>
 
+#include <sys/wait.h>
+
+#include <csignal>
+
 namespace regroup::cli {
 
 struct running_world::state {
@@ -46,6 +50,17 @@ void running_world::describe(json& report) const {
   report["backend"] = name_of(state_->at_start.placement.backend);
   report["engine"] = name_of(state_->at_start.placement.engine);
   report["ranks"] = state_->at_start.devices.size();
+}
+
+void stop_worker(int pid) {
+  siginfo_t stopped{};
+  if (::kill(pid, SIGSTOP) == 0)
+    ::waitid(P_PID, static_cast<id_t>(pid), &stopped, WSTOPPED | WEXITED | WNOWAIT);
+}
+
+void choose_default_ranks(shared_flags& shared) {
+  if (!shared.ranks_given)
+    shared.world.ranks = std::max(2, static_cast<int>(shared.world.devices.size()));
 }
 
 void require_valid(const config& settings) {

@@ -29,6 +29,13 @@ private:
   std::unique_ptr<state> state_;
 };
 
+/// Stops a worker, so that a kill which follows is sure to find its work unfinished. Returns once
+/// all its threads stand still, which the signal alone does not promise.
+void stop_worker(int pid);
+
+/// Without --ranks: two, or one for each of --devices if those are more.
+void choose_default_ranks(shared_flags& shared);
+
 /// Throws `bad_input` for settings that no machine could satisfy.
 void require_valid(const config& settings);
 

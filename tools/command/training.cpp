@@ -128,10 +128,10 @@ private:
   }
 
   void average() {
-    // Stopping the worker first makes sure that the kill finds the all-reduce unfinished.
+
     const bool sabotage = step_ == plan_.fault_step && victim_.pid != 0;
     if (sabotage)
-      ::kill(victim_.pid, SIGSTOP);
+      stop_worker(victim_.pid);
     ask<regroup::done>(
         plan_.world, all_reduce{plan_.gradients, op::avg}, [this](regroup::done reply) {
           if (reply.attempts > 1)

@@ -52,6 +52,12 @@ void post(const Handle& receiver, Message message) {
   caf::anon_send(receiver, std::move(message));
 }
 
+/// Leaves the reply to the current message to `receiver`.
+template <class Self, class Handle, class Request>
+void pass_on(Self* self, const Handle& receiver, Request message) {
+  self->delegate(receiver, std::move(message));
+}
+
 /// Keeps `self` alive until the message has been delivered.
 template <class Self, class Message>
 void post_after(Self* self, std::chrono::nanoseconds delay, Message message) {

@@ -5,6 +5,7 @@
 
 #include <memory>
 #include <optional>
+#include <string>
 
 namespace regroup {
 
@@ -29,6 +30,8 @@ public:
   /// Makes every request sent with this chain from now on fail. The first failure stays.
   void break_with(const failure& what) const;
 
+  friend bool operator==(const chain&, const chain&) = default;
+
 private:
   struct state;
 
@@ -46,6 +49,12 @@ struct options {
   /// False lets an in-place collective overwrite its inputs directly. That saves scratch memory and
   /// a copy, but a fault then fails the request and leaves its buffers lost.
   bool all_or_nothing = true;
+  /// The team that a collective runs on. Empty for all ranks.
+  std::string team{};
+  /// What `cancel` knows the request by, if not 0. Requests may share one.
+  std::uint64_t tag = 0;
+
+  friend bool operator==(const options&, const options&) = default;
 };
 
 } // namespace regroup

@@ -5,21 +5,11 @@
 // order in which they arrive, so a client need not wait for one reply before it sends the next
 // request.
 
-#include <regroup/buffer.hpp>
 #include <regroup/caf_compat.hpp>
-#include <regroup/host_data.hpp>
-#include <regroup/options.hpp>
+#include <regroup/requests.hpp>
 #include <regroup/status.hpp>
 
 namespace regroup {
-
-/// The request has finished on every rank.
-struct done {
-  /// Of the communicator that a collective ran on. 0 for other requests.
-  epoch_id epoch = 0;
-  /// More than 1 if faults made the world send work again. It took effect once all the same.
-  std::uint32_t attempts = 0;
-};
 
 // Requests to a device actor.
 
@@ -55,49 +45,90 @@ using device_actor = caf::typed_actor<
     compat::signature<watch, device_status>, compat::signature<unwatch, device_status>,
     compat::signature<status, device_status>>;
 
-// Requests to a world.
+// Requests to a world, besides those of requests.hpp.
 
-/// A new buffer of `count` zeroes.
-struct allocate {
-  using reply = any_buffer;
-
-  rank_id rank = 0;
-  dtype type = dtype::f32;
-  std::size_t count = 0;
-  regroup::options options{};
-};
-
-/// Overwrites all of `to`. Type and count must match.
-struct upload {
-  using reply = done;
-
-  any_buffer to;
-  host_data data;
-  regroup::options options{};
-};
-
-struct download {
-  using reply = host_data;
-
-  any_buffer from;
-  regroup::options options{};
-};
-
-/// Combines the ranks' inputs element by element, and gives every rank the same bits. All buffers
-/// have one type and count. A rank's output is its input, or does not overlap it.
-struct all_reduce {
-  using reply = done;
-
-  buffer_list inputs;
-  regroup::op op = regroup::op::sum;
-  /// Empty for in place.
-  buffer_list outputs{};
-  regroup::options options{};
-};
-
-/// Answered once all workers are up and connected. No other request needs it: they wait as well.
+/// Answered once the workers of the team are up and connected. No other request needs it: they wait
+/// as well.
 struct await_ready {
   using reply = done;
+
+  regroup::options options{};
+};
+
+/// Gives `ranks`, in this order, a communicator of their own, which requests name in their options.
+/// Answered once it is connected. Creating the same team again is no error.
+struct create_team {
+  using reply = done;
+
+  std::string name;
+  std::vector<rank_id> ranks;
+  std::optional<duration> timeout{};
+};
+
+/// Frees the name at once. Requests that the team has accepted still run.
+struct destroy_team {
+  using reply = done;
+
+  std::string name;
+};
+
+/// Creating the same barrier again is no error.
+struct create_barrier {
+  using reply = done;
+
+  std::string name;
+  std::vector<rank_id> ranks;
+  /// For each round, from its first arrival. The default is `config::timeout`.
+  std::optional<duration> timeout{};
+};
+
+/// Answered once all the barrier's ranks have arrived in this round, and the requests on those
+/// ranks that reached the world before the last arrival are over.
+struct wait_at_barrier {
+  using reply = done;
+
+  std::string name;
+  rank_id rank = 0;
+};
+
+/// Fails the barrier's waiters.
+struct destroy_barrier {
+  using reply = done;
+
+  std::string name;
+};
+
+struct cancel_result {
+  /// Requests that now fail with `cancelled`.
+  std::size_t cancelled = 0;
+  /// Requests that had started, and go on.
+  std::size_t too_late = 0;
+};
+
+/// Fails the open requests with this tag that have not started. Answered at once, whatever the
+/// load.
+struct cancel {
+  using reply = cancel_result;
+
+  std::uint64_t tag = 0;
+};
+
+/// What a world supports. It refuses the rest with `unsupported`.
+struct world_capabilities {
+  /// As in `collective_names`.
+  std::vector<std::string> collectives{};
+  /// What buffers can hold and collectives can move.
+  std::vector<dtype> types{};
+  /// What can be reduced, with each of `ops` and with `premul_sum`.
+  std::vector<dtype> reducible_types{};
+  std::vector<op> ops{};
+  std::size_t largest_group = 0;
+  std::size_t most_teams = 0;
+};
+
+/// Answered once the machine has been inspected.
+struct capabilities {
+  using reply = world_capabilities;
 
   regroup::options options{};
 };
@@ -119,26 +150,49 @@ struct shutdown {
 template <class... Requests>
 using actor_answering = caf::typed_actor<compat::signature<Requests, typename Requests::reply>...>;
 
-using world_actor = actor_answering<allocate, upload, download, all_reduce, await_ready, status,
-                                    get_device, shutdown>;
+using world_actor =
+    actor_answering<allocate, upload, download, all_reduce, reduce, reduce_scatter, broadcast,
+                    all_gather, gather, scatter, all_to_all, all_to_all_v, send_recv, group, join,
+                    create_team, destroy_team, create_barrier, wait_at_barrier, destroy_barrier,
+                    cancel, capabilities, await_ready, status, get_device, shutdown>;
 
 } // namespace regroup
 
+REGROUP_LOCAL_MESSAGE(regroup::all_gather)
 REGROUP_LOCAL_MESSAGE(regroup::all_reduce)
+REGROUP_LOCAL_MESSAGE(regroup::all_to_all)
+REGROUP_LOCAL_MESSAGE(regroup::all_to_all_v)
 REGROUP_LOCAL_MESSAGE(regroup::allocate)
 REGROUP_LOCAL_MESSAGE(regroup::any_buffer)
 REGROUP_LOCAL_MESSAGE(regroup::await_ready)
+REGROUP_LOCAL_MESSAGE(regroup::broadcast)
+REGROUP_LOCAL_MESSAGE(regroup::cancel)
+REGROUP_LOCAL_MESSAGE(regroup::cancel_result)
+REGROUP_LOCAL_MESSAGE(regroup::capabilities)
+REGROUP_LOCAL_MESSAGE(regroup::create_barrier)
+REGROUP_LOCAL_MESSAGE(regroup::create_team)
+REGROUP_LOCAL_MESSAGE(regroup::destroy_barrier)
+REGROUP_LOCAL_MESSAGE(regroup::destroy_team)
 REGROUP_LOCAL_MESSAGE(regroup::device_status)
 REGROUP_LOCAL_MESSAGE(regroup::done)
 REGROUP_LOCAL_MESSAGE(regroup::download)
 REGROUP_LOCAL_MESSAGE(regroup::failure)
+REGROUP_LOCAL_MESSAGE(regroup::gather)
 REGROUP_LOCAL_MESSAGE(regroup::get_device)
+REGROUP_LOCAL_MESSAGE(regroup::group)
 REGROUP_LOCAL_MESSAGE(regroup::host_data)
+REGROUP_LOCAL_MESSAGE(regroup::join)
 REGROUP_LOCAL_MESSAGE(regroup::rebuild_context)
+REGROUP_LOCAL_MESSAGE(regroup::reduce)
+REGROUP_LOCAL_MESSAGE(regroup::reduce_scatter)
 REGROUP_LOCAL_MESSAGE(regroup::revive)
+REGROUP_LOCAL_MESSAGE(regroup::scatter)
+REGROUP_LOCAL_MESSAGE(regroup::send_recv)
 REGROUP_LOCAL_MESSAGE(regroup::shutdown)
 REGROUP_LOCAL_MESSAGE(regroup::status)
 REGROUP_LOCAL_MESSAGE(regroup::unwatch)
 REGROUP_LOCAL_MESSAGE(regroup::upload)
+REGROUP_LOCAL_MESSAGE(regroup::wait_at_barrier)
 REGROUP_LOCAL_MESSAGE(regroup::watch)
+REGROUP_LOCAL_MESSAGE(regroup::world_capabilities)
 REGROUP_LOCAL_MESSAGE(regroup::world_status)

@@ -36,6 +36,20 @@ enum class errc : std::uint8_t {
   start_failed,
   /// The world has ended or is ending. Its buffers end with it.
   world_stopped,
+  /// `cancel` reached the request before it started.
+  cancelled,
+  /// No team or barrier has that name. Create it.
+  not_found,
+  /// A team or barrier of that name exists, and is different. Destroy it or use another name.
+  already_exists,
+  /// Ranks that joined under one name disagree. The cause says who said what.
+  mismatch,
+  /// The join would wait for a request that waits for it. Use one order on all ranks.
+  would_deadlock,
+  /// The rank is already waiting at that barrier. Its first wait stands.
+  already_arrived,
+  /// The barrier or team was destroyed while the request waited for other ranks.
+  destroyed,
 };
 
 /// What a failed request did to its buffers.

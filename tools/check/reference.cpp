@@ -1,4 +1,4 @@
-#include "tests/support/reference.hpp"
+#include "tools/check/reference.hpp"
 
 #include <fmt/core.h>
 
@@ -7,7 +7,7 @@
 #include <cstring>
 #include <limits>
 
-namespace regroup::test {
+namespace regroup::check {
 namespace {
 
 struct float_format {
@@ -43,7 +43,11 @@ long double float_at(const host_data& data, std::size_t i) {
 }
 
 /// Works on 64-bit patterns, and cuts to the type's width at the end.
-std::uint64_t reduce_integers(op reduction, const std::vector<host_data>& inputs, std::size_t i) {
+std::uint64_t reduce_integers(op reduction, const std::vector<host_data>& inputs,
+                              const std::vector<host_data>& factors, std::size_t i) {
+  const auto term = [&](std::size_t rank) {
+    return bits_at(inputs[rank], i) * (factors.empty() ? 1 : bits_at(factors[rank], 0));
+  };
   const auto type = inputs.front().type();
   const bool is_signed = type == dtype::i8 || type == dtype::i32 || type == dtype::i64;
   const auto spare = 64 - (8 * size_of(type));
@@ -51,9 +55,9 @@ std::uint64_t reduce_integers(op reduction, const std::vector<host_data>& inputs
     return static_cast<std::int64_t>(x << spare) >> spare;
   };
   const auto less = [&](auto a, auto b) { return is_signed ? as_signed(a) < as_signed(b) : a < b; };
-  auto total = bits_at(inputs.front(), i);
+  auto total = term(0);
   for (std::size_t rank = 1; rank < inputs.size(); ++rank) {
-    const auto x = bits_at(inputs[rank], i);
+    const auto x = term(rank);
     if (reduction == op::prod)
       total *= x;
     else if (reduction == op::min)
@@ -76,12 +80,16 @@ struct estimate {
 };
 
 /// `unit` is the type's relative rounding error, and `tiny` its smallest step.
-estimate reduce_floats(op reduction, const std::vector<host_data>& inputs, std::size_t i,
-                       long double unit, long double tiny) {
-  auto total = float_at(inputs.front(), i);
+estimate reduce_floats(op reduction, const std::vector<host_data>& inputs,
+                       const std::vector<host_data>& factors, std::size_t i, long double unit,
+                       long double tiny) {
+  const auto term = [&](std::size_t rank) {
+    return float_at(inputs[rank], i) * (factors.empty() ? 1 : float_at(factors[rank], 0));
+  };
+  auto total = term(0);
   auto magnitude = std::abs(total);
   for (std::size_t rank = 1; rank < inputs.size(); ++rank) {
-    const auto x = float_at(inputs[rank], i);
+    const auto x = term(rank);
     magnitude += std::abs(x);
     if (reduction == op::prod)
       total *= x;
@@ -92,10 +100,10 @@ estimate reduce_floats(op reduction, const std::vector<host_data>& inputs, std::
     else
       total += x;
   }
-  if (inputs.size() == 1 || reduction == op::min || reduction == op::max)
+  if ((inputs.size() == 1 && factors.empty()) || reduction == op::min || reduction == op::max)
     return {total, 0};
   const auto ranks = static_cast<long double>(inputs.size());
-  const auto roundings = reduction == op::avg ? ranks + 1 : ranks - 1;
+  const auto roundings = ranks - 1 + (reduction == op::avg ? 2 : 0) + (factors.empty() ? 0 : 1);
   const auto scale = reduction == op::avg ? 1 / ranks : 1;
   const auto size = reduction == op::prod ? std::abs(total) : magnitude * scale;
   return {total * scale, (roundings * unit * size * (1 + (roundings * unit))) + (ranks * tiny)};
@@ -116,7 +124,7 @@ double decode(dtype type, unsigned bits) {
                            std::max(exponent, 1) - format.bias() - format.mantissa_bits);
 }
 
-host_data random_data(dtype type, std::size_t count, std::mt19937_64& random) {
+host_data random_data(dtype type, std::size_t count, std::mt19937_64& random, magnitudes spread) {
   const auto size = size_of(type);
   const auto format = format_of(type);
   const auto exponent_at = static_cast<unsigned>(format.mantissa_bits);
@@ -124,6 +132,8 @@ host_data random_data(dtype type, std::size_t count, std::mt19937_64& random) {
   auto bytes = std::make_shared<std::vector<std::byte>>(count * size);
   for (std::size_t i = 0; i < count; ++i) {
     auto bits = random();
+    if (is_float(type) && spread == magnitudes::one)
+      bits &= std::uint64_t{1} << ((8 * size) - 1);
     if (is_float(type)) {
       const auto exponent =
           static_cast<std::uint64_t>(format.bias()) - ((bits >> exponent_at) & 1U);
@@ -135,7 +145,7 @@ host_data random_data(dtype type, std::size_t count, std::mt19937_64& random) {
 }
 
 std::string reduction_error(op reduction, const std::vector<host_data>& inputs,
-                            const host_data& actual) {
+                            const host_data& actual, const std::vector<host_data>& factors) {
   const auto type = inputs.front().type();
   if (actual.type() != type || actual.count() != inputs.front().count())
     return fmt::format("the result has {} of {}", actual.count(), name_of(actual.type()));
@@ -144,11 +154,12 @@ std::string reduction_error(op reduction, const std::vector<host_data>& inputs,
   const auto tiny = std::ldexp(1.0L, 1 - format.bias() - format.mantissa_bits);
   for (std::size_t i = 0; i < actual.count(); ++i) {
     if (!is_float(type)) {
-      if (const auto wanted = reduce_integers(reduction, inputs, i); bits_at(actual, i) != wanted)
+      if (const auto wanted = reduce_integers(reduction, inputs, factors, i);
+          bits_at(actual, i) != wanted)
         return fmt::format("element {} is {:#x}, not {:#x}", i, bits_at(actual, i), wanted);
       continue;
     }
-    const auto wanted = reduce_floats(reduction, inputs, i, unit, tiny);
+    const auto wanted = reduce_floats(reduction, inputs, factors, i, unit, tiny);
     const auto got = float_at(actual, i);
     if (!(std::abs(got - wanted.value) <= wanted.tolerance) &&
         !(std::isnan(got) && std::isnan(wanted.value)))
@@ -167,4 +178,4 @@ host_data slice(const host_data& whole, std::size_t offset, std::size_t count) {
   return {whole.type(), whole.bytes().subspan(offset * size, count * size), whole.owner()};
 }
 
-} // namespace regroup::test
+} // namespace regroup::check

@@ -8,21 +8,25 @@
 #include <string>
 #include <vector>
 
-namespace regroup::test {
+namespace regroup::check {
 
 /// The value of a narrow float's bits, worked out from the definition of its format.
 double decode(dtype type, unsigned bits);
 
-/// Any bits for integers. Floats have either sign and a magnitude from 1/2 to 2.
-host_data random_data(dtype type, std::size_t count, std::mt19937_64& random);
+enum class magnitudes : std::uint8_t { varied, one };
+
+/// Any bits for integers. Floats have either sign, and a `varied` magnitude is from 1/2 to 2.
+host_data random_data(dtype type, std::size_t count, std::mt19937_64& random,
+                      magnitudes spread = magnitudes::varied);
 
 /// Empty if `actual` is the reduction of `inputs`: exactly for integers, `min` and `max`, and
 /// otherwise within the bound that the manual states. If not, it describes the first wrong element.
+/// For a PreMulSum, `factors` has one element for each input.
 std::string reduction_error(op reduction, const std::vector<host_data>& inputs,
-                            const host_data& actual);
+                            const host_data& actual, const std::vector<host_data>& factors = {});
 
 bool same_bits(const host_data& a, const host_data& b);
 
 host_data slice(const host_data& whole, std::size_t offset, std::size_t count);
 
-} // namespace regroup::test
+} // namespace regroup::check

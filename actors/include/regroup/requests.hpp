@@ -1,0 +1,187 @@
+#pragma once
+
+// The requests that use buffers. In a collective, a list has one buffer for each rank that takes
+// part, in order. All buffers have one type, and n is the number of those ranks.
+
+#include <regroup/buffer.hpp>
+#include <regroup/host_data.hpp>
+#include <regroup/options.hpp>
+#include <regroup/reduction.hpp>
+
+#include <string>
+#include <variant>
+#include <vector>
+
+namespace regroup {
+
+/// The request has finished on every rank.
+struct done {
+  /// Of the communicator that a collective ran on. 0 for other requests.
+  epoch_id epoch = 0;
+  /// More than 1 if faults made the world send work again. It took effect once all the same.
+  std::uint32_t attempts = 0;
+};
+
+/// A new buffer of `count` zeroes.
+struct allocate {
+  using reply = any_buffer;
+
+  rank_id rank = 0;
+  dtype type = dtype::f32;
+  std::size_t count = 0;
+  regroup::options options{};
+};
+
+/// Overwrites all of `to`. Type and count must match.
+struct upload {
+  using reply = done;
+
+  any_buffer to;
+  host_data data;
+  regroup::options options{};
+};
+
+struct download {
+  using reply = host_data;
+
+  any_buffer from;
+  regroup::options options{};
+};
+
+/// Combines the inputs element by element, and gives every rank the same bits.
+struct all_reduce {
+  using reply = done;
+
+  buffer_list inputs;
+  reduction op{};
+  /// Empty for in place.
+  buffer_list outputs{};
+  regroup::options options{};
+};
+
+/// Combines the inputs element by element, and gives the result to `root`.
+struct reduce {
+  using reply = done;
+
+  buffer_list inputs;
+  rank_id root = 0;
+  reduction op{};
+  /// Empty for in place on the root.
+  any_buffer output{};
+  regroup::options options{};
+};
+
+/// Each input has n blocks. The i-th rank gets the combination of every rank's i-th block.
+struct reduce_scatter {
+  using reply = done;
+
+  buffer_list inputs;
+  reduction op{};
+  /// Empty for in place, in each rank's own block of its input.
+  buffer_list outputs{};
+  regroup::options options{};
+};
+
+/// Copies the root's input to every output.
+struct broadcast {
+  using reply = done;
+
+  buffer_list outputs;
+  rank_id root = 0;
+  /// Empty for in place: the root's output is then the input.
+  any_buffer input{};
+  regroup::options options{};
+};
+
+/// Each output has n blocks, and gets every rank's input in order.
+struct all_gather {
+  using reply = done;
+
+  /// Empty for in place, from each rank's own block of its output.
+  buffer_list inputs;
+  buffer_list outputs;
+  regroup::options options{};
+};
+
+/// The root's output has n blocks, and gets every rank's input in order. The root's input may be
+/// its own block of the output.
+struct gather {
+  using reply = done;
+
+  buffer_list inputs;
+  rank_id root = 0;
+  any_buffer output{};
+  regroup::options options{};
+};
+
+/// The root's input has n blocks, and the i-th rank gets the i-th. The root's output may be its own
+/// block of the input.
+struct scatter {
+  using reply = done;
+
+  buffer_list outputs;
+  rank_id root = 0;
+  any_buffer input{};
+  regroup::options options{};
+};
+
+/// All buffers have n blocks. Block j of the i-th input becomes block i of the j-th output.
+struct all_to_all {
+  using reply = done;
+
+  buffer_list inputs;
+  buffer_list outputs;
+  regroup::options options{};
+};
+
+/// The i-th rank sends `counts[i][j]` elements to the j-th. An input holds what it sends to each
+/// rank in turn, and an output what it gets from each in turn, with no gaps.
+struct all_to_all_v {
+  using reply = done;
+
+  buffer_list inputs;
+  buffer_list outputs;
+  std::vector<std::vector<std::size_t>> counts;
+  regroup::options options{};
+};
+
+/// Copies between two ranks, or within one.
+struct send_recv {
+  using reply = done;
+
+  any_buffer from;
+  any_buffer to;
+  regroup::options options{};
+};
+
+using collective = std::variant<all_reduce, reduce, reduce_scatter, broadcast, all_gather, gather,
+                                scatter, all_to_all, all_to_all_v, send_recv>;
+
+/// The names of the alternatives of `collective`, in order.
+std::vector<std::string> collective_names();
+
+/// Many collectives on one team, with one reply and one verdict. None may write what another uses,
+/// or have options of its own.
+struct group {
+  using reply = done;
+
+  std::vector<collective> operations;
+  regroup::options options{};
+};
+
+/// One rank's part of a collective other than `send_recv`. Its lists hold only this rank's buffer
+/// or row of counts, and what belongs to the root is left out on the others. Each rank is answered
+/// when the collective is done.
+///
+/// A rank's k-th join under a name, on one team, meets the k-th of every other rank, even if an
+/// earlier round failed or this one is refused.
+struct join {
+  using reply = done;
+
+  std::string name;
+  rank_id rank = 0;
+  collective operation;
+  regroup::options options{};
+};
+
+} // namespace regroup

@@ -1,0 +1,51 @@
+#pragma once
+
+// From a collective as a client asked for it to the ranges that it reads and writes.
+
+#include "runtime/ledger/allocations.hpp"
+#include "runtime/ledger/job.hpp"
+
+#include <optional>
+#include <span>
+
+namespace regroup::runtime {
+
+/// A member's multiplier in a PreMulSum: `bits`, or else the one element of `buffer`.
+struct factor {
+  dtype type = dtype::u8;
+  std::uint64_t bits = 0;
+  std::optional<buffer_id> buffer{};
+};
+
+/// Not yet checked. Its lists have an item for each member that holds that side. When a rank joins
+/// by name, they have only its own.
+struct collective_call {
+  step_kind kind = step_kind::all_reduce;
+  op reduction = op::sum;
+  rank_id root = no_rank;
+  rank_id peer = no_rank;
+  std::span<const buffer_id> inputs{};
+  std::span<const buffer_id> outputs{};
+  /// Set for a PreMulSum, whose `factors` are empty if it was destroyed. One factor serves all.
+  bool scaled = false;
+  std::span<const factor> factors{};
+  /// `counts[a][b]` elements go from member a to member b.
+  std::span<const std::vector<std::size_t>> counts{};
+};
+
+/// Checks `call` and appends it to `to`, whose ranks are set. With `only`, the call is that
+/// member's alone, and the parts of the others are left idle.
+std::optional<failure> add_collective(job& to, const collective_call& call,
+                                      const allocations& memory,
+                                      std::optional<std::size_t> only = {});
+
+/// Checks that each output of a `counted` operation has room for exactly what is sent to it.
+std::optional<failure> check_received(const job& work, std::size_t operation);
+
+/// Refuses operations of which one writes what another uses.
+std::optional<failure> check_independent(const job& work);
+
+/// Such as "reduce of 8 f32 with sum and root 2".
+std::string describe(const operation& what, std::span<const rank_id> ranks);
+
+} // namespace regroup::runtime

@@ -1,0 +1,171 @@
+// Joins by name: one entry that gathers its members' parts as they arrive.
+
+#include "runtime/base/names.hpp"
+#include "runtime/ledger/ledger.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <unordered_set>
+
+namespace regroup::runtime {
+
+void ledger::join(const terms& how, std::string_view team_name, std::string_view name, rank_id rank,
+                  const std::variant<collective_call, failure>& call) {
+  team_id team = none;
+  auto problem = closed_ ? closed_ : check_name("name", name);
+  if (!problem)
+    problem = find_team(team_name, team);
+  if (!problem && std::ranges::count(teams_[team].ranks, rank) == 0)
+    problem =
+        failure{errc::invalid_argument, rank, fmt::format("rank {} does not take part", rank)};
+  if (problem) {
+    replies_.fail(how.caller, std::move(*problem));
+    return;
+  }
+
+  // From here on the arrival counts, so that a refusal fails its round and shifts no later one.
+  const auto& ranks = teams_[team].ranks;
+  const auto member = static_cast<std::uint32_t>(std::ranges::find(ranks, rank) - ranks.begin());
+  const rounds::key key{team, name};
+  auto& round = rounds_.arrive(key, member, ranks.size());
+  if (round.failed) {
+    auto why = *round.failed;
+    why.cause = "its round had failed before this rank arrived: " + why.cause;
+    replies_.fail(how.caller, std::move(why));
+  } else if (auto refusal = check_arrival(how, team, member, call, round)) {
+    auto theirs = refusal->code == errc::mismatch || refusal->code == errc::rank_down
+                      ? *refusal
+                      : failure{errc::dependency_failed, rank,
+                                fmt::format("rank {}'s arrival was refused with {}: {}", rank,
+                                            name_of(refusal->code), refusal->cause)};
+    if (round.entry != none)
+      fail(entries_[round.entry], theirs);
+    else
+      rounds_.fail(key, round, theirs);
+    replies_.fail(how.caller, std::move(*refusal));
+  } else {
+    add_arrival(how, key, member, round);
+  }
+  rounds_.tidy(key);
+  settle();
+}
+
+/// Leaves the member's part in `draft_`.
+std::optional<failure> ledger::check_arrival(const terms& how, team_id team, std::uint32_t member,
+                                             const std::variant<collective_call, failure>& call,
+                                             const rounds::round& round) {
+  if (const auto* refused = std::get_if<failure>(&call))
+    return *refused;
+  // A later arrival opens no entry, and turning it away would keep one open.
+  if (auto full = round.entry == none ? check_open() : check_order_size())
+    return full;
+  begin_draft(team);
+  if (auto wrong = add_collective(draft_, std::get<collective_call>(call), allocations_, member))
+    return wrong;
+  if (auto problem = finish_draft(how))
+    return problem;
+  if (round.entry == none)
+    return std::nullopt;
+
+  const auto& gathered = entries_[round.entry].job;
+  if (draft_.operations.front() == gathered.operations.front())
+    return std::nullopt;
+  std::vector<rank_id> earlier;
+  for (std::size_t other = 0; other < round.arrived.size(); ++other) {
+    if (round.arrived[other] && other != member)
+      earlier.push_back(gathered.ranks[other]);
+  }
+  return failure{errc::mismatch, gathered.ranks[member],
+                 fmt::format("{} said {}, but rank {} said {}", list_ranks(earlier),
+                             describe(gathered.operations.front(), gathered.ranks),
+                             gathered.ranks[member],
+                             describe(draft_.operations.front(), gathered.ranks))};
+}
+
+void ledger::add_arrival(const terms& how, const rounds::key& key, std::uint32_t member,
+                         rounds::round& round) {
+  const bool first = round.entry == none;
+  if (first)
+    round.entry = open_entry(how).index;
+  auto& e = entries_[round.entry];
+  if (first) {
+    e.round = round.serial;
+    e.join_name = key.second;
+    ++e.blockers;
+  } else {
+    auto& arrived = e.job.parts[member] = draft_.parts[member];
+    arrived.counts_at = static_cast<std::uint32_t>(e.job.counts.size());
+    e.job.counts.insert(e.job.counts.end(), draft_.counts.begin(), draft_.counts.end());
+    add_caller(e, how);
+  }
+  if (due(how.deadline)) {
+    expire(e);
+    return;
+  }
+
+  const auto blockers = e.blockers;
+  reserve_share(e, member);
+  join_chain(e, how.chain);
+  if (!first && e.blockers != blockers && waits_for_itself(e)) {
+    const auto rank = e.job.ranks[member];
+    fail(e,
+         {errc::would_deadlock, rank,
+          fmt::format("rank {}'s arrival at {} must wait for a request that waits for this join: "
+                      "ranks gave conflicting requests in different orders",
+                      rank, quote(e.join_name))});
+  } else if (round.absent == 0) {
+    if (auto wrong = check_received(e.job, 0)) {
+      wrong->code = errc::mismatch;
+      fail(e, std::move(*wrong));
+      return;
+    }
+    e.round = 0;
+    if (--e.blockers == 0)
+      start(e);
+  }
+}
+
+/// Only an arrival gives an entry that others already wait for something new to wait for, so a
+/// cycle passes through it. The search covers the requests that wait behind the join.
+bool ledger::waits_for_itself(const entry& origin) {
+  std::unordered_set<std::uint32_t> seen;
+  std::vector<std::uint32_t> open{origin.index};
+  std::vector<order::owner_id> waiters;
+  while (!open.empty()) {
+    const auto& e = entries_[open.back()];
+    open.pop_back();
+    for (const auto& claim : e.claims)
+      order_.find_waiters(claim.id, waiters);
+    for (const auto next : e.chained) {
+      if (find(next) != nullptr)
+        waiters.push_back(next.index);
+    }
+    for (const auto index : std::exchange(waiters, {})) {
+      if (index == origin.index)
+        return true;
+      if (seen.insert(index).second)
+        open.push_back(index);
+    }
+  }
+  return false;
+}
+
+/// The ranks that a join which is still gathering waits for.
+std::vector<rank_id> ledger::absentees(const entry& e) {
+  std::vector<rank_id> absent;
+  const auto* round = e.round == 0 ? nullptr : rounds_.find({e.job.team, e.join_name}, e.round);
+  for (std::size_t member = 0; round != nullptr && member < round->arrived.size(); ++member) {
+    if (!round->arrived[member])
+      absent.push_back(e.job.ranks[member]);
+  }
+  return absent;
+}
+
+void ledger::fail_round(const entry& e, const failure& why) {
+  const rounds::key key{e.job.team, e.join_name};
+  if (auto* round = rounds_.find(key, e.round))
+    rounds_.fail(key, *round, why);
+}
+
+} // namespace regroup::runtime

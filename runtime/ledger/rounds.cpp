@@ -1,0 +1,54 @@
+#include "runtime/ledger/rounds.hpp"
+
+#include <algorithm>
+
+namespace regroup::runtime {
+
+rounds::round& rounds::arrive(const key& name, std::size_t member, std::size_t members) {
+  if (failed_.size() > most_failed) {
+    const auto oldest = failed_.extract(failed_.begin());
+    auto& queue = open_[oldest.mapped()];
+    queue.erase(std::ranges::lower_bound(queue, oldest.key(), {}, &round::serial));
+    tidy(oldest.mapped());
+  }
+  auto& queue = open_[name];
+  const auto first = std::ranges::partition_point(
+      queue, [&](const round& r) -> bool { return r.arrived[member]; });
+  auto& next = first != queue.end()
+                   ? *first
+                   : queue.emplace_back(
+                         round{++last_serial_, std::vector<bool>(members), members, none, {}});
+  next.arrived[member] = true;
+  --next.absent;
+  return next;
+}
+
+rounds::round* rounds::find(const key& name, std::uint64_t serial) {
+  const auto queue = open_.find(name);
+  if (queue == open_.end())
+    return nullptr;
+  const auto found = std::ranges::lower_bound(queue->second, serial, {}, &round::serial);
+  return found != queue->second.end() && found->serial == serial ? &*found : nullptr;
+}
+
+void rounds::fail(const key& name, round& which, const failure& why) {
+  which.entry = none;
+  which.failed = why;
+  failed_.emplace(which.serial, name);
+}
+
+void rounds::tidy(const key& name) {
+  const auto queue = open_.find(name);
+  for (auto& waiting = queue->second; !waiting.empty() && waiting.front().absent == 0;
+       waiting.pop_front())
+    failed_.erase(waiting.front().serial);
+  if (queue->second.empty())
+    open_.erase(queue);
+}
+
+void rounds::forget(team_id team) {
+  std::erase_if(open_, [&](const auto& named) { return named.first.first == team; });
+  std::erase_if(failed_, [&](const auto& failed) { return failed.second.first == team; });
+}
+
+} // namespace regroup::runtime

@@ -1,0 +1,55 @@
+#pragma once
+
+#include "runtime/ledger/state.hpp"
+
+#include <regroup/failure.hpp>
+
+#include <deque>
+#include <map>
+#include <optional>
+#include <string>
+
+namespace regroup::runtime {
+
+/// The rounds of joins by name that some member has yet to arrive in.
+///
+/// A member's k-th arrival under a name belongs to the k-th round, whatever became of the earlier
+/// ones. So a round that has failed is kept until its last member has come and heard why: otherwise
+/// that member's data would be combined with the others' next round.
+class rounds {
+public:
+  using key = std::pair<team_id, std::string>;
+
+  struct round {
+    std::uint64_t serial = 0;
+    std::vector<bool> arrived;
+    std::size_t absent = 0;
+    /// Its entry, from its first accepted arrival until it fails.
+    std::uint32_t entry = none;
+    std::optional<failure> failed;
+  };
+
+  /// Failed rounds that are remembered. Past that, the oldest is forgotten.
+  static constexpr std::size_t most_failed = std::size_t{1} << 16U;
+
+  /// Counts an arrival, and returns its round.
+  round& arrive(const key& name, std::size_t member, std::size_t members);
+
+  /// Null once the round has been forgotten.
+  round* find(const key& name, std::uint64_t serial);
+
+  void fail(const key& name, round& which, const failure& why);
+
+  /// Forgets the rounds of `name` that nobody will arrive in any more.
+  void tidy(const key& name);
+
+  void forget(team_id team);
+
+private:
+  std::map<key, std::deque<round>> open_;
+  /// By serial, so oldest first.
+  std::map<std::uint64_t, key> failed_;
+  std::uint64_t last_serial_ = 0;
+};
+
+} // namespace regroup::runtime
