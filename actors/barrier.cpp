@@ -23,9 +23,9 @@ constexpr std::size_t most_barriers = 4096;
 
 class barrier_keeper final : public barrier_actor::base {
 public:
-  barrier_keeper(caf::actor_config& cfg, caf::actor_addr world, const regroup::config& settings,
+  barrier_keeper(caf::actor_config& cfg, caf::actor_addr world, regroup::config settings,
                  std::shared_ptr<barrier_definitions> defined)
-      : barrier_actor::base{cfg}, world_{std::move(world)}, settings_{settings},
+      : barrier_actor::base{cfg}, world_{std::move(world)}, settings_{std::move(settings)},
         defined_{std::move(defined)} {}
 
   const char* name() const override { return "regroup.barriers"; }

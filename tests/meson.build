@@ -26,6 +26,7 @@ tests_exe = executable(
   'actors/team_test.cpp',
   'kernels/narrow_float_test.cpp',
   'runtime/heap_test.cpp',
+  'runtime/ledger_teams_test.cpp',
   'runtime/ledger_test.cpp',
   'runtime/order_test.cpp',
   'runtime/placement_test.cpp',

@@ -2,6 +2,7 @@
 
 #include "runtime/base/ensure.hpp"
 #include "runtime/cuda/nccl_collectives.hpp"
+#include "runtime/cuda/scale.hpp"
 #include "runtime/cuda/stream.hpp"
 
 #include <cstring>
@@ -16,7 +17,10 @@ using comm_state = nccl_communicator::state;
 
 class nccl_engine final : public engine {
 public:
-  explicit nccl_engine(CUcontext context) : context_{context} { nccl(); }
+  explicit nccl_engine(CUcontext context) : context_{context} {
+    nccl();
+    load_scale_kernel();
+  }
 
   void connect(const runtime::connect& what) override { sessions_.try_emplace(what.comm, what); }
 

@@ -10,25 +10,26 @@
 namespace regroup::runtime {
 namespace {
 
+/// Each communicator has a thread, which opens it, runs its collectives and closes it. Gloo needs
+/// no order between communicators, so a team never waits for another.
 class gloo_engine final : public engine {
 public:
   gloo_engine(const doorbell& bell, duration connect_limit)
-      : bell_{bell}, connect_limit_{connect_limit} {
-    std::thread{[this] { run_queue(); }}.detach();
-  }
+      : bell_{bell}, connect_limit_{connect_limit} {}
 
   void connect(const runtime::connect& what) override {
     const auto comm = std::make_shared<session>(what);
     sessions_[what.comm] = comm;
-    std::thread{[this, comm] { keep(*comm); }}.detach();
+    std::thread{[this, comm] { serve(*comm); }}.detach();
   }
 
   void rendezvous(comm_id comm, byte_view data) override { sessions_.at(comm)->gloo.learn(data); }
 
   void run(std::span<const task> tasks) override {
+    auto& comm = *sessions_.at(tasks.front().step.comm);
     const std::scoped_lock lock{mutex_};
-    queue_.push_back({sessions_.at(tasks.front().step.comm), {tasks.begin(), tasks.end()}});
-    work_queued_.notify_one();
+    comm.queue.emplace_back(tasks.begin(), tasks.end());
+    comm.changed.notify_one();
   }
 
   void disconnect(comm_id comm) override {
@@ -36,9 +37,9 @@ public:
     const std::scoped_lock lock{mutex_};
     gone->disconnected = true;
     gone->gloo.abort();
-    std::erase_if(queue_, [&](const batch& queued) { return queued.comm == gone; });
+    gone->changed.notify_one();
     if (!gone->running)
-      drain(*gone);
+      post(drained{comm});
   }
 
   activity poll(reporter& out) override {
@@ -54,77 +55,54 @@ private:
     explicit session(const runtime::connect& what) : gloo{what} {}
 
     gloo_communicator gloo;
-    std::shared_ptr<gloo::Context> context;
+    std::deque<std::vector<task>> queue;
+    /// Only while this is set can the session touch an arena.
     bool running = false;
-    bool failed = false;
     bool disconnected = false;
-    std::condition_variable drained;
+    std::condition_variable changed;
   };
 
-  struct batch {
-    std::shared_ptr<session> comm;
-    std::vector<task> tasks;
-  };
-
-  /// Opens a context and, when it has drained, closes it. Either can take long, and neither
-  /// touches an arena.
-  void keep(session& comm) {
+  void serve(session& comm) {
+    const auto id = comm.gloo.id();
     const auto publish = [&](byte_view data) {
       const std::scoped_lock lock{mutex_};
-      post(runtime::rendezvous{comm.gloo.id()}, text_of(data));
+      post(runtime::rendezvous{id}, text_of(data));
     };
-    std::shared_ptr<gloo::Context> context;
+    std::shared_ptr<gloo::Context> context; // closed last, without the lock: that takes a while
     try {
       context = comm.gloo.open(publish, connect_limit_);
-    } catch (const std::exception& error) {
-      const std::scoped_lock lock{mutex_};
-      post(comm_failed{comm.gloo.id()}, error.what());
-      return;
-    }
-    std::unique_lock lock{mutex_};
-    comm.context = context;
-    post(connected{comm.gloo.id()});
-    comm.drained.wait(lock, [&] { return comm.disconnected && !comm.running; });
-    comm.context.reset();
-  }
-
-  [[noreturn]] void run_queue() {
-    std::unique_lock lock{mutex_};
-    for (;;) {
-      work_queued_.wait(lock, [&] { return !queue_.empty(); });
-      const auto next = std::move(queue_.front());
-      queue_.pop_front();
-      auto& comm = *next.comm;
-      if (comm.failed)
-        continue;
-      comm.running = true;
-      lock.unlock();
-      std::optional<std::string> problem;
-      try {
-        for (const auto& work : next.tasks)
-          run_collective(comm.context, work);
-      } catch (const std::exception& error) {
-        problem = error.what();
+      report last = connected{id};
+      while (const auto tasks = next_ticket(comm, last)) {
+        for (const auto& work : *tasks)
+          run_collective(context, work);
+        last = finished{tasks->front().step.ticket};
       }
-      lock.lock();
-      comm.running = false;
-      comm.failed = problem.has_value();
-      if (comm.disconnected)
-        drain(comm);
-      else if (problem)
-        post(comm_failed{comm.gloo.id()}, *problem);
-      else
-        post(finished{next.tasks.front().step.ticket});
+    } catch (const std::exception& error) {
+      next_ticket(comm, comm_failed{id}, error.what());
     }
   }
 
-  // These two need `mutex_`.
-
-  void drain(session& comm) {
-    post(drained{comm.gloo.id()});
-    comm.drained.notify_one();
+  /// Reports how the last piece of work ended, and waits for the next. Returns nothing once the
+  /// communicator is disconnected. After a failure it waits only for that.
+  std::optional<std::vector<task>> next_ticket(session& comm, const report& last,
+                                               std::string_view tail = {}) {
+    std::unique_lock lock{mutex_};
+    if (!comm.disconnected)
+      post(last, tail);
+    else if (comm.running)
+      post(drained{comm.gloo.id()});
+    comm.running = false;
+    const bool failed = std::holds_alternative<comm_failed>(last);
+    comm.changed.wait(lock, [&] { return comm.disconnected || (!failed && !comm.queue.empty()); });
+    if (comm.disconnected)
+      return std::nullopt;
+    comm.running = true;
+    auto tasks = std::move(comm.queue.front());
+    comm.queue.pop_front();
+    return tasks;
   }
 
+  /// Needs `mutex_`.
   void post(const report& what, std::string_view tail = {}) {
     reports_.emplace_back(what, tail);
     if (reports_.size() == 1)
@@ -136,8 +114,7 @@ private:
   std::map<comm_id, std::shared_ptr<session>> sessions_;
 
   std::mutex mutex_;
-  std::condition_variable work_queued_;
-  std::deque<batch> queue_;
+
   std::vector<std::pair<report, std::string>> reports_;
 };
 

@@ -41,7 +41,7 @@ private:
   /// How many items a list with one for everyone has.
   std::size_t listed() const { return only_ ? 1 : ranks_.size(); }
 
-  argument name_of_item(const side& which, std::size_t index) const {
+  static argument name_of_item(const side& which, std::size_t index) {
     return {which.name, which.held_by == holder::everyone ? static_cast<int>(index) : -1};
   }
 

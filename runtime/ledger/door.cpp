@@ -134,14 +134,8 @@ void ledger::flush(const terms& how, std::span<const rank_id> ranks) {
   draft_.clear();
   draft_.ranks.assign(ranks.begin(), ranks.end());
   auto& e = open_entry(how);
-  std::vector<bool> flushed(ranks_.size());
-  for (const auto id : ranks)
-    flushed[static_cast<std::size_t>(id)] = true;
-  const auto concerned = [&](const share& piece) {
-    return piece.state != share::phase::idle && flushed[static_cast<std::size_t>(piece.rank)];
-  };
   for (auto& earlier : entries_) {
-    if (earlier.at == stage::unused || std::ranges::none_of(earlier.shares, concerned))
+    if (earlier.at == stage::unused || !earlier.has_work_on(ranks))
       continue;
     std::erase_if(earlier.followers, [&](entry_ref gone) { return find(gone) == nullptr; });
     earlier.followers.push_back(e.ref());
@@ -261,7 +255,10 @@ void ledger::admit(const terms& how, std::uint32_t creates) {
 entry& ledger::open_entry(const terms& how) {
   const auto index = entries_.acquire();
   auto& e = entries_[index];
-  static_cast<entry_state&>(e) = {.index = index, .serial = ++last_serial_, .at = stage::waiting};
+  static_cast<entry_state&>(e) = {.index = index,
+                                  .serial = ++last_serial_,
+                                  .at = stage::waiting,
+                                  .all_or_nothing = how.all_or_nothing};
   std::swap(e.job, draft_);
   // Nothing weighs less than 1/256 of its window, which bounds the number in flight too.
   e.weight = (e.job.collective() ? collective_window : transfer_window) / 256;
@@ -307,7 +304,7 @@ void ledger::reserve_share(entry& e, std::uint32_t member) {
   const auto claim = [&](const region& bytes, access mode) {
     if (bytes.empty())
       return;
-    const auto id = order_.claim(e.index, bytes.allocation, bytes.range, mode);
+    const auto id = order_.claim(e.index, e.serial, bytes.allocation, bytes.range, mode);
     e.claims.push_back({id, member, mode != access::read});
     e.blockers += order_.blocked(id) ? 1U : 0U;
   };
@@ -338,6 +335,8 @@ void ledger::join_chain(entry& e, std::uint64_t chain) {
   const auto earlier = std::exchange(chains_.try_emplace(chain, e.index).first->second, e.index);
   if (earlier != e.index) {
     entries_[earlier].chained.push_back(e.ref());
+    if (entries_[earlier].serial > e.serial && !std::exchange(e.inverts_chain, true))
+      ++chain_inversions_;
     ++e.blockers;
   }
 }

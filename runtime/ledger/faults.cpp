@@ -168,6 +168,14 @@ void ledger::expire(entry& e) {
 
 void ledger::check_worker(rank_id id) {
   auto& rank = record(id);
+  // A stream cannot drain past another team's earlier work, for which that team's `run_limit`
+  // holds.
+  const auto live = [&](const entry& e, rank_id on) { return on == id && e.at == stage::running; };
+  for (auto& debt : rank.debts) {
+    if (debt.due <= now_ && oldest_attempt(live) <= debt.attempt)
+      debt.due = later(now_, settings_.fence_grace);
+  }
+  std::ranges::sort(rank.debts, {}, &fence_debt::due);
   if (!rank.debts.empty() && due(rank.debts.front().due)) {
     rank.missed_fence = true;
     kill(id,

@@ -9,6 +9,20 @@
 #include <unordered_set>
 
 namespace regroup::runtime {
+namespace {
+
+/// Failed rounds of one team that can be remembered.
+constexpr std::size_t most_failed_rounds = std::size_t{1} << 16U;
+
+failure out_of_step() {
+  return {
+      errc::mismatch, no_rank,
+      fmt::format("over {} joins of this team failed without all ranks arriving, so its rounds can "
+                  "no longer be told apart: join on a new team",
+                  most_failed_rounds)};
+}
+
+} // namespace
 
 void ledger::join(const terms& how, std::string_view team_name, std::string_view name, rank_id rank,
                   const std::variant<collective_call, failure>& call) {
@@ -19,6 +33,8 @@ void ledger::join(const terms& how, std::string_view team_name, std::string_view
   if (!problem && std::ranges::count(teams_[team].ranks, rank) == 0)
     problem =
         failure{errc::invalid_argument, rank, fmt::format("rank {} does not take part", rank)};
+  if (!problem && teams_[team].out_of_step)
+    problem = out_of_step();
   if (problem) {
     replies_.fail(how.caller, std::move(*problem));
     return;
@@ -48,6 +64,11 @@ void ledger::join(const terms& how, std::string_view team_name, std::string_view
     add_arrival(how, key, member, round);
   }
   rounds_.tidy(key);
+  // Forgetting a round could combine data of different rounds, which is worse than refusing.
+  if (rounds_.failed(team) > most_failed_rounds) {
+    teams_[team].out_of_step = true;
+    abandon_joins(team, out_of_step());
+  }
   settle();
 }
 
@@ -69,8 +90,13 @@ std::optional<failure> ledger::check_arrival(const terms& how, team_id team, std
     return std::nullopt;
 
   const auto& gathered = entries_[round.entry].job;
-  if (draft_.operations.front() == gathered.operations.front())
+  const bool guarded = entries_[round.entry].all_or_nothing;
+  if (draft_.operations.front() == gathered.operations.front() && how.all_or_nothing == guarded)
     return std::nullopt;
+  const auto said = [](const job& work, bool all_or_nothing) {
+    return describe(work.operations.front(), work.ranks) +
+           (all_or_nothing ? "" : " without all_or_nothing");
+  };
   std::vector<rank_id> earlier;
   for (std::size_t other = 0; other < round.arrived.size(); ++other) {
     if (round.arrived[other] && other != member)
@@ -78,9 +104,8 @@ std::optional<failure> ledger::check_arrival(const terms& how, team_id team, std
   }
   return failure{errc::mismatch, gathered.ranks[member],
                  fmt::format("{} said {}, but rank {} said {}", list_ranks(earlier),
-                             describe(gathered.operations.front(), gathered.ranks),
-                             gathered.ranks[member],
-                             describe(draft_.operations.front(), gathered.ranks))};
+                             said(gathered, guarded), gathered.ranks[member],
+                             said(draft_, how.all_or_nothing))};
 }
 
 void ledger::add_arrival(const terms& how, const rounds::key& key, std::uint32_t member,
@@ -127,8 +152,10 @@ void ledger::add_arrival(const terms& how, const rounds::key& key, std::uint32_t
 }
 
 /// Only an arrival gives an entry that others already wait for something new to wait for, so a
-/// cycle passes through it. The search covers the requests that wait behind the join.
+/// cycle passes through it. Ranks that use one order need no search.
 bool ledger::waits_for_itself(const entry& origin) {
+  if (!order_.inverted() && chain_inversions_ == 0)
+    return false;
   std::unordered_set<std::uint32_t> seen;
   std::vector<std::uint32_t> open{origin.index};
   std::vector<order::owner_id> waiters;
@@ -160,6 +187,14 @@ std::vector<rank_id> ledger::absentees(const entry& e) {
       absent.push_back(e.job.ranks[member]);
   }
   return absent;
+}
+
+void ledger::abandon_joins(team_id team, const failure& why) {
+  rounds_.forget(team);
+  for (auto& e : entries_) {
+    if (e.at == stage::waiting && e.round != 0 && e.job.team == team)
+      fail(e, why);
+  }
 }
 
 void ledger::fail_round(const entry& e, const failure& why) {

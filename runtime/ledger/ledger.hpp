@@ -8,6 +8,7 @@
 #include <regroup/config.hpp>
 #include <regroup/failure.hpp>
 
+#include <functional>
 #include <optional>
 #include <unordered_map>
 
@@ -84,7 +85,7 @@ public:
             const std::variant<collective_call, failure>& call);
   /// Succeeds once the team is connected.
   void create_team(const terms& how, std::string_view name, std::span<const rank_id> ranks);
-  /// Succeeds once all earlier requests that use one of `ranks` are over.
+  /// Succeeds once all earlier requests that use one of `ranks`, which is sorted, are over.
   void flush(const terms& how, std::span<const rank_id> ranks);
   /// Succeeds once `know_hardware` has been called.
   void await_hardware(const terms& how);
@@ -166,6 +167,7 @@ private:
                    rounds::round& round);
   bool waits_for_itself(const entry& origin);
   std::vector<rank_id> absentees(const entry& e);
+  void abandon_joins(team_id team, const failure& why);
   void fail_round(const entry& e, const failure& why);
 
   // memory.cpp
@@ -222,6 +224,7 @@ private:
   void break_team(team_id id, rank_id culprit, const std::string& cause);
   void strike(team_id id, rank_id reporter, const std::string& cause);
   void check_team(team_id id);
+  std::uint64_t oldest_attempt(const std::function<bool(const entry&, rank_id)>& counts) const;
   team_record* current(comm_id comm, rank_id member);
   void on_connected(rank_id id, comm_id comm);
   void on_rendezvous(rank_id id, comm_id comm, byte_view data);
@@ -257,6 +260,7 @@ private:
   rounds rounds_;
 
   std::size_t unanswered_ = 0;
+  std::size_t chain_inversions_ = 0;
   std::uint64_t last_serial_ = 0;
   std::uint64_t last_attempt_ = 0;
   arena_id last_arena_ = 0;

@@ -6,10 +6,11 @@
 
 namespace regroup::runtime {
 
-order::claim_id order::claim(owner_id owner, std::uint32_t allocation, byte_range range,
-                             access mode) {
+order::claim_id order::claim(owner_id owner, std::uint64_t serial, std::uint32_t allocation,
+                             byte_range range, access mode) {
   const auto id = claims_.acquire();
-  claims_[id] = {.owner = owner, .allocation = allocation, .range = range, .mode = mode};
+  claims_[id] = {
+      .owner = owner, .allocation = allocation, .serial = serial, .range = range, .mode = mode};
   auto& state = state_of(allocation);
   ++state.claims;
   if (mode == access::read)
@@ -146,6 +147,7 @@ void order::link(claim_id earlier, claim_id waiter, byte_range shared) {
   (from.last_edge == none ? from.first_edge : edges_[from.last_edge].next) = e;
   from.last_edge = e;
   ++claims_[waiter].blockers;
+  inversions_ += from.serial > claims_[waiter].serial ? 1U : 0U;
 }
 
 order::marks::iterator order::add_mark(marks& to, byte_range range, claim_id id) {
@@ -172,6 +174,7 @@ void order::remove(claim_id id) {
   for (auto e = gone.first_edge; e != none; e = edges_[e].next) {
     edges_.recycle(e);
     auto& waiter = claims_[edges_[e].waiter];
+    inversions_ -= gone.serial > waiter.serial ? 1U : 0U;
     if (--waiter.blockers != 0)
       continue;
     if (waiter.owner == none)

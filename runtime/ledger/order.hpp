@@ -38,8 +38,9 @@ public:
   using claim_id = std::uint32_t;
   using owner_id = std::uint32_t;
 
-  /// Claims of one owner never block each other.
-  claim_id claim(owner_id owner, std::uint32_t allocation, byte_range range, access mode);
+  /// Claims of one owner never block each other. `serial` is higher for a younger owner.
+  claim_id claim(owner_id owner, std::uint64_t serial, std::uint32_t allocation, byte_range range,
+                 access mode);
 
   bool blocked(claim_id id) const { return claims_[id].blockers != 0; }
 
@@ -55,6 +56,9 @@ public:
 
   /// Asks for `allocation` to appear in `vacated` once it has no claims.
   void close(std::uint32_t allocation);
+
+  /// Whether any claim waits for one of a younger owner. Without that, owners form no cycle.
+  bool inverted() const { return inversions_ != 0; }
 
   /// Claims, plus pairs of them that wait.
   std::size_t size() const { return claims_.in_use() + edges_.in_use(); }
@@ -84,6 +88,7 @@ private:
   struct claim_state {
     owner_id owner = none;
     std::uint32_t allocation = 0;
+    std::uint64_t serial = 0;
     byte_range range{};
     access mode = access::read;
     std::uint32_t blockers = 0;
@@ -114,6 +119,7 @@ private:
   pool<claim_state> claims_;
   pool<edge> edges_;
   node_cache<marks> nodes_;
+  std::size_t inversions_ = 0;
   std::vector<claim_id> removable_;
   std::vector<owner_id> unblocked_;
   std::vector<std::uint32_t> vacated_;

@@ -5,12 +5,6 @@
 namespace regroup::runtime {
 
 rounds::round& rounds::arrive(const key& name, std::size_t member, std::size_t members) {
-  if (failed_.size() > most_failed) {
-    const auto oldest = failed_.extract(failed_.begin());
-    auto& queue = open_[oldest.mapped()];
-    queue.erase(std::ranges::lower_bound(queue, oldest.key(), {}, &round::serial));
-    tidy(oldest.mapped());
-  }
   auto& queue = open_[name];
   const auto first = std::ranges::partition_point(
       queue, [&](const round& r) -> bool { return r.arrived[member]; });
@@ -34,21 +28,21 @@ rounds::round* rounds::find(const key& name, std::uint64_t serial) {
 void rounds::fail(const key& name, round& which, const failure& why) {
   which.entry = none;
   which.failed = why;
-  failed_.emplace(which.serial, name);
+  ++failed_[name.first];
 }
 
 void rounds::tidy(const key& name) {
   const auto queue = open_.find(name);
   for (auto& waiting = queue->second; !waiting.empty() && waiting.front().absent == 0;
        waiting.pop_front())
-    failed_.erase(waiting.front().serial);
+    failed_[name.first] -= waiting.front().failed ? 1U : 0U;
   if (queue->second.empty())
     open_.erase(queue);
 }
 
 void rounds::forget(team_id team) {
   std::erase_if(open_, [&](const auto& named) { return named.first.first == team; });
-  std::erase_if(failed_, [&](const auto& failed) { return failed.second.first == team; });
+  failed_.erase(team);
 }
 
 } // namespace regroup::runtime

@@ -29,9 +29,6 @@ public:
     std::optional<failure> failed;
   };
 
-  /// Failed rounds that are remembered. Past that, the oldest is forgotten.
-  static constexpr std::size_t most_failed = std::size_t{1} << 16U;
-
   /// Counts an arrival, and returns its round.
   round& arrive(const key& name, std::size_t member, std::size_t members);
 
@@ -43,12 +40,14 @@ public:
   /// Forgets the rounds of `name` that nobody will arrive in any more.
   void tidy(const key& name);
 
+  /// How many of the team's rounds have failed and still wait for a member.
+  std::size_t failed(team_id team) { return failed_[team]; }
+
   void forget(team_id team);
 
 private:
   std::map<key, std::deque<round>> open_;
-  /// By serial, so oldest first.
-  std::map<std::uint64_t, key> failed_;
+  std::map<team_id, std::size_t> failed_;
   std::uint64_t last_serial_ = 0;
 };
 

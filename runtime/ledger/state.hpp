@@ -6,6 +6,7 @@
 #include "runtime/ledger/heap.hpp"
 #include "runtime/ledger/job.hpp"
 
+#include <algorithm>
 #include <deque>
 #include <map>
 #include <string>
@@ -77,6 +78,11 @@ struct entry_state {
   /// An entry that failed in flight outlives its reply.
   bool answered = false;
   bool committed = false;
+  bool all_or_nothing = true;
+  /// It waits for the connection of a team that it has created, and which stays if it fails.
+  bool creates_team = false;
+  /// In a chain, it waits for an entry that is younger than itself.
+  bool inverts_chain = false;
   /// Blocked claims, predecessors in chains, entries that it follows, and one while it gathers.
   std::uint32_t blockers = 0;
   /// Shares that lack their memory, that are with a worker, and that are not done.
@@ -113,6 +119,13 @@ struct entry : entry_state {
   std::string join_name;
 
   entry_ref ref() const { return {index, serial}; }
+
+  /// `ranks` is sorted.
+  bool has_work_on(std::span<const rank_id> ranks) const {
+    return std::ranges::any_of(shares, [&](const share& piece) {
+      return piece.state != share::phase::idle && std::ranges::binary_search(ranks, piece.rank);
+    });
+  }
 };
 
 /// Work that finishes in order, watched for `run_limit`.
@@ -125,6 +138,8 @@ struct lane {
 struct fence_debt {
   comm_id comm{};
   time_point due{};
+  /// The last attempt that had been sent to any worker by then.
+  std::uint64_t attempt = 0;
 };
 
 struct memory_request {
@@ -189,6 +204,10 @@ struct team_record {
   bool dormant = false;
   window work;
   lane collectives;
+  /// When last checked for `run_limit`, it was waiting behind another team.
+  bool held_up = false;
+  /// Too many rounds of joins have failed to remember which arrival belongs to which.
+  bool out_of_step = false;
 };
 
 } // namespace regroup::runtime

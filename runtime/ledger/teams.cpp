@@ -31,6 +31,9 @@ void ledger::create_team(const terms& how, std::string_view name, std::span<cons
     if (known == team_names_.end() && slot == teams_.end() && teams_.size() > most_teams)
       return failure{errc::overloaded, no_rank,
                      fmt::format("there are {} teams, which is the limit", most_teams)};
+    if (due(how.deadline))
+      return failure{errc::deadline_exceeded, no_rank,
+                     "the deadline passed before the request arrived"};
     return check_ranks(ranks);
   }();
   if (problem) {
@@ -43,7 +46,10 @@ void ledger::create_team(const terms& how, std::string_view name, std::span<cons
     team_names_.emplace(name, id);
     teams_to_serve_.push_back(id);
   }
-  collective(how, name, {});
+  begin_draft(team_names_.find(name)->second);
+  auto& e = open_entry(how);
+  e.creates_team = true;
+  enter(e, how);
 }
 
 std::optional<failure> ledger::destroy_team(std::string_view name) {
@@ -53,11 +59,7 @@ std::optional<failure> ledger::destroy_team(std::string_view name) {
   if (auto unknown = find_team(name, id))
     return unknown;
   team_names_.erase(team_names_.find(name));
-  rounds_.forget(id);
-  for (auto& e : entries_) {
-    if (e.at == stage::waiting && e.round != 0 && e.job.team == id)
-      fail(e, {errc::destroyed, no_rank, fmt::format("team {} was destroyed", quote(name))});
-  }
+  abandon_joins(id, {errc::destroyed, no_rank, fmt::format("team {} was destroyed", quote(name))});
   teams_[id].destroyed = true;
   teams_to_serve_.push_back(id);
   settle();
@@ -120,7 +122,7 @@ void ledger::break_team(team_id id, rank_id culprit, const std::string& cause) {
   team.collectives = {};
   team.work.load = 0;
   teams_to_serve_.push_back(id);
-  const fence_debt debt{{id, team.epoch}, later(now_, settings_.fence_grace)};
+  const fence_debt debt{{id, team.epoch}, later(now_, settings_.fence_grace), last_attempt_};
   wake_at(debt.due);
   for (const auto rank : team.ranks) {
     if (record(rank).up()) {
@@ -158,17 +160,45 @@ void ledger::strike(team_id id, rank_id reporter, const std::string& cause) {
 /// Which member is to blame for a stall cannot be seen from here. Breaking the communicator shows
 /// it: those that were only waiting drain, and one that does not is killed.
 void ledger::check_team(team_id id) {
-  const auto& team = teams_[id];
+  auto& team = teams_[id];
   if (team.state == team_record::phase::connecting && due(team.connect_by)) {
     strike(
         id, team.awaited.size() == 1 ? team.awaited.front() : no_rank,
         fmt::format("not connected within start_limit ({:g} s)", seconds(settings_.start_limit)));
-  } else if (team.collectives.open != 0 &&
-             due(later(team.collectives.last_progress, settings_.run_limit))) {
+    return;
+  }
+  if (team.collectives.open == 0 ||
+      !due(later(team.collectives.last_progress, settings_.run_limit)))
+    return;
+  const auto oldest = oldest_attempt([&](const entry& e, rank_id) { return e.job.team == id; });
+  const bool held_up = oldest_attempt([&](const entry& e, rank_id rank) {
+                         return e.job.team != id && std::ranges::count(team.ranks, rank) != 0;
+                       }) < oldest;
+  // The time spent behind another team does not count, and only a check after it shows its end.
+  if (std::exchange(team.held_up, held_up) || held_up) {
+    team.collectives.last_progress = now_;
+    wake_at(later(now_, settings_.run_limit));
+  } else {
     strike(
         id, no_rank,
         fmt::format("no collective finished for run_limit ({:g} s)", seconds(settings_.run_limit)));
   }
+}
+
+/// The oldest share of a collective that is with a worker and that `counts`. On NCCL, all later
+/// ones on that rank wait behind it.
+std::uint64_t
+ledger::oldest_attempt(const std::function<bool(const entry&, rank_id)>& counts) const {
+  auto oldest = std::numeric_limits<std::uint64_t>::max();
+  for (const auto& e : entries_) {
+    if (e.at != stage::running && e.at != stage::fencing)
+      continue;
+    for (const auto& piece : e.shares) {
+      if (piece.state == share::phase::sent && counts(e, piece.rank))
+        oldest = std::min(oldest, piece.attempt);
+    }
+  }
+  return oldest;
 }
 
 team_record* ledger::current(comm_id comm, rank_id member) {

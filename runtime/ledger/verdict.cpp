@@ -86,7 +86,7 @@ ledger::cancelled ledger::cancel(std::uint64_t tag) {
 }
 
 effect ledger::effect_of(const entry& e) {
-  if (e.committed)
+  if (e.committed || e.creates_team)
     return effect::committed;
   if (e.attempts == 0)
     return effect::not_started;
@@ -99,6 +99,7 @@ void ledger::mark_answered(entry& e) {
   e.answered = true;
   deadline_nodes_.erase(deadlines_, e.deadline);
   unanswered_ -= e.requesters.size();
+  chain_inversions_ -= e.inverts_chain ? 1U : 0U;
   for (const auto& owed : e.requesters) {
     const auto tail = owed.chain == 0 ? chains_.end() : chains_.find(owed.chain);
     if (tail != chains_.end() && tail->second == e.index)
@@ -146,6 +147,12 @@ void ledger::complete_shares(entry& e) {
     if (!complete(claim.member))
       return false;
     order_.release(claim.id);
+    return true;
+  });
+  std::erase_if(e.followers, [&](entry_ref waiter) {
+    if (const auto* flush = find(waiter); flush != nullptr && e.has_work_on(flush->job.ranks))
+      return false;
+    unblock(waiter);
     return true;
   });
 }

@@ -18,8 +18,8 @@ public:
   /// What another member has published.
   virtual void rendezvous(comm_id comm, byte_view data) = 0;
 
-  /// Queues the steps of one ticket. Tickets start in the order given, whatever their communicator:
-  /// all ranks are given one order, so teams that overlap cannot deadlock.
+  /// Queues the steps of one ticket. A communicator's tickets run in order. All ranks are given one
+  /// order across communicators too, so an engine that keeps it cannot deadlock overlapping teams.
   virtual void run(std::span<const task> tasks) = 0;
 
   /// Leads to `drained`. Nothing on that communicator is reported as finished after this call.

@@ -50,6 +50,9 @@ TEST_CASE("ranks that disagree all hear who said what, and the name stays usable
       CHECK(mentions(why.cause, cause));
     }
   }
+  world->submit(sum_of("y", own[0]));
+  CHECK(mentions(world.refusal(sum_of("y", own[1], {.all_or_nothing = false})).cause,
+                 "without all_or_nothing"));
   for (const auto& buffer : own)
     world->submit(sum_of("x", buffer));
   world.check_reduced(op::sum, in.data, own);

@@ -73,6 +73,28 @@ TEST_CASE("a fault outside a team does not disturb it, and one inside rebuilds i
   CHECK(after.problem() == std::string{});
 }
 
+TEST_CASE("a team's work behind a broken team's is delayed at most, and never replayed",
+          "[teams]") {
+  test_world world{patient_config(3)};
+  world->call(create_team{"pair", {0, 1}});
+  const trial stuck{
+      world.front(), {"all_reduce", {0, 1, 2}, dtype::i32, 5000, true}, world.random()};
+  const trial behind{world.front(), {"all_reduce", {0, 1}, dtype::i32, 5000, true}, world.random()};
+  world.check_working();
+  world.signal(2, SIGSTOP);
+  const auto first = world.submit(stuck.whole());
+  const auto second = world.submit(behind.whole(), {.team = "pair"});
+  if (!on_gpu())
+    CHECK(second.get());
+  CHECK(world.status().in_flight >= 1);
+  world.signal(2, SIGKILL);
+  CHECK(second.get()->attempts == 1);
+  CHECK(second.get()->epoch == 1);
+  CHECK(first.get()->attempts == 2);
+  CHECK(stuck.problem() == std::string{});
+  CHECK(behind.problem() == std::string{});
+}
+
 TEST_CASE("teams are created, found and destroyed by name", "[teams]") {
   test_world world{patient_config(2)};
   const auto in = world.fill(dtype::i32, 10);

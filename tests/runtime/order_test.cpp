@@ -67,7 +67,7 @@ TEST_CASE("claims wait for exactly what a plain list says, however they are give
       if (turn < 200 && model.held.size() < 1 + (random() % 12)) {
         const auto range = random_range(random);
         const auto mode = static_cast<access>(random() % 3);
-        model.held.push_back({claims.claim(turn, 3, range, mode), turn, range, mode});
+        model.held.push_back({claims.claim(turn, turn, 3, range, mode), turn, range, mode});
         if (claims.blocked(model.held.back().id))
           waiting.insert(turn);
       } else if (const auto i = random() % model.held.size();
@@ -96,13 +96,15 @@ TEST_CASE("claims wait for exactly what a plain list says, however they are give
 
 TEST_CASE("an allocation that is closed is vacated with its last claim", "[order]") {
   order claims;
-  const auto first = claims.claim(1, 0, {0, 8}, access::write);
-  const auto second = claims.claim(2, 0, {0, 8}, access::read);
+  const auto first = claims.claim(1, 2, 0, {0, 8}, access::write);
+  const auto second = claims.claim(2, 1, 0, {0, 8}, access::read);
+  CHECK(claims.inverted());
   claims.close(0);
   claims.release(second);
   CHECK(claims.vacated().empty());
   claims.release(first);
   CHECK(claims.vacated() == std::vector{0U});
+  CHECK_FALSE(claims.inverted());
 }
 
 TEST_CASE("a range set holds the bytes that a bitmap does", "[order]") {

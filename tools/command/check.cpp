@@ -182,6 +182,9 @@ public:
 
 private:
   int stop(rank_id rank) const {
+    // Leaves room for scratch. A request that had to wait for a new arena would never start.
+    constexpr std::size_t room = std::size_t{16} << 20U;
+    world_.call(allocate{rank, dtype::u8, room});
     world_.call(await_ready{});
     world_.call(await_ready{{.team = team_name}});
     const int pid = world_.call(status{}).devices[static_cast<std::size_t>(rank)].pid;
