@@ -238,5 +238,6 @@ worker_parts make_faulty_parts(port& link) {
 int main() {
   const rlimit no_core_files{};
   ::setrlimit(RLIMIT_CORE, &no_core_files);
+  static_cast<void>(std::signal(SIGSEGV, SIG_DFL)); // a sanitizer would turn it into an exit
   return regroup::runtime::run_worker(regroup::test::make_faulty_parts);
 }
