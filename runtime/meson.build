@@ -67,6 +67,8 @@ if with_cuda
   )
   worker_sources += scale_image
   worker_deps += nccl_project.get_variable('nccl_dep')
+  # Not linked, but compiled and linted, so that the build without CUDA does not rot.
+  static_library('regroup-no-cuda', 'cuda/no_cuda.cpp', dependencies: runtime_dep)
 else
   worker_sources += files('cuda/no_cuda.cpp')
 endif
