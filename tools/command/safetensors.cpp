@@ -208,7 +208,9 @@ std::string lay_out(safetensors_header& header) {
   ordered.reserve(header.tensors.size());
   for (auto& named : header.tensors)
     ordered.push_back(&named);
-  std::ranges::stable_sort(ordered, std::greater{}, [](auto* t) { return t->second.type->bits; });
+  std::ranges::sort(ordered, [](const auto* a, const auto* b) {
+    return std::tie(b->second.type->bits, a->first) < std::tie(a->second.type->bits, b->first);
+  });
 
   auto root = document::object();
   if (header.metadata)
