@@ -3,6 +3,7 @@
 #include "actors/barrier.hpp"
 #include "actors/front_desk.hpp"
 #include "actors/supervision.hpp"
+#include "runtime/base/names.hpp"
 #include "runtime/placement.hpp"
 #include "runtime/process/process_link.hpp"
 
@@ -11,7 +12,6 @@
 
 #include <caf/actor_system.hpp>
 #include <caf/typed_event_based_actor.hpp>
-#include <fmt/core.h>
 
 namespace regroup::actors {
 namespace {
@@ -294,9 +294,8 @@ private:
   caf::result<device_actor> find_device(rank_id rank) const {
     if (!desk_)
       return make_error(halted_by_);
-    if (rank < 0 || rank >= settings_.ranks)
-      return make_error({errc::invalid_argument, rank,
-                         fmt::format("rank {} is not in a world of {}", rank, settings_.ranks)});
+    if (auto wrong = runtime::check_rank_list({&rank, 1}, settings_.ranks))
+      return make_error(std::move(*wrong));
     return device_actor{devices_[static_cast<std::size_t>(rank)]};
   }
 
