@@ -96,6 +96,9 @@ pending<device_status> client::submit(const device_actor& device, Request reques
 
 // Instantiated here, so that callers do not compile CAF's request machinery.
 template pending<allocate::reply> client::submit(allocate) const;
+template pending<allocate_host::reply> client::submit(allocate_host) const;
+template pending<copy::reply> client::submit(copy) const;
+template pending<await_buffer::reply> client::submit(await_buffer) const;
 template pending<upload::reply> client::submit(upload) const;
 template pending<download::reply> client::submit(download) const;
 template pending<all_reduce::reply> client::submit(all_reduce) const;

@@ -66,7 +66,8 @@ world_status front_desk::describe() const {
     report.state = world_state::ready;
   for (rank_id id = 0; id < settings_.ranks; ++id) {
     const auto& rank = books.rank(id);
-    report.memory.push_back({rank.memory.capacity(), rank.memory.used()});
+    report.memory.push_back({rank.memory.capacity(), rank.memory.used(),
+                             rank.host_memory.capacity(), rank.host_memory.used()});
     if (rank.state == runtime::rank_record::phase::down)
       report.state = world_state::degraded;
   }
@@ -76,6 +77,22 @@ world_status front_desk::describe() const {
 void front_desk::submit(const allocate& request, caf::response_promise promise) {
   if (const auto terms = open(request.options, std::move(promise)))
     ledger().allocate(*terms, request.rank, request.type, request.count);
+}
+
+void front_desk::submit(const allocate_host& request, caf::response_promise promise) {
+  if (const auto terms = open(request.options, std::move(promise)))
+    ledger().allocate(*terms, request.rank, request.type, request.count,
+                      runtime::memory_kind::host);
+}
+
+void front_desk::submit(const copy& request, caf::response_promise promise) {
+  if (const auto terms = open(request.options, std::move(promise)))
+    ledger().copy(*terms, request.from.id(), request.to.id());
+}
+
+void front_desk::submit(const await_buffer& request, caf::response_promise promise) {
+  if (const auto terms = open(request.options, std::move(promise)))
+    ledger().await_buffer(*terms, request.buffer.id());
 }
 
 void front_desk::submit(const upload& request, caf::response_promise promise) {
@@ -113,16 +130,16 @@ void front_desk::submit(const group& request, caf::response_promise promise) {
   // The ledger refuses a group past its limit, which one more operation is enough to show.
   const auto count = std::min(request.operations.size(), runtime::largest_group + 1);
   operands_.resize(std::max(operands_.size(), count));
-  std::vector<runtime::collective_call> calls(count);
+  calls_.clear();
   for (std::size_t i = 0; i < count; ++i) {
     if (has_options(request.operations[i])) {
       fail(terms->caller, {errc::invalid_argument, no_rank,
                            fmt::format("operations[{}] has options: give them to the group", i)});
       return;
     }
-    calls[i] = operands_[i].read(request.operations[i]);
+    calls_.push_back(operands_[i].read(request.operations[i]));
   }
-  ledger().collective(*terms, request.options.team, calls);
+  ledger().collective(*terms, request.options.team, calls_);
 }
 
 /// The ledger hears even of a join that is refused here, since it counts as the rank's arrival.
@@ -217,6 +234,9 @@ void front_desk::succeed(runtime::caller_id caller, const runtime::success& resu
     request.promise.deliver(std::move(*request.data));
   else if (request.wants_capabilities)
     request.promise.deliver(list_capabilities());
+  else if (result.in_host_memory)
+    request.promise.deliver(host_buffer{releases_->make_handle(result.buffer),
+                                        dispatcher_.host_address(*result.in_host_memory)});
   else if (result.buffer.world != 0)
     request.promise.deliver(releases_->make_handle(result.buffer));
   else

@@ -32,6 +32,9 @@ public:
   world_status describe() const;
 
   void submit(const allocate& request, caf::response_promise promise);
+  void submit(const allocate_host& request, caf::response_promise promise);
+  void submit(const copy& request, caf::response_promise promise);
+  void submit(const await_buffer& request, caf::response_promise promise);
   void submit(const upload& request, caf::response_promise promise);
   void submit(const download& request, caf::response_promise promise);
   void submit(const group& request, caf::response_promise promise);
@@ -76,6 +79,7 @@ private:
   runtime::dispatcher dispatcher_;
   /// One for each operation of the largest group so far.
   std::vector<operands> operands_{1};
+  std::vector<runtime::collective_call> calls_;
 };
 
 } // namespace regroup::actors

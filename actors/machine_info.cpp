@@ -3,6 +3,7 @@
 
 #include <regroup/world.hpp>
 
+#include <caf/actor_system_config.hpp>
 #include <fmt/core.h>
 
 namespace regroup {
@@ -14,6 +15,10 @@ result<T> as_result(std::variant<T, failure> outcome) {
 }
 
 } // namespace
+
+void tune_scheduler(caf::actor_system_config& settings) {
+  compat::tune_scheduler(settings, 300);
+}
 
 std::optional<failure> validate(const config& settings) {
   return runtime::check_config(settings);

@@ -19,8 +19,13 @@ namespace {
 using runtime::never;
 
 /// How long after the last progress the world goes on polling before it sleeps. Polling from its
-/// own mailbox hears of a completion within a microsecond, where being woken takes up to 120.
-constexpr std::chrono::microseconds spin_time{50};
+/// own mailbox hears of a completion within a microsecond, where being woken takes up to 120. On
+/// the host backend, though, the workers need the core.
+constexpr std::chrono::microseconds host_spin{50};
+constexpr std::chrono::microseconds gpu_spin{2000};
+
+/// Messages, polls included, that the world handles before others get its scheduler thread.
+constexpr std::size_t longest_run = 32;
 
 class world final : public supervising_world::base {
   /// The handler of a request that goes into the ledger.
@@ -63,6 +68,9 @@ public:
     });
     return {
         to_desk<allocate>(),
+        to_desk<allocate_host>(),
+        to_desk<copy>(),
+        to_desk<await_buffer>(),
         to_desk<upload>(),
         to_desk<download>(),
         to_desk<all_reduce>(),
@@ -97,6 +105,10 @@ public:
         [this](wake_up) { turn([] {}); },
         [this](poll_again) { turn([this] { polling_ = false; }); },
     };
+  }
+
+  resume_result resume(caf::execution_unit* context, std::size_t most_messages) override {
+    return supervising_world::base::resume(context, std::min(most_messages, longest_run));
   }
 
   /// However the world ends, every promise is answered and every worker reaped.
@@ -157,7 +169,7 @@ private:
       return;
     }
     placement_ = std::get<placement>(outcome);
-    desk_->ledger().know_hardware(runtime::unsupported_reductions(placement_, machine));
+    desk_->ledger().know_hardware(placement_, runtime::unsupported_reductions(placement_, machine));
     for (rank_id rank = 0; rank < settings_.ranks; ++rank)
       start_device(rank);
   }
@@ -228,6 +240,7 @@ private:
       last_progress_ = now;
     if (polling_)
       return;
+    const auto spin_time = placement_.backend == backend_kind::cuda ? gpu_spin : host_spin;
     const bool expecting = desk_->ledger().open_entries() != 0 && now - last_progress_ < spin_time;
     if (expecting || !links.try_sleep()) {
       polling_ = true;

@@ -5,7 +5,9 @@
 #include <regroup/dtype.hpp>
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
+#include <limits>
 #include <type_traits>
 
 namespace regroup::kernels {
@@ -54,7 +56,7 @@ struct extreme {
 
 /// Calls `f` with the function object that combines two elements under `reduction`.
 template <class F>
-constexpr decltype(auto) with_combiner(op reduction, F&& f) {
+[[gnu::always_inline]] constexpr decltype(auto) with_combiner(op reduction, F&& f) {
   switch (reduction) {
   case op::prod: return f(multiply{});
   case op::min: return f(extreme<true>{});
@@ -75,6 +77,17 @@ constexpr accumulator<T> scaled(T x, T factor) {
 template <class T>
 constexpr T average(T sum, int ranks) {
   return static_cast<T>(sum / static_cast<std::common_type_t<T, int>>(ranks));
+}
+
+/// Processors disagree on which NaN an operation gives, so results carry one of regroup's choosing.
+template <class T>
+constexpr T canonical(T x) {
+  if constexpr (std::is_floating_point_v<T>) {
+    using bits = std::conditional_t<sizeof(T) == 4, std::int32_t, std::int64_t>;
+    return std::isnan(x) ? std::bit_cast<T>(std::numeric_limits<bits>::max()) : x;
+  } else {
+    return x;
+  }
 }
 
 } // namespace regroup::kernels

@@ -2,18 +2,19 @@
 
 #include <fmt/core.h>
 
+#include <system_error>
+
 namespace regroup::runtime {
 
 dispatcher::dispatcher(const config& settings, std::uint64_t world, reply_sink& replies)
     : ledger_{settings, world, *this, replies}, ranks_(static_cast<std::size_t>(settings.ranks)) {}
 
 void dispatcher::attach(rank_id rank, generation_id generation, std::unique_ptr<link> worker) {
-  auto& current = state_of(rank).current;
-  if (current.worker) {
+  if (current(rank).worker) {
     kill(rank, "another worker took its place", blame::nobody);
     detach(rank);
   }
-  current = {rank, generation, std::move(worker)};
+  current(rank) = {rank, generation, std::move(worker)};
   ledger_.worker_ready(rank, generation);
 }
 
@@ -24,7 +25,7 @@ bool dispatcher::poll() {
   }
   bool moved = false;
   for (rank_id rank = 0; rank < std::ssize(ranks_); ++rank) {
-    const auto& worker = state_of(rank).current.worker;
+    const auto& worker = current(rank).worker;
     if (!worker)
       continue;
     // Read after the state, so that all that a dying worker had reported still counts.
@@ -57,12 +58,11 @@ bool dispatcher::try_sleep() {
 }
 
 void dispatcher::send(rank_id rank, const command& what, byte_view tail) {
-  auto& arenas = state_of(rank).arenas;
   shared_fd descriptor;
   if (const auto* mapped = std::get_if<map_arena>(&what))
-    descriptor = arenas.at(mapped->arena);
+    descriptor = arenas_.at(mapped->arena).descriptor;
   else if (const auto* dropped = std::get_if<drop_arena>(&what))
-    arenas.erase(dropped->arena);
+    arenas_.erase(dropped->arena);
   guarded(rank, [&](link& worker) { worker.send(what, tail, std::move(descriptor)); });
 }
 
@@ -71,14 +71,14 @@ void dispatcher::transfer(rank_id rank, const step& what, const payload& data) {
 }
 
 void dispatcher::kill(rank_id rank, std::string cause, blame whom) {
-  if (const auto& worker = state_of(rank).current.worker)
+  if (const auto& worker = current(rank).worker)
     worker->kill(std::move(cause), whom);
 }
 
 /// Uses the rank's link, if it has one. A worker that has written garbage there is killed.
 template <class F>
 void dispatcher::guarded(rank_id rank, F use) {
-  const auto& worker = state_of(rank).current.worker;
+  const auto& worker = current(rank).worker;
   if (!worker)
     return;
   try {
@@ -96,7 +96,7 @@ void dispatcher::receive_from(rank_id rank, link& worker) {
     if (!news)
       return;
     keep_arena(rank, *news);
-    ledger_.receive(rank, state_of(rank).current.generation, news->message, news->tail);
+    ledger_.receive(rank, current(rank).generation, news->message, news->tail);
   }
 }
 
@@ -106,19 +106,36 @@ void dispatcher::keep_arena(rank_id rank, delivery<report>& news) {
   if (created == nullptr || created->arena == 0 ||
       created->arena != ledger_.rank(rank).growing.arena)
     return;
-  const auto arena = created->arena;
-  if (news.descriptor) {
-    state_of(rank).arenas[arena] = std::make_shared<unique_fd>(std::move(news.descriptor));
-  } else {
-    send(rank, drop_arena{arena}, {});
-    news.message = arena_refused{arena};
-    news.tail = bytes_of("the service may open no more descriptors");
+  const auto& wanted = ledger_.rank(rank).growing;
+  const auto refuse = [&](std::string_view why) {
+    send(rank, drop_arena{wanted.arena}, {});
+    news.message = arena_refused{wanted.arena};
+    news.tail = bytes_of(why);
+  };
+  if (!news.descriptor) {
+    refuse("the service may open no more descriptors");
+    return;
+  }
+  held_arena kept{std::make_shared<unique_fd>(std::move(news.descriptor))};
+  try {
+    if (wanted.kind == memory_kind::host)
+      kept.mapped = std::make_shared<mapping>(*kept.descriptor, wanted.bytes);
+    arenas_[wanted.arena] = std::move(kept);
+  } catch (const std::system_error&) {
+    refuse("the service cannot map it");
   }
 }
 
+std::shared_ptr<std::byte> dispatcher::host_address(place where) const {
+  if (where.arena == 0)
+    return nullptr;
+  const auto& mapped = arenas_.at(where.arena).mapped;
+  return {mapped, mapped->bytes().data() + where.offset};
+}
+
 void dispatcher::detach(rank_id rank) {
-  const auto generation = state_of(rank).current.generation;
-  dying_.push_back(std::exchange(state_of(rank).current, {}));
+  const auto generation = current(rank).generation;
+  dying_.push_back(std::exchange(current(rank), {}));
   ledger_.worker_lost(rank, generation);
 }
 

@@ -29,6 +29,9 @@ public:
   /// true.
   bool try_sleep();
 
+  /// Where the service finds a place in host memory. The pointer keeps it mapped.
+  std::shared_ptr<std::byte> host_address(place where) const;
+
 private:
   struct connection {
     rank_id rank = no_rank;
@@ -36,9 +39,10 @@ private:
     std::unique_ptr<link> worker;
   };
 
-  struct rank_state {
-    connection current;
-    std::map<arena_id, shared_fd> arenas;
+  struct held_arena {
+    shared_fd descriptor;
+    /// Of host memory only.
+    std::shared_ptr<const mapping> mapped{};
   };
 
   void send(rank_id rank, const command& what, byte_view tail) override;
@@ -51,10 +55,11 @@ private:
   void keep_arena(rank_id rank, delivery<report>& news);
   void detach(rank_id rank);
   bool notice_exits();
-  rank_state& state_of(rank_id rank) { return ranks_[static_cast<std::size_t>(rank)]; }
+  connection& current(rank_id rank) { return ranks_[static_cast<std::size_t>(rank)]; }
 
   runtime::ledger ledger_;
-  std::vector<rank_state> ranks_;
+  std::vector<connection> ranks_;
+  std::map<arena_id, held_arena> arenas_;
   /// Workers that are lost and not yet reaped.
   std::vector<connection> dying_;
   bool asleep_ = false;

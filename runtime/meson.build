@@ -14,11 +14,14 @@ runtime_lib = static_library(
   'ledger/door.cpp',
   'ledger/faults.cpp',
   'ledger/heap.cpp',
+  'ledger/independence.cpp',
+  'ledger/issue.cpp',
   'ledger/joins.cpp',
   'ledger/memory.cpp',
   'ledger/order.cpp',
   'ledger/rounds.cpp',
   'ledger/run.cpp',
+  'ledger/segment_plan.cpp',
   'ledger/teams.cpp',
   'ledger/verdict.cpp',
   'link/endpoint.cpp',
@@ -50,22 +53,24 @@ worker_sources = files(
   'host/gloo_engine.cpp',
   'host/host_backend.cpp',
   'worker/comm_thread.cpp',
+  'worker/direct_engine.cpp',
   'worker/port.cpp',
   'worker/worker.cpp',
 )
-worker_deps = [runtime_dep, gloo]
+worker_deps = [runtime_dep, cpu_kernels_dep, gloo]
 if with_cuda
   worker_sources += files(
     'cuda/api.cpp',
     'cuda/cuda.cpp',
     'cuda/cuda_backend.cpp',
+    'cuda/cuda_memory.cpp',
+    'cuda/launcher.cpp',
     'cuda/nccl_collectives.cpp',
     'cuda/nccl_communicator.cpp',
     'cuda/nccl_engine.cpp',
-    'cuda/scale.cpp',
     'cuda/stream.cpp',
   )
-  worker_sources += scale_image
+  worker_sources += gpu_image
   worker_deps += nccl_project.get_variable('nccl_dep')
   # Not linked, but compiled and linted, so that the build without CUDA does not rot.
   static_library('regroup-no-cuda', 'cuda/no_cuda.cpp', dependencies: runtime_dep)

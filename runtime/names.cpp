@@ -55,6 +55,7 @@ std::string_view name_of(engine_kind engine) {
   case engine_kind::automatic: return "auto";
   case engine_kind::nccl: return "nccl";
   case engine_kind::gloo: return "gloo";
+  case engine_kind::direct: return "direct";
   }
   return "unknown";
 }

@@ -79,10 +79,12 @@ bool needs_probe(const config& settings) {
 }
 
 std::variant<placement, failure> place_ranks(const config& settings, const machine_info& found) {
+  const auto host_engine =
+      settings.engine == engine_kind::gloo ? engine_kind::gloo : engine_kind::direct;
   if (asks_for_host(settings))
-    return placement{backend_kind::host, engine_kind::gloo, {}, "as configured"};
+    return placement{backend_kind::host, host_engine, {}, "as configured"};
   if (!asks_for_cuda(settings) && !found.gpu_present)
-    return placement{backend_kind::host, engine_kind::gloo, {}, "no GPU was found"};
+    return placement{backend_kind::host, host_engine, {}, "no GPU was found"};
   if (!found.cuda_problem.empty())
     return cannot("the cuda backend cannot run: {}. To use the CPU, ask for the host backend",
                   found.cuda_problem);
@@ -103,6 +105,11 @@ std::variant<placement, failure> place_ranks(const config& settings, const machi
   if (has_repeats(where.devices) && !settings.share_gpus)
     return cannot("{} ranks would have to share GPUs: set share_gpus, or use fewer ranks",
                   settings.ranks);
+  const bool one_gpu = std::ranges::count(where.devices, where.devices.front()) == settings.ranks;
+  if (settings.engine == engine_kind::direct && !one_gpu)
+    return cannot("the direct engine needs all ranks on one GPU: name one in devices, or use nccl");
+  if (settings.engine != engine_kind::nccl && one_gpu)
+    where.engine = engine_kind::direct;
   if (!asks_for_cuda(settings))
     where.reason = fmt::format("found {}", found.gpus.front().name);
   return where;
@@ -112,7 +119,7 @@ std::map<dtype, std::string> unsupported_reductions(const placement& where,
                                                     const machine_info& found) {
   for (const int device : where.devices) {
     if (const auto& gpu = found.gpus[static_cast<std::size_t>(device)];
-        gpu.compute_capability < 90) {
+        gpu.compute_capability < 90 && where.engine == engine_kind::nccl) {
       const auto reason = fmt::format("NCCL reduces fp8 only on sm_90 and later, and {} is sm_{}",
                                       gpu.name, gpu.compute_capability);
       return {{dtype::f8e4m3, reason}, {dtype::f8e5m2, reason}};

@@ -1,5 +1,13 @@
 worker_exe = executable('regroup-worker', 'worker/main.cpp', dependencies: worker_dep)
 
+# The hand-written loops that `regroup bench overhead` compares with.
+baseline_exe = executable(
+  'regroup-baseline',
+  ['baseline/main.cpp', 'baseline/mpi.cpp'] + (with_cuda ? ['baseline/gpu.cpp'] : []),
+  cpp_args: with_cuda ? ['-DREGROUP_WITH_CUDA'] : [],
+  dependencies: [worker_dep, cpp.find_library('dl', required: false)],
+)
+
 json = dependency('nlohmann_json', include_type: 'system')
 
 # The reference and trials behind `regroup check`, which the tests use too.
@@ -13,6 +21,12 @@ check_lib = static_library(
 
 regroup_exe = executable(
   'regroup',
+  'bench/baseline.cpp',
+  'bench/driver.cpp',
+  'bench/measurements.cpp',
+  'bench/overhead.cpp',
+  'bench/sweep.cpp',
+  'bench/workload.cpp',
   'command/allreduce.cpp',
   'command/check.cpp',
   'command/demo.cpp',

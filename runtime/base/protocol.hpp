@@ -3,6 +3,8 @@
 // What a world and its workers say to each other. Every message is plain bytes with no pointer in
 // it, and some are followed by a tail of further bytes.
 
+#include "kernels/segment.hpp"
+
 #include <regroup/dtype.hpp>
 #include <regroup/ids.hpp>
 
@@ -21,7 +23,10 @@ using byte_view = std::span<const std::byte>;
 using team_id = std::uint32_t;
 inline constexpr team_id whole_world = 0;
 
-/// An address that means the same to every worker of a rank. Arena 0 is nowhere.
+/// `host` memory is mapped in the service too, and pinned in a worker that has a GPU.
+enum class memory_kind : std::uint8_t { device, host };
+
+/// An address that means the same to every worker. Arena 0 is nowhere.
 struct place {
   arena_id arena = 0;
   std::uint64_t offset = 0;
@@ -53,6 +58,7 @@ enum class step_kind : std::uint8_t {
   copy,
   upload,
   download,
+  await,
   // Collectives, in the order of their shapes.
   all_reduce,
   reduce,
@@ -93,8 +99,8 @@ struct operation {
   friend bool operator==(const operation&, const operation&) = default;
 };
 
-/// One operation on one rank. The steps of a ticket arrive together, and finish as one. The tail
-/// holds the counts of an all_to_all_v.
+/// One transfer, or one collective on one rank. The steps of a ticket arrive together, and finish
+/// as one. The tail holds the counts of an all_to_all_v.
 struct step {
   runtime::ticket ticket{};
   comm_id comm{};
@@ -107,17 +113,37 @@ struct step {
   bool last = true;
 };
 
+/// Starts the collective steps sent since the last one. NCCL must be given the same groups on every
+/// rank, so it is the world that says where they end.
+struct launch {};
+
+/// Work for the backend. The segments of a ticket arrive together, and finish as one. The tail
+/// holds places: the sources, the destinations, and any factors. A factor in arena 0 has its bits
+/// in the offset.
+struct segment {
+  runtime::ticket ticket{};
+  /// The communicator whose end cuts it off. Epoch 0 is none.
+  comm_id comm{};
+  kernels::recipe what{};
+  memory_kind from = memory_kind::device;
+  memory_kind to = memory_kind::device;
+  bool last = true;
+};
+
 struct create_arena {
   arena_id arena = 0;
   std::uint64_t bytes = 0;
+  memory_kind kind = memory_kind::device;
 };
 
 /// Comes with the arena's descriptor.
 struct map_arena {
   arena_id arena = 0;
   std::uint64_t bytes = 0;
+  memory_kind kind = memory_kind::device;
 };
 
+/// The worker answers `arena_dropped`.
 struct drop_arena {
   arena_id arena = 0;
 };
@@ -138,10 +164,10 @@ struct disconnect {
   comm_id comm{};
 };
 
-using command =
-    std::variant<step, create_arena, map_arena, drop_arena, connect, rendezvous, disconnect>;
+using command = std::variant<step, launch, segment, create_arena, map_arena, drop_arena, connect,
+                             rendezvous, disconnect>;
 
-/// Every step of the ticket is done, and its writes are in memory.
+/// All of the ticket is done, and its writes are in memory.
 struct finished {
   runtime::ticket ticket{};
 };
@@ -153,6 +179,10 @@ struct arena_created {
 
 /// The tail says why.
 struct arena_refused {
+  arena_id arena = 0;
+};
+
+struct arena_dropped {
   arena_id arena = 0;
 };
 
@@ -171,8 +201,8 @@ struct drained {
 };
 
 /// Reports hold only integers, so that any bytes are a valid value.
-using report = std::variant<finished, arena_created, arena_refused, connected, rendezvous,
-                            comm_failed, drained>;
+using report = std::variant<finished, arena_created, arena_refused, arena_dropped, connected,
+                            rendezvous, comm_failed, drained>;
 
 inline byte_view bytes_of(std::string_view text) {
   return std::as_bytes(std::span{text});

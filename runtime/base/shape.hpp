@@ -35,7 +35,7 @@ struct side {
 };
 
 /// In place, a member's smaller side is its own block of the larger, as in NCCL.
-enum class aliasing : std::uint8_t { never, allowed, if_no_input, if_no_output };
+enum class aliasing : std::uint8_t { refused, allowed, if_no_input, if_no_output };
 
 struct shape {
   std::string_view name;
@@ -44,6 +44,9 @@ struct shape {
   aliasing in_place;
   /// Whether what the members send to one place is combined, or laid side by side.
   bool reduces;
+
+  /// Of a shape that reduces: whether all who get a result get the same.
+  bool one_result() const { return input.size == extent::block; }
 
   bool rooted() const { return input.held_by == holder::root || output.held_by == holder::root; }
 };
@@ -62,9 +65,9 @@ inline const shape& shape_of(step_kind kind) {
     {"all_gather",     {"inputs", everyone, block},            {"outputs", everyone, block_per_member}, if_no_input,  false},
     {"gather",         {"inputs", everyone, block},            {"output",  root,     block_per_member}, allowed,      false},
     {"scatter",        {"input",  root,     block_per_member}, {"outputs", everyone, block},            allowed,      false},
-    {"all_to_all",     {"inputs", everyone, block_per_member}, {"outputs", everyone, block_per_member}, never,        false},
-    {"all_to_all_v",   {"inputs", everyone, counted},          {"outputs", everyone, counted},          never,        false},
-    {"send_recv",      {"from",   root,     block},            {"to",      peer,     block},            never,        false},
+    {"all_to_all",     {"inputs", everyone, block_per_member}, {"outputs", everyone, block_per_member}, refused,      false},
+    {"all_to_all_v",   {"inputs", everyone, counted},          {"outputs", everyone, counted},          refused,      false},
+    {"send_recv",      {"from",   root,     block},            {"to",      peer,     block},            refused,      false},
   });
   // clang-format on
   return shapes.at(static_cast<std::size_t>(kind) -

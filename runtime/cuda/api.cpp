@@ -57,6 +57,16 @@ const nccl_api& nccl() {
   return loaded;
 }
 
+CUcontext enter_context(int device) {
+  CUdevice handle = 0;
+  CUcontext context = nullptr;
+  REGROUP_CU(cuInit, 0);
+  REGROUP_CU(cuDeviceGet, &handle, device);
+  REGROUP_CU(cuDevicePrimaryCtxRetain, &context, handle);
+  REGROUP_CU(cuCtxSetCurrent, context);
+  return context;
+}
+
 std::string describe(CUresult result) {
   const char* name = nullptr;
   const char* meaning = nullptr;

@@ -18,19 +18,20 @@
   X(cuDevicePrimaryCtxRetain)                                                                      \
   X(cuDeviceTotalMem)                                                                              \
   X(cuDriverGetVersion)                                                                            \
-  X(cuEventCreate)                                                                                 \
-  X(cuEventDestroy)                                                                                \
-  X(cuEventQuery)                                                                                  \
-  X(cuEventRecord)                                                                                 \
   X(cuGetErrorName)                                                                                \
   X(cuGetErrorString)                                                                              \
   X(cuInit)                                                                                        \
   X(cuLaunchKernel)                                                                                \
   X(cuMemAddressFree)                                                                              \
   X(cuMemAddressReserve)                                                                           \
+  X(cuMemAlloc)                                                                                    \
   X(cuMemCreate)                                                                                   \
   X(cuMemExportToShareableHandle)                                                                  \
+  X(cuMemFree)                                                                                     \
+  X(cuMemFreeHost)                                                                                 \
+  X(cuMemHostAlloc)                                                                                \
   X(cuMemHostRegister)                                                                             \
+  X(cuMemHostUnregister)                                                                           \
   X(cuMemImportFromShareableHandle)                                                                \
   X(cuMemMap)                                                                                      \
   X(cuMemRelease)                                                                                  \
@@ -45,7 +46,8 @@
   X(cuStreamCreate)                                                                                \
   X(cuStreamDestroy)                                                                               \
   X(cuStreamQuery)                                                                                 \
-  X(cuStreamSynchronize)
+  X(cuStreamSynchronize)                                                                           \
+  X(cuStreamWriteValue32)
 
 #define REGROUP_NCCL_FUNCTIONS(X)                                                                  \
   X(ncclAllGather)                                                                                 \
@@ -94,6 +96,10 @@ public:
 /// These throw if the library or one of its functions cannot be loaded.
 const driver_api& driver();
 const nccl_api& nccl();
+
+/// Makes a device's primary context, which NCCL uses, current on this thread. Only the end of the
+/// process releases it.
+CUcontext enter_context(int device);
 
 /// The name and meaning of a result.
 std::string describe(CUresult result);

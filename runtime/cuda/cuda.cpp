@@ -3,6 +3,7 @@
 #include "runtime/cuda/cuda_backend.hpp"
 #include "runtime/cuda/device_nodes.hpp"
 #include "runtime/cuda/nccl_engine.hpp"
+#include "runtime/worker/direct_engine.hpp"
 
 #include <fmt/core.h>
 
@@ -89,17 +90,14 @@ machine_info inspect_gpus() {
 }
 
 worker_parts make_cuda_parts(port& link) {
-  CUdevice device = 0;
-  CUcontext context = nullptr;
-  REGROUP_CU(cuInit, 0);
-  REGROUP_CU(cuDeviceGet, &device, link.setup().device);
-  // NCCL uses the primary context. Only the end of the process releases it.
-  REGROUP_CU(cuDevicePrimaryCtxRetain, &context, device);
-  REGROUP_CU(cuCtxSetCurrent, context);
+  auto* context = enter_context(link.setup().device);
   // Pinned chunks are copied faster. Where pinning is refused, they are still copied.
   for (auto* side : {&link.shared().service, &link.shared().worker})
     driver().cuMemHostRegister(side->chunks.data(), side->chunks.size(), 0);
-  return {make_cuda_backend(device), make_nccl_engine(context)};
+  auto device = make_cuda_backend(link.setup().device);
+  auto mover = link.setup().engine == engine_kind::direct ? make_direct_engine(*device)
+                                                          : make_nccl_engine(context);
+  return {std::move(device), std::move(mover)};
 }
 
 } // namespace regroup::runtime

@@ -1,121 +1,115 @@
 #include "runtime/cuda/cuda_backend.hpp"
 
-#include "runtime/cuda/stream.hpp"
+#include "runtime/cuda/cuda_memory.hpp"
+#include "runtime/cuda/launcher.hpp"
+#include "runtime/host/host_backend.hpp"
 
 #include <deque>
 
 namespace regroup::runtime {
 namespace {
 
-/// A reference to physical memory. A mapping or a descriptor holds one of its own.
-struct memory_handle {
-  memory_handle() = default;
-  memory_handle(const memory_handle&) = delete;
-  memory_handle& operator=(const memory_handle&) = delete;
-  ~memory_handle() {
-    if (value != 0)
-      driver().cuMemRelease(value);
-  }
-
-  CUmemGenericAllocationHandle value = 0;
-};
-
-class cuda_arena final : public arena {
+/// A stream, and the reports that are due when it gets as far as they were queued.
+class reporting_stream {
 public:
-  explicit cuda_arena(std::uint64_t bytes) : bytes_{bytes} {
-    REGROUP_CU(cuMemAddressReserve, &base_, bytes, 0, 0, 0);
-  }
-  cuda_arena(const cuda_arena&) = delete;
-  cuda_arena& operator=(const cuda_arena&) = delete;
-  ~cuda_arena() override {
-    if (mapped_)
-      driver().cuMemUnmap(base_, bytes_);
-    driver().cuMemAddressFree(base_, bytes_);
+  runtime::stream& stream() { return stream_; }
+
+  void report_later(const report& what) { unmarked_.push_back(what); }
+  bool needs_mark() const { return !unmarked_.empty(); }
+
+  void marked(stream::mark_id mark) {
+    for (const auto& what : unmarked_)
+      marked_.emplace_back(mark, what);
+    unmarked_.clear();
   }
 
-  void map(const memory_handle& memory, CUmemLocation device) {
-    REGROUP_CU(cuMemMap, base_, bytes_, 0, memory.value, 0);
-    mapped_ = true;
-    const CUmemAccessDesc access{device, CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
-    REGROUP_CU(cuMemSetAccess, base_, bytes_, &access, 1);
-  }
-
-  std::byte* base() const override {
-    return reinterpret_cast<std::byte*>(base_); // NOLINT(performance-no-int-to-ptr)
+  activity poll(reporter& out) {
+    for (; !marked_.empty() && stream_.passed(marked_.front().first); marked_.pop_front())
+      out.send(marked_.front().second);
+    return marked_.empty() ? activity::idle : activity::polling;
   }
 
 private:
-  CUdeviceptr base_ = 0;
-  std::uint64_t bytes_;
-  bool mapped_ = false;
+  runtime::stream stream_;
+  std::vector<report> unmarked_;
+  std::deque<std::pair<stream::mark_id, report>> marked_;
 };
 
+/// Kernels, uploads and downloads have a stream each, so that they overlap.
 class cuda_backend final : public backend {
 public:
-  explicit cuda_backend(int device) : device_{CU_MEM_LOCATION_TYPE_DEVICE, device} {}
+  explicit cuda_backend(int device) : device_{device} {}
 
-  unique_fd create(std::uint64_t bytes) override {
-    CUmemAllocationProp properties{};
-    properties.type = CU_MEM_ALLOCATION_TYPE_PINNED;
-    properties.requestedHandleTypes = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
-    properties.location = device_;
-    memory_handle memory;
-    const auto result = driver().cuMemCreate(&memory.value, bytes, &properties, 0);
-    // A size far past the device's is called invalid.
-    check(result == CUDA_ERROR_INVALID_VALUE ? CUDA_ERROR_OUT_OF_MEMORY : result, "cuMemCreate");
-    int fd = -1;
-    REGROUP_CU(cuMemExportToShareableHandle, &fd, memory.value,
-               CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, 0);
-    return unique_fd{fd};
+  unique_fd create(std::uint64_t bytes, memory_kind kind) override {
+    return kind == memory_kind::host ? host_->create(bytes, kind)
+                                     : create_gpu_memory(device_, bytes);
   }
 
-  std::unique_ptr<arena> map(const unique_fd& memory, std::uint64_t bytes) override {
-    memory_handle imported;
-    // NOLINTNEXTLINE(performance-no-int-to-ptr): the driver takes a descriptor as a pointer
-    auto* descriptor = reinterpret_cast<void*>(static_cast<std::intptr_t>(memory.get()));
-    REGROUP_CU(cuMemImportFromShareableHandle, &imported.value, descriptor,
-               CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR);
-    auto mapped = std::make_unique<cuda_arena>(bytes);
-    mapped->map(imported, device_);
-    return mapped;
+  std::unique_ptr<arena> map(const unique_fd& memory, std::uint64_t bytes,
+                             memory_kind kind) override {
+    return kind == memory_kind::host ? pin(host_->map(memory, bytes, kind), bytes)
+                                     : map_gpu_memory(device_, memory, bytes);
   }
 
   void write(std::byte* device, byte_view from) override {
-    REGROUP_CU(cuMemcpyHtoDAsync, device_pointer(device), from.data(), from.size(),
-               transfers_.get());
-    transfers_.synchronize();
+    REGROUP_CU(cuMemcpyHtoDAsync, device_pointer(device), from.data(), from.size(), chunks_.get());
+    chunks_.synchronize();
   }
 
   void read(std::span<std::byte> to, const std::byte* device) override {
-    REGROUP_CU(cuMemcpyDtoHAsync, to.data(), device_pointer(device), to.size(), transfers_.get());
-    transfers_.synchronize();
+    REGROUP_CU(cuMemcpyDtoHAsync, to.data(), device_pointer(device), to.size(), chunks_.get());
+    chunks_.synchronize();
   }
 
-  void run(std::span<const task> tasks) override {
-    for (const auto& work : tasks) {
-      const auto to = device_pointer(work.output);
-      if (work.step.what.kind == step_kind::zero)
-        REGROUP_CU(cuMemsetD8Async, to, 0, work.step.what.count, local_.get());
-      else
-        REGROUP_CU(cuMemcpyDtoDAsync, to, device_pointer(work.input), work.step.what.count,
-                   local_.get());
+  void run(const segment& head, const kernels::segment& work) override {
+    const bool from_host = head.from == memory_kind::host;
+    const bool to_host = head.to == memory_kind::host;
+    if (from_host && to_host) {
+      host_->run(head, work);
+      return;
     }
-    local_.mark();
-    open_.push_back(tasks.front().step.ticket);
+    auto* queue = &kernels_;
+    if (from_host) {
+      queue = &uploads_;
+      REGROUP_CU(cuMemcpyHtoDAsync, device_pointer(work.addresses.back()), work.addresses.front(),
+                 work.what.bytes, queue->stream().get());
+    } else if (to_host) {
+      queue = &downloads_;
+      REGROUP_CU(cuMemcpyDtoHAsync, work.addresses.back(), device_pointer(work.addresses.front()),
+                 work.what.bytes, queue->stream().get());
+    } else {
+      launcher_.add(work);
+    }
+    if (head.last)
+      queue->report_later(finished{head.ticket});
   }
+
+  /// A kernel that waits for nobody ends soon enough by itself.
+  void abandon(comm_id comm) override { kernels_.report_later(drained{comm}); }
 
   activity poll(reporter& out) override {
-    for (; local_.pass_mark(); open_.pop_front())
-      out.send(finished{open_.front()});
-    return open_.empty() ? activity::idle : activity::polling;
+    // Part of a ticket is launched too, so that the GPU works while the rest arrives.
+    if (kernels_.needs_mark())
+      kernels_.marked(launcher_.launch_and_mark());
+    else
+      launcher_.launch();
+    auto state = std::max(kernels_.poll(out), host_->poll(out));
+    for (auto* copies : {&uploads_, &downloads_}) {
+      if (copies->needs_mark())
+        copies->marked(copies->stream().mark());
+      state = std::max(state, copies->poll(out));
+    }
+    return state;
   }
 
 private:
-  CUmemLocation device_;
-  stream transfers_;
-  stream local_;
-  /// One for each mark on `local_`.
-  std::deque<ticket> open_;
+  int device_;
+  std::unique_ptr<backend> host_ = make_host_backend();
+  stream chunks_;
+  reporting_stream uploads_;
+  reporting_stream downloads_;
+  reporting_stream kernels_;
+  launcher launcher_{kernels_.stream()};
 };
 
 } // namespace

@@ -1,7 +1,6 @@
 #include "runtime/cuda/nccl_collectives.hpp"
 
 #include "runtime/base/shape.hpp"
-#include "runtime/cuda/scale.hpp"
 
 namespace regroup::runtime {
 namespace {
@@ -69,6 +68,14 @@ void reduce(nccl_communicator& comm, const task& work, CUstream queue) {
     comm.note(nccl().ncclRedOpDestroy(reduction, comm.get()), "ncclRedOpDestroy");
 }
 
+void scale(const task& work, launcher& kernels) {
+  const auto& what = work.step.what;
+  const std::array addresses{work.input, work.output};
+  const kernels::factor by{work.factor, work.step.factor_bits};
+  kernels.add(
+      {{what.count * size_of(what.type), 1, 1, what.type, op::sum, true}, addresses, {&by, 1}});
+}
+
 /// Moves bytes, not elements, so that every type works on every GPU.
 void exchange(nccl_communicator& comm, const task& work, CUstream queue) {
   const auto& what = work.step.what;
@@ -107,18 +114,20 @@ void exchange(nccl_communicator& comm, const task& work, CUstream queue) {
 
 } // namespace
 
-void launch_collectives(nccl_communicator& comm, std::span<const task> tasks, CUstream queue) {
+void launch_collectives(nccl_communicator& comm, std::span<const task> tasks, CUstream queue,
+                        launcher& kernels) {
   comm.note(nccl().ncclGroupStart(), "ncclGroupStart");
   for (const auto& work : tasks) {
     // With one rank, NCCL's PreMulSum has the faults of its average. The kernel may overtake the
     // rest of the group, whose steps are independent.
     if (work.step.what.scaled && comm.members() == 1)
-      launch_scale(work, queue);
+      scale(work, kernels);
     else if (shape_of(work.step.what.kind).reduces)
       reduce(comm, work, queue);
     else
       exchange(comm, work, queue);
   }
+  kernels.launch();
   comm.note(nccl().ncclGroupEnd(), "ncclGroupEnd");
 }
 

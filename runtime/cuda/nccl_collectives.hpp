@@ -1,11 +1,13 @@
 #pragma once
 
+#include "runtime/cuda/launcher.hpp"
 #include "runtime/cuda/nccl_communicator.hpp"
 
 namespace regroup::runtime {
 
-/// Begins to launch the steps of one ticket on `queue`, as one NCCL group. The stream must not be
-/// touched until `comm` is no longer in progress.
-void launch_collectives(nccl_communicator& comm, std::span<const task> tasks, CUstream queue);
+/// Begins to launch independent steps on `queue`, as one NCCL group. `kernels` is for that stream
+/// too. The stream must not be touched until `comm` is no longer in progress.
+void launch_collectives(nccl_communicator& comm, std::span<const task> tasks, CUstream queue,
+                        launcher& kernels);
 
 } // namespace regroup::runtime

@@ -2,8 +2,6 @@
 
 #include "runtime/base/ensure.hpp"
 #include "runtime/cuda/nccl_collectives.hpp"
-#include "runtime/cuda/scale.hpp"
-#include "runtime/cuda/stream.hpp"
 
 #include <cstring>
 #include <deque>
@@ -17,10 +15,7 @@ using comm_state = nccl_communicator::state;
 
 class nccl_engine final : public engine {
 public:
-  explicit nccl_engine(CUcontext context) : context_{context} {
-    nccl();
-    load_scale_kernel();
-  }
+  explicit nccl_engine(CUcontext context) : context_{context} { nccl(); }
 
   void connect(const runtime::connect& what) override { sessions_.try_emplace(what.comm, what); }
 
@@ -71,7 +66,7 @@ private:
 
     nccl_communicator comm;
     phase at = phase::fresh;
-    /// Tickets that are being launched, or have been and have not left the stream.
+    /// Batches that are being launched, or have been and have not left the stream.
     int on_stream = 0;
   };
 
@@ -82,7 +77,8 @@ private:
 
   struct launched {
     session* owner;
-    runtime::ticket ticket;
+    std::vector<ticket> tickets{};
+    stream::mark_id mark = 0;
   };
 
   /// Drives set-up, and reports a communicator's failure once.
@@ -117,8 +113,12 @@ private:
       if (!next.owner->comm.problem().empty())
         continue;
       ++next.owner->on_stream;
-      launching_ = {next.owner, next.tasks.front().step.ticket};
-      launch_collectives(next.owner->comm, next.tasks, stream_.get());
+      launching_ = {next.owner};
+      for (const auto& work : next.tasks) {
+        if (work.step.last)
+          launching_->tickets.push_back(work.step.ticket);
+      }
+      launch_collectives(next.owner->comm, next.tasks, stream_.get(), kernels_);
     }
   }
 
@@ -132,28 +132,31 @@ private:
     if (owner.at == phase::aborted ? !owner.comm.abort_returned()
                                    : owner.comm.poll() != comm_state::ok)
       return false;
-    stream_.mark();
-    launched_.push_back(*launching_);
+    launching_->mark = stream_.mark();
+    launched_.push_back(std::move(*launching_));
     launching_.reset();
     return true;
   }
 
   /// An aborted kernel leaves the stream as if it had succeeded, so passing a mark is not enough.
   void collect(reporter& out) {
-    for (; stream_.pass_mark(); launched_.pop_front()) {
-      auto& [owner, ticket] = launched_.front();
-      --owner->on_stream;
-      if (owner->at == phase::connected && owner->comm.poll() != comm_state::failed)
-        out.send(finished{ticket});
+    for (; !launched_.empty() && stream_.passed(launched_.front().mark); launched_.pop_front()) {
+      auto& owner = *launched_.front().owner;
+      --owner.on_stream;
+      if (owner.at != phase::connected || owner.comm.poll() == comm_state::failed)
+        continue;
+      for (const auto& done : launched_.front().tickets)
+        out.send(finished{done});
     }
   }
 
   CUcontext context_;
   stream stream_;
+  launcher kernels_{stream_};
   std::map<comm_id, session> sessions_;
   std::deque<batch> queue_;
   std::optional<launched> launching_;
-  /// One for each mark on the stream.
+
   std::deque<launched> launched_;
 };
 

@@ -1,34 +1,43 @@
 #include "runtime/cuda/stream.hpp"
 
+#include <atomic>
+#include <utility>
+
 namespace regroup::runtime {
 
 stream::stream() {
+  void* pinned = nullptr;
+  REGROUP_CU(cuMemHostAlloc, &pinned, sizeof(mark_id), CU_MEMHOSTALLOC_DEVICEMAP);
+  progress_.reset(new (pinned) mark_id{0});
   CUstream created = nullptr;
   REGROUP_CU(cuStreamCreate, &created, CU_STREAM_NON_BLOCKING);
   stream_.reset(created);
 }
 
-void stream::mark() {
-  if (spare_.empty()) {
-    CUevent created = nullptr;
-    REGROUP_CU(cuEventCreate, &created, CU_EVENT_DISABLE_TIMING);
-    spare_.emplace_back(created);
-  }
-  marks_.push_back(std::move(spare_.back()));
-  spare_.pop_back();
-  REGROUP_CU(cuEventRecord, marks_.back().get(), get());
+stream::mark_id stream::mark() {
+  const auto next = promise_mark();
+  REGROUP_CU(cuStreamWriteValue32, get(), device_pointer(progress()), next,
+             CU_STREAM_WRITE_VALUE_DEFAULT);
+  return next;
 }
 
-bool stream::pass_mark() {
-  if (marks_.empty())
+stream::mark_id stream::promise_mark() {
+  return ++last_mark_;
+}
+
+bool stream::passed(mark_id which) {
+  constexpr std::chrono::microseconds check_interval{200};
+  const auto reached = std::atomic_ref{*progress_}.load(std::memory_order_acquire);
+  if (static_cast<std::int32_t>(reached - which) >= 0) // marks wrap
+    return true;
+  const auto now = std::chrono::steady_clock::now();
+  const bool waited = std::exchange(awaited_, which) == which;
+  if (waited && now < next_check_)
     return false;
-  const auto result = driver().cuEventQuery(marks_.front().get());
-  if (result == CUDA_ERROR_NOT_READY)
-    return false;
-  check(result, "cuEventQuery");
-  spare_.push_back(std::move(marks_.front()));
-  marks_.pop_front();
-  return true;
+  next_check_ = now + check_interval;
+  if (waited)
+    check_context();
+  return false;
 }
 
 void stream::check_context() const {

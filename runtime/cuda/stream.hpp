@@ -2,29 +2,36 @@
 
 #include "runtime/cuda/api.hpp"
 
-#include <deque>
+#include <regroup/ids.hpp>
+
 #include <memory>
-#include <vector>
 
 namespace regroup::runtime {
 
-inline CUdeviceptr device_pointer(const std::byte* address) {
+inline CUdeviceptr device_pointer(const void* address) {
   return reinterpret_cast<CUdeviceptr>(address);
 }
 
-/// A CUDA stream in the current context, with marks that show how far it has got.
+/// A CUDA stream in the current context, with numbered marks that show how far it has got. The GPU
+/// writes them to host memory, so looking costs no call.
 class stream {
 public:
+  using mark_id = std::uint32_t;
+
   stream();
 
   CUstream get() const { return stream_.get(); }
 
   /// Puts a mark behind all that is queued.
-  void mark();
+  mark_id mark();
 
-  /// Removes the oldest mark if the stream has passed it. Throws if the context has faulted, which
-  /// is why marks are polled: a host callback is never called after a fault.
-  bool pass_mark();
+  /// A mark that the next kernel will itself write to `progress`.
+  mark_id promise_mark();
+  mark_id* progress() const { return progress_.get(); }
+
+  /// Throws if the context has faulted, which is why marks are polled: a host callback is never
+  /// called after a fault.
+  bool passed(mark_id which);
 
   void synchronize() const;
 
@@ -34,13 +41,15 @@ public:
 private:
   struct destroy {
     void operator()(CUstream handle) const { driver().cuStreamDestroy(handle); }
-    void operator()(CUevent handle) const { driver().cuEventDestroy(handle); }
+    void operator()(mark_id* pinned) const { driver().cuMemFreeHost(pinned); }
   };
-  using event = std::unique_ptr<CUevent_st, destroy>;
 
+  std::unique_ptr<mark_id, destroy> progress_;
   std::unique_ptr<CUstream_st, destroy> stream_;
-  std::deque<event> marks_;
-  std::vector<event> spare_;
+  mark_id last_mark_ = 0;
+  /// The mark that `passed` last had to refuse, and when it will next ask the driver why.
+  mark_id awaited_ = 0;
+  time_point next_check_{};
 };
 
 } // namespace regroup::runtime

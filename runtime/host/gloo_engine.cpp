@@ -28,7 +28,10 @@ public:
   void run(std::span<const task> tasks) override {
     auto& comm = *sessions_.at(tasks.front().step.comm);
     const std::scoped_lock lock{mutex_};
-    comm.queue.emplace_back(tasks.begin(), tasks.end());
+    for (auto first = tasks.begin(), next = first; next != tasks.end();) {
+      if (next++->step.last)
+        comm.queue.emplace_back(std::exchange(first, next), next);
+    }
     comm.changed.notify_one();
   }
 

@@ -1,5 +1,6 @@
 #include "runtime/host/host_backend.hpp"
 
+#include "kernels/cpu_segments.hpp"
 #include "runtime/base/numbers.hpp"
 #include "runtime/host/available_memory.hpp"
 
@@ -9,13 +10,14 @@
 
 #include <cstring>
 #include <deque>
+#include <optional>
 #include <system_error>
 
 namespace regroup::runtime {
 namespace {
 
-/// Bytes zeroed or copied between two looks at the link.
-constexpr std::uint64_t slice_bytes = 4 * mib;
+/// About how many bytes are read and written between two looks at the link.
+constexpr std::uint64_t turn_traffic = 8 * mib;
 
 class host_arena final : public arena {
 public:
@@ -31,7 +33,7 @@ class host_backend final : public backend {
 public:
   /// A memory file gets pages when they are touched, and the kernel kills a process when there are
   /// none. So the pages are taken now, in steps, looking each time at what other ranks have left.
-  unique_fd create(std::uint64_t bytes) override {
+  unique_fd create(std::uint64_t bytes, memory_kind /*kind*/) override {
     constexpr std::uint64_t step_bytes = 64 * mib;
     constexpr std::uint64_t headroom = 128 * mib;
     try {
@@ -51,7 +53,8 @@ public:
     }
   }
 
-  std::unique_ptr<arena> map(const unique_fd& memory, std::uint64_t bytes) override {
+  std::unique_ptr<arena> map(const unique_fd& memory, std::uint64_t bytes,
+                             memory_kind /*kind*/) override {
     try {
       return std::make_unique<host_arena>(memory, bytes);
     } catch (const std::system_error& error) {
@@ -67,36 +70,61 @@ public:
     std::memcpy(to.data(), device, to.size());
   }
 
-  void run(std::span<const task> tasks) override {
-    queue_.insert(queue_.end(), tasks.begin(), tasks.end());
+  void run(const segment& head, const kernels::segment& work) override {
+    const auto done = queue_.empty() ? std::optional{advance(head, work, 0)} : std::nullopt;
+    if (done != work.what.bytes)
+      queue_.push_back({head,
+                        {work.addresses.begin(), work.addresses.end()},
+                        {work.factors.begin(), work.factors.end()},
+                        done.value_or(0)});
+  }
+
+  void abandon(comm_id comm) override {
+    std::erase_if(queue_, [&](const waiting& next) { return next.head.comm == comm; });
+    reports_.emplace_back(drained{comm});
   }
 
   activity poll(reporter& out) override {
-    if (queue_.empty())
+    if (queue_.empty() && reports_.empty() && traffic_ == 0)
       return activity::idle;
-    for (auto budget = slice_bytes; budget != 0 && !queue_.empty();) {
+    for (; !queue_.empty(); queue_.pop_front()) {
       auto& next = queue_.front();
-      const auto bytes = std::min(budget, next.step.what.count);
-      if (next.step.what.kind == step_kind::zero) {
-        std::memset(next.output, 0, bytes);
-      } else {
-        std::memcpy(next.output, next.input, bytes);
-        next.input += bytes;
-      }
-      next.output += bytes;
-      budget -= bytes;
-      next.step.what.count -= bytes;
-      if (next.step.what.count != 0)
+      next.done = advance(next.head, {next.head.what, next.addresses, next.factors}, next.done);
+      if (next.done != next.head.what.bytes)
         break;
-      if (next.step.last)
-        out.send(finished{next.step.ticket});
-      queue_.pop_front();
     }
+    for (const auto& what : reports_)
+      out.send(what);
+    reports_.clear();
+    traffic_ = 0;
     return activity::busy;
   }
 
 private:
-  std::deque<task> queue_;
+  struct waiting {
+    segment head;
+    std::vector<std::byte*> addresses;
+    std::vector<kernels::factor> factors;
+    std::uint64_t done = 0;
+  };
+
+  /// Runs what this turn has room for, from byte `done` on, and returns how far that is.
+  std::uint64_t advance(const segment& head, const kernels::segment& work, std::uint64_t done) {
+    if (done != work.what.bytes && traffic_ < turn_traffic) {
+      const auto most = round_up(turn_traffic / work.addresses.size(), 4 * kib);
+      const auto bytes = std::min(most, work.what.bytes - done);
+      kernels::run_on_cpu(work, done, bytes);
+      done += bytes;
+      traffic_ += bytes * work.addresses.size();
+    }
+    if (done == work.what.bytes && head.last)
+      reports_.emplace_back(finished{head.ticket});
+    return done;
+  }
+
+  std::deque<waiting> queue_;
+  std::vector<report> reports_;
+  std::uint64_t traffic_ = 0;
 };
 
 } // namespace

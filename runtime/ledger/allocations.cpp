@@ -8,9 +8,10 @@ std::string to_string(argument which) {
   return which.index < 0 ? std::string{which.name} : fmt::format("{}[{}]", which.name, which.index);
 }
 
-std::uint32_t allocations::add(rank_id rank, dtype type, std::uint64_t count) {
+std::uint32_t allocations::add(rank_id rank, memory_kind kind, dtype type, std::uint64_t count) {
   const auto slot = slots_.acquire();
-  slots_[slot] = {.serial = ++last_serial_, .rank = rank, .type = type, .count = count};
+  slots_[slot] = {
+      .serial = ++last_serial_, .rank = rank, .type = type, .kind = kind, .count = count};
   return slot;
 }
 
@@ -23,7 +24,8 @@ buffer_id allocations::id_of(std::uint32_t slot) const {
           .type = whole.type};
 }
 
-std::optional<failure> allocations::check(const buffer_id& buffer, argument which) const {
+std::optional<failure> allocations::check(const buffer_id& buffer, argument which,
+                                          bool may_be_host) const {
   const auto refuse = [&](errc code, std::string_view problem) {
     const auto rank = buffer.rank == no_rank ? which.index : buffer.rank;
     return failure{code, rank, fmt::format("{} {}", to_string(which), problem)};
@@ -35,11 +37,13 @@ std::optional<failure> allocations::check(const buffer_id& buffer, argument whic
   if (!is_live(buffer.allocation))
     return refuse(errc::stale_buffer, "names memory that is gone");
   const auto& whole = slots_[buffer.allocation.slot];
-  if (buffer.rank != whole.rank || buffer.type != whole.type)
+  if (!matches(buffer, whole))
     return refuse(errc::stale_buffer, "does not match its allocation");
-  if (buffer.out_of_range || buffer.offset > whole.count ||
-      buffer.count > whole.count - buffer.offset)
+  if (!inside(buffer, whole))
     return refuse(errc::invalid_argument, "is a slice that reaches past the end of its buffer");
+  if (whole.kind == memory_kind::host && !may_be_host)
+    return refuse(errc::invalid_argument,
+                  "is a host buffer, which only copy moves data to or from");
   return std::nullopt;
 }
 

@@ -16,6 +16,7 @@ struct allocation {
   std::uint64_t serial = 0;
   rank_id rank = no_rank;
   dtype type = dtype::u8;
+  memory_kind kind = memory_kind::device;
   std::uint64_t count = 0;
   place memory{};
   /// Bytes whose contents are unknown.
@@ -37,7 +38,7 @@ class allocations {
 public:
   explicit allocations(std::uint64_t world) : world_{world} {}
 
-  std::uint32_t add(rank_id rank, dtype type, std::uint64_t count);
+  std::uint32_t add(rank_id rank, memory_kind kind, dtype type, std::uint64_t count);
   void remove(std::uint32_t slot) { slots_.recycle(slot); }
 
   allocation& operator[](std::uint32_t slot) { return slots_[slot]; }
@@ -52,10 +53,32 @@ public:
   /// The id of a whole allocation.
   buffer_id id_of(std::uint32_t slot) const;
 
+  place place_of(const region& bytes) const {
+    return bytes.empty() ? place{} : slots_[bytes.allocation].memory + bytes.range.begin;
+  }
+
+  /// Whether a handle that a client sent names elements in a device's memory.
+  bool usable(const buffer_id& buffer) const {
+    if (buffer.world != world_ || !is_live(buffer.allocation))
+      return false;
+    const auto& whole = slots_[buffer.allocation.slot];
+    return matches(buffer, whole) && inside(buffer, whole) && whole.kind == memory_kind::device;
+  }
+
   /// Says what is wrong with a handle that a client sent, if anything.
-  std::optional<failure> check(const buffer_id& buffer, argument which) const;
+  std::optional<failure> check(const buffer_id& buffer, argument which,
+                               bool may_be_host = false) const;
 
 private:
+  static bool matches(const buffer_id& buffer, const allocation& whole) {
+    return buffer.rank == whole.rank && buffer.type == whole.type;
+  }
+
+  static bool inside(const buffer_id& buffer, const allocation& whole) {
+    return !buffer.out_of_range && buffer.offset <= whole.count &&
+           buffer.count <= whole.count - buffer.offset;
+  }
+
   std::uint64_t world_;
   std::uint64_t last_serial_ = 0;
   pool<allocation> slots_;

@@ -52,8 +52,8 @@ private:
     for (const auto& [which, list] :
          {std::pair{&form_.input, call_.inputs}, {&form_.output, call_.outputs}}) {
       for (std::size_t i = 0; i < list.size(); ++i) {
-        if (auto problem = memory_.check(list[i], name_of_item(*which, i)))
-          return problem;
+        if (!memory_.usable(list[i]))
+          return memory_.check(list[i], name_of_item(*which, i));
       }
     }
     if (form_.rooted()) {
@@ -170,7 +170,7 @@ private:
                      to_string(name_of_item(form_.input, index)),
                      to_string(name_of_item(form_.output, index)), how);
     };
-    if (form_.in_place == aliasing::never)
+    if (form_.in_place == aliasing::refused)
       return refuse("and this collective cannot run in place");
     if (own_block(form_.input, piece.input, member) !=
         own_block(form_.output, piece.output, member))
@@ -248,46 +248,6 @@ verdict check_received(const job& work, std::size_t operation) {
         has != sent)
       return invalid(work.ranks[to], "the output on rank {} has {} elements, but counts send it {}",
                      work.ranks[to], has, sent);
-  }
-  return std::nullopt;
-}
-
-verdict check_independent(const job& work) {
-  struct use {
-    region bytes;
-    std::size_t part;
-    bool writes;
-  };
-  std::vector<use> uses;
-  for (std::size_t i = 0; i < work.parts.size(); ++i) {
-    const auto& piece = work.parts[i];
-    for (const auto* bytes : {&piece.input, &piece.factor, &piece.output}) {
-      if (!bytes->empty())
-        uses.push_back({*bytes, i, bytes == &piece.output});
-    }
-  }
-  std::ranges::sort(
-      uses, {}, [](const use& u) { return std::pair{u.bytes.allocation, u.bytes.range.begin}; });
-
-  // A sweep. Each list is cut down to what still overlaps whenever it is searched.
-  std::vector<use> readers;
-  std::vector<use> writers;
-  for (const auto& next : uses) {
-    for (auto* open : {&writers, &readers}) {
-      if (open == &readers && !next.writes)
-        continue;
-      std::erase_if(*open, [&](const use& u) { return !overlap(u.bytes, next.bytes); });
-      const auto clash =
-          std::ranges::find_if(*open, [&](const use& u) { return u.part != next.part; });
-      if (clash == open->end())
-        continue;
-      const auto members = work.ranks.size();
-      return invalid(work.ranks[next.part % members],
-                     "operations[{}] and operations[{}] conflict: one writes what the other uses",
-                     std::min(clash->part, next.part) / members,
-                     std::max(clash->part, next.part) / members);
-    }
-    (next.writes ? writers : readers).push_back(next);
   }
   return std::nullopt;
 }

@@ -42,9 +42,6 @@ std::optional<failure> add_collective(job& to, const collective_call& call,
 /// Checks that each output of a `counted` operation has room for exactly what is sent to it.
 std::optional<failure> check_received(const job& work, std::size_t operation);
 
-/// Refuses operations of which one writes what another uses.
-std::optional<failure> check_independent(const job& work);
-
 /// Such as "reduce of 8 f32 with sum and root 2".
 std::string describe(const operation& what, std::span<const rank_id> ranks);
 

@@ -18,6 +18,26 @@ constexpr std::uint64_t largest_allocation = std::uint64_t{1} << 46U;
 /// Ranges that open requests may claim, plus pairs of ranges of which one waits for the other.
 constexpr std::size_t largest_order = std::size_t{1} << 23U;
 
+/// Marks the outputs that are in place as staged, and returns whether there are any. Other engines
+/// leave each rank's result in its scratch. The direct one stages only what it reduces, and a
+/// result that several ranks share only once.
+bool stage_outputs(job& work, bool direct) {
+  bool any = false;
+  auto piece = work.parts.begin();
+  for (const auto& what : work.operations) {
+    const auto& form = shape_of(what.kind);
+    bool wanted = !direct || form.reduces;
+    for (const auto end = piece + std::ssize(work.ranks); piece != end; ++piece) {
+      if (!piece->in_place)
+        continue;
+      any = piece->staged = true;
+      piece->takes_scratch = wanted;
+      wanted &= !direct || !form.one_result();
+    }
+  }
+  return any;
+}
+
 /// The first rank whose in-place outputs exceed `limit`.
 std::optional<failure> check_scratch(const job& work, std::uint64_t limit) {
   for (std::size_t member = 0; member < work.ranks.size(); ++member) {
@@ -44,7 +64,8 @@ ledger::ledger(const config& settings, std::uint64_t world, command_sink& comman
   std::iota(everyone.begin(), everyone.end(), 0);
 }
 
-void ledger::allocate(const terms& how, rank_id rank, dtype type, std::uint64_t count) {
+void ledger::allocate(const terms& how, rank_id rank, dtype type, std::uint64_t count,
+                      memory_kind kind) {
   auto problem = [&]() -> std::optional<failure> {
     if (auto closed = check_open())
       return closed;
@@ -61,12 +82,9 @@ void ledger::allocate(const terms& how, rank_id rank, dtype type, std::uint64_t 
     replies_.fail(how.caller, std::move(*problem));
     return;
   }
-  const auto slot = allocations_.add(rank, type, count);
-  const auto bytes = count * size_of(type);
-  draft_.clear();
-  draft_.ranks.push_back(rank);
-  draft_.operations.push_back({.kind = step_kind::zero, .count = bytes});
-  draft_.parts.push_back({.output = {slot, {0, bytes}}});
+  const auto slot = allocations_.add(rank, kind, type, count);
+  draft_local(rank, step_kind::zero, {.output = {slot, {0, count * size_of(type)}}});
+  draft_.reads = draft_.writes = kind;
   admit(how, slot);
 }
 
@@ -85,11 +103,34 @@ void ledger::transfer(const terms& how, step_kind kind, const buffer_id& buffer,
     replies_.fail(how.caller, std::move(*problem));
     return;
   }
-  draft_.clear();
-  draft_.ranks.push_back(buffer.rank);
-  draft_.operations.push_back({.kind = kind, .count = data.bytes});
-  draft_.parts.push_back(up ? part{.output = region_of(buffer)} : part{.input = region_of(buffer)});
+  draft_local(buffer.rank, kind,
+              up ? part{.output = region_of(buffer)} : part{.input = region_of(buffer)});
+  (up ? draft_.reads : draft_.writes) = memory_kind::host;
   draft_.payload = std::move(data);
+  admit(how);
+}
+
+void ledger::copy(const terms& how, const buffer_id& from, const buffer_id& to) {
+  if (auto problem = check_copy(from, to)) {
+    replies_.fail(how.caller, std::move(*problem));
+    return;
+  }
+  draft_local(to.rank, step_kind::copy, {.input = region_of(from), .output = region_of(to)});
+  draft_.reads = allocations_[from.allocation.slot].kind;
+  draft_.writes = allocations_[to.allocation.slot].kind;
+  admit(how);
+}
+
+void ledger::await_buffer(const terms& how, const buffer_id& buffer) {
+  auto problem = check_open();
+  if (!problem)
+    problem = allocations_.check(buffer, {"buffer"}, true);
+  if (problem) {
+    replies_.fail(how.caller, std::move(*problem));
+    return;
+  }
+  draft_local(buffer.rank, step_kind::await,
+              {.input = region_of(buffer), .output = region_of(buffer)});
   admit(how);
 }
 
@@ -113,7 +154,7 @@ void ledger::collective(const terms& how, std::string_view team,
       if (wrong)
         return wrong;
     }
-    if (auto conflict = calls.size() > 1 ? check_independent(draft_) : std::nullopt)
+    if (auto conflict = calls.size() > 1 ? independence_.check(draft_) : std::nullopt)
       return conflict;
     return finish_draft(how);
   }();
@@ -158,7 +199,9 @@ void ledger::await_hardware(const terms& how) {
   enter(e, how);
 }
 
-void ledger::know_hardware(std::map<dtype, std::string> irreducible) {
+void ledger::know_hardware(const placement& where, std::map<dtype, std::string> irreducible) {
+  backend_ = where.backend;
+  engine_ = where.engine;
   irreducible_ = std::move(irreducible);
   hardware_known_ = true;
   for (const auto waiter : std::exchange(awaiting_hardware_, {}))
@@ -211,6 +254,26 @@ std::optional<failure> ledger::check_transfer(const buffer_id& buffer, argument 
   return check_ranks({&buffer.rank, 1});
 }
 
+std::optional<failure> ledger::check_copy(const buffer_id& from, const buffer_id& to) const {
+  for (auto wrong : {check_open(), allocations_.check(from, {"from"}, true),
+                     allocations_.check(to, {"to"}, true)}) {
+    if (wrong)
+      return wrong;
+  }
+  const auto refuse = [&](std::string cause) {
+    return failure{errc::invalid_argument, to.rank, std::move(cause)};
+  };
+  if (from.rank != to.rank)
+    return refuse(fmt::format("from is on rank {}, and to on rank {}: use send_recv between ranks",
+                              from.rank, to.rank));
+  if (from.type != to.type || from.count != to.count)
+    return refuse(fmt::format("from has {} of {}, but to has {} of {}", from.count,
+                              name_of(from.type), to.count, name_of(to.type)));
+  if (overlap(region_of(from), region_of(to)))
+    return refuse("from and to overlap");
+  return check_ranks({&to.rank, 1});
+}
+
 std::optional<failure> ledger::check_ranks(std::span<const rank_id> ranks) const {
   for (const auto id : ranks) {
     if (rank(id).state == rank_record::phase::down)
@@ -233,14 +296,21 @@ void ledger::begin_draft(team_id team) {
   draft_.ranks = teams_[team].ranks;
 }
 
+void ledger::draft_local(rank_id rank, step_kind kind, const part& used) {
+  draft_.clear();
+  draft_.ranks.push_back(rank);
+  draft_.operations.push_back(
+      {.kind = kind, .count = std::max(used.input.range.size(), used.output.range.size())});
+  draft_.parts.push_back(used);
+}
+
 std::optional<failure> ledger::finish_draft(const terms& how) {
-  for (auto& piece : draft_.parts)
-    piece.staged = piece.in_place && how.all_or_nothing;
+  const bool stages = how.all_or_nothing && stage_outputs(draft_, direct());
   if (auto unsupported = check_supported(draft_))
     return unsupported;
   if (auto down = check_ranks(draft_.ranks))
     return down;
-  return check_scratch(draft_, settings_.scratch_limit);
+  return stages ? check_scratch(draft_, settings_.scratch_limit) : std::nullopt;
 }
 
 void ledger::admit(const terms& how, std::uint32_t creates) {
@@ -316,6 +386,7 @@ void ledger::reserve_share(entry& e, std::uint32_t member) {
       continue;
     piece.state = share::phase::unsent;
     piece.needs += scratch_bytes(used);
+    e.stages |= used.staged;
     ++piece.steps;
     bytes += std::max(used.input.range.size(), used.output.range.size());
     claim(used.factor, access::read);

@@ -14,11 +14,13 @@ void ledger::worker_ready(rank_id rank, generation_id generation) {
   auto& state = record(rank);
   state.state = rank_record::phase::up;
   state.generation = generation;
-  for (const auto& [arena, bytes] : state.memory.arenas())
-    commands_.send(rank, map_arena{arena, bytes}, {});
+  for (const auto kind : {memory_kind::device, memory_kind::host}) {
+    for (const auto& [arena, bytes] : state.heap_of(kind).arenas())
+      commands_.send(rank, map_arena{arena, bytes, kind}, {});
+  }
   for (auto& e : entries_) {
     for (std::uint32_t member = 0; e.at == stage::local && member < e.shares.size(); ++member) {
-      if (e.shares[member].rank == rank && e.shares[member].state == share::phase::unsent)
+      if (e.shares[member].state == share::phase::unsent && runner_for(e, member) == rank)
         send_local(e, member);
     }
   }
@@ -48,7 +50,8 @@ void ledger::worker_exited(rank_id rank, generation_id generation) {
   for (auto& e : entries_) {
     for (std::uint32_t member = 0; e.outstanding != 0 && member < e.shares.size(); ++member) {
       const auto& piece = e.shares[member];
-      if (piece.state == share::phase::sent && piece.rank == rank && piece.generation == generation)
+      if (piece.state == share::phase::sent && piece.runner == rank &&
+          piece.generation == generation)
         fence_share(e, member);
     }
   }
@@ -64,7 +67,9 @@ void ledger::rank_down(rank_id rank, std::string cause) {
     const auto needs_it = [&](const share& piece) {
       return piece.rank == rank && (!e.committed || piece.state != share::phase::done);
     };
-    if (std::ranges::any_of(e.shares, needs_it))
+    const auto is_down = [&](rank_id id) { return record(id).state == rank_record::phase::down; };
+    if (e.committed && is_direct(e) ? std::ranges::all_of(e.job.ranks, is_down)
+                                    : std::ranges::any_of(e.shares, needs_it))
       doomed_.emplace_back(e.ref(), failure{errc::rank_down, rank, record(rank).down_cause});
   }
   settle();
@@ -83,6 +88,9 @@ void ledger::lose(rank_id id) {
   rank.local = {};
   rank.debts.clear();
   rank.growing = {};
+  rank.borrowed_until = 0;
+  for (const auto& [arena, owner] : std::exchange(rank.borrowed, {}))
+    ranks_to_serve_.push_back(owner);
   for (team_id team = 0; team < teams_.size(); ++team) {
     if (std::ranges::count(teams_[team].ranks, id) != 0)
       break_team(team, id, "its worker died");
@@ -139,11 +147,9 @@ void ledger::expire(entry& e) {
                          quote(e.join_name))});
     return;
   }
-  const auto first_rank = [&](auto matches) {
-    const auto it = std::ranges::find_if(e.shares, matches);
-    return it == e.shares.end() ? no_rank : it->rank;
-  };
-  auto rank = first_rank([&](const share& piece) { return !record(piece.rank).up(); });
+  const auto missing =
+      std::ranges::find_if(e.job.ranks, [&](rank_id id) { return !record(id).up(); });
+  auto rank = missing == e.job.ranks.end() ? no_rank : *missing;
   std::string_view state = "while the rank had no worker";
   if (rank == no_rank) {
     switch (e.at) {
@@ -161,7 +167,7 @@ void ledger::expire(entry& e) {
     }
     // Of several ranks that have not finished, some only wait for the slow one.
     if (e.outstanding == 1)
-      rank = first_rank([](const share& piece) { return piece.state == share::phase::sent; });
+      rank = std::ranges::find(e.shares, share::phase::sent, &share::state)->runner;
   }
   fail(e, {errc::deadline_exceeded, rank, fmt::format("the deadline passed {}", state)});
 }

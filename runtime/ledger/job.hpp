@@ -33,8 +33,10 @@ struct part {
   std::uint32_t counts_at = none;
   /// The caller counts on the output keeping its old contents if the request fails.
   bool in_place = false;
-  /// In place, and that has not been waived: the result goes to scratch first.
+  /// In place, and that has not been waived: the output is written only after the commit point.
   bool staged = false;
+  /// Until then the result waits in this rank's scratch.
+  bool takes_scratch = false;
 
   bool idle() const { return input.empty() && output.empty(); }
 };
@@ -50,10 +52,18 @@ struct job {
   std::vector<part> parts;
   std::vector<std::uint64_t> counts;
   runtime::payload payload;
+  /// Where work on one rank reads and writes.
+  memory_kind reads = memory_kind::device;
+  memory_kind writes = memory_kind::device;
 
   bool collective() const { return team != none; }
+  bool is(step_kind kind) const { return !operations.empty() && operations.front().kind == kind; }
   bool transfer() const {
-    return !collective() && !operations.empty() && operations.front().kind != step_kind::zero;
+    return is(step_kind::upload) || is(step_kind::download) || is(step_kind::copy);
+  }
+
+  std::span<const part> parts_of(std::size_t operation) const {
+    return std::span{parts}.subspan(operation * ranks.size(), ranks.size());
   }
 
   const part& part_of(std::size_t operation, std::size_t member) const {
@@ -71,6 +81,7 @@ struct job {
     parts.clear();
     counts.clear();
     payload = {};
+    reads = writes = memory_kind::device;
   }
 };
 

@@ -1,6 +1,7 @@
 // Joins by name: one entry that gathers its members' parts as they arrive.
 
 #include "runtime/base/names.hpp"
+#include "runtime/base/shape.hpp"
 #include "runtime/ledger/ledger.hpp"
 
 #include <fmt/core.h>
@@ -122,6 +123,9 @@ void ledger::add_arrival(const terms& how, const rounds::key& key, std::uint32_t
     auto& arrived = e.job.parts[member] = draft_.parts[member];
     arrived.counts_at = static_cast<std::uint32_t>(e.job.counts.size());
     e.job.counts.insert(e.job.counts.end(), draft_.counts.begin(), draft_.counts.end());
+    // The direct engine stages one result once, with the first to arrive that needs it.
+    if (direct() && shape_of(e.job.operations.front().kind).one_result())
+      arrived.takes_scratch &= std::ranges::count(e.job.parts, true, &part::takes_scratch) == 1;
     add_caller(e, how);
   }
   if (due(how.deadline)) {

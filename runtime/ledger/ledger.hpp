@@ -2,11 +2,14 @@
 
 #include "runtime/ledger/allocations.hpp"
 #include "runtime/ledger/call.hpp"
+#include "runtime/ledger/independence.hpp"
 #include "runtime/ledger/rounds.hpp"
+#include "runtime/ledger/segment_plan.hpp"
 #include "runtime/ledger/state.hpp"
 
 #include <regroup/config.hpp>
 #include <regroup/failure.hpp>
+#include <regroup/machine.hpp>
 
 #include <functional>
 #include <optional>
@@ -33,6 +36,8 @@ struct success {
   std::uint32_t attempts = 0;
   /// For `allocate`.
   buffer_id buffer{};
+  /// Where that is, if it is in host memory.
+  std::optional<place> in_host_memory{};
 };
 
 /// The failure of a request that cannot run because of `earlier`.
@@ -60,8 +65,8 @@ public:
 /// and replies come out. It has no I/O, thread or clock, so a simulator can drive it.
 ///
 /// Its source follows a request's life: door.cpp admits it, memory.cpp places it, run.cpp runs it
-/// and verdict.cpp ends it. joins.cpp gathers joins by name, and faults.cpp and teams.cpp follow
-/// workers and communicators.
+/// with the commands of issue.cpp, and verdict.cpp ends it. joins.cpp gathers joins by name, and
+/// faults.cpp and teams.cpp follow workers and communicators.
 class ledger {
 public:
   /// `settings` must have passed `check_config`. `world` tells this world's buffers from others'.
@@ -75,9 +80,14 @@ public:
 
   // Requests. Each gets one reply, possibly before the call returns.
 
-  void allocate(const terms& how, rank_id rank, dtype type, std::uint64_t count);
+  void allocate(const terms& how, rank_id rank, dtype type, std::uint64_t count,
+                memory_kind kind = memory_kind::device);
   void upload(const terms& how, const buffer_id& to, dtype type, payload data);
   void download(const terms& how, const buffer_id& from, payload data);
+  /// Within one rank, from and to memory of either kind.
+  void copy(const terms& how, const buffer_id& from, const buffer_id& to);
+  /// Succeeds once no earlier request uses the buffer, if it can be read.
+  void await_buffer(const terms& how, const buffer_id& buffer);
   /// An empty `team` is all ranks. With no calls, it succeeds as soon as the team is connected.
   void collective(const terms& how, std::string_view team, std::span<const collective_call> calls);
   /// One rank's part of a collective, or why the caller has refused it.
@@ -104,8 +114,9 @@ public:
   /// Frees an allocation once the requests that use it have ended.
   void release(allocation_id id);
 
-  /// Says which types cannot be reduced, and why. Such requests fail with `unsupported`.
-  void know_hardware(std::map<dtype, std::string> irreducible);
+  /// Comes before the first worker, and so before any buffer. Says which types cannot be reduced,
+  /// and why: such requests fail with `unsupported`.
+  void know_hardware(const placement& where, std::map<dtype, std::string> irreducible);
   bool can_reduce(dtype type) const { return !irreducible_.contains(type); }
 
   /// Refuses new requests from now on.
@@ -145,6 +156,7 @@ private:
   std::optional<failure> check_open() const;
   std::optional<failure> check_transfer(const buffer_id& buffer, argument which, dtype type,
                                         std::uint64_t bytes) const;
+  std::optional<failure> check_copy(const buffer_id& from, const buffer_id& to) const;
   std::optional<failure> check_ranks(std::span<const rank_id> ranks) const;
   void transfer(const terms& how, step_kind kind, const buffer_id& buffer, dtype type,
                 payload data);
@@ -152,6 +164,8 @@ private:
   std::optional<failure> check_supported(const job& work) const;
   void begin_draft(team_id team);
   std::optional<failure> finish_draft(const terms& how);
+  void draft_local(rank_id rank, step_kind kind, const part& used);
+
   void admit(const terms& how, std::uint32_t creates = none);
   entry& open_entry(const terms& how);
   void enter(entry& e, const terms& how);
@@ -173,11 +187,13 @@ private:
   // memory.cpp
   void find_memory(entry& e);
   void serve_memory(rank_id id);
-  bool grow(rank_id id, entry& e, std::uint64_t bytes);
+  bool grow(rank_id id, entry& e, memory_kind kind, std::uint64_t bytes);
+  bool drop_empty_arenas(rank_id id, memory_kind kind);
+  void lend_arenas(rank_id to);
+  void on_dropped(rank_id id, arena_id arena);
   void on_arena(rank_id id, arena_id arena, std::optional<std::string_view> refusal);
   void return_scratch(share& piece);
   void free_allocation(std::uint32_t slot);
-  place place_of(const region& bytes) const;
 
   // run.cpp
   void settle();
@@ -187,15 +203,22 @@ private:
   void serve_later(const entry& e);
   void serve_transfers(rank_record& rank);
   void run_locally(entry& e);
-  void launch(entry& e, team_record& team);
-  void send_collective(entry& e, std::uint32_t member);
-  byte_view counts_for(const job& work, std::size_t operation, std::size_t member);
-  void send_local(entry& e, std::uint32_t member);
-  step& issue(entry& e, std::uint32_t member);
+  void launch_queued(team_record& team);
+  void launch(entry& e, team_record& team, std::uint32_t batch);
   void on_finished(rank_id id, generation_id generation, const ticket& which);
   void commit(entry& e);
   void open_in(lane& where);
   void close_in(lane& where);
+
+  // issue.cpp
+  ticket issue(entry& e, std::uint32_t member, rank_id runner);
+  void send_collective(entry& e);
+  void send_steps(entry& e, std::uint32_t member);
+  byte_view counts_for(const job& work, std::size_t operation, std::size_t member);
+  void divide(entry& e);
+  void send_segments(entry& e, std::uint32_t member, rank_id runner);
+  rank_id runner_for(const entry& e, std::uint32_t member) const;
+  void send_local(entry& e, std::uint32_t member);
 
   // verdict.cpp
   void succeed(entry& e);
@@ -232,6 +255,9 @@ private:
 
   rank_record& record(rank_id id) { return ranks_[static_cast<std::size_t>(id)]; }
 
+  bool direct() const { return engine_ == engine_kind::direct; }
+  bool is_direct(const entry& e) const { return direct() && e.job.collective(); }
+
   config settings_;
   command_sink& commands_;
   reply_sink& replies_;
@@ -241,14 +267,19 @@ private:
   std::optional<failure> closed_;
   std::map<dtype, std::string> irreducible_;
   bool hardware_known_ = false;
+  backend_kind backend_ = backend_kind::automatic;
+  engine_kind engine_ = engine_kind::automatic;
   std::vector<entry_ref> awaiting_hardware_;
 
   allocations allocations_;
   order order_;
   pool<entry> entries_;
   job draft_;
-  /// Steps are written here field by field. Building and copying each took a quarter of the time.
-  command outgoing_{step{}};
+  independence independence_;
+  segment_plan plan_{allocations_};
+  /// These are written field by field. Building and copying each took a quarter of the time.
+  command outgoing_step_{step{}};
+  command outgoing_segment_{segment{}};
   std::vector<std::uint64_t> outgoing_counts_;
   deadlines deadlines_;
   node_cache<deadlines> deadline_nodes_;
@@ -264,6 +295,7 @@ private:
   std::uint64_t last_serial_ = 0;
   std::uint64_t last_attempt_ = 0;
   arena_id last_arena_ = 0;
+  std::uint64_t arenas_made_ = 0;
   std::uint64_t staged_bytes_ = 0;
   std::uint64_t replays_ = 0;
 

@@ -49,9 +49,10 @@ void ledger::serve_memory(rank_id id) {
     const bool scratch = e.creates == none;
     if (scratch && piece.needs > settings_.scratch_limit - rank.scratch_used)
       return;
-    const auto block = rank.memory.take(piece.needs);
+    const auto kind = scratch ? memory_kind::device : allocations_[e.creates].kind;
+    const auto block = rank.heap_of(kind).take(piece.needs);
     if (!block) {
-      if (grow(id, e, round_up(piece.needs, arena_unit)))
+      if (grow(id, e, kind, round_up(piece.needs, arena_unit)))
         return;
       continue;
     }
@@ -65,7 +66,7 @@ void ledger::serve_memory(rank_id id) {
 }
 
 /// Returns whether the queue must now wait. If not, `e` has failed or deserves another try.
-bool ledger::grow(rank_id id, entry& e, std::uint64_t bytes) {
+bool ledger::grow(rank_id id, entry& e, memory_kind kind, std::uint64_t bytes) {
   auto& rank = record(id);
   if (!rank.up() || rank.growing.arena != 0)
     return true;
@@ -79,33 +80,73 @@ bool ledger::grow(rank_id id, entry& e, std::uint64_t bytes) {
     return false;
   }
   // Whatever is empty is too small, and may be all that stands in the way.
-  for (const auto arena : rank.memory.remove_empty_arenas())
-    commands_.send(id, drop_arena{arena}, {});
-  const auto size =
-      rank.refused_bytes != 0 ? bytes : std::max(bytes, preferred_arena_size(rank.memory));
-  if (settings_.memory_limit != 0 && rank.memory.capacity() + size > settings_.memory_limit) {
+  if (!drop_empty_arenas(id, kind))
+    return true;
+  const auto& memory = rank.heap_of(kind);
+  const auto size = rank.refused_bytes != 0 ? bytes : std::max(bytes, preferred_arena_size(memory));
+  const bool host = kind == memory_kind::host;
+  const auto limit = host ? settings_.host_buffer_limit : settings_.memory_limit;
+  if (limit != 0 && memory.capacity() + size > limit) {
     rank.refused_bytes = size;
-    rank.refusal = fmt::format("the rank holds {} bytes, and memory_limit is {}",
-                               rank.memory.capacity(), settings_.memory_limit);
+    rank.refusal = fmt::format("the rank holds {} bytes, and {} is {}", memory.capacity(),
+                               host ? "host_buffer_limit" : "memory_limit", limit);
     return false;
   }
-  rank.growing = {++last_arena_, size};
+  rank.growing = {++last_arena_, size, kind};
   open_in(rank.local);
   commands_.send(id, rank.growing, {});
   return true;
+}
+
+/// Returns whether their memory is free, which it is not while another rank's worker maps it.
+bool ledger::drop_empty_arenas(rank_id id, memory_kind kind) {
+  for (const auto arena : record(id).heap_of(kind).remove_empty_arenas()) {
+    for (rank_id other = 0; other < settings_.ranks; ++other) {
+      if (other == id || record(other).borrowed.contains(arena))
+        commands_.send(other, drop_arena{arena}, {});
+    }
+  }
+  return std::ranges::all_of(ranks_, [&](const rank_record& other) {
+    return std::ranges::none_of(other.borrowed, [&](const auto& held) {
+      return held.second == id && !record(id).memory.arenas().contains(held.first);
+    });
+  });
+}
+
+/// Only a worker that runs direct work maps the arenas of others, and only from then on.
+void ledger::lend_arenas(rank_id to) {
+  auto& borrower = record(to);
+  if (std::exchange(borrower.borrowed_until, arenas_made_) == arenas_made_)
+    return;
+  for (rank_id owner = 0; owner < settings_.ranks; ++owner) {
+    for (const auto& [arena, bytes] : record(owner).memory.arenas()) {
+      if (owner != to && borrower.borrowed.emplace(arena, owner).second)
+        commands_.send(to, map_arena{arena, bytes}, {});
+    }
+  }
+}
+
+void ledger::on_dropped(rank_id id, arena_id arena) {
+  auto& borrowed = record(id).borrowed;
+  const auto held = borrowed.find(arena);
+  if (held == borrowed.end() || record(held->second).memory.arenas().contains(arena))
+    return;
+  ranks_to_serve_.push_back(held->second);
+  borrowed.erase(held);
 }
 
 void ledger::on_arena(rank_id id, arena_id arena, std::optional<std::string_view> refusal) {
   auto& rank = record(id);
   if (arena == 0 || arena != rank.growing.arena)
     return;
-  const auto bytes = std::exchange(rank.growing, {}).bytes;
+  const auto wanted = std::exchange(rank.growing, {});
   close_in(rank.local);
   if (refusal) {
-    rank.refused_bytes = rank.memory_queue.empty() ? 0 : bytes;
+    rank.refused_bytes = rank.memory_queue.empty() ? 0 : wanted.bytes;
     rank.refusal = *refusal;
   } else {
-    rank.memory.add_arena(arena, bytes);
+    rank.heap_of(wanted.kind).add_arena(arena, wanted.bytes);
+    ++arenas_made_;
   }
   ranks_to_serve_.push_back(id);
 }
@@ -125,15 +166,11 @@ void ledger::free_allocation(std::uint32_t slot) {
   const auto& gone = allocations_[slot];
   if (gone.memory.arena != 0) {
     auto& rank = record(gone.rank);
-    rank.memory.give(gone.memory, round_up(gone.bytes(), heap::alignment));
+    rank.heap_of(gone.kind).give(gone.memory, round_up(gone.bytes(), heap::alignment));
     rank.refused_bytes = 0;
     ranks_to_serve_.push_back(gone.rank);
   }
   allocations_.remove(slot);
-}
-
-place ledger::place_of(const region& bytes) const {
-  return bytes.empty() ? place{} : allocations_[bytes.allocation].memory + bytes.range.begin;
 }
 
 } // namespace regroup::runtime

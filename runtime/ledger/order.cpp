@@ -12,11 +12,13 @@ order::claim_id order::claim(owner_id owner, std::uint64_t serial, std::uint32_t
   claims_[id] = {
       .owner = owner, .allocation = allocation, .serial = serial, .range = range, .mode = mode};
   auto& state = state_of(allocation);
-  ++state.claims;
-  if (mode == access::read)
-    add_read(state, id);
-  else
-    add_write(state, id);
+  if (state.claims++ == 0) {
+    state.unmarked = id;
+    return id;
+  }
+  if (state.unmarked != none)
+    add(state, std::exchange(state.unmarked, none));
+  add(state, id);
   return id;
 }
 
@@ -88,6 +90,13 @@ order::marks::iterator order::first_writer(allocation_state& state, byte_range r
   if (it != state.writers.begin() && std::prev(it)->second.end > range.begin)
     --it;
   return it;
+}
+
+void order::add(allocation_state& state, claim_id id) {
+  if (claims_[id].mode == access::read)
+    add_read(state, id);
+  else
+    add_write(state, id);
 }
 
 void order::add_read(allocation_state& state, claim_id id) {

@@ -78,11 +78,13 @@ private:
   using marks = std::multimap<std::uint64_t, mark>;
 
   struct allocation_state {
+    std::uint32_t claims = 0;
+    /// A claim that is alone gets its mark only when a second one comes.
+    claim_id unmarked = none;
+    bool closed = false;
+    std::uint64_t longest_read = 0;
     marks writers; // disjoint
     marks readers;
-    std::uint64_t longest_read = 0;
-    std::uint32_t claims = 0;
-    bool closed = false;
   };
 
   struct claim_state {
@@ -107,6 +109,7 @@ private:
 
   allocation_state& state_of(std::uint32_t allocation);
   static marks::iterator first_writer(allocation_state& state, byte_range range);
+  void add(allocation_state& state, claim_id id);
   void add_read(allocation_state& state, claim_id id);
   void add_write(allocation_state& state, claim_id id);
   void wait_for_readers(allocation_state& state, claim_id id);

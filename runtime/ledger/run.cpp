@@ -2,7 +2,7 @@
 
 #include "runtime/base/ensure.hpp"
 #include "runtime/base/overloaded.hpp"
-#include "runtime/base/shape.hpp"
+
 #include "runtime/ledger/ledger.hpp"
 
 #include <fmt/core.h>
@@ -28,6 +28,7 @@ void ledger::receive(rank_id rank, generation_id generation, const report& what,
                  [&](const finished& r) { on_finished(rank, generation, r.ticket); },
                  [&](const arena_created& r) { on_arena(rank, r.arena, std::nullopt); },
                  [&](const arena_refused& r) { on_arena(rank, r.arena, text_of(tail)); },
+                 [&](const arena_dropped& r) { on_dropped(rank, r.arena); },
                  [&](const connected& r) { on_connected(rank, r.comm); },
                  [&](const rendezvous& r) { on_rendezvous(rank, r.comm, tail); },
                  [&](const drained& r) { on_drained(rank, r.comm); },
@@ -102,7 +103,8 @@ void ledger::dispatch(entry& e) {
     e.at = stage::queued;
     window_of(e).queue.push_back(e.index);
     serve_later(e);
-  } else if (e.job.operations.empty()) {
+  } else if (e.job.operations.empty() || e.job.is(step_kind::await)) {
+
     succeed(e);
   } else {
     run_locally(e);
@@ -113,7 +115,7 @@ window& ledger::window_of(const entry& e) {
   if (e.job.collective())
     return teams_[e.job.team].work;
   auto& rank = record(e.job.ranks.front());
-  return e.job.operations.front().kind == step_kind::upload ? rank.uploads : rank.downloads;
+  return e.job.writes == memory_kind::host ? rank.downloads : rank.uploads;
 }
 
 void ledger::serve_later(const entry& e) {
@@ -145,20 +147,31 @@ void ledger::transfer_moved(rank_id rank) {
   record(rank).local.last_progress = now_;
 }
 
-void ledger::launch(entry& e, team_record& team) {
+/// Sends all that waits and that the window has room for, as one batch.
+void ledger::launch_queued(team_record& team) {
+  auto* batch =
+      engine_ == engine_kind::nccl ? std::ranges::find(team.batches, 0U) : team.batches.begin();
+  if (batch == team.batches.end())
+    return;
+  while (!team.work.queue.empty() && team.work.load < collective_window) {
+    auto& e = entries_[team.work.queue.front()];
+    team.work.queue.pop_front();
+    launch(e, team, static_cast<std::uint32_t>(batch - team.batches.begin()));
+  }
+  if (direct())
+    return;
+  for (const auto id : team.ranks) {
+    if (std::exchange(record(id).awaits_launch, false))
+      commands_.send(id, runtime::launch{}, {});
+  }
+}
+
+void ledger::launch(entry& e, team_record& team, std::uint32_t batch) {
   e.at = stage::running;
   e.epoch = team.epoch;
-  // The request may have been accepted before the hardware was known.
-  if (auto unsupported = check_supported(e.job)) {
-    fail(e, std::move(*unsupported));
-    return;
-  }
   replays_ += e.attempts != 0 ? 1 : 0;
   ++e.attempts;
-  for (std::uint32_t member = 0; member < e.shares.size(); ++member) {
-    if (e.shares[member].state != share::phase::idle)
-      send_collective(e, member);
-  }
+  send_collective(e);
   e.unfinished = e.outstanding;
   if (e.unfinished == 0) {
     succeed(e);
@@ -166,97 +179,8 @@ void ledger::launch(entry& e, team_record& team) {
   }
   open_in(team.collectives);
   team.work.load += e.weight;
-}
-
-void ledger::send_collective(entry& e, std::uint32_t member) {
-  auto& next = issue(e, member);
-  next.comm = {e.job.team, e.epoch};
-  const auto& piece = e.shares[member];
-  auto scratch = piece.scratch;
-  for (std::size_t i = 0, left = piece.steps; left != 0; ++i) {
-    const auto& used = e.job.part_of(i, member);
-    if (used.idle())
-      continue;
-    next.what = e.job.operations[i];
-    next.last = --left == 0;
-    next.input = place_of(used.input);
-    next.output = used.staged ? scratch : place_of(used.output);
-    next.factor = place_of(used.factor);
-    next.factor_bits = used.factor_bits;
-    scratch.offset += scratch_bytes(used);
-    commands_.send(piece.rank, outgoing_, counts_for(e.job, i, member));
-  }
-}
-
-/// What a member of an all_to_all_v sends to each, and then what it receives from each.
-byte_view ledger::counts_for(const job& work, std::size_t operation, std::size_t member) {
-  if (shape_of(work.operations[operation].kind).input.size != extent::counted)
-    return {};
-  const auto members = work.ranks.size();
-  outgoing_counts_.resize(2 * members);
-  for (std::size_t other = 0; other < members; ++other) {
-    outgoing_counts_[other] = work.count_between(operation, member, other);
-    outgoing_counts_[members + other] = work.count_between(operation, other, member);
-  }
-  return std::as_bytes(std::span{outgoing_counts_});
-}
-
-/// Does nothing while the rank has no worker: `worker_ready` sends what is left unsent.
-void ledger::send_local(entry& e, std::uint32_t member) {
-  auto& piece = e.shares[member];
-  auto& rank = record(piece.rank);
-  if (!rank.up())
-    return;
-  if (!e.job.collective() && e.job.parts.front().idle()) {
-    piece.state = share::phase::idle;
-    succeed(e);
-    return;
-  }
-  const bool again = piece.attempt != 0;
-  replays_ += again ? 1 : 0;
-  e.attempts += again || e.attempts == 0 ? 1 : 0;
-  auto& next = issue(e, member);
-  open_in(rank.local);
-
-  if (e.job.collective()) {
-    for (std::uint64_t i = 0, copied = 0; copied != piece.needs; ++i) {
-      const auto& used = e.job.part_of(i, member);
-      if (scratch_bytes(used) == 0)
-        continue;
-      next.what = {.kind = step_kind::copy, .count = used.output.range.size()};
-      next.input = piece.scratch + copied;
-      next.output = place_of(used.output);
-      copied += scratch_bytes(used);
-      next.last = copied == piece.needs;
-      commands_.send(piece.rank, outgoing_, {});
-    }
-    return;
-  }
-
-  next.what = e.job.operations.front();
-  next.last = true;
-  next.input = place_of(e.job.parts.front().input);
-  next.output = place_of(e.job.parts.front().output);
-  // The entry keeps an upload's data until it is all there, so an upload only rolls forward.
-  e.committed = next.what.kind == step_kind::upload;
-  if (next.what.kind == step_kind::zero)
-    commands_.send(piece.rank, outgoing_, {});
-  else
-    commands_.transfer(piece.rank, next, e.job.payload);
-}
-
-/// Begins a new attempt at a share. Returns the step in `outgoing_`, with its ticket set.
-step& ledger::issue(entry& e, std::uint32_t member) {
-  auto& piece = e.shares[member];
-  piece.state = share::phase::sent;
-  piece.attempt = ++last_attempt_;
-  piece.generation = record(piece.rank).generation;
-  ++e.outstanding;
-  auto& next = std::get<step>(outgoing_);
-  next.ticket = {e.index, member, piece.attempt};
-  next.comm = {};
-  next.factor = {};
-  return next;
+  e.batch = batch;
+  ++team.batches.at(batch);
 }
 
 void ledger::on_finished(rank_id id, generation_id generation, const ticket& which) {
@@ -267,7 +191,7 @@ void ledger::on_finished(rank_id id, generation_id generation, const ticket& whi
   if ((e.at != stage::running && e.at != stage::local) || which.member >= e.shares.size())
     return;
   auto& piece = e.shares[which.member];
-  if (piece.state != share::phase::sent || piece.attempt != which.attempt || piece.rank != id ||
+  if (piece.state != share::phase::sent || piece.attempt != which.attempt || piece.runner != id ||
       piece.generation != generation)
     return;
   piece.state = share::phase::done;
@@ -285,22 +209,31 @@ void ledger::on_finished(rank_id id, generation_id generation, const ticket& whi
     close_in(team.collectives);
     team.strikes = 0;
     team.work.load -= e.weight;
+    --team.batches.at(e.batch);
     if (!team.work.queue.empty())
       serve_later(e);
     e.answered ? retire(e) : commit(e);
   }
 }
 
-/// The commit point: every rank holds its result, and no in-place buffer has been touched yet.
+/// The commit point: every result is there, and no in-place buffer has been touched yet.
 void ledger::commit(entry& e) {
   e.at = stage::local;
   e.committed = true;
-  for (std::uint32_t member = 0; member < e.shares.size(); ++member) {
-    if (auto& piece = e.shares[member]; piece.needs != 0) {
+  e.slices = 0;
+  if (e.stages && direct()) {
+    divide(e);
+    e.slices = plan_.empty() ? 0 : e.slices;
+  }
+  for (std::uint32_t member = 0; e.stages && member < e.shares.size(); ++member) {
+    auto& piece = e.shares[member];
+    if (direct() ? member < e.slices : piece.needs != 0) {
       piece.state = share::phase::unsent;
       piece.attempt = 0;
       ++e.unfinished;
       send_local(e, member);
+    } else if (piece.state != share::phase::idle) {
+      piece.state = share::phase::done;
     }
   }
   if (e.unfinished == 0)

@@ -7,6 +7,7 @@
 #include "runtime/ledger/job.hpp"
 
 #include <algorithm>
+#include <array>
 #include <deque>
 #include <map>
 #include <string>
@@ -25,7 +26,8 @@ struct entry_ref {
 
 using deadlines = std::multimap<time_point, std::uint32_t>;
 
-/// One rank's share of an entry.
+/// One rank's share of an entry. On the direct engine the first shares also stand for the slices
+/// of the work, each of which touches the memory of all.
 struct share {
   enum class phase : std::uint8_t { idle, unsent, sent, done };
 
@@ -34,6 +36,7 @@ struct share {
   /// Operations in which this rank has a part.
   std::uint32_t steps = 0;
   /// While `sent`: the attempt, and the worker that has it.
+  rank_id runner = no_rank;
   std::uint64_t attempt = 0;
   generation_id generation = 0;
   /// Memory needed before the entry can start: scratch, or the new allocation's.
@@ -48,7 +51,7 @@ struct held_claim {
 };
 
 inline std::uint64_t scratch_bytes(const part& piece) {
-  return piece.staged ? round_up(piece.output.range.size(), heap::alignment) : 0;
+  return piece.takes_scratch ? round_up(piece.output.range.size(), heap::alignment) : 0;
 }
 
 /// The stages of an entry, in the order in which it passes them.
@@ -64,8 +67,8 @@ enum class stage : std::uint8_t {
   running,
   /// A collective cut off by a fault, until no worker can write for it any more.
   fencing,
-  /// Each share is work for one rank, sent again if that rank's worker dies. An in-place
-  /// collective comes here at its commit point, to copy its results from scratch.
+  /// Each share is work for one worker, sent again if that dies. An in-place collective comes here
+  /// at its commit point, to write its results.
   local,
 };
 
@@ -79,6 +82,8 @@ struct entry_state {
   bool answered = false;
   bool committed = false;
   bool all_or_nothing = true;
+  /// Some of its outputs are staged.
+  bool stages = false;
   /// It waits for the connection of a team that it has created, and which stays if it fails.
   bool creates_team = false;
   /// In a chain, it waits for an entry that is younger than itself.
@@ -90,6 +95,10 @@ struct entry_state {
   std::uint32_t outstanding = 0;
   std::uint32_t unfinished = 0;
   std::uint32_t attempts = 0;
+  /// On the direct engine: the shares that the work of this phase is divided among.
+  std::uint32_t slices = 0;
+  /// Its place in `team_record::batches`.
+  std::uint32_t batch = 0;
   epoch_id epoch = 0;
   /// What it adds to its window's load.
   std::uint64_t weight = 0;
@@ -171,7 +180,15 @@ struct rank_record {
   /// The last worker was killed for not draining, so its death explains no failure before it.
   bool missed_fence = false;
 
+  /// It has been sent steps, and no `launch` since.
+  bool awaits_launch = false;
+
   heap memory;
+  heap host_memory;
+  /// The arenas of other ranks that its worker maps, with their owners.
+  std::map<arena_id, rank_id> borrowed;
+  /// How many arenas the world had made when it last caught up.
+  std::uint64_t borrowed_until = 0;
   std::uint64_t scratch_used = 0;
   /// First come, first served. Every rank sees entries in one order, so none can deadlock.
   std::deque<memory_request> memory_queue;
@@ -182,6 +199,7 @@ struct rank_record {
   std::string refusal;
 
   bool up() const { return state == phase::up; }
+  heap& heap_of(memory_kind kind) { return kind == memory_kind::host ? host_memory : memory; }
 };
 
 struct team_record {
@@ -204,6 +222,9 @@ struct team_record {
   bool dormant = false;
   window work;
   lane collectives;
+  /// On NCCL: the unfinished entries of each group that is in flight. One group runs while the next
+  /// is launched, and what arrives meanwhile waits to go out together.
+  std::array<std::uint32_t, 2> batches{};
   /// When last checked for `run_limit`, it was waiting behind another team.
   bool held_up = false;
   /// Too many rounds of joins have failed to remember which arrival belongs to which.

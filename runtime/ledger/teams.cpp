@@ -91,12 +91,8 @@ void ledger::serve_team(team_id id) {
       (!team.dormant || !team.work.queue.empty()) &&
       std::ranges::all_of(team.ranks, [&](rank_id member) { return record(member).up(); }))
     connect_team(id);
-  while (team.state == team_record::phase::connected && !team.work.queue.empty() &&
-         team.work.load < collective_window) {
-    auto& e = entries_[team.work.queue.front()];
-    team.work.queue.pop_front();
-    launch(e, team);
-  }
+  if (team.state == team_record::phase::connected)
+    launch_queued(team);
 }
 
 void ledger::connect_team(team_id id) {
@@ -120,6 +116,7 @@ void ledger::break_team(team_id id, rank_id culprit, const std::string& cause) {
     return;
   team.state = team_record::phase::disconnected;
   team.collectives = {};
+  team.batches = {};
   team.work.load = 0;
   teams_to_serve_.push_back(id);
   const fence_debt debt{{id, team.epoch}, later(now_, settings_.fence_grace), last_attempt_};
@@ -194,7 +191,7 @@ ledger::oldest_attempt(const std::function<bool(const entry&, rank_id)>& counts)
     if (e.at != stage::running && e.at != stage::fencing)
       continue;
     for (const auto& piece : e.shares) {
-      if (piece.state == share::phase::sent && counts(e, piece.rank))
+      if (piece.state == share::phase::sent && counts(e, piece.runner))
         oldest = std::min(oldest, piece.attempt);
     }
   }
@@ -237,7 +234,7 @@ void ledger::on_drained(rank_id id, comm_id comm) {
       continue;
     for (std::uint32_t member = 0; e.outstanding != 0 && member < e.shares.size(); ++member) {
       const auto& piece = e.shares[member];
-      if (piece.state == share::phase::sent && piece.rank == id &&
+      if (piece.state == share::phase::sent && piece.runner == id &&
           piece.generation == rank.generation)
         fence_share(e, member);
     }

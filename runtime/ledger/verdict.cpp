@@ -45,8 +45,11 @@ void ledger::succeed(entry& e) {
   mark_answered(e);
   e.committed = true;
   success result{.epoch = e.epoch, .attempts = std::max(e.attempts, 1U)};
-  if (e.creates != none)
+  if (e.creates != none) {
+    if (const auto& made = allocations_[e.creates]; made.kind == memory_kind::host)
+      result.in_host_memory = made.memory;
     result.buffer = allocations_.id_of(std::exchange(e.creates, none));
+  }
   for (const auto next : e.chained)
     unblock(next);
   retire(e);
@@ -111,7 +114,7 @@ void ledger::doom_dependants(const entry& e, const failure& why) {
   const auto inherited = dependency_failure(why);
   for (const auto next : e.chained)
     doomed_.emplace_back(next, inherited);
-  if (e.committed)
+  if (e.committed || e.job.is(step_kind::await))
     return;
   std::vector<order::owner_id> readers;
   for (const auto& claim : e.claims) {
@@ -125,11 +128,13 @@ void ledger::doom_dependants(const entry& e, const failure& why) {
 }
 
 /// Lets go of the ranks on which a committed entry has taken effect, so that one rank that is down
-/// does not hold up the buffers of the others.
+/// does not hold up the buffers of the others. A slice of direct work writes on every rank.
 void ledger::complete_shares(entry& e) {
+  if (is_direct(e) && e.unfinished != 0)
+    return;
   const auto complete = [&](std::size_t member) {
     const auto state = e.shares[member].state;
-    return state == share::phase::done || state == share::phase::idle;
+    return e.unfinished == 0 || state == share::phase::done || state == share::phase::idle;
   };
   for (std::size_t member = 0; member < e.shares.size(); ++member) {
     if (!complete(member))
@@ -205,7 +210,6 @@ void ledger::unblock(entry_ref waiter) {
 }
 
 entry* ledger::find(entry_ref ref) {
-
   auto& e = entries_[ref.index];
   return e.serial == ref.serial && e.at != stage::unused ? &e : nullptr;
 }

@@ -6,6 +6,8 @@ namespace {
 /// Leaves room to pass any record on to another worker.
 constexpr std::size_t longest_record = sizeof(link_side::messages) / 4;
 
+constexpr std::size_t burst_bytes = 8 * kib;
+
 } // namespace
 
 endpoint::endpoint(link_side& own, link_side& peer, const unique_fd& socket,
@@ -31,6 +33,11 @@ bool endpoint::write_record(std::uint32_t tag, byte_view head, byte_view tail,
   std::ranges::copy(tail, std::ranges::copy(head, room).out);
   messages_out_.commit(tag | (fd ? has_descriptor : 0));
   wrote_ = true;
+  // The other end starts on a long burst while the rest is being written.
+  if (messages_out_.unpublished() >= burst_bytes) {
+    messages_out_.publish();
+    wake_peer();
+  }
   return true;
 }
 
@@ -55,6 +62,7 @@ std::byte* endpoint::reserve_chunk(std::size_t bytes) {
 
 void endpoint::commit_chunk() {
   chunks_out_.commit(0);
+  chunks_out_.publish();
   wrote_ = true;
 }
 
@@ -67,6 +75,7 @@ const std::byte* endpoint::peek_chunk(std::size_t bytes) {
 
 void endpoint::pop_chunk() {
   chunks_in_.pop();
+  chunks_in_.publish();
   read_ = true;
 }
 
@@ -76,14 +85,22 @@ bool endpoint::flush() {
     kept_.pop_front();
   if (!wrote_ && !read_)
     return false;
+  if (wrote_)
+    messages_out_.publish();
+  if (read_)
+    messages_in_.publish();
+  wake_peer();
+  wrote_ = read_ = false;
+  return true;
+}
+
+void endpoint::wake_peer() {
   // Pairs with the fence in `request_wakeup`: either the sleeper sees our work, or we see its flag.
   std::atomic_thread_fence(std::memory_order_seq_cst);
   if (peer_.asleep.load(std::memory_order_acquire) != 0 &&
       (wrote_ || peer_.needs_room.load(std::memory_order_relaxed) != 0) &&
       peer_.asleep.exchange(0) != 0)
     peer_bell_.ring();
-  wrote_ = read_ = false;
-  return true;
 }
 
 void endpoint::request_wakeup() {

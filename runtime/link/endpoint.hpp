@@ -27,7 +27,7 @@ class endpoint {
 public:
   endpoint(link_side& own, link_side& peer, const unique_fd& socket, const doorbell& peer_bell);
 
-  /// What does not fit now is kept, in order, for `flush`.
+  /// The other end need not see it before `flush`. What does not fit is kept, in order.
   template <class... Messages>
   void send(const std::variant<Messages...>& message, byte_view tail = {}, shared_fd fd = {}) {
     const auto head = std::visit([](auto& m) { return std::as_bytes(std::span{&m, 1}); }, message);
@@ -88,6 +88,7 @@ private:
   void send_record(std::uint32_t tag, byte_view head, byte_view tail, shared_fd fd);
   bool write_record(std::uint32_t tag, byte_view head, byte_view tail, const shared_fd& fd);
   std::optional<ring_record> next_record();
+  void wake_peer();
 
   link_side& own_;
   link_side& peer_;

@@ -15,7 +15,7 @@
 namespace regroup::runtime {
 
 /// Raised whenever this layout or a message changes. A worker refuses any other.
-inline constexpr std::uint32_t link_version = 1;
+inline constexpr std::uint32_t link_version = 2;
 
 /// The descriptor on which a worker finds its socket.
 inline constexpr int worker_socket_fd = 3;

@@ -55,6 +55,10 @@ void ring_writer::commit(std::uint32_t tag) {
         {filler, static_cast<std::uint32_t>(reserved_at_ - written_ - sizeof(header))});
   put(ring_, reserved_at_, {tag, reserved_bytes_});
   written_ = reserved_at_ + footprint(reserved_bytes_);
+}
+
+void ring_writer::publish() {
+  published_ = written_;
   ring_.positions->written.store(written_, std::memory_order_release);
 }
 
@@ -82,8 +86,7 @@ std::optional<ring_record> ring_reader::peek() {
   return std::nullopt;
 }
 
-void ring_reader::pop() {
-  read_ = peeked_until_;
+void ring_reader::publish() {
   ring_.positions->read.store(read_, std::memory_order_release);
 }
 

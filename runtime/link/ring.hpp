@@ -36,12 +36,17 @@ public:
   /// Room for a record of `bytes`, at most a quarter of the ring. Null while the ring is too full.
   std::byte* reserve(std::size_t bytes);
 
-  /// Publishes the record that was last reserved.
+  /// Completes the record that was last reserved.
   void commit(std::uint32_t tag);
+
+  /// Shows the reader what has been committed. Each call takes a cache line away from it.
+  void publish();
+  std::uint64_t unpublished() const { return written_ - published_; }
 
 private:
   ring_view ring_;
   std::uint64_t written_ = 0;
+  std::uint64_t published_ = 0;
   std::uint64_t known_read_ = 0;
   std::uint64_t reserved_at_ = 0;
   std::uint32_t reserved_bytes_ = 0;
@@ -59,7 +64,10 @@ public:
 
   /// The oldest record, which stays until `pop`.
   std::optional<ring_record> peek();
-  void pop();
+  void pop() { read_ = peeked_until_; }
+
+  /// Gives the writer the room of what has been popped.
+  void publish();
 
 private:
   ring_view ring_;

@@ -52,23 +52,28 @@ public:
   virtual std::byte* base() const = 0;
 };
 
-/// Owns memory, and runs the work that involves no other rank. An exception ends the worker.
+/// Owns memory, and runs the work that waits for no other worker. An exception ends the worker.
 class backend {
 public:
   virtual ~backend() = default;
 
   /// New memory, which lasts for as long as any process holds its descriptor.
-  virtual unique_fd create(std::uint64_t bytes) = 0;
-  virtual std::unique_ptr<arena> map(const unique_fd& memory, std::uint64_t bytes) = 0;
+  virtual unique_fd create(std::uint64_t bytes, memory_kind kind) = 0;
+  virtual std::unique_ptr<arena> map(const unique_fd& memory, std::uint64_t bytes,
+                                     memory_kind kind) = 0;
 
   /// Between the link's memory and the device's. These return when the bytes have arrived.
   virtual void write(std::byte* device, byte_view from) = 0;
   virtual void read(std::span<std::byte> to, const std::byte* device) = 0;
 
-  /// Starts the `zero` and `copy` steps of one ticket.
-  virtual void run(std::span<const task> tasks) = 0;
+  /// Takes a segment, whose places `work` has as addresses. All that are open are independent, so
+  /// those taken between two polls can run as one.
+  virtual void run(const segment& head, const kernels::segment& work) = 0;
 
-  /// Reports the tickets that have finished.
+  /// Leads to `drained`, once no segment that was sent on `comm` can write any more.
+  virtual void abandon(comm_id comm) = 0;
+
+  /// Starts what it has taken, and reports the tickets that have finished.
   virtual activity poll(reporter& out) = 0;
 };
 

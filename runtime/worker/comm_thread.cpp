@@ -3,6 +3,7 @@
 #include "runtime/base/overloaded.hpp"
 
 #include <algorithm>
+#include <cstring>
 #include <thread>
 
 namespace regroup::runtime {
@@ -11,10 +12,12 @@ namespace {
 using namespace std::chrono_literals;
 using clock = std::chrono::steady_clock;
 
-/// About what it costs to sleep and be woken.
-constexpr duration idle_spin = 50us;
+/// For this long after progress, the thread polls without any system call.
+constexpr duration busy_spin = 20us;
+/// Then it offers its core to others between polls, for a few times what it costs to be woken.
+constexpr duration idle_spin = 200us;
 /// Longer while the device has work, whose end no doorbell announces.
-constexpr duration polling_spin = 500us;
+constexpr duration polling_spin = 2ms;
 
 } // namespace
 
@@ -29,14 +32,15 @@ void comm_thread::run() {
     }
     const auto quiet = now - last_progress;
     if (quiet < (state == activity::polling ? polling_spin : idle_spin)) {
-      std::this_thread::yield();
+      if (quiet >= busy_spin)
+        std::this_thread::yield();
       continue;
     }
     port_.end().request_wakeup();
     const auto again = turn();
-    // Naps grow with the wait, so that they add about 1% to it.
+    // Naps grow with the wait, so that they add about 0.25% to it.
     if (again == activity::polling)
-      port_.sleep(std::min<duration>(quiet / 100, 1ms));
+      port_.sleep(std::min<duration>(quiet / 200, 1ms));
     else if (again == activity::idle)
       port_.sleep(std::nullopt);
     else
@@ -64,41 +68,56 @@ activity comm_thread::turn() {
 }
 
 void comm_thread::execute(delivery<command>& next) {
-  std::visit(
-      overloaded{
-          [&](const step& c) { accept(c, next.tail); },
-          [&](const create_arena& c) { create(c); },
-          [&](const map_arena& c) { arenas_[c.arena] = backend_.map(next.descriptor, c.bytes); },
-          [&](const drop_arena& c) { arenas_.erase(c.arena); },
-          [&](const connect& c) { engine_.connect(c); },
-          [&](const rendezvous& c) { engine_.rendezvous(c.comm, next.tail); },
-          [&](const disconnect& c) { engine_.disconnect(c.comm); },
-      },
-      next.message);
+  std::visit(overloaded{
+                 [&](const step& c) { accept(c, next.tail); },
+                 [&](const launch&) {
+                   engine_.run(gathered_);
+                   gathered_.clear();
+                 },
+                 [&](const segment& c) { accept(c, next.tail); },
+                 [&](const create_arena& c) { create(c); },
+                 [&](const map_arena& c) {
+                   arenas_[c.arena] = backend_.map(next.descriptor, c.bytes, c.kind);
+                 },
+                 [&](const drop_arena& c) {
+                   arenas_.erase(c.arena);
+                   send(arena_dropped{c.arena}, {});
+                 },
+                 [&](const connect& c) { engine_.connect(c); },
+                 [&](const rendezvous& c) { engine_.rendezvous(c.comm, next.tail); },
+                 [&](const disconnect& c) { engine_.disconnect(c.comm); },
+             },
+             next.message);
 }
 
 void comm_thread::accept(const step& next, byte_view tail) {
   task resolved{next, address_of(next.input), address_of(next.output), address_of(next.factor)};
   resolved.counts.resize(tail.size() / sizeof(std::uint64_t));
   std::ranges::copy(tail, reinterpret_cast<std::byte*>(resolved.counts.data()));
-  if (next.what.kind == step_kind::upload || next.what.kind == step_kind::download) {
-    (next.what.kind == step_kind::upload ? uploads_ : downloads_).push_back(resolved);
-    return;
-  }
-  gathered_.push_back(std::move(resolved));
-  if (!next.last)
-    return;
   if (is_collective(next.what.kind))
-    engine_.run(gathered_);
+    gathered_.push_back(std::move(resolved));
   else
-    backend_.run(gathered_);
-  gathered_.clear();
+    (next.what.kind == step_kind::upload ? uploads_ : downloads_).push_back(std::move(resolved));
+}
+
+void comm_thread::accept(const segment& next, byte_view tail) {
+  addresses_.clear();
+  factors_.clear();
+  for (std::size_t i = 0; i < tail.size() / sizeof(place); ++i) {
+    place where;
+    std::memcpy(&where, &tail[i * sizeof where], sizeof where);
+    if (i < std::size_t{next.what.sources} + next.what.destinations)
+      addresses_.push_back(address_of(where));
+    else
+      factors_.push_back({address_of(where), where.offset});
+  }
+  backend_.run(next, {next.what, addresses_, factors_});
 }
 
 void comm_thread::create(const create_arena& wanted) {
   try {
-    auto memory = std::make_shared<unique_fd>(backend_.create(wanted.bytes));
-    arenas_[wanted.arena] = backend_.map(*memory, wanted.bytes);
+    auto memory = std::make_shared<unique_fd>(backend_.create(wanted.bytes, wanted.kind));
+    arenas_[wanted.arena] = backend_.map(*memory, wanted.bytes, wanted.kind);
     port_.end().send(report{arena_created{wanted.arena}}, {}, std::move(memory));
   } catch (const out_of_memory& error) {
     send(arena_refused{wanted.arena}, bytes_of(error.what()));

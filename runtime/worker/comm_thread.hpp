@@ -26,6 +26,7 @@ private:
   activity turn();
   void execute(delivery<command>& next);
   void accept(const step& next, byte_view tail);
+  void accept(const segment& next, byte_view tail);
   void create(const create_arena& wanted);
   void move_chunks();
   std::byte* address_of(place where) const;
@@ -34,8 +35,11 @@ private:
   backend& backend_;
   engine& engine_;
   std::unordered_map<arena_id, std::unique_ptr<arena>> arenas_;
-  /// The steps so far of a ticket that has several.
+  /// The collective steps since the last `launch`.
   std::vector<task> gathered_;
+  /// Of the segment in hand.
+  std::vector<std::byte*> addresses_;
+  std::vector<kernels::factor> factors_;
   /// The front of each advances as its chunks move.
   std::deque<task> uploads_;
   std::deque<task> downloads_;

@@ -18,11 +18,13 @@ public:
   /// What another member has published.
   virtual void rendezvous(comm_id comm, byte_view data) = 0;
 
-  /// Queues the steps of one ticket. A communicator's tickets run in order. All ranks are given one
-  /// order across communicators too, so an engine that keeps it cannot deadlock overlapping teams.
+  /// Queues the steps of one or more independent tickets on one communicator. All ranks are given
+  /// the same batches, in one order across communicators, so an engine that keeps it cannot
+  /// deadlock overlapping teams.
   virtual void run(std::span<const task> tasks) = 0;
 
-  /// Leads to `drained`. Nothing on that communicator is reported as finished after this call.
+  /// Leads to `drained`.  The world believes nothing that finishes on that communicator from now
+  /// on.
   virtual void disconnect(comm_id comm) = 0;
 
   virtual activity poll(reporter& out) = 0;

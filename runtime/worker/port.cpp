@@ -34,6 +34,8 @@ port::port()
   ::prctl(PR_SET_PDEATHSIG, SIGKILL);
   if (::getppid() != setup_.service_pid)
     die("its parent is not the service");
+  // By default a nap may last 50 µs longer than asked.
+  ::prctl(PR_SET_TIMERSLACK, 1000);
   // Engines write to sockets whose peers die.
   static_cast<void>(std::signal(SIGPIPE, SIG_IGN));
 }

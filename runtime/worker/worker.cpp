@@ -4,6 +4,7 @@
 #include "runtime/host/gloo_engine.hpp"
 #include "runtime/host/host_backend.hpp"
 #include "runtime/worker/comm_thread.hpp"
+#include "runtime/worker/direct_engine.hpp"
 
 #include <fmt/core.h>
 
@@ -50,7 +51,11 @@ void pack(const machine_info& info, inventory& to) {
 worker_parts make_parts(port& link) {
   if (link.setup().backend == backend_kind::cuda)
     return make_cuda_parts(link);
-  return {make_host_backend(), make_gloo_engine(link.bell(), link.setup().connect_limit)};
+  auto device = make_host_backend();
+  auto mover = link.setup().engine == engine_kind::direct
+                   ? make_direct_engine(*device)
+                   : make_gloo_engine(link.bell(), link.setup().connect_limit);
+  return {std::move(device), std::move(mover)};
 }
 
 int run_worker(const std::function<worker_parts(port&)>& make) {

@@ -16,8 +16,9 @@ void check_slices(test_world& world, dtype type, op reduction, std::size_t count
 }
 
 TEST_CASE("all_reduce is right for every type and op, in and out of place", "[all_reduce]") {
-  test_world world{GENERATE(1, 2, 3)};
-  CAPTURE(world.ranks());
+  const auto engine = EACH_ENGINE;
+  test_world world{GENERATE(1, 2, 3), engine};
+  CAPTURE(engine, world.ranks());
   for (const auto type : all_dtypes) {
     for (const auto reduction : all_ops) {
       // With one rank, NCCL's own average leaves the last of 4,097 floats unwritten.
@@ -28,8 +29,9 @@ TEST_CASE("all_reduce is right for every type and op, in and out of place", "[al
 }
 
 TEST_CASE("all_reduce is right for any count", "[all_reduce]") {
-  test_world world{GENERATE(1, 2, 3)};
-  CAPTURE(world.ranks());
+  const auto engine = EACH_ENGINE;
+  test_world world{GENERATE(1, 2, 3), engine};
+  CAPTURE(engine, world.ranks());
   for (const std::size_t count : {0U, 1U, 2U, 7U, 262'145U}) {
     for (const auto type : {dtype::u8, dtype::bf16, dtype::f32}) {
       check_slices(world, type, op::avg, count, true);
@@ -40,7 +42,7 @@ TEST_CASE("all_reduce is right for any count", "[all_reduce]") {
 }
 
 TEST_CASE("all_reduce works past 2^31 elements", "[all_reduce][large]") {
-  test_world world{2};
+  test_world world{2, EACH_ENGINE};
   // A block of odd length is repeated, so that an index which wraps lands on other data.
   constexpr std::size_t block = (1U << 24U) + 1;
   constexpr std::size_t count = 129 * block;
@@ -72,13 +74,13 @@ TEST_CASE("all_reduce works past 2^31 elements", "[all_reduce][large]") {
 }
 
 TEST_CASE("all_reduce works on 16 ranks", "[all_reduce][large]") {
-  test_world world{16};
+  test_world world{16, EACH_ENGINE};
   check_slices(world, dtype::i64, op::avg, 1003, true);
   check_slices(world, dtype::f32, op::sum, 5, false);
 }
 
 TEST_CASE("min and max ignore a NaN", "[all_reduce]") {
-  test_world world{2};
+  test_world world{2, EACH_ENGINE};
   const float nan = std::numeric_limits<float>::quiet_NaN();
   for (const auto type : all_dtypes) {
     with_type(type, [&]<class T>(T) {
@@ -100,7 +102,7 @@ TEST_CASE("min and max ignore a NaN", "[all_reduce]") {
 }
 
 TEST_CASE("the average of large f16 values does not overflow", "[all_reduce]") {
-  test_world world{2};
+  test_world world{2, EACH_ENGINE};
   const auto buffers = world.fill(dtype::f16, 1).buffers;
   for (const auto& buffer : buffers)
     world->call(upload{buffer, std::vector{f16{60000.0F}}});
@@ -109,7 +111,7 @@ TEST_CASE("the average of large f16 values does not overflow", "[all_reduce]") {
 }
 
 TEST_CASE("ranks may mix in place and out of place", "[all_reduce]") {
-  test_world world{2};
+  test_world world{2, EACH_ENGINE};
   const auto in = world.fill(dtype::i32, 999);
   const buffer_list outputs{in.buffers[0], world.fill(dtype::i32, 999).buffers[1]};
   world->call(all_reduce{in.buffers, op::sum, outputs});
@@ -118,7 +120,7 @@ TEST_CASE("ranks may mix in place and out of place", "[all_reduce]") {
 }
 
 TEST_CASE("requests sent without waiting run in order, from several threads", "[all_reduce]") {
-  test_world world{2};
+  test_world world{2, EACH_ENGINE};
   constexpr std::size_t threads = 4;
   constexpr std::size_t count = 257;
   constexpr unsigned rounds = 20;

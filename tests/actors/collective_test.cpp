@@ -6,15 +6,19 @@ namespace regroup::test {
 namespace {
 
 TEST_CASE("a worker killed inside any collective leaves it applied once", "[collectives][kills]") {
-  auto settings = test_config(GENERATE(1, 2, 3));
+  const auto engine = EACH_ENGINE;
+  auto settings = test_config(GENERATE(1, 2, 3), engine);
   settings.max_restarts = 100;
   test_world world{settings};
   std::size_t turn = 0;
   for (const auto& name : collective_names()) {
     for (const auto where : {point::in_collective, point::in_apply}) {
-      if (where == point::in_apply && !runs_in_place(name))
+      // What the direct engine would only copy onto itself, it leaves alone.
+      const bool applies = engine != engine_kind::direct || reduces(name) ||
+                           (world.ranks() > 1 && (name == "all_gather" || name == "gather"));
+      if (where == point::in_apply && !(runs_in_place(name) && applies))
         continue;
-      CAPTURE(name, where);
+      CAPTURE(engine, name, where);
       const auto root = turn++ % world.everyone().size();
       const trial one{world.front(),
                       {.collective = name,
@@ -24,9 +28,10 @@ TEST_CASE("a worker killed inside any collective leaves it applied once", "[coll
                        .in_place = runs_in_place(name),
                        .root = root},
                       world.random()};
-      world.arm(static_cast<rank_id>(root), where, fault::kill);
+      const auto victim = world.involved(static_cast<rank_id>(root));
+      world.arm(victim, where, fault::kill);
       CHECK(world.submit(one.whole()).get()->attempts > 1);
-      CHECK(world.landed(static_cast<rank_id>(root), where));
+      CHECK(world.landed(victim, where));
       CHECK(one.problem() == std::string{});
     }
   }
@@ -34,7 +39,8 @@ TEST_CASE("a worker killed inside any collective leaves it applied once", "[coll
 
 TEST_CASE("every collective is right in place without scratch, and rolls back with it",
           "[collectives]") {
-  test_world world{patient_config(GENERATE(1, 3))};
+  const auto engine = EACH_ENGINE;
+  test_world world{patient_config(GENERATE(1, 3), engine)};
   for (const auto& name : collective_names()) {
     if (!runs_in_place(name))
       continue;
@@ -98,7 +104,8 @@ TEST_CASE("a collective of the wrong shape is refused, naming the argument", "[c
 }
 
 TEST_CASE("premul_sum by 0.5 of 1 and 2 is 1.5 in every float type, at any count", "[premul]") {
-  test_world world{GENERATE(1, 2)};
+  const auto engine = EACH_ENGINE;
+  test_world world{GENERATE(1, 2), engine};
   const float expected = world.ranks() == 1 ? 0.5F : 1.5F;
   for (const auto type : all_dtypes) {
     with_type(type, [&]<class T>(T) {
@@ -119,7 +126,8 @@ TEST_CASE("premul_sum by 0.5 of 1 and 2 is 1.5 in every float type, at any count
 
 TEST_CASE("a premul_sum keeps its scalars, reads them when it runs, and survives a rebuild",
           "[premul]") {
-  test_world world{GENERATE(1, 2)};
+  const auto engine = EACH_ENGINE;
+  test_world world{GENERATE(1, 2), engine};
   const auto in = world.fill(dtype::i32, 100);
   const auto out = world.fill(dtype::i32, 100).buffers;
   auto cells = world.fill(dtype::i32, 1).buffers;
@@ -166,7 +174,7 @@ TEST_CASE("a premul_sum with the wrong scalars is refused", "[premul]") {
 }
 
 TEST_CASE("a group has one verdict, and refuses members that conflict", "[groups]") {
-  test_world world{patient_config(2)};
+  test_world world{patient_config(2, EACH_ENGINE)};
   constexpr std::size_t members = 1000;
   const auto in = world.fill(dtype::i32, members * 3);
   const auto out = world.fill(dtype::i32, 6).buffers;
@@ -191,10 +199,10 @@ TEST_CASE("a group has one verdict, and refuses members that conflict", "[groups
   world->call(group{{all_reduce{shared_input, op::min, out.slice(0, 3)},
                      all_reduce{shared_input, op::max, out.slice(3, 3)}}});
 
-  world.signal(1, SIGSTOP);
+  world.signal(0, SIGSTOP);
   all.options.timeout = 100ms;
   CHECK(world.refusal(all).effect == effect::rolled_back);
-  world.signal(1, SIGCONT);
+  world.signal(0, SIGCONT);
   world.check_unchanged(in);
   all.options.timeout.reset();
   world.arm(0, point::in_apply, fault::kill);

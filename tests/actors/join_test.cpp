@@ -8,7 +8,8 @@ join sum_of(std::string name, const any_buffer& own, options how = {}) {
 }
 
 TEST_CASE("a fast rank cannot mix two rounds, or overtake its own join", "[join]") {
-  test_world world{GENERATE(1, 2, 3)};
+  const auto engine = EACH_ENGINE;
+  test_world world{GENERATE(1, 2, 3), engine};
   const auto buffers = world.fill(dtype::i32, 1).buffers;
   constexpr int rounds = 10;
   world.arm(0, point::before_apply, fault::kill);

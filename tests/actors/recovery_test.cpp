@@ -10,7 +10,7 @@ constexpr std::size_t large = 2'000'003;
 
 /// An in-place sum of integers, which is wrong if any part of it is applied twice or not at all.
 void check_survives(test_world& world, rank_id victim, point where, fault what) {
-  CAPTURE(world.ranks(), victim, where, what);
+  CAPTURE(world.engine(), world.ranks(), victim, where, what);
   const auto in = world.fill(dtype::u32, large);
   const auto bystanders = world.fill(dtype::f64, 333);
   const auto epoch = world->call(await_ready{}).epoch;
@@ -35,18 +35,22 @@ void check_survives(test_world& world, rank_id victim, point where, fault what) 
 
 TEST_CASE("a worker killed at any point of an in-place all_reduce leaves it applied once",
           "[recovery]") {
-  test_world world{GENERATE(1, 2, 3)};
+  const auto engine = EACH_ENGINE;
+  test_world world{GENERATE(1, 2, 3), engine};
   int turn = 0;
   for (const auto where : {point::before_collective, point::in_collective, point::after_collective,
                            point::before_apply, point::in_apply}) {
-    const rank_id victim = turn++ % world.ranks();
+    // On the host, every worker takes a slice of so large a collective.
+    const rank_id next = turn++ % world.ranks();
+    const rank_id victim = on_gpu() ? world.involved(next) : next;
     check_survives(world, victim, where, fault::kill);
     CHECK(mentions(world.device(victim).last_fault, "SIGKILL"));
   }
 }
 
 TEST_CASE("a worker killed before or after an all_reduce loses no buffer", "[recovery]") {
-  test_world world{GENERATE(1, 2, 3)};
+  const auto engine = EACH_ENGINE;
+  test_world world{GENERATE(1, 2, 3), engine};
   const auto in = world.fill(dtype::u32, large);
   world.signal(0, SIGKILL);
   world->call(all_reduce{in.buffers});
@@ -56,8 +60,9 @@ TEST_CASE("a worker killed before or after an all_reduce loses no buffer", "[rec
 }
 
 TEST_CASE("an illegal address raises the generation and loses no buffer", "[recovery]") {
-  test_world world{GENERATE(1, 2, 3)};
-  const rank_id victim = world.ranks() - 1;
+  const auto engine = EACH_ENGINE;
+  test_world world{GENERATE(1, 2, 3), engine};
+  const rank_id victim = world.involved(world.ranks() - 1);
   for (const auto where : {point::before_collective, point::in_collective, point::before_apply}) {
     check_survives(world, victim, where, fault::illegal_address);
     CHECK(mentions(world.device(victim).last_fault,
@@ -85,7 +90,8 @@ TEST_CASE("a worker killed during start-up is replaced, and requests wait", "[re
 }
 
 TEST_CASE("a worker killed during a rebuild starts the next one", "[recovery]") {
-  test_world world{GENERATE(1, 2, 3)};
+  const auto engine = EACH_ENGINE;
+  test_world world{GENERATE(1, 2, 3), engine};
   const rank_id last = world.ranks() - 1;
   const auto in = world.fill(dtype::u32, large);
   world->call(await_ready{});
@@ -137,8 +143,8 @@ TEST_CASE("a transfer that is cut off halfway is repeated", "[recovery]") {
 }
 
 TEST_CASE("a communicator's error rebuilds it and replaces no worker", "[recovery]") {
-  test_world world{2};
-  check_survives(world, 1, point::before_collective, fault::comm_error);
+  test_world world{2, EACH_ENGINE};
+  check_survives(world, world.involved(1), point::before_collective, fault::comm_error);
 }
 
 TEST_CASE("a communicator that keeps failing fails the request with the cause", "[recovery]") {
@@ -161,9 +167,9 @@ TEST_CASE("garbage in a ring ends the worker and not the service", "[recovery]")
 }
 
 TEST_CASE("waiving all_or_nothing turns a fault into lost buffers", "[recovery]") {
-  test_world world{2};
+  test_world world{2, EACH_ENGINE};
   const auto in = world.fill(dtype::u32, large);
-  world.arm(1, point::in_collective, fault::kill);
+  world.arm(world.involved(1), point::in_collective, fault::kill);
   const auto why = world.refusal(all_reduce{in.buffers, op::sum, {}, {.all_or_nothing = false}});
   CHECK(why.code == errc::interrupted);
   CHECK(why.effect == effect::outputs_lost);

@@ -7,7 +7,7 @@ namespace regroup::test {
 namespace {
 
 TEST_CASE("overlapping teams cannot deadlock, in whatever order clients submit", "[teams]") {
-  test_world world{3};
+  test_world world{3, EACH_ENGINE};
   const std::map<std::string, std::vector<rank_id>> teams{
       {"", {0, 1, 2}}, {"a", {0, 1}}, {"b", {2, 1}}, {"c", {2, 0}}};
   std::map<std::string, std::vector<trial>> trials;
@@ -21,7 +21,7 @@ TEST_CASE("overlapping teams cannot deadlock, in whatever order clients submit",
   }
   const bool with_fault = GENERATE(false, true);
   if (with_fault)
-    world.arm(1, point::in_collective, fault::kill);
+    world.arm(world.involved(1), point::in_collective, fault::kill);
   std::atomic<int> failures = 0;
   {
     std::vector<std::jthread> clients;
@@ -43,7 +43,7 @@ TEST_CASE("overlapping teams cannot deadlock, in whatever order clients submit",
       CHECK(one.problem() == std::string{});
   }
   for (const auto& device : world.status().devices)
-    CHECK(device.generation == (with_fault && device.rank == 1 ? 2 : 1));
+    CHECK(device.generation == (with_fault && device.rank == world.involved(1) ? 2 : 1));
 }
 
 TEST_CASE("a fault outside a team does not disturb it, and one inside rebuilds it", "[teams]") {

@@ -34,6 +34,8 @@ public:
   void send(rank_id rank, const command& what, byte_view /*tail*/) override {
     if (const auto* work = std::get_if<step>(&what))
       answers.emplace_back(rank, finished{work->ticket});
+    else if (const auto* piece = std::get_if<segment>(&what))
+      answers.emplace_back(rank, finished{piece->ticket});
     else if (const auto* join = std::get_if<connect>(&what))
       answers.emplace_back(rank, connected{join->comm});
     else if (const auto* grow = std::get_if<create_arena>(&what))
@@ -87,9 +89,10 @@ double baseline() {
   });
 }
 
-double measure(const scenario& what) {
+double measure(const scenario& what, engine_kind engine) {
   instant_workers workers;
   ledger books{{.ranks = what.ranks}, 1, workers, workers};
+  books.know_hardware({backend_kind::cuda, engine}, {});
   for (rank_id rank = 0; rank < what.ranks; ++rank)
     books.worker_ready(rank, 1);
   std::vector<std::vector<buffer_id>> buffers(std::max(what.buffers, what.used));
@@ -129,8 +132,8 @@ double measure(const scenario& what) {
 int main() try {
   using namespace regroup::runtime;
   const double floor = baseline();
-  fmt::print("{:<52}{:>8}{:>12}\n{:<52}{:>8.0f}{:>12.1f}\n", "all_reduce", "ns", "x baseline",
-             "baseline: a hash map and a tree", floor, 1.0);
+  fmt::print("baseline, a hash map and a tree: {:.0f} ns\n{:<52}{:>16}{:>16}\n", floor,
+             "all_reduce: ns, and x baseline", "direct", "nccl");
   for (const auto& what : std::initializer_list<scenario>{
            {"1 rank, out of place, 1 open", 1, 100, 1, false},
            {"4 ranks, out of place, 1 open", 4, 100, 1, false},
@@ -141,8 +144,12 @@ int main() try {
            {"4 ranks, in place, 100 open, slices of one buffer", 4, 1, 100, true, 1000, true},
            {"16 ranks, in place, 100 open", 16, 100, 100, true},
        }) {
-    const double time = measure(what);
-    fmt::print("{:<52}{:>8.0f}{:>12.1f}\n", what.name, time, time / floor);
+    fmt::print("{:<52}", what.name);
+    for (const auto engine : {regroup::engine_kind::direct, regroup::engine_kind::nccl}) {
+      const double time = measure(what, engine);
+      fmt::print("{:>10.0f}{:>6.1f}", time, time / floor);
+    }
+    fmt::print("\n");
   }
   return 0;
 } catch (const std::exception& error) {

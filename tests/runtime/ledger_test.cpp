@@ -174,7 +174,7 @@ TEST_CASE("a refused arena is asked for again at the size that is needed", "[led
 
 TEST_CASE("a type that the hardware cannot reduce reaches no worker", "[ledger]") {
   ledger_rig rig{{.ranks = 2}};
-  rig.books().know_hardware({{dtype::f8e4m3, "no fp8"}});
+  rig.books().know_hardware({}, {{dtype::f8e4m3, "no fp8"}});
   const auto request = rig.all_reduce(rig.terms(), rig.allocate_everywhere(8, dtype::f8e4m3));
   CHECK(rig.verdict(request) == "unsupported not_started");
   CHECK(rig.steps(0).empty());

@@ -18,11 +18,25 @@ std::string refusal(const config& settings, const machine_info& found) {
 
 TEST_CASE("automatic takes the GPU, and never falls back from one that is unusable",
           "[placement]") {
-  CHECK(std::get<placement>(place_ranks({}, with_gpus(1))).engine == engine_kind::nccl);
-  CHECK(std::get<placement>(place_ranks({}, {.cuda_problem = "none"})).engine == engine_kind::gloo);
+  CHECK(std::get<placement>(place_ranks({}, with_gpus(1))).backend == backend_kind::cuda);
+  CHECK(std::get<placement>(place_ranks({}, {.cuda_problem = "none"})).backend ==
+        backend_kind::host);
   const machine_info broken{.gpu_present = true, .cuda_problem = "the driver is too old"};
   CHECK(mentions(refusal({}, broken), "the driver is too old"));
   CHECK(std::get<placement>(place_ranks({.backend = backend_kind::host}, broken)).devices.empty());
+}
+
+TEST_CASE("the engine is direct wherever the ranks share their memory", "[placement]") {
+  const auto engine = [](const config& settings, std::size_t gpus) {
+    return std::get<placement>(place_ranks(settings, with_gpus(gpus))).engine;
+  };
+  CHECK(engine({.ranks = 4, .backend = backend_kind::host}, 1) == engine_kind::direct);
+  CHECK(engine({.ranks = 4, .engine = engine_kind::gloo}, 1) == engine_kind::gloo);
+  CHECK(engine({.ranks = 1}, 2) == engine_kind::direct);
+  CHECK(engine({.ranks = 4, .share_gpus = true}, 1) == engine_kind::direct);
+  CHECK(engine({.ranks = 4, .share_gpus = true}, 2) == engine_kind::nccl);
+  CHECK(engine({.engine = engine_kind::nccl}, 1) == engine_kind::nccl);
+  CHECK(mentions(refusal({.ranks = 2, .engine = engine_kind::direct}, with_gpus(2)), "one GPU"));
 }
 
 TEST_CASE("ranks share a GPU only when asked to", "[placement]") {
@@ -45,10 +59,12 @@ TEST_CASE("NCCL is confined to sockets only for ranks that share a GPU", "[place
   CHECK(std::ranges::count(environment(sharing, 1), "NCCL_HOSTID=regroup-1") == 1);
 }
 
-TEST_CASE("fp8 reductions need sm_90", "[placement]") {
+TEST_CASE("fp8 reductions need sm_90 on NCCL", "[placement]") {
   const placement where{backend_kind::cuda, engine_kind::nccl, {0}};
   CHECK(unsupported_reductions(where, with_gpus(1)).empty());
   CHECK(mentions(unsupported_reductions(where, with_gpus(1, 80)).at(dtype::f8e5m2), "sm_80"));
+  CHECK(unsupported_reductions({backend_kind::cuda, engine_kind::direct, {0}}, with_gpus(1, 80))
+            .empty());
 }
 
 TEST_CASE("an impossible setting is named", "[placement]") {

@@ -26,6 +26,7 @@ TEST_CASE("records of any size cross a ring whole and in order", "[link]") {
         std::this_thread::yield();
       std::fill_n(room, size_of_record(i), static_cast<std::byte>(i));
       writer.commit(i);
+      writer.publish();
     }
   }};
   ring_reader reader{ring.view()};
@@ -35,6 +36,7 @@ TEST_CASE("records of any size cross a ring whole and in order", "[link]") {
       const std::vector expected(size_of_record(i), static_cast<std::byte>(i));
       right += record->tag == i++ && std::ranges::equal(record->bytes, expected) ? 1U : 0U;
       reader.pop();
+      reader.publish();
     } else {
       std::this_thread::yield();
     }

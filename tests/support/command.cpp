@@ -16,6 +16,13 @@ subprocess::outcome run_command(std::vector<std::string> arguments) {
   return subprocess{command_line(std::move(arguments))}.wait();
 }
 
+subprocess::outcome run_on(engine_kind engine, std::vector<std::string> arguments) {
+  arguments.insert(arguments.end(), {"--engine", std::string{name_of(engine)}});
+  if (on_gpu() && engine == engine_kind::direct)
+    arguments.insert(arguments.end(), {"--devices", "0"});
+  return run_command(std::move(arguments));
+}
+
 host_data stored_tensor::as(dtype element) const {
   const auto copy = std::make_shared<std::vector<char>>(bytes.begin(), bytes.end());
   return {element, std::as_bytes(std::span{*copy}), copy};

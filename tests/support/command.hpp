@@ -4,6 +4,7 @@
 
 #include "tests/support/system.hpp"
 
+#include <regroup/config.hpp>
 #include <regroup/host_data.hpp>
 
 #include <nlohmann/json.hpp>
@@ -16,6 +17,9 @@ namespace regroup::test {
 std::vector<std::string> command_line(std::vector<std::string> arguments);
 
 subprocess::outcome run_command(std::vector<std::string> arguments);
+
+/// With that engine, and for the direct one on one GPU.
+subprocess::outcome run_on(engine_kind engine, std::vector<std::string> arguments);
 
 struct stored_tensor {
   std::string type;

@@ -14,6 +14,8 @@
 #include <algorithm>
 #include <array>
 #include <csignal>
+#include <map>
+#include <set>
 #include <vector>
 
 namespace regroup::test {
@@ -82,22 +84,30 @@ private:
   std::filesystem::path folder_ = "/nonexistent";
 };
 
-/// Calls `before` ahead of each `finished` that it passes on.
+/// Passes on each `finished` that `allow` returns true for, and all other reports.
 template <class F>
 class on_finished final : public reporter {
 public:
-  on_finished(reporter& next, F before) : next_{next}, before_{before} {}
+  on_finished(reporter& next, F allow) : next_{next}, allow_{allow} {}
 
   void send(const report& what, byte_view tail) override {
-    if (const auto* done = std::get_if<finished>(&what))
-      before_(done->ticket);
-    next_.send(what, tail);
+    if (const auto* done = std::get_if<finished>(&what); done == nullptr || allow_(done->ticket))
+      next_.send(what, tail);
   }
 
 private:
   reporter& next_;
-  F before_;
+  F allow_;
 };
+
+/// The point that lies in the middle of a segment.
+std::optional<point> middle_of(const segment& head) {
+  if (head.comm.epoch != 0)
+    return point::in_collective;
+  if (head.from != head.to)
+    return head.from == memory_kind::host ? point::in_upload : point::in_download;
+  return head.what.sources == 0 ? std::nullopt : std::optional{point::in_apply};
+}
 
 class faulty_backend final : public backend {
 public:
@@ -106,10 +116,13 @@ public:
 
   backend& inner() { return *inner_; }
 
-  unique_fd create(std::uint64_t bytes) override { return inner_->create(bytes); }
+  unique_fd create(std::uint64_t bytes, memory_kind kind) override {
+    return inner_->create(bytes, kind);
+  }
 
-  std::unique_ptr<arena> map(const unique_fd& memory, std::uint64_t bytes) override {
-    return inner_->map(memory, bytes);
+  std::unique_ptr<arena> map(const unique_fd& memory, std::uint64_t bytes,
+                             memory_kind kind) override {
+    return inner_->map(memory, bytes, kind);
   }
 
   void write(std::byte* device, byte_view from) override {
@@ -124,30 +137,57 @@ public:
     inner_->read(to, device);
   }
 
-  void run(std::span<const task> tasks) override {
-    std::vector<task> work(tasks.begin(), tasks.end());
-    if (auto& last = work.back().step; last.what.kind == step_kind::copy) {
+  void run(const segment& head, const kernels::segment& work) override {
+    const auto middle = middle_of(head);
+    if (middle == point::in_apply)
       faults_.reach(point::before_apply);
-      if (faults_.armed(point::in_apply)) {
-        last.what.count /= 2;
-        torn_ = last.ticket.attempt;
-      }
+    if (middle == point::in_collective && broken_ != head.comm &&
+        faults_.reach(point::before_collective))
+      unreported_ = broken_ = head.comm;
+    if (broken_ == head.comm)
+      return;
+    auto part = work;
+    if (head.last && middle && faults_.armed(*middle)) {
+      part.what.bytes = part.what.bytes / 16 * 8;
+      torn_[head.ticket.attempt] = *middle;
+    } else if (head.last && middle == point::in_collective) {
+      collectives_.insert(head.ticket.attempt);
     }
-    inner_->run(work);
+    auto shortened = head;
+    shortened.what = part.what;
+    inner_->run(shortened, part);
   }
 
+  void abandon(comm_id comm) override { inner_->abandon(comm); }
+
   activity poll(reporter& out) override {
-    on_finished watcher{out, [this](const ticket& done) {
-                          if (done.attempt == torn_)
-                            faults_.reach(point::in_apply);
+    if (const auto comm = std::exchange(unreported_, {}))
+      out.send(comm_failed{*comm}, bytes_of("an injected error"));
+    bool struck = false;
+    on_finished watcher{out, [&](const ticket& done) {
+                          if (collectives_.erase(done.attempt) != 0)
+                            faults_.reach(point::after_collective);
+                          const auto torn = torn_.extract(done.attempt);
+                          if (torn)
+                            faults_.reach(torn.mapped());
+                          struck |= !torn.empty();
+                          return torn.empty();
                         }};
-    return inner_->poll(watcher);
+    const auto state = inner_->poll(watcher);
+    if (!struck)
+      return state;
+    inner_->abandon({}); // uses the context, and so finds out that it has faulted
+    return activity::busy;
   }
 
 private:
   std::unique_ptr<backend> inner_;
   saboteur faults_;
-  std::uint64_t torn_ = 0;
+  /// By attempt: tickets that do half of their last segment, and whole ones of the direct engine.
+  std::map<std::uint64_t, point> torn_;
+  std::set<std::uint64_t> collectives_;
+  std::optional<comm_id> broken_;
+  std::optional<comm_id> unreported_;
   /// Whether the last chunk read was a full one, so that this one is likely not a first.
   bool read_before_ = false;
 };
@@ -193,6 +233,7 @@ public:
     on_finished watcher{out, [this](const ticket&) {
                           strike_in_collective();
                           faults_.reach(point::after_collective);
+                          return true;
                         }};
     return std::max(inner_->poll(watcher), watched_.empty() ? activity::idle : activity::polling);
   }

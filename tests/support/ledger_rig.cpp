@@ -10,6 +10,7 @@ using namespace runtime;
 
 ledger_rig::ledger_rig(const config& settings)
     : workers_(static_cast<std::size_t>(settings.ranks)), ledger_{settings, 1, *this, *this} {
+  ledger_.know_hardware({settings.backend, settings.engine}, {});
   for (rank_id rank = 0; rank < settings.ranks; ++rank)
     replace(rank);
 }
@@ -99,7 +100,7 @@ void ledger_rig::drain(rank_id rank) {
 
 void ledger_rig::replace(rank_id rank) {
   ledger_.worker_lost(rank, generation(rank));
-  worker_of(rank) = {generation(rank) + 1, {}, {}};
+  worker_of(rank) = {.generation = generation(rank) + 1};
   ledger_.worker_ready(rank, generation(rank));
   answer_set_up();
 }
@@ -114,9 +115,17 @@ void ledger_rig::pass(duration time) {
   answer_set_up();
 }
 
-void ledger_rig::send(rank_id rank, const command& what, byte_view /*tail*/) {
+void ledger_rig::send(rank_id rank, const command& what, byte_view tail) {
   if (const auto* work = std::get_if<step>(&what))
     steps(rank).push_back(*work);
+  else if (const auto* piece = std::get_if<segment>(&what))
+    take_segment(rank, *piece, tail);
+  else if (std::holds_alternative<launch>(what))
+    ++worker_of(rank).launches;
+  else if (const auto* mapped = std::get_if<map_arena>(&what))
+    worker_of(rank).mapped.insert(mapped->arena);
+  else if (const auto* dropped = std::get_if<drop_arena>(&what))
+    worker_of(rank).drops.push_back(dropped->arena);
   else if (const auto* leave = std::get_if<disconnect>(&what))
     worker_of(rank).disconnects.push_back(leave->comm);
   else if (const auto* join = std::get_if<connect>(&what))
@@ -125,6 +134,24 @@ void ledger_rig::send(rank_id rank, const command& what, byte_view /*tail*/) {
     set_up_answers_.emplace_back(rank, grow->bytes <= largest_arena
                                            ? runtime::report{arena_created{grow->arena}}
                                            : arena_refused{grow->arena});
+}
+
+void ledger_rig::take_segment(rank_id rank, const segment& head, byte_view tail) {
+  auto& kept = worker_of(rank).segments.emplace_back(
+      sent_segment{head.what, std::vector<place>(tail.size() / sizeof(place))});
+  std::ranges::copy(tail, reinterpret_cast<std::byte*>(kept.places.data()));
+  const auto sources = head.what.sources;
+  steps(rank).push_back({.ticket = head.ticket,
+                         .comm = head.comm,
+                         .what = {.kind = sources == 0 ? step_kind::zero : step_kind::copy},
+                         .input = sources == 0 ? place{} : kept.places.front(),
+                         .output = kept.places.empty() ? place{} : kept.places.at(sources),
+                         .last = head.last});
+}
+
+void ledger_rig::confirm_drops(rank_id rank) {
+  for (const auto arena : std::exchange(worker_of(rank).drops, {}))
+    report(rank, arena_dropped{arena});
 }
 
 void ledger_rig::transfer(rank_id rank, const step& what, const payload& /*data*/) {

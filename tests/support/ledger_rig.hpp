@@ -4,6 +4,7 @@
 
 #include <deque>
 #include <map>
+#include <set>
 #include <variant>
 
 namespace regroup::test {
@@ -32,7 +33,18 @@ public:
   std::string verdict(caller_id caller) const;
   const runtime::success& success_of(caller_id caller) const;
 
-  /// The steps that a rank has been sent and has not finished.
+  struct sent_segment {
+    kernels::recipe what;
+    std::vector<runtime::place> places;
+  };
+
+  /// All that the rank's worker has been sent of these.
+  std::vector<sent_segment>& segments(rank_id rank) { return worker_of(rank).segments; }
+  int launches(rank_id rank) { return worker_of(rank).launches; }
+  const std::set<runtime::arena_id>& mapped(rank_id rank) { return worker_of(rank).mapped; }
+
+  /// The steps that a rank has been sent and has not finished. A segment shows here too, as a step
+  /// from its first source to its first destination.
   std::deque<runtime::step>& steps(rank_id rank) { return worker_of(rank).steps; }
   generation_id generation(rank_id rank) { return worker_of(rank).generation; }
   const std::vector<rank_id>& killed() const { return killed_; }
@@ -43,6 +55,7 @@ public:
   void finish_all();
   /// Confirms the rank's disconnects, and forgets the steps that they cut off.
   void drain(rank_id rank);
+  void confirm_drops(rank_id rank);
   /// The rank's worker is lost and another is ready. The old one has not exited.
   void replace(rank_id rank);
   void pass(duration time);
@@ -53,8 +66,12 @@ public:
 private:
   struct worker {
     generation_id generation = 0;
-    std::deque<runtime::step> steps;
-    std::vector<runtime::comm_id> disconnects;
+    std::deque<runtime::step> steps{};
+    std::vector<sent_segment> segments{};
+    int launches = 0;
+    std::set<runtime::arena_id> mapped{};
+    std::vector<runtime::arena_id> drops{};
+    std::vector<runtime::comm_id> disconnects{};
   };
 
   void send(rank_id rank, const runtime::command& what, runtime::byte_view tail) override;
@@ -63,6 +80,7 @@ private:
   void succeed(caller_id caller, const runtime::success& result) override;
   void fail(caller_id caller, failure why) override;
 
+  void take_segment(rank_id rank, const runtime::segment& head, runtime::byte_view tail);
   void answer_set_up();
   worker& worker_of(rank_id rank) { return workers_[static_cast<std::size_t>(rank)]; }
 

@@ -27,16 +27,19 @@ backend_kind tested_backend() {
   return chosen;
 }
 
-config test_config(int ranks) {
+config test_config(int ranks, engine_kind engine) {
   return {.ranks = ranks,
           .backend = tested_backend(),
+          .engine = engine,
+          .devices =
+              on_gpu() && engine == engine_kind::direct ? std::vector{0} : std::vector<int>{},
           .share_gpus = true,
           .timeout = 80s,
           .worker_path = program_path("regroup-faulty-worker")};
 }
 
-config patient_config(int ranks) {
-  auto settings = test_config(ranks);
+config patient_config(int ranks, engine_kind engine) {
+  auto settings = test_config(ranks, engine);
   settings.stop_grace = settings.run_limit = 1h;
   return settings;
 }
@@ -47,7 +50,8 @@ struct test_world::actors {
 };
 
 test_world::test_world(config settings, const std::function<void(test_world&)>& prepare)
-    : ranks_{settings.ranks}, random_{std::random_device{}()}, actors_{std::make_unique<actors>()} {
+    : ranks_{settings.ranks}, engine_{settings.engine}, random_{std::random_device{}()},
+      actors_{std::make_unique<actors>()} {
   settings.worker_environment.push_back("REGROUP_TEST_FAULTS=" + faults_.path().string());
   if (prepare)
     prepare(*this);

@@ -21,11 +21,19 @@ inline bool on_gpu() {
   return tested_backend() == backend_kind::cuda;
 }
 
-/// For the backend under test, with GPUs of their own for ranks while they last.
-config test_config(int ranks);
+/// The backend's engine in which every rank's worker takes part: NCCL or Gloo.
+inline engine_kind communicator_engine() {
+  return on_gpu() ? engine_kind::nccl : engine_kind::gloo;
+}
+
+/// Runs the test case once for each engine of the backend under test.
+#define EACH_ENGINE GENERATE(communicator_engine(), engine_kind::direct)
+
+/// For the backend under test. On NCCL, ranks have GPUs of their own while they last.
+config test_config(int ranks, engine_kind engine = communicator_engine());
 
 /// Nothing replaces a stopped worker in such a world, so only a deadline can end a wait.
-config patient_config(int ranks);
+config patient_config(int ranks, engine_kind engine = communicator_engine());
 
 /// Buffers, and what was uploaded to them.
 struct filled {
@@ -36,7 +44,8 @@ struct filled {
 /// A world in an actor system of its own, with workers that faults can be aimed at.
 class test_world {
 public:
-  explicit test_world(int ranks) : test_world{test_config(ranks)} {}
+  explicit test_world(int ranks, engine_kind engine = communicator_engine())
+      : test_world{test_config(ranks, engine)} {}
   /// `prepare` runs before the world is spawned.
   explicit test_world(config settings, const std::function<void(test_world&)>& prepare = {});
   test_world(const test_world&) = delete;
@@ -47,6 +56,11 @@ public:
   const client& front() const { return *client_; }
   const client* operator->() const { return client_.get(); }
   int ranks() const { return ranks_; }
+  engine_kind engine() const { return engine_; }
+
+  /// A rank whose worker takes part in any collective: `wanted`, or on the direct engine the first.
+  rank_id involved(rank_id wanted) const { return engine_ == engine_kind::direct ? 0 : wanted; }
+
   std::mt19937_64& random() { return random_; }
 
   /// Lets go of the only handle to the world.
@@ -97,6 +111,7 @@ private:
   struct actors;
 
   int ranks_;
+  engine_kind engine_;
   temp_folder faults_;
   std::mt19937_64 random_;
   std::unique_ptr<actors> actors_;

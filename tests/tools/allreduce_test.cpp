@@ -24,6 +24,7 @@ TEST_CASE("allreduce matches tensors by name, whatever their type, shape and ord
                              {"ids \"ü\"\n", {"I16", {1}, "ab"}},
                              {"empty", {"F32", {4, 0}, ""}}};
   const int ranks = GENERATE(1, 3);
+  const auto engine = EACH_ENGINE;
   std::vector<std::string> arguments{"allreduce", "--json", "--op", "avg", "-o", folder / "out"};
   std::map<std::string, std::vector<host_data>> inputs;
   for (int rank = 0; rank < ranks; ++rank) {
@@ -37,7 +38,7 @@ TEST_CASE("allreduce matches tensors by name, whatever their type, shape and ord
     write_file(arguments.back(), safetensors(tensors, {{"rank", std::to_string(rank)}}));
   }
 
-  const auto run = run_command(arguments);
+  const auto run = run_on(engine, arguments);
   CAPTURE(run.err);
   REQUIRE(run.status == 0);
   const auto out = load_safetensors(folder / "out");
@@ -52,7 +53,7 @@ TEST_CASE("allreduce matches tensors by name, whatever their type, shape and ord
   CHECK(out.metadata == std::map<std::string, std::string>{{"rank", "0"}});
   CHECK(json::parse(run.out) == json{{"ok", true},
                                      {"backend", name_of(tested_backend())},
-                                     {"engine", on_gpu() ? "nccl" : "gloo"},
+                                     {"engine", name_of(engine)},
                                      {"ranks", ranks},
                                      {"tensors", 16},
                                      {"bytes", (15 * 44) + 13},
@@ -80,9 +81,10 @@ TEST_CASE("allreduce --repeat applies each round once, though a worker is killed
   write_file(folder / "in", safetensors({{"w", store("U64", {1}, std::vector<std::uint64_t>{5})}}));
   const int rounds = on_gpu() ? 60 : 3000;
   const bool may_restart = GENERATE(true, false);
-  subprocess command{command_line({"allreduce", "--json", "--repeat", std::to_string(rounds),
-                                   "--max-restarts", may_restart ? "1" : "0", "-o", folder / "out",
-                                   folder / "in", folder / "in", folder / "in"})};
+  subprocess command{
+      command_line({"allreduce", "--json", "--engine", std::string{name_of(communicator_engine())},
+                    "--repeat", std::to_string(rounds), "--max-restarts", may_restart ? "1" : "0",
+                    "-o", folder / "out", folder / "in", folder / "in", folder / "in"})};
   REQUIRE(eventually([&] { return command.err_so_far().find("3 ranks") != std::string::npos; }));
   ::kill(children_of(command.pid()).at(0), SIGKILL);
   const auto run = command.wait();

@@ -11,6 +11,7 @@ TEST_CASE("the demo recovers, and ends with the weights of an undisturbed run", 
   CAPTURE(run.err);
   REQUIRE(run.status == 0);
   const auto report = json::parse(run.out);
+  CHECK(report.at("engine") == name_of(communicator_engine()));
   CHECK(report.at("identical") == true);
   CHECK(report.at("loss") < 0.05);
   std::vector<std::string> events;
@@ -20,7 +21,8 @@ TEST_CASE("the demo recovers, and ends with the weights of an undisturbed run", 
 }
 
 TEST_CASE("check passes, with a rebuild for every kill", "[command][check]") {
-  const auto run = run_command({"check", "--json", "--ranks", GENERATE("1", "2", "3")});
+  const auto engine = EACH_ENGINE;
+  const auto run = run_on(engine, {"check", "--json", "--ranks", GENERATE("1", "2", "3")});
   CAPTURE(run.err);
   REQUIRE(run.status == 0);
   const auto report = json::parse(run.out);

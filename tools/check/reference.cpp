@@ -144,28 +144,37 @@ host_data random_data(dtype type, std::size_t count, std::mt19937_64& random, ma
   return {type, *bytes, bytes};
 }
 
-std::string reduction_error(op reduction, const std::vector<host_data>& inputs,
+mistakes reduction_mistakes(op reduction, const std::vector<host_data>& inputs,
                             const host_data& actual, const std::vector<host_data>& factors) {
   const auto type = inputs.front().type();
   if (actual.type() != type || actual.count() != inputs.front().count())
-    return fmt::format("the result has {} of {}", actual.count(), name_of(actual.type()));
+    return {1, fmt::format("the result has {} of {}", actual.count(), name_of(actual.type()))};
+  mistakes found;
   const auto format = format_of(type);
   const auto unit = std::ldexp(1.0L, -format.mantissa_bits - 1);
   const auto tiny = std::ldexp(1.0L, 1 - format.bias() - format.mantissa_bits);
   for (std::size_t i = 0; i < actual.count(); ++i) {
     if (!is_float(type)) {
       if (const auto wanted = reduce_integers(reduction, inputs, factors, i);
-          bits_at(actual, i) != wanted)
-        return fmt::format("element {} is {:#x}, not {:#x}", i, bits_at(actual, i), wanted);
+          bits_at(actual, i) != wanted && found.count++ == 0)
+        found.first = fmt::format("element {} is {:#x}, not {:#x}", i, bits_at(actual, i), wanted);
       continue;
     }
     const auto wanted = reduce_floats(reduction, inputs, factors, i, unit, tiny);
     const auto got = float_at(actual, i);
     if (!(std::abs(got - wanted.value) <= wanted.tolerance) &&
-        !(std::isnan(got) && std::isnan(wanted.value)))
-      return fmt::format("element {} is {}, not {} ± {}", i, got, wanted.value, wanted.tolerance);
+        !(std::isnan(got) && std::isnan(wanted.value)) && found.count++ == 0)
+      found.first =
+          fmt::format("element {} is {}, not {} ± {}", i, got, wanted.value, wanted.tolerance);
   }
-  return {};
+  return found;
+}
+
+std::size_t differences(const host_data& a, const host_data& b) {
+  std::size_t count = 0;
+  for (std::size_t i = same_bits(a, b) ? a.count() : 0; i < a.count(); ++i)
+    count += bits_at(a, i) != bits_at(b, i) ? 1U : 0U;
+  return count;
 }
 
 bool same_bits(const host_data& a, const host_data& b) {

@@ -40,6 +40,8 @@ trial::trial(const client& world, trial_spec spec, std::mt19937_64& random)
       counts_(spec_.ranks.size(), std::vector<std::size_t>(spec_.ranks.size())) {
   for (auto& row : counts_)
     std::ranges::generate(row, [&] {
+      if (spec_.regular)
+        return spec_.count;
       return random() % 4 == 0 && spec_.count < 10'000 ? 0 : spec_.count + (random() % 3);
     });
   for (std::size_t member = 0; member < spec_.ranks.size(); ++member)
@@ -103,7 +105,7 @@ void trial::lay_out(std::size_t member, std::mt19937_64& random) {
 }
 
 trial::run trial::add_area(std::size_t member, std::size_t count, std::mt19937_64& random) {
-  const auto offset = 1 + (2 * (random() % 8));
+  const auto offset = spec_.regular ? 0 : 1 + (2 * (random() % 8));
   const auto size = offset + count + guard_elements;
   // The product of many ranks' random numbers would leave the range of the narrow floats.
   const bool tame = spec_.reduction == op::prod && member >= 4;
@@ -182,20 +184,22 @@ std::vector<host_data> trial::sources_of(std::size_t member) const {
   return sources;
 }
 
-std::string trial::inspect_output(std::size_t member, const host_data& actual) const {
+mistakes trial::inspect_output(std::size_t member, const host_data& actual) const {
   if (reduces(spec_.collective))
-    return reduction_error(spec_.reduction, sources_of(member), actual, factors_);
+    return reduction_mistakes(spec_.reduction, sources_of(member), actual, factors_);
+  mistakes found;
   std::size_t offset = 0;
   for (const auto& source : sources_of(member)) {
-    if (!same_bits(slice(actual, offset, source.count()), source))
-      return fmt::format("the {} elements from {} are not those that were sent", source.count(),
-                         offset);
+    if (const auto count = differences(slice(actual, offset, source.count()), source))
+      found.add({count, fmt::format("the {} elements from {} are not those that were sent",
+                                    source.count(), offset)});
     offset += source.count();
   }
-  return {};
+  return found;
 }
 
-std::string trial::inspect(bool ran) const {
+mistakes trial::inspect(bool ran) const {
+  mistakes found;
   std::vector<pending<host_data>> downloads;
   downloads.reserve(areas_.size());
   for (const auto& held : areas_)
@@ -209,25 +213,25 @@ std::string trial::inspect(bool ran) const {
       continue;
     written[output->area] = *output;
     const auto actual = slice(downloads[output->area].get().value(), output->offset, output->count);
-    std::string wrong;
-    if (spec_.collective != "all_reduce" || !first_output)
-      wrong = inspect_output(member, first_output.emplace(actual));
-    else if (!same_bits(actual, *first_output))
-      wrong = "its bits are not those of the first rank";
-    if (!wrong.empty())
-      return fmt::format("{}: the output on rank {} is wrong: {}", to_string(spec_),
-                         spec_.ranks[member], wrong);
+    const auto wrong = spec_.collective != "all_reduce" || !first_output
+                           ? inspect_output(member, first_output.emplace(actual))
+                           : mistakes{differences(actual, *first_output),
+                                      "its bits are not those of the first rank"};
+    if (wrong.count != 0)
+      found.add({wrong.count, fmt::format("{}: the output on rank {} is wrong: {}",
+                                          to_string(spec_), spec_.ranks[member], wrong.first)});
   }
   for (std::size_t i = 0; i < areas_.size(); ++i) {
     const auto now = downloads[i].get().value();
     const auto& before = areas_[i].uploaded;
     const auto end = written[i].offset + written[i].count;
-    if (!same_bits(slice(now, 0, written[i].offset), slice(before, 0, written[i].offset)) ||
-        !same_bits(slice(now, end, now.count() - end), slice(before, end, now.count() - end)))
-      return fmt::format("{}: elements that are no output have changed on rank {}",
-                         to_string(spec_), areas_[i].buffer.rank());
+    if (const auto count =
+            differences(slice(now, 0, written[i].offset), slice(before, 0, written[i].offset)) +
+            differences(slice(now, end, now.count() - end), slice(before, end, now.count() - end)))
+      found.add({count, fmt::format("{}: elements that are no output have changed on rank {}",
+                                    to_string(spec_), areas_[i].buffer.rank())});
   }
-  return {};
+  return found;
 }
 
 } // namespace regroup::check

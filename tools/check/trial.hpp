@@ -24,6 +24,8 @@ struct trial_spec {
   scaling scaled = scaling::none;
   /// An index into `ranks`.
   std::size_t root = 0;
+  /// Buffers start where allocations do, and all_to_all_v has even counts, as a benchmark wants.
+  bool regular = false;
 };
 
 std::string to_string(const trial_spec& spec);
@@ -42,10 +44,11 @@ public:
   collective part(std::size_t member) const { return request(member, member + 1); }
 
   /// Empty if the outputs are right and no other element has changed.
-  std::string problem() const { return inspect(true); }
+  std::string problem() const { return inspect(true).first; }
+  std::size_t wrong_elements() const { return inspect(true).count; }
 
   /// Empty if no element has changed.
-  std::string disturbance() const { return inspect(false); }
+  std::string disturbance() const { return inspect(false).first; }
 
 private:
   struct area {
@@ -70,8 +73,8 @@ private:
   run add_area(std::size_t member, std::size_t count, std::mt19937_64& random);
   collective request(std::size_t first, std::size_t end) const;
   std::vector<host_data> sources_of(std::size_t member) const;
-  std::string inspect(bool ran) const;
-  std::string inspect_output(std::size_t member, const host_data& actual) const;
+  mistakes inspect(bool ran) const;
+  mistakes inspect_output(std::size_t member, const host_data& actual) const;
 
   const client* world_;
   trial_spec spec_;

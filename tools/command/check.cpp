@@ -137,7 +137,8 @@ private:
 
 class runner {
 public:
-  runner(const client& world, int ranks) : world_{world}, ranks_{ranks} {
+  runner(const client& world, int ranks, engine_kind engine)
+      : world_{world}, ranks_{ranks}, engine_{engine} {
     std::vector<rank_id> everyone(static_cast<std::size_t>(ranks));
     std::iota(everyone.begin(), everyone.end(), 0);
     world.call(create_barrier{barrier_name, everyone});
@@ -151,9 +152,10 @@ public:
     for (const auto& spec : one.trials)
       trials.emplace_back(world_, spec, random_);
 
-    // The root takes part in every collective.
+    // The root's worker takes part in every collective, or on the direct engine the first member's.
     const auto& first = one.trials.front();
-    const int victim = one.kills ? stop(first.ranks[first.root]) : 0;
+    const int victim =
+        one.kills ? stop(first.ranks[engine_ == engine_kind::direct ? 0 : first.root]) : 0;
     const auto replies = send(one, trials);
     std::vector<pending<done>> waits;
     for (rank_id rank = 0; one.via == route::barrier && rank < ranks_; ++rank)
@@ -224,6 +226,7 @@ private:
 
   const client& world_;
   int ranks_;
+  engine_kind engine_;
   std::mt19937_64 random_{std::random_device{}()};
 };
 
@@ -245,7 +248,7 @@ bool run_check(shared_flags shared, json& report) {
   world.describe(report);
   const auto offer = world.client().call(capabilities{});
   const auto cases = planner{shared.world.ranks, offer}.plan();
-  runner run{world.client(), shared.world.ranks};
+  runner run{world.client(), shared.world.ranks, world.engine()};
 
   std::vector<tally> tallies;
   std::vector<std::string> problems;

@@ -41,12 +41,38 @@ struct allreduce_flags {
   std::uint64_t repeat = 1;
 };
 
+struct bench_flags {
+  /// A collective, or "overhead".
+  std::string subject;
+  std::string min_bytes = "1K";
+  std::string max_bytes = "32M";
+  std::uint64_t factor = 2;
+  std::size_t iterations = 20;
+  std::size_t warmups = 5;
+  std::string type = "float";
+  std::string reduction = "sum";
+  int root = 0;
+  /// For "overhead": the measurements to make, or none for all.
+  std::vector<std::string> only;
+};
+
 // Each fills in `report` for --json, and returns whether it succeeded.
 
 bool run_allreduce(shared_flags shared, const allreduce_flags& flags, json& report);
+bool run_sweep(shared_flags shared, const bench_flags& flags, json& report);
+bool run_overhead(const shared_flags& shared, const bench_flags& flags, json& report);
 bool run_check(shared_flags shared, json& report);
 bool run_demo(shared_flags shared, json& report);
 bool run_doctor(const shared_flags& shared, json& report);
+
+/// With commas between them.
+template <class Names>
+std::string listed(const Names& names) {
+  std::string text;
+  for (const auto& name : names)
+    (text += text.empty() ? "" : ", ") += name;
+  return text;
+}
 
 /// A user's text in quotes, with control characters and broken UTF-8 made harmless.
 std::string in_quotes(std::string_view text);

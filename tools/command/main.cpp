@@ -37,9 +37,10 @@ void add_shared_flags(CLI::App& app, shared_flags& shared) {
   add_choice(app, "--backend", world.backend,
              std::array{backend_kind::automatic, backend_kind::cuda, backend_kind::host},
              "Where memory lives. auto takes the GPU if there is one");
-  add_choice(app, "--engine", world.engine,
-             std::array{engine_kind::automatic, engine_kind::nccl, engine_kind::gloo},
-             "What moves data between ranks");
+  add_choice(
+      app, "--engine", world.engine,
+      std::array{engine_kind::automatic, engine_kind::direct, engine_kind::nccl, engine_kind::gloo},
+      "What moves data between ranks");
   app.add_option("--ranks", world.ranks, "How many ranks")
       ->check(CLI::Range(1, max_ranks))
       ->each([&](const std::string&) { shared.ranks_given = true; });
@@ -57,6 +58,26 @@ void add_shared_flags(CLI::App& app, shared_flags& shared) {
       "Deadline of each request, in seconds (default 30)");
   app.add_option("--max-restarts", world.max_restarts, "Restarts of a rank a minute (default 10)");
   app.add_flag("--json", shared.json, "Print one JSON object on stdout, and all else on stderr");
+}
+
+/// The short flags are those of nccl-tests.
+void add_bench_flags(CLI::App& app, bench_flags& flags) {
+  app.add_option("subject", flags.subject, "A collective, such as all_reduce, or overhead")
+      ->required();
+  app.add_option("-b,--minbytes", flags.min_bytes, "The first size, such as 8 or 4K (default 1K)");
+  app.add_option("-e,--maxbytes", flags.max_bytes, "The last size (default 32M)");
+  app.add_option("-f,--stepfactor", flags.factor, "From one size to the next (default 2)")
+      ->check(CLI::Range(2, 1 << 30));
+  app.add_option("-n,--iters", flags.iterations, "Timed runs of each size (default 20)")
+      ->check(CLI::Range(1, 100'000'000));
+  app.add_option("-w,--warmup_iters", flags.warmups, "Runs before those (default 5)")
+      ->check(CLI::Range(0, 100'000'000));
+  app.add_option("-d,--datatype", flags.type, "Such as float or f32, or all (default float)");
+  app.add_option("-o,--op", flags.reduction, "sum, prod, min, max, avg or all (default sum)");
+  app.add_option("-r,--root", flags.root, "The root's rank (default 0)");
+  app.add_option("--only", flags.only, "For overhead: what to measure, such as latency,rate")
+      ->delimiter(',')
+      ->allow_extra_args(false);
 }
 
 /// Returns the exit status.
@@ -84,6 +105,9 @@ int run(int argc, char** argv, json& report, bool& wants_json) {
   allreduce->add_option("--repeat", reduce.repeat, "Reduce this often, in place (default 1)")
       ->check(CLI::Range(1LL, 1'000'000'000LL));
   allreduce->add_option("inputs", reduce.inputs, "One file per rank")->required();
+  bench_flags timing;
+  auto* bench = add_command("bench", "Time a collective, or regroup beside hand-written loops");
+  add_bench_flags(*bench, timing);
   auto* check = add_command("check", "Check every collective, type and op, with faults");
   auto* demo = add_command("demo", "Train a model, kill a worker, and compare the weights");
   auto* doctor = add_command("doctor", "Show what this machine offers and what it lacks");
@@ -100,6 +124,10 @@ int run(int argc, char** argv, json& report, bool& wants_json) {
   bool succeeded = false;
   if (allreduce->parsed())
     succeeded = run_allreduce(shared, reduce, report);
+  else if (bench->parsed() && timing.subject == "overhead")
+    succeeded = run_overhead(shared, timing, report);
+  else if (bench->parsed())
+    succeeded = run_sweep(shared, timing, report);
   else if (check->parsed())
     succeeded = run_check(shared, report);
   else if (demo->parsed())

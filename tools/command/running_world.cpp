@@ -13,13 +13,21 @@
 
 namespace regroup::cli {
 
+namespace {
+
+struct tuned_config : caf::actor_system_config {
+  tuned_config() { tune_scheduler(*this); }
+};
+
+} // namespace
+
 struct running_world::state {
   explicit state(const config& settings) : client{spawn_world(system, settings)} {}
   state(const state&) = delete;
   state& operator=(const state&) = delete;
   ~state() { client.submit(shutdown{duration::zero()}).get(); }
 
-  caf::actor_system_config system_config;
+  tuned_config system_config;
   caf::actor_system system{system_config};
   regroup::client client;
   world_status at_start;
@@ -50,6 +58,18 @@ void running_world::describe(json& report) const {
   report["backend"] = name_of(state_->at_start.placement.backend);
   report["engine"] = name_of(state_->at_start.placement.engine);
   report["ranks"] = state_->at_start.devices.size();
+}
+
+placement planned_placement(const config& settings) {
+  require_valid(settings);
+  const bool on_host =
+      settings.backend == backend_kind::host || settings.engine == engine_kind::gloo;
+  return plan_placement(settings, on_host ? machine_info{} : inspect_machine(settings).value())
+      .value();
+}
+
+engine_kind running_world::engine() const {
+  return state_->at_start.placement.engine;
 }
 
 void stop_worker(int pid) {

@@ -19,6 +19,7 @@ public:
 
   caf::actor_system& system();
   const regroup::client& client() const;
+  engine_kind engine() const;
 
   /// Adds `backend`, `engine` and `ranks`.
   void describe(json& report) const;
@@ -28,6 +29,9 @@ private:
 
   std::unique_ptr<state> state_;
 };
+
+/// Where a world would run. Throws if it could not start.
+placement planned_placement(const config& settings);
 
 /// Stops a worker, so that a kill which follows is sure to find its work unfinished. Returns once
 /// all its threads stand still, which the signal alone does not promise.

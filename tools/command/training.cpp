@@ -191,11 +191,13 @@ private:
 training_outcome train(running_world& world, int steps, std::optional<int> fault_step) {
   const auto& front = world.client();
   const auto ranks = static_cast<rank_id>(front.call(status{}).devices.size());
+  // On the direct engine, the first worker does all of so small an all-reduce.
+  const rank_id victim = world.engine() == engine_kind::direct ? 0 : ranks - 1;
   plan todo{front.world(),
             {},
             steps,
             fault_step,
-            front.call(get_device{ranks - 1}),
+            front.call(get_device{victim}),
             std::make_shared<std::promise<result<training_outcome>>>()};
   for (rank_id rank = 0; rank < ranks; ++rank)
     todo.gradients.push_back(front.call(allocate{rank, dtype::f32, toy_model::parameters}));

@@ -7,6 +7,7 @@
 #include <initializer_list>
 #include <memory>
 #include <ranges>
+#include <span>
 #include <vector>
 
 namespace regroup {
@@ -62,6 +63,39 @@ public:
   buffer slice(std::size_t offset, std::size_t count) const {
     return buffer{any_buffer::slice(offset, count)};
   }
+};
+
+/// A buffer in host memory, which the service reads and writes in place and `copy` moves at the
+/// speed of the bus. Keep off the elements that a request uses until it has succeeded, or after a
+/// failure until `await_buffer` has.
+class host_buffer : public any_buffer {
+public:
+  host_buffer() = default;
+
+  /// Handles come from `allocate_host`.
+  host_buffer(any_buffer handle, std::shared_ptr<std::byte> memory)
+      : any_buffer{std::move(handle)}, memory_{std::move(memory)} {}
+
+  /// Valid while this or a copy lives, even if the world has ended.
+  std::span<std::byte> data() const {
+    return count() == 0 ? std::span<std::byte>{}
+                        : std::span{memory_.get() + (id().offset * size_of(type())), bytes()};
+  }
+
+  /// Throws `std::invalid_argument` if `T` is the wrong type.
+  template <element T>
+  std::span<T> as() const {
+    detail::require_type(type(), dtype_of<T>);
+    return {reinterpret_cast<T*>(data().data()), count()};
+  }
+
+  host_buffer slice(std::size_t offset, std::size_t count) const {
+    return {any_buffer::slice(offset, count), memory_};
+  }
+
+private:
+  /// The start of the allocation.
+  std::shared_ptr<std::byte> memory_;
 };
 
 /// One buffer per rank, in the order of the ranks. Any range of buffers converts to it.

@@ -82,6 +82,13 @@ inline caf::message take_content(caf::mailbox_element& element) {
   return element.move_content_to_message();
 }
 
+template <class Config>
+void tune_scheduler(Config& settings, std::int64_t longest_run) {
+  settings.set("scheduler.policy", caf::atom("stealing"));
+  settings.set("scheduler.max-throughput", longest_run);
+  settings.set("work-stealing.moderate-poll-attempts", 0);
+}
+
 /// Calls `handler` with the address and exit reason of each actor that `self` monitors.
 template <class Self, class F>
 void on_down(Self* self, F handler) {

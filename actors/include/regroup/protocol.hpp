@@ -151,10 +151,11 @@ template <class... Requests>
 using actor_answering = caf::typed_actor<compat::signature<Requests, typename Requests::reply>...>;
 
 using world_actor =
-    actor_answering<allocate, upload, download, all_reduce, reduce, reduce_scatter, broadcast,
-                    all_gather, gather, scatter, all_to_all, all_to_all_v, send_recv, group, join,
-                    create_team, destroy_team, create_barrier, wait_at_barrier, destroy_barrier,
-                    cancel, capabilities, await_ready, status, get_device, shutdown>;
+    actor_answering<allocate, allocate_host, copy, await_buffer, upload, download, all_reduce,
+                    reduce, reduce_scatter, broadcast, all_gather, gather, scatter, all_to_all,
+                    all_to_all_v, send_recv, group, join, create_team, destroy_team, create_barrier,
+                    wait_at_barrier, destroy_barrier, cancel, capabilities, await_ready, status,
+                    get_device, shutdown>;
 
 } // namespace regroup
 
@@ -163,12 +164,15 @@ REGROUP_LOCAL_MESSAGE(regroup::all_reduce)
 REGROUP_LOCAL_MESSAGE(regroup::all_to_all)
 REGROUP_LOCAL_MESSAGE(regroup::all_to_all_v)
 REGROUP_LOCAL_MESSAGE(regroup::allocate)
+REGROUP_LOCAL_MESSAGE(regroup::allocate_host)
 REGROUP_LOCAL_MESSAGE(regroup::any_buffer)
+REGROUP_LOCAL_MESSAGE(regroup::await_buffer)
 REGROUP_LOCAL_MESSAGE(regroup::await_ready)
 REGROUP_LOCAL_MESSAGE(regroup::broadcast)
 REGROUP_LOCAL_MESSAGE(regroup::cancel)
 REGROUP_LOCAL_MESSAGE(regroup::cancel_result)
 REGROUP_LOCAL_MESSAGE(regroup::capabilities)
+REGROUP_LOCAL_MESSAGE(regroup::copy)
 REGROUP_LOCAL_MESSAGE(regroup::create_barrier)
 REGROUP_LOCAL_MESSAGE(regroup::create_team)
 REGROUP_LOCAL_MESSAGE(regroup::destroy_barrier)
@@ -180,6 +184,7 @@ REGROUP_LOCAL_MESSAGE(regroup::failure)
 REGROUP_LOCAL_MESSAGE(regroup::gather)
 REGROUP_LOCAL_MESSAGE(regroup::get_device)
 REGROUP_LOCAL_MESSAGE(regroup::group)
+REGROUP_LOCAL_MESSAGE(regroup::host_buffer)
 REGROUP_LOCAL_MESSAGE(regroup::host_data)
 REGROUP_LOCAL_MESSAGE(regroup::join)
 REGROUP_LOCAL_MESSAGE(regroup::rebuild_context)

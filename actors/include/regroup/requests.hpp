@@ -32,6 +32,34 @@ struct allocate {
   regroup::options options{};
 };
 
+/// A new host buffer of `count` zeroes, which that rank's worker pins.
+struct allocate_host {
+  using reply = host_buffer;
+
+  rank_id rank = 0;
+  dtype type = dtype::f32;
+  std::size_t count = 0;
+  regroup::options options{};
+};
+
+/// Copies within a rank. From a host buffer it is an upload, and to one a download, with no copy in
+/// between. Types and counts must match, and the two must not overlap.
+struct copy {
+  using reply = done;
+
+  any_buffer from;
+  any_buffer to;
+  regroup::options options{};
+};
+
+/// Answered once no earlier request uses the buffer, those that failed in flight included.
+struct await_buffer {
+  using reply = done;
+
+  any_buffer buffer;
+  regroup::options options{};
+};
+
 /// Overwrites all of `to`. Type and count must match.
 struct upload {
   using reply = done;

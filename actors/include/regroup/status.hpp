@@ -40,6 +40,9 @@ struct memory_status {
   std::uint64_t reserved_bytes = 0;
   /// Taken by buffers and scratch.
   std::uint64_t used_bytes = 0;
+  /// The same for host buffers.
+  std::uint64_t host_reserved_bytes = 0;
+  std::uint64_t host_used_bytes = 0;
 };
 
 struct world_status {

@@ -14,6 +14,11 @@ namespace regroup {
 /// request is open. The system's destructor waits until its workers have been reaped.
 world_actor spawn_world(caf::actor_system& system, config settings = {});
 
+/// The scheduler settings that suit regroup best. Call it before the actor system is made. Idle
+/// threads then block instead of napping, so that a reply wakes one at once and a quiet service
+/// uses no CPU, and no actor keeps a thread for more than 300 messages.
+void tune_scheduler(caf::actor_system_config& settings);
+
 /// Names the first setting that no machine could satisfy.
 std::optional<failure> validate(const config& settings);
 

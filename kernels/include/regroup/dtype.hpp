@@ -30,7 +30,7 @@ inline constexpr std::array all_ops{op::sum, op::prod, op::min, op::max, op::avg
 
 /// Calls `f` with a value of the C++ type that `type` stands for.
 template <class F>
-constexpr decltype(auto) with_type(dtype type, F&& f) {
+[[gnu::always_inline]] constexpr decltype(auto) with_type(dtype type, F&& f) {
   switch (type) {
   case dtype::i8: return f(std::int8_t{});
   case dtype::u8: return f(std::uint8_t{});

@@ -14,8 +14,9 @@ namespace regroup {
 /// What owns memory and executes. `automatic` takes the GPU if the machine has one.
 enum class backend_kind : std::uint8_t { automatic, cuda, host };
 
-/// What moves data between ranks. `automatic` is `nccl` on cuda and `gloo` on host.
-enum class engine_kind : std::uint8_t { automatic, nccl, gloo };
+/// What moves data between ranks. `direct` reads and writes the peers' memory, which needs all
+/// ranks on the host backend or on one GPU. `automatic` is `direct` there, and otherwise `nccl`.
+enum class engine_kind : std::uint8_t { automatic, nccl, gloo, direct };
 
 std::string_view name_of(backend_kind backend);
 std::string_view name_of(engine_kind engine);
@@ -29,7 +30,8 @@ struct config {
   engine_kind engine = engine_kind::automatic;
   /// The GPUs to use, dealt out to the ranks in turn. Empty means all that are visible.
   std::vector<int> devices{};
-  /// Lets several ranks use one GPU. NCCL then talks over loopback sockets: right, but slow.
+  /// Lets several ranks use one GPU. If NCCL is their engine, it talks over loopback sockets:
+  /// right, but slow.
   bool share_gpus = false;
 
   /// The deadline of a request that sets none.
@@ -55,6 +57,8 @@ struct config {
   std::size_t scratch_limit = std::size_t{16} << 30U;
   /// Bytes per rank in all, scratch included. 0 leaves the limit to the device.
   std::size_t memory_limit = 0;
+  /// Bytes of host buffers per rank. 0 leaves the limit to the machine.
+  std::size_t host_buffer_limit = std::size_t{16} << 30U;
 
   /// The worker executable. Empty means `$REGROUP_WORKER`, else `regroup-worker` beside the running
   /// program, else the one that was built with the library.

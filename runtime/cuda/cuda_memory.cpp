@@ -1,0 +1,102 @@
+#include "runtime/cuda/cuda_memory.hpp"
+
+#include "runtime/cuda/api.hpp"
+
+namespace regroup::runtime {
+namespace {
+
+/// A reference to physical memory. A mapping or a descriptor holds one of its own.
+struct memory_handle {
+  memory_handle() = default;
+  memory_handle(const memory_handle&) = delete;
+  memory_handle& operator=(const memory_handle&) = delete;
+  ~memory_handle() {
+    if (value != 0)
+      driver().cuMemRelease(value);
+  }
+
+  CUmemGenericAllocationHandle value = 0;
+};
+
+class cuda_arena final : public arena {
+public:
+  explicit cuda_arena(std::uint64_t bytes) : bytes_{bytes} {
+    REGROUP_CU(cuMemAddressReserve, &base_, bytes, 0, 0, 0);
+  }
+  cuda_arena(const cuda_arena&) = delete;
+  cuda_arena& operator=(const cuda_arena&) = delete;
+  ~cuda_arena() override {
+    if (mapped_)
+      driver().cuMemUnmap(base_, bytes_);
+    driver().cuMemAddressFree(base_, bytes_);
+  }
+
+  void map(const memory_handle& memory, CUmemLocation device) {
+    REGROUP_CU(cuMemMap, base_, bytes_, 0, memory.value, 0);
+    mapped_ = true;
+    const CUmemAccessDesc access{device, CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
+    REGROUP_CU(cuMemSetAccess, base_, bytes_, &access, 1);
+  }
+
+  std::byte* base() const override {
+    return reinterpret_cast<std::byte*>(base_); // NOLINT(performance-no-int-to-ptr)
+  }
+
+private:
+  CUdeviceptr base_ = 0;
+  std::uint64_t bytes_;
+  bool mapped_ = false;
+};
+
+class pinned_arena final : public arena {
+public:
+  pinned_arena(std::unique_ptr<arena> memory, std::uint64_t bytes)
+      : memory_{std::move(memory)},
+        pinned_{driver().cuMemHostRegister(memory_->base(), bytes, 0) == CUDA_SUCCESS} {}
+  pinned_arena(const pinned_arena&) = delete;
+  pinned_arena& operator=(const pinned_arena&) = delete;
+  ~pinned_arena() override {
+    if (pinned_)
+      driver().cuMemHostUnregister(memory_->base());
+  }
+
+  std::byte* base() const override { return memory_->base(); }
+
+private:
+  std::unique_ptr<arena> memory_;
+  bool pinned_;
+};
+
+} // namespace
+
+unique_fd create_gpu_memory(int device, std::uint64_t bytes) {
+  CUmemAllocationProp properties{};
+  properties.type = CU_MEM_ALLOCATION_TYPE_PINNED;
+  properties.requestedHandleTypes = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
+  properties.location = {CU_MEM_LOCATION_TYPE_DEVICE, device};
+  memory_handle memory;
+  const auto result = driver().cuMemCreate(&memory.value, bytes, &properties, 0);
+  // A size far past the device's is called invalid.
+  check(result == CUDA_ERROR_INVALID_VALUE ? CUDA_ERROR_OUT_OF_MEMORY : result, "cuMemCreate");
+  int fd = -1;
+  REGROUP_CU(cuMemExportToShareableHandle, &fd, memory.value,
+             CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, 0);
+  return unique_fd{fd};
+}
+
+std::unique_ptr<arena> map_gpu_memory(int device, const unique_fd& memory, std::uint64_t bytes) {
+  memory_handle imported;
+  // NOLINTNEXTLINE(performance-no-int-to-ptr): the driver takes a descriptor as a pointer
+  auto* descriptor = reinterpret_cast<void*>(static_cast<std::intptr_t>(memory.get()));
+  REGROUP_CU(cuMemImportFromShareableHandle, &imported.value, descriptor,
+             CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR);
+  auto mapped = std::make_unique<cuda_arena>(bytes);
+  mapped->map(imported, {CU_MEM_LOCATION_TYPE_DEVICE, device});
+  return mapped;
+}
+
+std::unique_ptr<arena> pin(std::unique_ptr<arena> memory, std::uint64_t bytes) {
+  return std::make_unique<pinned_arena>(std::move(memory), bytes);
+}
+
+} // namespace regroup::runtime

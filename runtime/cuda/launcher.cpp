@@ -1,0 +1,112 @@
+#include "runtime/cuda/launcher.hpp"
+
+#include <algorithm>
+#include <cstring>
+
+/// The fatbin of kernels/gpu_segments.cu.
+extern "C" unsigned long long regroup_gpu_image[]; // NOLINT(modernize-avoid-c-arrays)
+
+namespace regroup::runtime {
+namespace {
+
+using namespace kernels;
+
+struct entry_point {
+  const char* name = nullptr;
+  std::size_t table_bytes = 0;
+  CUfunction function = nullptr;
+};
+
+/// Smallest first. A worker has one context, which ends with the process.
+const auto& entry_points() {
+  static const auto loaded = [] {
+    std::array all{entry_point{"regroup_run_small", sizeof(small_table)},
+                   entry_point{"regroup_run_medium", sizeof(medium_table)},
+                   entry_point{"regroup_run_large", sizeof(large_table)}};
+    CUmodule module = nullptr;
+    REGROUP_CU(cuModuleLoadData, &module, regroup_gpu_image);
+    for (auto& each : all)
+      REGROUP_CU(cuModuleGetFunction, &each.function, module, each.name);
+    return all;
+  }();
+  return loaded;
+}
+
+std::uint64_t number_of(const std::byte* address) {
+  return reinterpret_cast<std::uintptr_t>(address);
+}
+
+} // namespace
+
+launcher::launcher(stream& queue) : queue_{queue} {
+  entry_points();
+  CUdeviceptr counter = 0;
+  REGROUP_CU(cuMemAlloc, &counter, sizeof(std::uint32_t));
+  arrivals_.reset(reinterpret_cast<std::uint32_t*>(counter)); // NOLINT(performance-no-int-to-ptr)
+  REGROUP_CU(cuMemsetD8Async, counter, 0, sizeof(std::uint32_t), queue_.get());
+}
+
+/// Addresses that are all as far from a packet's boundary are aligned after a short first row.
+void launcher::add(const segment& work) {
+  if (work.what.bytes == 0)
+    return;
+  const auto past = [](const std::byte* address) { return number_of(address) % packet_bytes; };
+  const auto first = past(work.addresses.front());
+  std::uint64_t head = 0;
+  if (first != 0 && work.what.bytes > packet_bytes &&
+      std::ranges::count(work.addresses, first, past) == std::ssize(work.addresses)) {
+    head = packet_bytes - first;
+    add_row(work, 0, head);
+  }
+  add_row(work, head, work.what.bytes - head);
+}
+
+void launcher::add_row(const segment& work, std::uint64_t offset, std::uint64_t bytes) {
+  const auto words = row_words + work.addresses.size() + (2 * work.factors.size());
+  if ((rows_ * row_words) + operands_.size() + words > table_->words.size())
+    launch();
+  row next{work.what, blocks_, static_cast<std::uint16_t>(operands_.size())};
+  next.what.bytes = bytes;
+  std::uint64_t low_bits = packet_bytes;
+  for (const auto* address : work.addresses)
+    low_bits |= operands_.emplace_back(number_of(address) + offset);
+  for (const auto& [address, bits] : work.factors)
+    operands_.insert(operands_.end(), {number_of(address), bits});
+  next.alignment = static_cast<std::uint16_t>(low_bits & -low_bits);
+  std::memcpy(&table_->words[rows_++ * row_words], &next, sizeof next);
+  blocks_ += static_cast<std::uint32_t>(((bytes - 1) / tile_bytes(next.what)) + 1);
+}
+
+void launcher::launch() {
+  if (rows_ != 0)
+    launch_table({});
+}
+
+/// A kernel that writes its own mark must count its blocks, which pays only while they are few.
+stream::mark_id launcher::launch_and_mark() {
+  constexpr std::uint32_t most_counted_blocks = 512;
+  if (rows_ == 0 || blocks_ > most_counted_blocks) {
+    launch();
+    return queue_.mark();
+  }
+  const auto mark = queue_.promise_mark();
+  launch_table({queue_.progress(), arrivals_.get(), mark});
+  return mark;
+}
+
+void launcher::launch_table(table_head head) {
+  head.rows = std::exchange(rows_, 0);
+  table_->head = head;
+  const auto* end = std::ranges::copy(operands_, &table_->words[head.rows * row_words]).out;
+  operands_.clear();
+  // The smaller tables are laid out like the start of the largest.
+  const auto bytes =
+      sizeof head + std::span<const std::uint64_t>{table_->words.data(), end}.size_bytes();
+  const auto& kernel =
+      *std::ranges::lower_bound(entry_points(), bytes, {}, &entry_point::table_bytes);
+  void* parameter = table_.get();
+  REGROUP_CU(cuLaunchKernel, kernel.function, std::exchange(blocks_, 0), 1, 1, block_threads, 1, 1,
+             0, queue_.get(), &parameter, nullptr);
+}
+
+} // namespace regroup::runtime

@@ -1,0 +1,43 @@
+#pragma once
+
+#include "kernels/gpu_table.hpp"
+#include "runtime/cuda/stream.hpp"
+
+#include <vector>
+
+namespace regroup::runtime {
+
+/// Gathers segments that do not depend on each other, and runs them on a stream in one launch, or
+/// in one for each table that they fill.
+class launcher {
+public:
+  /// Loads the kernel. That can wait for all others in the context, so it is done before any can be
+  /// stuck.
+  explicit launcher(stream& queue);
+
+  void add(const kernels::segment& work);
+
+  /// Launches what has been gathered.
+  void launch();
+
+  /// The same, with a mark behind it.
+  stream::mark_id launch_and_mark();
+
+private:
+  struct free_memory {
+    void operator()(std::uint32_t* memory) const { driver().cuMemFree(device_pointer(memory)); }
+  };
+
+  void add_row(const kernels::segment& work, std::uint64_t offset, std::uint64_t bytes);
+  void launch_table(kernels::table_head head);
+
+  stream& queue_;
+  std::unique_ptr<std::uint32_t, free_memory> arrivals_;
+  /// Its rows are written as they come, and its operands once it is known where the rows end.
+  std::unique_ptr<kernels::large_table> table_ = std::make_unique<kernels::large_table>();
+  std::vector<std::uint64_t> operands_;
+  std::uint32_t rows_ = 0;
+  std::uint32_t blocks_ = 0;
+};
+
+} // namespace regroup::runtime

@@ -1,0 +1,82 @@
+#pragma once
+
+// From an entry to the segments that carry it out.
+
+#include "runtime/ledger/allocations.hpp"
+#include "runtime/ledger/state.hpp"
+
+namespace regroup::runtime {
+
+/// Segments that do not depend on each other, and so may run in any order and on any worker.
+class segment_plan {
+public:
+  explicit segment_plan(const allocations& memory) : memory_{memory} {}
+
+  /// A whole collective on the direct engine. Before its commit point, that is all that leaves the
+  /// staged outputs alone, and after it the rest.
+  void plan_direct(const entry& e);
+
+  /// One member's copies from scratch, after another engine has left its results there.
+  void plan_copy_back(const entry& e, std::size_t member);
+
+  /// Work on one rank: a copy, or zeroes.
+  void plan_local(const entry& e);
+
+  bool empty() const { return items_.empty(); }
+
+  /// Bytes read plus bytes written.
+  std::uint64_t traffic() const { return traffic_; }
+
+  /// Calls `send(recipe, places, last)` for each segment of one of `slices` equal parts of the
+  /// plan. The places are as in a `segment`'s tail. An empty part has one segment of no bytes.
+  template <class F>
+  void for_each_in_slice(std::uint32_t slice, std::uint32_t slices, F send) {
+    const auto from = cut(slice, slices);
+    const auto to = cut(slice + 1, slices);
+    if (from == to)
+      send(kernels::recipe{}, std::span<const place>{}, true);
+    for (auto i = from == to ? items_.size() : item_at(from); i < items_.size(); ++i) {
+      const auto& next = items_[i];
+      const auto begin = std::max(from, next.begin);
+      const auto end = std::min(to, next.begin + next.what.bytes);
+      auto what = next.what;
+      what.bytes = end - begin;
+      send(what, places_of(next, begin - next.begin), end == to);
+      if (end == to)
+        return;
+    }
+  }
+
+private:
+  struct item {
+    kernels::recipe what;
+    std::size_t first_place = 0;
+    /// The bytes of all segments before it.
+    std::uint64_t begin = 0;
+  };
+
+  void clear();
+  void add_reduction(const entry& e, std::size_t operation, std::size_t first, std::size_t end);
+  void add_copies(const entry& e, std::size_t operation);
+  void add_factors(std::span<const part> parts);
+  /// Makes a segment of the places from `first_place` on, unless it would write nothing.
+  void add(kernels::recipe what, std::size_t first_place);
+
+  std::uint64_t cut(std::uint32_t slice, std::uint32_t slices) const;
+  std::size_t item_at(std::uint64_t position) const;
+  std::span<const place> places_of(const item& whole, std::uint64_t offset);
+
+  const allocations& memory_;
+  std::vector<item> items_;
+  std::vector<place> places_;
+  std::uint64_t bytes_ = 0;
+  std::uint64_t traffic_ = 0;
+  /// The entry that `plan_direct` last planned, and whether it had committed.
+  std::pair<std::uint64_t, bool> planned_{};
+  /// By member: the bytes of scratch that earlier operations take, and those received so far.
+  std::vector<std::uint64_t> scratch_taken_;
+  std::vector<std::uint64_t> received_;
+  std::vector<place> shifted_;
+};
+
+} // namespace regroup::runtime

@@ -1,0 +1,168 @@
+// The loops that use a GPU. What they allocate ends with the process.
+
+#include "runtime/base/os.hpp"
+#include "runtime/cuda/launcher.hpp"
+#include "runtime/placement.hpp"
+#include "tools/baseline/loop.hpp"
+
+#include <sys/prctl.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include <array>
+#include <csignal>
+#include <cstdlib>
+#include <cstring>
+
+namespace regroup::baseline {
+namespace {
+
+using namespace runtime;
+
+std::byte* random_on_device(std::size_t bytes) {
+  CUdeviceptr memory = 0;
+  REGROUP_CU(cuMemAlloc, &memory, bytes);
+  const auto values = random_floats(std::min(bytes, 16 * mib));
+  const auto period = values.size() * sizeof(float);
+  const stream queue;
+  for (std::size_t at = 0; at < bytes; at += period)
+    REGROUP_CU(cuMemcpyHtoDAsync, memory + at, values.data(), std::min(period, bytes - at),
+               queue.get());
+  queue.synchronize();
+  return reinterpret_cast<std::byte*>(memory); // NOLINT(performance-no-int-to-ptr)
+}
+
+void check_nccl(ncclResult_t result) {
+  if (result != ncclSuccess)
+    throw std::runtime_error{nccl().ncclGetErrorString(result)};
+}
+
+/// Forks a process for each rank after the first, which can send them all values.
+class ranks {
+public:
+  explicit ranks(std::size_t count) {
+    for (std::size_t next = 1; next < count && own_ == 0; ++next) {
+      std::array<int, 2> ends{};
+      if (::socketpair(AF_UNIX, SOCK_SEQPACKET, 0, ends.data()) != 0)
+        throw_errno("socketpair");
+      unique_fd parent{ends[0]};
+      unique_fd child{ends[1]};
+      const auto pid = ::fork();
+      if (pid < 0)
+        throw_errno("fork");
+      if (pid == 0) {
+        ::prctl(PR_SET_PDEATHSIG, SIGKILL);
+        own_ = next;
+        sockets_.clear();
+      }
+      sockets_.push_back(std::move(pid == 0 ? child : parent));
+    }
+  }
+
+  std::size_t own() const { return own_; }
+
+  /// Returns the first rank's `value`.
+  template <class T>
+  T share(T value) const {
+    for (const auto& socket : sockets_) {
+      const auto moved = own_ == 0 ? ::send(socket.get(), &value, sizeof value, MSG_NOSIGNAL)
+                                   : ::recv(socket.get(), &value, sizeof value, 0);
+      if (moved != sizeof value)
+        throw std::runtime_error{"another rank has ended"};
+    }
+    return value;
+  }
+
+private:
+  std::size_t own_ = 0;
+  std::vector<unique_fd> sockets_;
+};
+
+} // namespace
+
+void run_kernel(const arguments& given) {
+  enter_context(static_cast<int>(given.at(0)));
+  const auto members = static_cast<std::uint16_t>(given.at(1));
+  const auto bytes = given.at(2);
+  std::vector<std::vector<std::byte*>> sets(given.at(3));
+  const auto launches = given.at(4);
+  auto* memory = random_on_device(sets.size() * 2 * members * bytes);
+  for (auto& addresses : sets) {
+    for (int i = 0; i < 2 * members; ++i, memory += bytes)
+      addresses.push_back(memory);
+  }
+  stream queue;
+  launcher kernel{queue};
+  serve([&] {
+    for (std::size_t i = 0; i < launches; ++i) {
+      kernel.add({{bytes, members, members, dtype::f32}, sets[i % sets.size()]});
+      kernel.launch();
+    }
+    queue.synchronize();
+  });
+}
+
+void run_copy(const arguments& given) {
+  enter_context(static_cast<int>(given.at(0)));
+  const auto bytes = given.at(1);
+  const auto direction = given.at(2);
+  const auto near = device_pointer(random_on_device(bytes));
+  const stream queue;
+  CUdeviceptr far = 0;
+  void* pinned = nullptr;
+  if (direction == 0) {
+    REGROUP_CU(cuMemAlloc, &far, bytes);
+  } else {
+    REGROUP_CU(cuMemHostAlloc, &pinned, bytes, 0);
+    REGROUP_CU(cuMemcpyDtoHAsync, pinned, near, bytes, queue.get());
+  }
+  serve([&] {
+    if (direction == 0)
+      REGROUP_CU(cuMemcpyDtoDAsync, far, near, bytes, queue.get());
+    else if (direction == 1)
+      REGROUP_CU(cuMemcpyHtoDAsync, near, pinned, bytes, queue.get());
+    else
+      REGROUP_CU(cuMemcpyDtoHAsync, pinned, near, bytes, queue.get());
+    queue.synchronize();
+  });
+}
+
+void run_nccl(const arguments& given) {
+  const auto bytes = given.at(0);
+  const bool in_place = given.at(1) != 0;
+  placement where{backend_kind::cuda, engine_kind::nccl};
+  for (const auto device : std::span{given}.subspan(2))
+    where.devices.push_back(static_cast<int>(device));
+  const ranks all{where.devices.size()};
+  const auto rank = static_cast<rank_id>(all.own());
+  // The same settings as a worker's, which NCCL needs where ranks share a GPU.
+  for (const auto& entry : spec_for({.share_gpus = true}, where, rank).environment) {
+    const auto equals = entry.find('=');
+    ::setenv(entry.substr(0, equals).c_str(), &entry[equals + 1], 1); // NOLINT(*-mt-unsafe)
+  }
+
+  enter_context(where.devices.at(all.own()));
+  ncclUniqueId id{};
+  if (rank == 0)
+    check_nccl(nccl().ncclGetUniqueId(&id));
+  ncclComm_t comm = nullptr;
+  ncclConfig_t blocking = NCCL_CONFIG_INITIALIZER;
+  check_nccl(nccl().ncclCommInitRankConfig(&comm, static_cast<int>(where.devices.size()),
+                                           all.share(id), rank, &blocking));
+  auto* input = random_on_device(bytes);
+  auto* output = in_place ? input : random_on_device(bytes);
+  const stream queue;
+  const auto once = [&] {
+    check_nccl(nccl().ncclAllReduce(input, output, bytes / sizeof(float), ncclFloat32,
+                                    in_place ? ncclAvg : ncclSum, comm, queue.get()));
+    queue.synchronize();
+  };
+  const auto share = [&](std::uint64_t count) { return all.share(count); };
+  if (rank == 0)
+    serve(once, share);
+  else
+    follow(once, share);
+  std::_Exit(EXIT_SUCCESS); // NCCL's threads are still running
+}
+
+} // namespace regroup::baseline

@@ -1,0 +1,44 @@
+#pragma once
+
+// Hand-written loops with no actors, ledger or link. Each is one process of regroup-baseline, or as
+// many as it has ranks.
+
+#include <cstdint>
+#include <functional>
+#include <span>
+#include <string>
+#include <vector>
+
+namespace regroup::baseline {
+
+/// The numbers on the command line after the loop's name.
+using arguments = std::vector<std::size_t>;
+
+/// Between 1/2 and 2, of either sign.
+std::vector<float> random_floats(std::size_t bytes);
+
+/// Reads a count from each line of the standard input, and answers with that many times of `once`,
+/// in microseconds. `announce` tells other ranks the count first, and 0 at the end.
+void serve(
+    const std::function<void()>& once,
+    const std::function<void(std::uint64_t)>& announce = [](std::uint64_t) {});
+
+/// What the other ranks do meanwhile. `hear` ignores its argument, and returns what was announced.
+void follow(const std::function<void()>& once,
+            const std::function<std::uint64_t(std::uint64_t)>& hear);
+
+/// DEVICE RANKS BYTES SETS LAUNCHES: regroup's kernel, launched for one set after another, and then
+/// one wait.
+void run_kernel(const arguments& given);
+
+/// DEVICE BYTES DIRECTION: one copy, on the device (0), to it (1) or from it (2).
+void run_copy(const arguments& given);
+
+/// BYTES IN_PLACE DEVICE...: an all-reduce on a blocking communicator. It averages if it is in
+/// place, and else sums.
+void run_nccl(const arguments& given);
+
+/// BYTES: an all-reduce out of place, under mpirun.
+void run_mpi(const arguments& given);
+
+} // namespace regroup::baseline

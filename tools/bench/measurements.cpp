@@ -1,0 +1,342 @@
+#include "tools/bench/measurements.hpp"
+
+#include "tools/bench/baseline.hpp"
+#include "tools/bench/workload.hpp"
+#include "tools/check/reference.hpp"
+
+#include <regroup/world.hpp>
+
+#include <caf/actor_system.hpp>
+#include <caf/actor_system_config.hpp>
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstring>
+#include <ctime>
+#include <fstream>
+#include <numeric>
+#include <thread>
+
+namespace regroup::bench {
+namespace {
+
+using cli::running_world;
+using rows = std::vector<row>;
+using timer = std::function<times(std::size_t)>;
+
+constexpr std::size_t mib = std::size_t{1} << 20U;
+constexpr std::size_t small = 4096;
+constexpr std::size_t large = 256 * mib;
+
+/// Both sides take turns in short rounds, so that a machine's moods hit them alike. The first round
+/// warms up.
+std::pair<times, times> take_turns(const timer& own, const timer& other, std::size_t rounds,
+                                   std::size_t count) {
+  std::pair<times, times> all;
+  for (std::size_t round = 0; round <= rounds; ++round) {
+    for (const auto& [run, kept] : {std::pair{&other, &all.second}, {&own, &all.first}}) {
+      const auto taken = *run ? (*run)(count) : times{};
+      if (round != 0)
+        kept->insert(kept->end(), taken.begin(), taken.end());
+    }
+  }
+  return all;
+}
+
+row time_row(std::string key, const std::pair<times, times>& both) {
+  return {std::move(key), "us", median(both.first),
+          both.second.empty() ? std::nullopt : std::optional{median(both.second)}};
+}
+
+/// `amount` is what each time was taken for, in millionths of `unit`.
+row speed_row(std::string key, std::string unit, double amount,
+              const std::pair<times, times>& both) {
+  const auto taken = time_row({}, both);
+  return {std::move(key), std::move(unit), amount / taken.own,
+          taken.other ? std::optional{amount / *taken.other} : std::nullopt};
+}
+
+row slowest(const rows& candidates) {
+  return std::ranges::min(candidates, {}, [](const row& r) { return r.own / r.other.value_or(1); });
+}
+
+timer one_by_one(running_world& world, std::vector<request> requests) {
+  return [&world, all = std::move(requests)](std::size_t n) { return time_each(world, all, n); };
+}
+
+/// Each time is that of one request among `count`.
+timer pipelined(running_world& world, std::vector<request> requests, std::size_t count,
+                std::size_t open, asking how) {
+  return [=, &world, all = std::move(requests)](std::size_t) {
+    return times{time_pipelined(world, all, count, open, how)};
+  };
+}
+
+/// Each time is divided by `parts`.
+timer by_hand(const std::string& loop, const std::vector<std::size_t>& arguments,
+              std::size_t parts = 1) {
+  return [=, running = std::make_shared<baseline>(loop, arguments)](std::size_t count) {
+    auto taken = running->run(count);
+    for (auto& time : taken)
+      time /= static_cast<double>(parts);
+    return taken;
+  };
+}
+
+std::size_t gpu_of(const placement& where) {
+  if (where.backend != backend_kind::cuda)
+    throw unavailable{"it needs the cuda backend"};
+  return static_cast<std::size_t>(where.devices.front());
+}
+
+/// A world whose ranks are all where `where` has its first.
+config together(config settings, const placement& where, int ranks,
+                engine_kind engine = engine_kind::direct) {
+  settings.ranks = ranks;
+  settings.backend = where.backend;
+  settings.engine = engine;
+  settings.devices = where.devices;
+  return settings;
+}
+
+/// On the host backend the kernel alone is a function call, so nothing stands beside these.
+timer kernel_by_hand(const placement& where, std::size_t sets, std::size_t launches,
+                     std::size_t parts = 1) {
+  if (where.backend != backend_kind::cuda)
+    return {};
+  return by_hand("kernel", {gpu_of(where), 4, small, sets, launches}, parts);
+}
+
+rows latency(const config& settings, const placement& where) {
+  running_world world{together(settings, where, 4)};
+  const workload work{world.client(), {}};
+  const auto both =
+      take_turns(one_by_one(world, work.requests()), kernel_by_hand(where, 1, 1), 10, 2000);
+  work.verify();
+  return {time_row("latency", both),
+          {"latency_p99", "us", quantile(both.first, 0.99), median(both.first)}};
+}
+
+rows rate(const config& settings, const placement& where) {
+  constexpr std::size_t open = 256;
+  constexpr std::size_t count = 80 * open;
+  running_world world{together(settings, where, 4)};
+  const workload work{world.client(), {.sets = open}};
+  const auto both = take_turns(pipelined(world, work.requests(), count, open, asking::by_request),
+                               kernel_by_hand(where, open, count, count), 7, 1);
+  work.verify();
+  return {speed_row("rate", "requests/s", 1e6, both)};
+}
+
+rows grouped(const config& settings, const placement& where) {
+  constexpr std::size_t tensors = 1000;
+  running_world world{together(settings, where, 4)};
+  const workload work{world.client(), {.sets = tensors}};
+  const auto both = take_turns(one_by_one(world, {work.as_group()}),
+                               kernel_by_hand(where, tensors, tensors), 5, 20);
+  work.verify();
+  return {speed_row("group", "tensors/s", 1e6 * tensors, both)};
+}
+
+rows bandwidth(const config& settings, const placement& where) {
+  const auto device_copy = by_hand("copy", {gpu_of(where), 4 * large, 0});
+  running_world world{together(settings, where, 4)};
+  rows types;
+  for (const auto type : {dtype::f32, dtype::f16, dtype::bf16}) {
+    const workload work{world.client(), {type, large}};
+    types.push_back(speed_row("bandwidth_" + std::string{name_of(type)}, "GB/s", 8 * large / 1e3,
+                              take_turns(one_by_one(world, work.requests()), device_copy, 3, 20)));
+    work.verify();
+  }
+  types.insert(types.begin(), slowest(types))->key = "bandwidth";
+  return types;
+}
+
+double reserved_mib(running_world& world) {
+  const auto memory = world.client().call(status{}).memory;
+  return std::accumulate(memory.begin(), memory.end(), 0.0, [](double sum, const auto& rank) {
+    return sum + (static_cast<double>(rank.reserved_bytes) / mib);
+  });
+}
+
+/// What all-or-nothing costs in time and memory, beside the same request with it waived.
+rows guarantee(running_world& world, const workload& work, const std::string& engine) {
+  const auto waived = one_by_one(world, work.requests({.all_or_nothing = false}));
+  waived(1);
+  const auto without = reserved_mib(world);
+  const auto both = take_turns(one_by_one(world, work.requests()), waived, 3, 20);
+  work.verify();
+  return {time_row("guarantee_" + engine, both),
+          {"scratch_" + engine, "MiB", reserved_mib(world), without}};
+}
+
+rows in_place(const config& settings, const placement& where) {
+  gpu_of(where);
+  rows found;
+  {
+    running_world world{together(settings, where, 4)};
+    const workload inside{world.client(), {dtype::f32, large, 1, true, op::avg}};
+    found = guarantee(world, inside, "direct");
+    const workload outside{world.client(), {dtype::f32, large, 1, false, op::avg}};
+    found.insert(found.begin(),
+                 time_row("in_place", take_turns(one_by_one(world, inside.requests()),
+                                                 one_by_one(world, outside.requests()), 3, 20)));
+    inside.verify();
+    outside.verify();
+  }
+  // With one rank, no link hides what the guarantee costs on NCCL.
+  running_world world{together(settings, where, 1, engine_kind::nccl)};
+  const workload alone{world.client(), {dtype::f32, large, 1, true, op::avg}};
+  std::ranges::copy(guarantee(world, alone, "nccl"), std::back_inserter(found));
+  return found;
+}
+
+rows nccl_small(const config& settings, const placement& where) {
+  const auto raw = by_hand("nccl", {small, 0, gpu_of(where)});
+  running_world world{together(settings, where, 1, engine_kind::nccl)};
+  const workload work{world.client(), {}};
+  const auto both = take_turns(one_by_one(world, work.requests()), raw, 10, 1000);
+  work.verify();
+  return {time_row("nccl_small", both)};
+}
+
+/// On two GPUs if there are two.
+rows nccl_large(const config& settings, const placement& where) {
+  gpu_of(where);
+  auto pair = together(settings, where, 2, engine_kind::nccl);
+  pair.devices = settings.devices;
+  running_world world{pair};
+  std::vector<std::size_t> arguments{64 * mib, 1};
+  std::ranges::copy(world.client().call(status{}).placement.devices, std::back_inserter(arguments));
+  const workload work{world.client(), {dtype::f32, 64 * mib, 1, true, op::avg}};
+  const auto both =
+      take_turns(one_by_one(world, work.requests()), by_hand("nccl", arguments), 10, 5);
+  work.verify();
+  return {time_row("nccl_large", both)};
+}
+
+rows transfer(const config& settings, const placement& where) {
+  const auto gpu = gpu_of(where);
+  running_world world{together(settings, where, 1)};
+  const auto& client = world.client();
+  const auto count = large / sizeof(std::uint64_t);
+  const auto device = client.call(allocate{0, dtype::u64, count});
+  const auto source = client.call(allocate_host{0, dtype::u64, count});
+  const auto target = client.call(allocate_host{0, dtype::u64, count});
+  std::ranges::generate(source.as<std::uint64_t>(), std::mt19937_64{std::random_device{}()});
+
+  const auto measure = [&](std::string key, const copy& moving, std::size_t direction) {
+    return speed_row(
+        std::move(key), "GB/s", large / 1e3,
+        take_turns(one_by_one(world, {moving}), by_hand("copy", {gpu, large, direction}), 3, 8));
+  };
+  rows ways{measure("upload", {source, device}, 1), measure("download", {device, target}, 2)};
+  if (std::memcmp(source.data().data(), target.data().data(), large) != 0)
+    throw std::runtime_error{"a benchmark's result is wrong: a transfer changed its bytes"};
+  ways.insert(ways.begin(), slowest(ways))->key = "transfer";
+  return ways;
+}
+
+rows host_large(const config& settings, const placement& /*where*/) {
+  const auto mpi = by_hand("mpi", {64 * mib});
+  running_world world{together(settings, {backend_kind::host}, 2)};
+  const workload work{world.client(), {dtype::f32, 64 * mib}};
+  const auto both = take_turns(one_by_one(world, work.requests()), mpi, 5, 5);
+  work.verify();
+  return {time_row("host_large", both)};
+}
+
+/// The part of one core, in percent, that these processes use while this thread sleeps.
+double cpu_percent(const std::vector<int>& pids) {
+  constexpr std::chrono::seconds span{2};
+  const auto used = [&] {
+    double seconds = 0;
+    for (const int pid : pids) {
+      clockid_t clock{};
+      timespec time{};
+      if (::clock_getcpuclockid(pid, &clock) != 0 || ::clock_gettime(clock, &time) != 0)
+        throw unavailable{"this system does not tell a process's CPU time"};
+      seconds += static_cast<double>(time.tv_sec) + (static_cast<double>(time.tv_nsec) / 1e9);
+    }
+    return seconds;
+  };
+  const auto before = used();
+  std::this_thread::sleep_for(span);
+  return 100 * (used() - before) / span.count();
+}
+
+/// The service and its workers, less what an actor system takes with nothing in it.
+rows idle_cpu(const config& settings, const placement& where) {
+  std::vector<int> pids{::getpid()};
+  const auto scheduler = [&] {
+    caf::actor_system_config tuned;
+    tune_scheduler(tuned);
+    const caf::actor_system empty{tuned};
+    return cpu_percent(pids);
+  }();
+  running_world world{together(settings, where, 4)};
+  const workload work{world.client(), {}};
+  time_each(world, work.requests(), 1);
+  work.verify();
+  for (const auto& device : world.client().call(status{}).devices)
+    pids.push_back(device.pid);
+  return {{"idle_cpu", "% of a core", std::max(cpu_percent(pids) - scheduler, 0.0)}};
+}
+
+/// The time for a request as the world holds more buffers, and more requests that wait.
+rows scaling(const config& settings, const placement& where) {
+  constexpr std::size_t count = 30'000;
+  running_world few{together(settings, where, 4)};
+  running_world many{together(settings, where, 4)};
+  // 12 sets have 96 buffers.
+  const workload among_few{few.client(), {.sets = 12}};
+  const workload among_many{many.client(), {.sets = 12}};
+  std::vector<pending<any_buffer>> bystanders;
+  for (int i = 0; i < 100'000; ++i)
+    bystanders.push_back(many.client().submit(allocate{i / 25'000, dtype::f32, 64}));
+  for (const auto& reply : bystanders)
+    reply.get().value();
+
+  const auto with = [&](running_world& world, const workload& work, std::size_t open) {
+    return pipelined(world, work.requests(), count, open, asking::by_message);
+  };
+  const auto usual = with(few, among_few, 100);
+  rows found{time_row("live_buffers", take_turns(with(many, among_many, 100), usual, 5, 1)),
+             time_row("waiting", take_turns(with(few, among_few, 10'000), usual, 5, 1))};
+  among_few.verify();
+  among_many.verify();
+  return found;
+}
+
+double resident_mib() {
+  double pages = 0;
+  std::ifstream{"/proc/self/statm"} >> pages >> pages;
+  return pages * static_cast<double>(::sysconf(_SC_PAGESIZE)) / mib;
+}
+
+/// The service after 10 million requests, beside the service after the first 100,000.
+rows memory(const config& settings, const placement& where) {
+  running_world world{together(settings, where, 4)};
+  const workload work{world.client(), {.sets = 256}};
+  time_pipelined(world, work.requests(), 100'000, 256);
+  const auto early = resident_mib();
+  time_pipelined(world, work.requests(), 9'900'000, 256);
+  const auto late = resident_mib();
+  work.verify();
+  return {{"memory", "MiB", late, early}};
+}
+
+} // namespace
+
+const std::vector<measurement>& all_measurements() {
+  static const std::vector<measurement> all{
+      {"latency", latency},       {"rate", rate},         {"group", grouped},
+      {"bandwidth", bandwidth},   {"in_place", in_place}, {"nccl_small", nccl_small},
+      {"nccl_large", nccl_large}, {"transfer", transfer}, {"host_large", host_large},
+      {"idle_cpu", idle_cpu},     {"scaling", scaling},   {"memory", memory},
+  };
+  return all;
+}
+
+} // namespace regroup::bench
