@@ -11,6 +11,10 @@ std::span<const any_buffer> if_given(const any_buffer& buffer) {
   return {&buffer, buffer.id().world == 0 ? 0U : 1U};
 }
 
+runtime::id_list ids_of(std::span<const any_buffer> buffers) {
+  return {buffers.empty() ? nullptr : &buffers.front().id(), buffers.size(), sizeof(any_buffer)};
+}
+
 } // namespace
 
 collective_call operands::read(const all_reduce& request) {
@@ -65,11 +69,6 @@ collective_call operands::read(const collective& request) {
 collective_call operands::make(step_kind kind, std::span<const any_buffer> inputs,
                                std::span<const any_buffer> outputs, rank_id root,
                                const reduction& how) {
-  ids_.clear();
-  for (const auto list : {inputs, outputs}) {
-    for (const auto& buffer : list)
-      ids_.push_back(buffer.id());
-  }
   factors_.clear();
   if (const auto* scalars = how.scalars()) {
     for (const auto& one : *scalars) {
@@ -81,8 +80,8 @@ collective_call operands::make(step_kind kind, std::span<const any_buffer> input
   return {.kind = kind,
           .reduction = how.plain(),
           .root = root,
-          .inputs = std::span{ids_}.first(inputs.size()),
-          .outputs = std::span{ids_}.last(outputs.size()),
+          .inputs = ids_of(inputs),
+          .outputs = ids_of(outputs),
           .scaled = how.premultiplied(),
           .factors = factors_};
 }

@@ -29,7 +29,6 @@ private:
                                 std::span<const any_buffer> outputs, rank_id root = no_rank,
                                 const reduction& how = {});
 
-  std::vector<buffer_id> ids_;
   std::vector<runtime::factor> factors_;
 };
 

@@ -13,6 +13,8 @@
 #include <caf/actor_system.hpp>
 #include <caf/typed_event_based_actor.hpp>
 
+#include <thread>
+
 namespace regroup::actors {
 namespace {
 
@@ -23,6 +25,8 @@ using runtime::never;
 /// the host backend, though, the workers need the core.
 constexpr std::chrono::microseconds host_spin{50};
 constexpr std::chrono::microseconds gpu_spin{2000};
+/// For this long it makes no system call.
+constexpr std::chrono::microseconds busy_spin{20};
 
 /// Messages, polls included, that the world handles before others get its scheduler thread.
 constexpr std::size_t longest_run = 32;
@@ -66,14 +70,19 @@ public:
       else
         replace_device(source, reason);
     });
+    // CAF tries these in turn and compares the names of their types, so the most frequent are
+    // first.
     return {
+        [this](poll_again) { turn([this] { polling_ = false; }); },
+        to_desk<all_reduce>(),
+        to_desk<regroup::group>(),
         to_desk<allocate>(),
         to_desk<allocate_host>(),
         to_desk<copy>(),
         to_desk<await_buffer>(),
         to_desk<upload>(),
         to_desk<download>(),
-        to_desk<all_reduce>(),
+
         to_desk<reduce>(),
         to_desk<reduce_scatter>(),
         to_desk<broadcast>(),
@@ -83,7 +92,7 @@ public:
         to_desk<all_to_all>(),
         to_desk<all_to_all_v>(),
         to_desk<send_recv>(),
-        to_desk<regroup::group>(),
+
         to_desk<regroup::join>(),
         to_desk<create_team>(),
         to_desk<destroy_team>(),
@@ -103,7 +112,7 @@ public:
         [this](const device_context_changed& news) { turn([&] { follow_device(news); }); },
         [this](const machine_inspected& news) { turn([&] { place(news.found); }); },
         [this](wake_up) { turn([] {}); },
-        [this](poll_again) { turn([this] { polling_ = false; }); },
+
     };
   }
 
@@ -234,14 +243,17 @@ private:
     set_alarm(now);
   }
 
+  /// A poll that is in the mailbox already will send the requests before it together.
   void poll(time_point now) {
+    if (polling_)
+      return;
     auto& links = desk_->dispatcher();
     if (links.poll())
       last_progress_ = now;
-    if (polling_)
-      return;
     const auto spin_time = placement_.backend == backend_kind::cuda ? gpu_spin : host_spin;
     const bool expecting = desk_->ledger().open_entries() != 0 && now - last_progress_ < spin_time;
+    if (expecting && now - last_progress_ > busy_spin)
+      std::this_thread::yield(); // the worker may be waiting for this very core
     if (expecting || !links.try_sleep()) {
       polling_ = true;
       compat::post(caf::actor_cast<supervising_world>(this), poll_again{});

@@ -11,6 +11,17 @@ test_programs = [
   executable('regroup-test-service', 'support/service.cpp', dependencies: [regroup_dep, fmt, dl]),
 ]
 
+if with_cuda
+  test_programs += executable(
+    'regroup-kernel-check',
+    'kernels/gpu_kernel_check.cpp',
+    'support/exact.cpp',
+    link_with: check_lib,
+    cpp_args: '-ffp-contract=off',
+    dependencies: [regroup_dep, worker_dep],
+  )
+endif
+
 # Tests are long and run once, so they are compiled for a quick build.
 tests_exe = executable(
   'regroup-tests',

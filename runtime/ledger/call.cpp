@@ -87,8 +87,7 @@ private:
     return std::nullopt;
   }
 
-  verdict check_length(const side& which, std::span<const buffer_id> list,
-                       aliasing optional) const {
+  verdict check_length(const side& which, const id_list& list, aliasing optional) const {
     std::size_t wanted = which.held_by == holder::everyone ? listed() : 1;
     if (only_ && !which.on(what_, *only_))
       wanted = 0;
@@ -115,8 +114,7 @@ private:
     return call_.scaled ? read_factor(member, piece) : std::nullopt;
   }
 
-  verdict read_side(const side& which, std::span<const buffer_id> list, std::size_t member,
-                    region& bytes) {
+  verdict read_side(const side& which, const id_list& list, std::size_t member, region& bytes) {
     if (list.empty() || !which.on(what_, member))
       return std::nullopt;
     const auto index = list.size() == 1 ? 0 : member;

@@ -17,6 +17,32 @@ struct factor {
   std::optional<buffer_id> buffer{};
 };
 
+/// Ids where they lie, in an array of themselves or of handles. Copying them would cost a large
+/// group a tenth of its time.
+class id_list {
+public:
+  id_list() = default;
+
+  template <std::convertible_to<std::span<const buffer_id>> Ids>
+  id_list(const Ids& ids) : id_list{std::data(ids), std::size(ids), sizeof(buffer_id)} {}
+
+  /// The ids are `stride` bytes apart.
+  id_list(const buffer_id* first, std::size_t size, std::size_t stride)
+      : first_{reinterpret_cast<const std::byte*>(first)}, size_{size}, stride_{stride} {}
+
+  std::size_t size() const { return size_; }
+  bool empty() const { return size_ == 0; }
+
+  const buffer_id& operator[](std::size_t i) const {
+    return *reinterpret_cast<const buffer_id*>(first_ + (i * stride_));
+  }
+
+private:
+  const std::byte* first_ = nullptr;
+  std::size_t size_ = 0;
+  std::size_t stride_ = 0;
+};
+
 /// Not yet checked. Its lists have an item for each member that holds that side. When a rank joins
 /// by name, they have only its own.
 struct collective_call {
@@ -24,8 +50,8 @@ struct collective_call {
   op reduction = op::sum;
   rank_id root = no_rank;
   rank_id peer = no_rank;
-  std::span<const buffer_id> inputs{};
-  std::span<const buffer_id> outputs{};
+  id_list inputs{};
+  id_list outputs{};
   /// Set for a PreMulSum, whose `factors` are empty if it was destroyed. One factor serves all.
   bool scaled = false;
   std::span<const factor> factors{};

@@ -375,7 +375,7 @@ void ledger::reserve_share(entry& e, std::uint32_t member) {
     if (bytes.empty())
       return;
     const auto id = order_.claim(e.index, e.serial, bytes.allocation, bytes.range, mode);
-    e.claims.push_back({id, member, mode != access::read});
+    e.claims.push_back({id, member, mode == access::write || mode == access::update});
     e.blockers += order_.blocked(id) ? 1U : 0U;
   };
   auto& piece = e.shares[member];
@@ -391,7 +391,7 @@ void ledger::reserve_share(entry& e, std::uint32_t member) {
     bytes += std::max(used.input.range.size(), used.output.range.size());
     claim(used.factor, access::read);
     if (used.input == used.output) {
-      claim(used.output, access::update);
+      claim(used.output, e.job.is(step_kind::await) ? access::await : access::update);
     } else {
       claim(used.input, access::read);
       claim(used.output, access::write);

@@ -47,6 +47,10 @@ void ledger::worker_lost(rank_id rank, generation_id generation) {
 void ledger::worker_exited(rank_id rank, generation_id generation) {
   if (record(rank).generation == generation)
     lose(rank);
+  if (const auto held = record(rank).borrowed_by_lost.extract(generation)) {
+    for (const auto& [arena, owner] : held.mapped())
+      ranks_to_serve_.push_back(owner);
+  }
   for (auto& e : entries_) {
     for (std::uint32_t member = 0; e.outstanding != 0 && member < e.shares.size(); ++member) {
       const auto& piece = e.shares[member];
@@ -89,8 +93,7 @@ void ledger::lose(rank_id id) {
   rank.debts.clear();
   rank.growing = {};
   rank.borrowed_until = 0;
-  for (const auto& [arena, owner] : std::exchange(rank.borrowed, {}))
-    ranks_to_serve_.push_back(owner);
+  rank.borrowed_by_lost[rank.generation] = std::exchange(rank.borrowed, {});
   for (team_id team = 0; team < teams_.size(); ++team) {
     if (std::ranges::count(teams_[team].ranks, id) != 0)
       break_team(team, id, "its worker died");

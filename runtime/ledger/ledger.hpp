@@ -267,6 +267,8 @@ private:
   std::optional<failure> closed_;
   std::map<dtype, std::string> irreducible_;
   bool hardware_known_ = false;
+  /// Until a range has been lost, nothing need look for one.
+  bool any_lost_ = false;
   backend_kind backend_ = backend_kind::automatic;
   engine_kind engine_ = engine_kind::automatic;
   std::vector<entry_ref> awaiting_hardware_;

@@ -100,17 +100,26 @@ bool ledger::grow(rank_id id, entry& e, memory_kind kind, std::uint64_t bytes) {
 
 /// Returns whether their memory is free, which it is not while another rank's worker maps it.
 bool ledger::drop_empty_arenas(rank_id id, memory_kind kind) {
-  for (const auto arena : record(id).heap_of(kind).remove_empty_arenas()) {
+  auto& memory = record(id).heap_of(kind);
+  for (const auto arena : memory.remove_empty_arenas()) {
+    commands_.send(id, drop_arena{arena}, {});
     for (rank_id other = 0; other < settings_.ranks; ++other) {
-      if (other == id || record(other).borrowed.contains(arena))
+      if (record(other).borrowed.contains(arena)) {
+        open_in(record(other).local);
         commands_.send(other, drop_arena{arena}, {});
+      }
     }
   }
-  return std::ranges::all_of(ranks_, [&](const rank_record& other) {
-    return std::ranges::none_of(other.borrowed, [&](const auto& held) {
-      return held.second == id && !record(id).memory.arenas().contains(held.first);
+  const auto holds_dropped = [&](const loans& held) {
+    return std::ranges::any_of(held, [&](const auto& loan) {
+      return loan.second == id && !memory.arenas().contains(loan.first);
     });
-  });
+  };
+  return kind == memory_kind::host || std::ranges::none_of(ranks_, [&](const rank_record& other) {
+           return holds_dropped(other.borrowed) ||
+                  std::ranges::any_of(other.borrowed_by_lost,
+                                      [&](const auto& lost) { return holds_dropped(lost.second); });
+         });
 }
 
 /// Only a worker that runs direct work maps the arenas of others, and only from then on.
@@ -133,6 +142,7 @@ void ledger::on_dropped(rank_id id, arena_id arena) {
     return;
   ranks_to_serve_.push_back(held->second);
   borrowed.erase(held);
+  close_in(record(id).local);
 }
 
 void ledger::on_arena(rank_id id, arena_id arena, std::optional<std::string_view> refusal) {

@@ -16,9 +16,11 @@ order::claim_id order::claim(owner_id owner, std::uint64_t serial, std::uint32_t
     state.unmarked = id;
     return id;
   }
+  if (!state.marked)
+    state.marked = std::make_unique<allocation_marks>();
   if (state.unmarked != none)
-    add(state, std::exchange(state.unmarked, none));
-  add(state, id);
+    add(*state.marked, std::exchange(state.unmarked, none));
+  add(*state.marked, id);
   return id;
 }
 
@@ -35,7 +37,7 @@ void order::release(claim_id id) {
 }
 
 void order::find_readers(claim_id id, std::vector<owner_id>& readers) const {
-  // A writer that was given up writes nothing, so the search goes on through it.
+  // An await, or a writer that was given up, writes nothing, so the search goes on through it.
   std::vector<std::pair<claim_id, byte_range>> writers{{id, claims_[id].range}};
   while (!writers.empty()) {
     const auto [writer, range] = writers.back();
@@ -47,7 +49,7 @@ void order::find_readers(claim_id id, std::vector<owner_id>& readers) const {
         continue;
       if (waiter.owner != none && waiter.mode != access::write)
         readers.push_back(waiter.owner);
-      else if (waiter.owner == none && waiter.mode != access::read)
+      if (waiter.mode == access::await || (waiter.owner == none && waiter.mode != access::read))
         writers.emplace_back(edges_[e].waiter, shared);
     }
   }
@@ -83,7 +85,7 @@ order::allocation_state& order::state_of(std::uint32_t allocation) {
   return allocations_[allocation];
 }
 
-order::marks::iterator order::first_writer(allocation_state& state, byte_range range) {
+order::marks::iterator order::first_writer(allocation_marks& state, byte_range range) {
   if (range.begin == 0)
     return state.writers.begin();
   auto it = state.writers.lower_bound(range.begin);
@@ -92,14 +94,14 @@ order::marks::iterator order::first_writer(allocation_state& state, byte_range r
   return it;
 }
 
-void order::add(allocation_state& state, claim_id id) {
+void order::add(allocation_marks& state, claim_id id) {
   if (claims_[id].mode == access::read)
     add_read(state, id);
   else
     add_write(state, id);
 }
 
-void order::add_read(allocation_state& state, claim_id id) {
+void order::add_read(allocation_marks& state, claim_id id) {
   const auto range = claims_[id].range;
   for (auto it = first_writer(state, range); it != state.writers.end() && it->first < range.end;
        ++it)
@@ -109,7 +111,7 @@ void order::add_read(allocation_state& state, claim_id id) {
   claims_[id].read_mark = add_mark(state.readers, range, id);
 }
 
-void order::add_write(allocation_state& state, claim_id id) {
+void order::add_write(allocation_marks& state, claim_id id) {
   const auto range = claims_[id].range;
   if (!state.readers.empty())
     wait_for_readers(state, id);
@@ -133,7 +135,7 @@ void order::add_write(allocation_state& state, claim_id id) {
   add_mark(state.writers, range, id);
 }
 
-void order::wait_for_readers(allocation_state& state, claim_id id) {
+void order::wait_for_readers(allocation_marks& state, claim_id id) {
   const auto range = claims_[id].range;
   auto it = state.readers.lower_bound(range.begin - std::min(range.begin, state.longest_read));
   while (it != state.readers.end() && it->first < range.end) {
@@ -169,17 +171,24 @@ void order::remove_mark(marks& from, marks::iterator position) {
   nodes_.erase(from, position);
 }
 
+void order::unmark(claim_id id) {
+  const auto& gone = claims_[id];
+  auto& state = *allocations_[gone.allocation].marked;
+  if (gone.mode == access::read) {
+    remove_mark(state.readers, gone.read_mark);
+    return;
+  }
+  for (auto it = first_writer(state, gone.range); gone.mark_count != 0;) {
+    if (const auto writer = it++; writer->second.claim == id)
+      remove_mark(state.writers, writer);
+  }
+}
+
 void order::remove(claim_id id) {
   auto& gone = claims_[id];
   auto& state = allocations_[gone.allocation];
-  if (gone.mark_count != 0 && gone.mode == access::read) {
-    remove_mark(state.readers, gone.read_mark);
-  } else if (gone.mark_count != 0) {
-    for (auto it = first_writer(state, gone.range); gone.mark_count != 0;) {
-      if (const auto writer = it++; writer->second.claim == id)
-        remove_mark(state.writers, writer);
-    }
-  }
+  if (gone.mark_count != 0)
+    unmark(id);
   for (auto e = gone.first_edge; e != none; e = edges_[e].next) {
     edges_.recycle(e);
     auto& waiter = claims_[edges_[e].waiter];

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <limits>
 #include <map>
+#include <memory>
 #include <vector>
 
 namespace regroup::runtime {
@@ -26,7 +27,8 @@ struct byte_range {
   friend bool operator==(byte_range, byte_range) = default;
 };
 
-enum class access : std::uint8_t { read, write, update };
+/// `await` is ordered like `update`, and changes nothing.
+enum class access : std::uint8_t { read, write, update, await };
 
 /// Decides which requests wait for which. A request claims the ranges it uses, and a claim is
 /// blocked until every earlier one that overlaps it, one of the two writing, has been released.
@@ -77,14 +79,19 @@ private:
   };
   using marks = std::multimap<std::uint64_t, mark>;
 
-  struct allocation_state {
-    std::uint32_t claims = 0;
-    /// A claim that is alone gets its mark only when a second one comes.
-    claim_id unmarked = none;
-    bool closed = false;
-    std::uint64_t longest_read = 0;
+  struct allocation_marks {
     marks writers; // disjoint
     marks readers;
+    std::uint64_t longest_read = 0;
+  };
+
+  /// Small, since a group touches thousands. A claim that is alone gets its mark only when a second
+  /// one comes.
+  struct allocation_state {
+    std::uint32_t claims = 0;
+    claim_id unmarked = none;
+    bool closed = false;
+    std::unique_ptr<allocation_marks> marked{};
   };
 
   struct claim_state {
@@ -108,15 +115,16 @@ private:
   };
 
   allocation_state& state_of(std::uint32_t allocation);
-  static marks::iterator first_writer(allocation_state& state, byte_range range);
-  void add(allocation_state& state, claim_id id);
-  void add_read(allocation_state& state, claim_id id);
-  void add_write(allocation_state& state, claim_id id);
-  void wait_for_readers(allocation_state& state, claim_id id);
+  static marks::iterator first_writer(allocation_marks& state, byte_range range);
+  void add(allocation_marks& state, claim_id id);
+  void add_read(allocation_marks& state, claim_id id);
+  void add_write(allocation_marks& state, claim_id id);
+  void wait_for_readers(allocation_marks& state, claim_id id);
   void link(claim_id earlier, claim_id waiter, byte_range shared);
   marks::iterator add_mark(marks& to, byte_range range, claim_id id);
   void remove_mark(marks& from, marks::iterator position);
   void remove(claim_id id);
+  void unmark(claim_id id);
 
   std::vector<allocation_state> allocations_;
   pool<claim_state> claims_;

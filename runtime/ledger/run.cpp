@@ -80,7 +80,7 @@ void ledger::settle() {
 }
 
 void ledger::start(entry& e) {
-  for (const auto& used : e.job.parts) {
+  for (const auto& used : std::span{e.job.parts}.first(any_lost_ ? e.job.parts.size() : 0)) {
     for (const auto* read : {&used.input, &used.factor}) {
       if (read->empty() || allocations_[read->allocation].lost.empty())
         continue;

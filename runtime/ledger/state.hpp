@@ -167,6 +167,9 @@ struct window {
 inline constexpr std::uint64_t collective_window = 256 * mib;
 inline constexpr std::uint64_t transfer_window = 8 * mib;
 
+/// Arenas, with the ranks that own them.
+using loans = std::map<arena_id, rank_id>;
+
 struct rank_record {
   enum class phase : std::uint8_t { starting, up, down };
 
@@ -185,8 +188,9 @@ struct rank_record {
 
   heap memory;
   heap host_memory;
-  /// The arenas of other ranks that its worker maps, with their owners.
-  std::map<arena_id, rank_id> borrowed;
+  /// The arenas of other ranks that its worker maps, and that lost ones do until they have exited.
+  loans borrowed;
+  std::map<generation_id, loans> borrowed_by_lost;
   /// How many arenas the world had made when it last caught up.
   std::uint64_t borrowed_until = 0;
   std::uint64_t scratch_used = 0;

@@ -114,7 +114,7 @@ void ledger::doom_dependants(const entry& e, const failure& why) {
   const auto inherited = dependency_failure(why);
   for (const auto next : e.chained)
     doomed_.emplace_back(next, inherited);
-  if (e.committed || e.job.is(step_kind::await))
+  if (e.committed)
     return;
   std::vector<order::owner_id> readers;
   for (const auto& claim : e.claims) {
@@ -142,7 +142,7 @@ void ledger::complete_shares(entry& e) {
     return_scratch(e.shares[member]);
     if (std::exchange(e.shares[member].state, share::phase::idle) == share::phase::idle)
       continue;
-    for (std::size_t i = 0; i < e.job.operations.size(); ++i) {
+    for (std::size_t i = 0; any_lost_ && i < e.job.operations.size(); ++i) {
       const auto& output = e.job.part_of(i, member).output;
       if (!output.empty() && !allocations_[output.allocation].lost.empty())
         allocations_[output.allocation].lost.erase(output.range);
@@ -167,6 +167,7 @@ void ledger::retire(entry& e) {
   if (e.committed) {
     complete_shares(e);
   } else if (effect_of(e) == effect::outputs_lost) {
+    any_lost_ = true;
     for (const auto& used : e.job.parts) {
       if (!used.output.empty() && !used.staged)
         allocations_[used.output.allocation].lost.insert(used.output.range);

@@ -51,6 +51,17 @@ TEST_CASE("the direct engine gives the exact bits at any alignment", "[direct][b
   }
 }
 
+TEST_CASE("the GPU kernel gives the exact bits by itself", "[direct][bits]") {
+  if (!on_gpu()) {
+    skip("it needs a GPU");
+    return;
+  }
+  const auto run = subprocess{{program_path("regroup-kernel-check")}}.wait();
+  CAPTURE(run.err);
+  CHECK(run.status == 0);
+  CHECK(mentions(run.out, "726 outputs, 0 wrong"));
+}
+
 TEST_CASE("the direct engine copies at any alignment and count", "[direct][bits]") {
   test_world world{2, direct};
   const auto source = world.fill(dtype::u8, 70'000);

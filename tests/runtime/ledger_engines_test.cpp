@@ -100,16 +100,25 @@ TEST_CASE("a rank grows only once its peers have let go of what it dropped", "[l
   rig.all_reduce(rig.terms(), buffers);
   rig.finish_all();
   rig.books().release(buffers[1].allocation);
-  const auto how = rig.terms();
+  const auto how = rig.terms(std::chrono::hours{1});
   rig.books().allocate(how, 1, dtype::u8, 64 * mib);
   rig.confirm_drops(1);
   rig.finish_all();
   CHECK(rig.verdict(how.caller) == "open");
-  if (GENERATE(true, false))
+  if (GENERATE(true, false)) {
     rig.confirm_drops(0);
-  else
+    rig.finish_all();
+    rig.pass(config{}.run_limit);
+    CHECK(rig.killed().empty());
+  } else {
+    rig.pass(config{}.run_limit);
+    CHECK(rig.killed() == std::vector{0});
     rig.replace(0);
-  rig.finish_all();
+    rig.finish_all();
+    CHECK(rig.verdict(how.caller) == "open");
+    rig.books().worker_exited(0, 1);
+    rig.finish_all();
+  }
   CHECK(rig.verdict(how.caller) == "done");
 }
 

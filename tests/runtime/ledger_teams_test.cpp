@@ -94,7 +94,7 @@ TEST_CASE_METHOD(overlapping_teams, "a team refuses joins rather than forget a f
                           duration timeout) {
     const auto how = rig.terms(timeout);
     rig.books().join(how, team, name, rank,
-                     collective_call{.inputs = {&x[static_cast<std::size_t>(rank)], 1}});
+                     collective_call{.inputs = std::span{&x[static_cast<std::size_t>(rank)], 1}});
     return rig.verdict(how.caller);
   };
   for (int i = 0; i < 65'536; ++i)

@@ -172,6 +172,21 @@ TEST_CASE("a refused arena is asked for again at the size that is needed", "[led
   CHECK(rig.books().live_buffers() == 1);
 }
 
+TEST_CASE("a failure reaches readers through an await, whose own failure does not", "[ledger]") {
+  ledger_rig rig{{.ranks = 1}};
+  const auto buffers = rig.allocate_everywhere(8);
+  const bool writer_fails = GENERATE(true, false);
+  rig.all_reduce(rig.terms(writer_fails ? 1s : 9s), buffers);
+  const auto await = rig.terms(writer_fails ? 9s : 1s);
+  rig.books().await_buffer(await, buffers[0]);
+  const auto reader = rig.download(rig.terms(), buffers[0]);
+  rig.pass(2s);
+  rig.finish_all();
+  CHECK(rig.verdict(await.caller) ==
+        (writer_fails ? "dependency_failed not_started" : "deadline_exceeded not_started"));
+  CHECK(rig.verdict(reader) == (writer_fails ? "dependency_failed not_started" : "done"));
+}
+
 TEST_CASE("a type that the hardware cannot reduce reaches no worker", "[ledger]") {
   ledger_rig rig{{.ranks = 2}};
   rig.books().know_hardware({}, {{dtype::f8e4m3, "no fp8"}});

@@ -133,10 +133,14 @@ rows grouped(const config& settings, const placement& where) {
   constexpr std::size_t tensors = 1000;
   running_world world{together(settings, where, 4)};
   const workload work{world.client(), {.sets = tensors}};
-  const auto both = take_turns(one_by_one(world, {work.as_group()}),
-                               kernel_by_hand(where, tensors, tensors), 5, 20);
+  const auto launches = kernel_by_hand(where, tensors, tensors);
+  const auto sent = take_turns(one_by_one(world, {work.as_group()}), launches, 5, 20);
+  // This counts the client's time to fill each message with its 8,000 handles, too.
+  const auto built =
+      take_turns(pipelined(world, {work.as_group()}, 20, 1, asking::by_request), launches, 5, 3);
   work.verify();
-  return {speed_row("group", "tensors/s", 1e6 * tensors, both)};
+  return {speed_row("group", "tensors/s", 1e6 * tensors, sent),
+          speed_row("group_built", "tensors/s", 1e6 * tensors, built)};
 }
 
 rows bandwidth(const config& settings, const placement& where) {

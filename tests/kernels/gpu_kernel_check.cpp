@@ -1,0 +1,117 @@
+// Runs the GPU kernel by itself against the exact reference. Every operand ends where its own
+// allocation does, so that under compute-sanitizer no stray access can hide inside an arena.
+
+#include "runtime/cuda/launcher.hpp"
+#include "tests/support/exact.hpp"
+#include "tools/check/reference.hpp"
+
+#include <iostream>
+
+namespace regroup::test {
+namespace {
+
+using namespace runtime;
+
+/// What it allocates ends with the process.
+class kernel_check {
+public:
+  /// Operand i starts `first + i * shift` elements into its allocation.
+  struct layout {
+    std::size_t sources;
+    std::size_t count;
+    std::size_t first = 0;
+    std::size_t shift = 0;
+  };
+
+  void add(dtype type, op reduction, bool scaled, const layout& where) {
+    const auto size = size_of(type);
+    const auto bytes = where.count * size;
+    std::vector<host_data> inputs;
+    std::vector<host_data> scalars;
+    std::vector<std::byte*> addresses;
+    std::vector<kernels::factor> factors;
+    for (std::size_t i = 0; i < where.sources + 2; ++i) {
+      const auto data = awkward_data(type, where.count, random_);
+      addresses.push_back(place(data, (where.first + (i * where.shift)) * size));
+      if (i < where.sources)
+        inputs.push_back(data);
+      if (i < where.sources && scaled)
+        factors.push_back({place(scalars.emplace_back(check::random_data(type, 1, random_)), 0)});
+    }
+    kernel_.add({{bytes, static_cast<std::uint16_t>(where.sources), 2, type, reduction, scaled},
+                 addresses,
+                 factors});
+    const auto wanted = inputs.empty() ? host_data{std::vector<std::uint8_t>(bytes)}
+                                       : exact_reduction(reduction, inputs, scalars);
+    for (const auto* destination : std::span{addresses}.last(2))
+      open_.emplace_back(destination, wanted);
+  }
+
+  /// Launches what has been added.
+  void compare() {
+    for (const auto mark = kernel_.launch_and_mark(); !queue_.passed(mark);) {
+    }
+    for (const auto& [address, wanted] : std::exchange(open_, {})) {
+      std::vector<std::byte> found(wanted.bytes().size());
+      REGROUP_CU(cuMemcpyDtoHAsync, found.data(), device_pointer(address), found.size(),
+                 copies_.get());
+      copies_.synchronize();
+      ++outputs;
+      if (const auto count = check::differences({wanted.type(), found, nullptr}, wanted)) {
+        ++wrong;
+        std::cerr << count << " of " << wanted.count() << ' ' << name_of(wanted.type())
+                  << " differ\n";
+      }
+    }
+  }
+
+  int outputs = 0;
+  int wrong = 0;
+
+private:
+  std::byte* place(const host_data& data, std::size_t offset) {
+    CUdeviceptr memory = 0;
+    REGROUP_CU(cuMemAlloc, &memory, offset + data.bytes().size());
+    REGROUP_CU(cuMemcpyHtoDAsync, memory + offset, data.bytes().data(), data.bytes().size(),
+               queue_.get());
+    queue_.synchronize();
+    return reinterpret_cast<std::byte*>(memory + offset); // NOLINT(performance-no-int-to-ptr)
+  }
+
+  stream queue_;
+  /// Not ordered behind the kernel, so that a mark which comes too early shows.
+  stream copies_;
+  launcher kernel_{queue_};
+  std::mt19937_64 random_{std::random_device{}()};
+  std::vector<std::pair<const std::byte*, host_data>> open_;
+};
+
+int run() {
+  using layout = kernel_check::layout;
+  enter_context(0);
+  kernel_check all;
+  for (const auto type : all_dtypes) {
+    for (const auto& where :
+         {layout{1, 20'011}, {1, 1003, 0, 1}, {2, 1}, {3, 9001, 1}, {5, 2053, 0, 1}}) {
+      for (const auto reduction : all_ops)
+        all.add(type, reduction, false, where);
+      all.add(type, op::sum, true, where);
+      all.compare();
+    }
+  }
+  // Zeroes in the smallest table, too many blocks to count, and the most operands.
+  for (const auto& where : {layout{0, 70'001, 3}, {2, 5'000'001}, {256, 35}}) {
+    all.add(dtype::u8, op::sum, where.sources == 256, where);
+    all.compare();
+  }
+  std::cout << all.outputs << " outputs, " << all.wrong << " wrong\n";
+  return all.wrong == 0 ? 0 : 1;
+}
+
+} // namespace
+} // namespace regroup::test
+
+int main() try { return regroup::test::run(); } catch (const std::exception& error) {
+  std::cerr << error.what() << '\n';
+  return 1;
+}
