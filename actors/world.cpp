@@ -117,7 +117,10 @@ public:
   }
 
   resume_result resume(caf::execution_unit* context, std::size_t most_messages) override {
-    return supervising_world::base::resume(context, std::min(most_messages, longest_run));
+    // A poll may copy megabytes for a transfer.
+    const bool copying = desk_ && desk_->ledger().staged_bytes() != 0;
+    return supervising_world::base::resume(context,
+                                           copying ? 1 : std::min(most_messages, longest_run));
   }
 
   /// However the world ends, every promise is answered and every worker reaped.

@@ -97,7 +97,7 @@ struct lanes {
       std::array<lane_of<T>, HWY_MAX_BYTES / sizeof(lane_of<T>)> each;
       hn::StoreU(sum, wide_tag{}, each.data());
       for (auto& x : std::span{each}.first(hn::Lanes(wide_tag{})))
-        x = static_cast<lane_of<T>>(average(static_cast<T>(x), ranks));
+        x = average(static_cast<T>(x), ranks); // NOLINT(bugprone-signed-char-misuse)
       return hn::LoadU(wide_tag{}, each.data());
     } else {
       return hn::Div(sum, splat(static_cast<lane_of<T>>(ranks)));

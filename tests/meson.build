@@ -36,6 +36,7 @@ tests_exe = executable(
   'actors/join_test.cpp',
   'actors/lifetime_test.cpp',
   'actors/recovery_test.cpp',
+  'actors/scheduler_test.cpp',
   'actors/team_test.cpp',
   'kernels/cpu_segments_test.cpp',
   'kernels/narrow_float_test.cpp',

@@ -86,7 +86,7 @@ std::optional<ring_record> ring_reader::peek() {
   return std::nullopt;
 }
 
-void ring_reader::publish() {
+void ring_reader::publish() const {
   ring_.positions->read.store(read_, std::memory_order_release);
 }
 

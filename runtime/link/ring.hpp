@@ -67,7 +67,7 @@ public:
   void pop() { read_ = peeked_until_; }
 
   /// Gives the writer the room of what has been popped.
-  void publish();
+  void publish() const;
 
 private:
   ring_view ring_;

@@ -19,9 +19,8 @@ std::vector<float> random_floats(std::size_t bytes);
 
 /// Reads a count from each line of the standard input, and answers with that many times of `once`,
 /// in microseconds. `announce` tells other ranks the count first, and 0 at the end.
-void serve(
-    const std::function<void()>& once,
-    const std::function<void(std::uint64_t)>& announce = [](std::uint64_t) {});
+void serve(const std::function<void()>& once,
+           const std::function<void(std::uint64_t)>& announce = {});
 
 /// What the other ranks do meanwhile. `hear` ignores its argument, and returns what was announced.
 void follow(const std::function<void()>& once,

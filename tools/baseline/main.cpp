@@ -23,7 +23,8 @@ std::vector<float> random_floats(std::size_t bytes) {
 void serve(const std::function<void()>& once, const std::function<void(std::uint64_t)>& announce) {
   using clock = std::chrono::steady_clock;
   for (std::uint64_t count = 0; std::cin >> count && count != 0;) {
-    announce(count);
+    if (announce)
+      announce(count);
     std::vector<double> times(count);
     for (auto& time : times) {
       const auto start = clock::now();
@@ -36,7 +37,8 @@ void serve(const std::function<void()>& once, const std::function<void(std::uint
       std::cout << ' ' << time;
     std::cout << '\n' << std::flush;
   }
-  announce(0);
+  if (announce)
+    announce(0);
 }
 
 void follow(const std::function<void()>& once,

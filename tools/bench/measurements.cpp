@@ -297,6 +297,7 @@ rows scaling(const config& settings, const placement& where) {
   const workload among_few{few.client(), {.sets = 12}};
   const workload among_many{many.client(), {.sets = 12}};
   std::vector<pending<any_buffer>> bystanders;
+  bystanders.reserve(100'000);
   for (int i = 0; i < 100'000; ++i)
     bystanders.push_back(many.client().submit(allocate{i / 25'000, dtype::f32, 64}));
   for (const auto& reply : bystanders)
