@@ -170,7 +170,7 @@ __device__ __forceinline__ void report_progress(const table_head& head) {
     if (atomicInc(head.arrivals, gridDim.x - 1) != gridDim.x - 1)
       return;
   }
-  __threadfence_system();
+  __threadfence(); // whoever acts on the mark reads the results through this GPU
   *static_cast<volatile std::uint32_t*>(head.progress) = head.mark;
 }
 

@@ -15,7 +15,7 @@ inline constexpr unsigned packet_bytes = 16;
 /// A block takes one tile of one segment. A copy has fewer sources to keep in flight, so each of
 /// its threads takes more packets.
 constexpr unsigned packets_per_thread(const recipe& what) {
-  return what.copies() ? 4 : 2;
+  return what.copies() ? 4 : 1;
 }
 
 constexpr unsigned tile_bytes(const recipe& what) {

@@ -47,9 +47,6 @@ bool dispatcher::poll() {
 }
 
 bool dispatcher::try_sleep() {
-  // The first poll finds out which links are full, which the requests for wake-up must say.
-  if (poll())
-    return false;
   for (rank_id rank = 0; rank < std::ssize(ranks_); ++rank)
     guarded(rank, [](link& worker) { worker.request_wakeup(); });
   const bool moved = poll();

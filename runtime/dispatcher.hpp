@@ -25,8 +25,8 @@ public:
   /// moved.
   bool poll();
 
-  /// Asks the workers to ring the doorbell for news. The caller may sleep only if this returns
-  /// true.
+  /// For right after a `poll`, which finds out which links are full. Asks the workers to ring the
+  /// doorbell for news. The caller may sleep only if this returns true.
   bool try_sleep();
 
   /// Where the service finds a place in host memory. The pointer keeps it mapped.

@@ -84,7 +84,7 @@ void launcher::launch() {
 
 /// A kernel that writes its own mark must count its blocks, which pays only while they are few.
 stream::mark_id launcher::launch_and_mark() {
-  constexpr std::uint32_t most_counted_blocks = 512;
+  constexpr std::uint32_t most_counted_blocks = 16;
   if (rows_ == 0 || blocks_ > most_counted_blocks) {
     launch();
     return queue_.mark();
@@ -104,9 +104,11 @@ void launcher::launch_table(table_head head) {
       sizeof head + std::span<const std::uint64_t>{table_->words.data(), end}.size_bytes();
   const auto& kernel =
       *std::ranges::lower_bound(entry_points(), bytes, {}, &entry_point::table_bytes);
-  void* parameter = table_.get();
+  auto size = bytes;
+  std::array<void*, 5> parameter{CU_LAUNCH_PARAM_BUFFER_POINTER, table_.get(),
+                                 CU_LAUNCH_PARAM_BUFFER_SIZE, &size, CU_LAUNCH_PARAM_END};
   REGROUP_CU(cuLaunchKernel, kernel.function, std::exchange(blocks_, 0), 1, 1, block_threads, 1, 1,
-             0, queue_.get(), &parameter, nullptr);
+             0, queue_.get(), nullptr, parameter.data());
 }
 
 } // namespace regroup::runtime

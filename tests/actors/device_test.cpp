@@ -81,7 +81,7 @@ TEST_CASE("a result that has committed waits for its rank to be revived", "[devi
 }
 
 TEST_CASE("a worker that cannot start takes its rank down with the cause", "[device]") {
-  auto settings = test_config(1);
+  auto settings = test_config(1, engine_kind::gloo);
   settings.backend = backend_kind::host;
   settings.max_restarts = 3;
   settings.worker_path = "/bin/false";
