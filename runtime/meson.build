@@ -9,6 +9,7 @@ runtime_lib = static_library(
   'base/names.cpp',
   'base/os.cpp',
   'dispatcher.cpp',
+  'ledger/admission.cpp',
   'ledger/allocations.cpp',
   'ledger/call.cpp',
   'ledger/door.cpp',

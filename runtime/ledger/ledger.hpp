@@ -64,9 +64,9 @@ public:
 /// The state machine that keeps the contract. Requests, reports, faults and times go in; commands
 /// and replies come out. It has no I/O, thread or clock, so a simulator can drive it.
 ///
-/// Its source follows a request's life: door.cpp admits it, memory.cpp places it, run.cpp runs it
-/// with the commands of issue.cpp, and verdict.cpp ends it. joins.cpp gathers joins by name, and
-/// faults.cpp and teams.cpp follow workers and communicators.
+/// Its source follows a request's life: door.cpp checks it, admission.cpp orders it, memory.cpp
+/// places it, run.cpp runs it with the commands of issue.cpp, and verdict.cpp ends it. joins.cpp
+/// gathers joins by name, and faults.cpp and teams.cpp follow workers and communicators.
 class ledger {
 public:
   /// `settings` must have passed `check_config`. `world` tells this world's buffers from others'.
@@ -166,6 +166,7 @@ private:
   std::optional<failure> finish_draft(const terms& how);
   void draft_local(rank_id rank, step_kind kind, const part& used);
 
+  // admission.cpp
   void admit(const terms& how, std::uint32_t creates = none);
   entry& open_entry(const terms& how);
   void enter(entry& e, const terms& how);

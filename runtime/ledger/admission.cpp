@@ -1,0 +1,108 @@
+// Admission: a draft becomes an entry, with a deadline and its place in the order.
+
+#include "runtime/ledger/ledger.hpp"
+
+#include <algorithm>
+
+namespace regroup::runtime {
+
+void ledger::admit(const terms& how, std::uint32_t creates) {
+  auto& e = open_entry(how);
+  e.creates = creates;
+  if (creates != none)
+    e.shares.front().needs = round_up(allocations_[creates].bytes(), heap::alignment);
+  enter(e, how);
+}
+
+/// Makes an entry of `draft_`, with no place in the order yet.
+entry& ledger::open_entry(const terms& how) {
+  const auto index = entries_.acquire();
+  auto& e = entries_[index];
+  static_cast<entry_state&>(e) = {.index = index,
+                                  .serial = ++last_serial_,
+                                  .at = stage::waiting,
+                                  .all_or_nothing = how.all_or_nothing};
+  std::swap(e.job, draft_);
+  // Nothing weighs less than 1/256 of its window, which bounds the number in flight too.
+  e.weight = (e.job.collective() ? collective_window : transfer_window) / 256;
+  e.shares.clear();
+  for (const auto id : e.job.ranks)
+    e.shares.push_back({.rank = id});
+  e.requesters.clear();
+  e.chained.clear();
+  add_caller(e, how);
+  staged_bytes_ += e.job.payload.bytes;
+  if (e.job.collective())
+    ++teams_[e.job.team].entries;
+  return e;
+}
+
+/// The entry's deadline is the earliest of its callers'.
+void ledger::add_caller(entry& e, const terms& how) {
+  const bool first = e.requesters.empty();
+  e.requesters.push_back({how.caller, how.chain, how.tag});
+  ++unanswered_;
+  if (!first && e.deadline->first <= how.deadline)
+    return;
+  if (!first)
+    deadline_nodes_.erase(deadlines_, e.deadline);
+  e.deadline = deadline_nodes_.insert(deadlines_, how.deadline, e.index);
+}
+
+void ledger::enter(entry& e, const terms& how) {
+  if (due(how.deadline)) {
+    expire(e);
+  } else {
+    for (std::uint32_t member = 0; member < e.shares.size(); ++member)
+      reserve_share(e, member);
+    join_chain(e, how.chain);
+    if (e.blockers == 0)
+      start(e);
+  }
+  settle();
+}
+
+/// Claims a member's ranges, and adds up what it will need.
+void ledger::reserve_share(entry& e, std::uint32_t member) {
+  const auto claim = [&](const region& bytes, access mode) {
+    if (bytes.empty())
+      return;
+    const auto id = order_.claim(e.index, e.serial, bytes.allocation, bytes.range, mode);
+    e.claims.push_back({id, member, mode == access::write || mode == access::update});
+    e.blockers += order_.blocked(id) ? 1U : 0U;
+  };
+  auto& piece = e.shares[member];
+  std::uint64_t bytes = 0;
+  for (std::size_t i = 0; i < e.job.operations.size(); ++i) {
+    const auto& used = e.job.part_of(i, member);
+    if (used.idle())
+      continue;
+    piece.state = share::phase::unsent;
+    piece.needs += scratch_bytes(used);
+    e.stages |= used.staged;
+    ++piece.steps;
+    bytes += std::max(used.input.range.size(), used.output.range.size());
+    claim(used.factor, access::read);
+    if (used.input == used.output) {
+      claim(used.output, e.job.is(step_kind::await) ? access::await : access::update);
+    } else {
+      claim(used.input, access::read);
+      claim(used.output, access::write);
+    }
+  }
+  e.weight = std::max(e.weight, bytes);
+}
+
+void ledger::join_chain(entry& e, std::uint64_t chain) {
+  if (chain == 0)
+    return;
+  const auto earlier = std::exchange(chains_.try_emplace(chain, e.index).first->second, e.index);
+  if (earlier != e.index) {
+    entries_[earlier].chained.push_back(e.ref());
+    if (entries_[earlier].serial > e.serial && !std::exchange(e.inverts_chain, true))
+      ++chain_inversions_;
+    ++e.blockers;
+  }
+}
+
+} // namespace regroup::runtime
