@@ -32,13 +32,13 @@ struct stored_as {
 
 template <unsigned Exponent, unsigned Mantissa>
 struct stored_as<narrow_float<Exponent, Mantissa>> {
-  using type = typename narrow_float<Exponent, Mantissa>::storage;
+  using type = narrow_float<Exponent, Mantissa>::storage;
 };
 
 /// Converts vectors of `T` between memory and the lanes in which they are combined.
 template <class T>
 struct lanes {
-  using stored = typename stored_as<T>::type;
+  using stored = stored_as<T>::type;
   using wide_tag = hn::ScalableTag<lane_of<T>>;
   using bits_tag = hn::RebindToSigned<wide_tag>;
   using stored_tag = hn::Rebind<stored, wide_tag>;
@@ -121,7 +121,7 @@ private:
   }
 
   static HWY_INLINE wide widen(bits held) {
-    using format = typename T::format;
+    using format = T::format;
     const auto shifted = hn::ShiftLeft<31 - format::sign_position>(held);
     if constexpr (format::rebias == 0) {
       return float_of(shifted);
@@ -139,7 +139,7 @@ private:
   }
 
   static HWY_INLINE bits narrow(wide x) {
-    using format = typename T::format;
+    using format = T::format;
     constexpr int dropped = format::dropped_bits;
     const auto magnitude = hn::And(bits_of(x), all(format::f32_nan));
     const auto odd = hn::And(hn::ShiftRight<dropped>(magnitude), all(1));

@@ -98,8 +98,7 @@ void reduce_block(const segment& work, std::uint64_t at, std::size_t bytes, std:
   for (std::size_t i = 0; i < count; i += width) {
     const auto total = hn::LoadU(tag, &totals[i]);
     hn::StoreU(vector::pack(averages ? vector::mean(total, work.what.sources) : total),
-               typename vector::stored_tag{},
-               reinterpret_cast<typename vector::stored*>(result) + i);
+               typename vector::stored_tag{}, reinterpret_cast<vector::stored*>(result) + i);
   }
 }
 

@@ -9,6 +9,7 @@
 #include <algorithm>
 #include <numeric>
 #include <set>
+#include <utility>
 
 namespace regroup::runtime {
 namespace {
@@ -100,7 +101,7 @@ std::variant<placement, failure> place_ranks(const config& settings, const machi
     return cannot("devices names GPU {}, but the last visible one is {}", highest,
                   found.gpus.size() - 1);
   placement where{backend_kind::cuda, engine_kind::nccl, {}, "as configured"};
-  for (std::size_t rank = 0; rank < static_cast<std::size_t>(settings.ranks); ++rank)
+  for (std::size_t rank = 0; std::cmp_less(rank, settings.ranks); ++rank)
     where.devices.push_back(usable[rank % usable.size()]);
   if (has_repeats(where.devices) && !settings.share_gpus)
     return cannot("{} ranks would have to share GPUs: set share_gpus, or use fewer ranks",

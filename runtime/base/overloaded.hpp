@@ -4,7 +4,7 @@ namespace regroup::runtime {
 
 /// One visitor made of several lambdas.
 template <class... Fs>
-struct overloaded : Fs... {
+struct overloaded : Fs... { // NOLINT(misc-multiple-inheritance)
   using Fs::operator()...;
 };
 

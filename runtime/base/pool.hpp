@@ -46,10 +46,10 @@ private:
 template <class Map>
 class node_cache {
 public:
-  using iterator = typename Map::iterator;
+  using iterator = Map::iterator;
 
   /// Takes constant time when `key` sorts last.
-  iterator insert(Map& map, const typename Map::key_type& key, typename Map::mapped_type value) {
+  iterator insert(Map& map, const Map::key_type& key, Map::mapped_type value) {
     if (nodes_.empty())
       return map.emplace_hint(map.end(), key, std::move(value));
     auto node = std::move(nodes_.back());

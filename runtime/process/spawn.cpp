@@ -43,7 +43,7 @@ std::vector<std::string> merge_environment(const std::vector<std::string>& extra
   const auto add = [&](std::string_view entry) {
     by_name[entry.substr(0, entry.find('='))] = entry;
   };
-  for (char** entry = environ; entry != nullptr && *entry != nullptr; ++entry)
+  for (char* const* entry = environ; entry != nullptr && *entry != nullptr; ++entry)
     add(*entry);
   for (const auto& entry : extra)
     add(entry);

@@ -56,7 +56,7 @@ TEST_CASE("a worker killed before or after an all_reduce loses no buffer", "[rec
   world->call(all_reduce{in.buffers});
   world.signal(world.ranks() - 1, SIGKILL);
   world.check_reduced(op::sum, in.data, in.buffers);
-  CHECK(world.device(world.ranks() - 1).generation == (world.ranks() == 1 ? 3 : 2));
+  CHECK(world.device(world.ranks() - 1).generation == (world.ranks() == 1 ? 3U : 2U));
 }
 
 TEST_CASE("an illegal address raises the generation and loses no buffer", "[recovery]") {
@@ -86,7 +86,7 @@ TEST_CASE("a worker killed during start-up is replaced, and requests wait", "[re
   world.check_working();
   CHECK(world.landed(0, point::start));
   CHECK(world.landed(ranks - 1, point::connect));
-  CHECK(world.device(0).restarts == (ranks == 1 ? 3 : 2));
+  CHECK(world.device(0).restarts == (ranks == 1 ? 3U : 2U));
 }
 
 TEST_CASE("a worker killed during a rebuild starts the next one", "[recovery]") {

@@ -43,7 +43,7 @@ TEST_CASE("overlapping teams cannot deadlock, in whatever order clients submit",
       CHECK(one.problem() == std::string{});
   }
   for (const auto& device : world.status().devices)
-    CHECK(device.generation == (with_fault && device.rank == world.involved(1) ? 2 : 1));
+    CHECK(device.generation == (with_fault && device.rank == world.involved(1) ? 2U : 1U));
 }
 
 TEST_CASE("a fault outside a team does not disturb it, and one inside rebuilds it", "[teams]") {

@@ -12,7 +12,7 @@ using namespace check;
 
 template <class T>
 T from_bits(unsigned bits) {
-  return T::from_bits(static_cast<typename T::storage>(bits));
+  return T::from_bits(static_cast<T::storage>(bits));
 }
 
 TEMPLATE_TEST_CASE("every bit pattern of a narrow float widens exactly and narrows back",

@@ -68,6 +68,7 @@ bool regroup::test::mentions(const std::string& text, std::string_view part) {
   return found;
 }
 
+// NOLINTNEXTLINE(bugprone-exception-escape): an exception that Catch2 lets out should abort
 int main(int argc, char** argv) {
   const int failures = Catch::Session{}.run(argc, argv);
   if (const auto& all = counted(); all.passed + all.failed + all.skipped != 0)

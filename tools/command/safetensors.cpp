@@ -224,7 +224,7 @@ std::string lay_out(safetensors_header& header) {
                           {"data_offsets", {tensor.offset, end}}};
   }
   auto text = root.dump();
-  text.append((length_bytes - text.size() % length_bytes) % length_bytes, ' ');
+  text.append((length_bytes - (text.size() % length_bytes)) % length_bytes, ' ');
   const auto length = std::bit_cast<std::array<char, length_bytes>>(std::uint64_t{text.size()});
   text.insert(text.begin(), length.begin(), length.end());
   for (auto* named : ordered)

@@ -23,7 +23,7 @@ void randomize(std::span<float> values, std::mt19937& random, float reach) {
 } // namespace
 
 toy_model::toy_model() : weights_(parameters) {
-  std::mt19937 random{1}; // NOLINT(cert-msc32-c,cert-msc51-cpp): runs must be repeatable
+  std::mt19937 random{1}; // NOLINT(*-random-generator-seed,cert-msc*): runs must be repeatable
   randomize(weights_, random, 0.3F);
 }
 

@@ -59,7 +59,7 @@ private:
   void ask(Request wish, Next next) {
     auto promise = make_response_promise();
     compat::request(this, world_, std::move(wish))
-        .then([=](const typename Request::reply& reply) mutable { promise.deliver(next(reply)); },
+        .then([=](const Request::reply& reply) mutable { promise.deliver(next(reply)); },
               [=](const caf::error& problem) mutable { promise.deliver(problem); });
   }
 

@@ -27,7 +27,7 @@
 namespace regroup::compat {
 
 template <class Request, class Reply>
-using signature = typename caf::replies_to<Request>::template with<Reply>;
+using signature = caf::replies_to<Request>::template with<Reply>;
 
 /// A message that gets no reply.
 template <class Message>

@@ -49,7 +49,7 @@ public:
 
   /// Submits, waits and returns the reply. Throws `request_failed` if that is an error.
   template <class Request>
-  typename Request::reply call(Request request) const {
+  Request::reply call(Request request) const {
     return submit(std::move(request)).get().value();
   }
 
