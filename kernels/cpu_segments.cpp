@@ -21,6 +21,7 @@ namespace {
 /// Each block is made in the first-level cache and then written to every destination.
 constexpr std::size_t block_bytes = 512;
 constexpr std::size_t line_bytes = 64;
+constexpr std::size_t prefetch_distance = 2 * block_bytes;
 
 /// A segment that writes this much would only push its own sources out of the cache, so it goes
 /// round it, and saves reading each line before it is written.
@@ -46,6 +47,15 @@ void write_block(const segment& work, std::uint64_t at, const std::byte* from, s
   }
 }
 
+/// The compiler may load a block's vectors in any order, and some processors then see no stream to
+/// run ahead of.
+void prefetch_block(const segment& work, std::uint64_t at) {
+  for (std::size_t source = 0; source < work.what.sources; ++source) {
+    for (std::size_t i = 0; i < block_bytes; i += line_bytes)
+      hwy::Prefetch(work.addresses[source] + at + i);
+  }
+}
+
 /// Calls `make(at, bytes)` for each block, and writes what that returns. The first block ends where
 /// a cache line of the first destination does.
 template <class F>
@@ -54,6 +64,8 @@ HWY_INLINE void for_each_block(const segment& work, std::uint64_t at, std::uint6
   auto most = start % line_bytes == 0 ? block_bytes : line_bytes - (start % line_bytes);
   for (; at < end; at += std::exchange(most, block_bytes)) {
     const auto bytes = std::min<std::size_t>(most, end - at);
+    if (at + prefetch_distance + block_bytes <= end)
+      prefetch_block(work, at + prefetch_distance);
     write_block(work, at, make(at, bytes), bytes);
   }
   hwy::FlushStream();
