@@ -9,6 +9,7 @@
 #include <caf/actor_system.hpp>
 #include <caf/actor_system_config.hpp>
 
+#include <malloc.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -315,6 +316,8 @@ rows scaling(const config& settings, const placement& where) {
 }
 
 double resident_mib() {
+  // Memory that earlier measurements freed would be reused, and hide growth.
+  ::malloc_trim(0);
   double pages = 0;
   std::ifstream{"/proc/self/statm"} >> pages >> pages;
   return pages * static_cast<double>(::sysconf(_SC_PAGESIZE)) / mib;
