@@ -112,7 +112,6 @@ public:
         [this](const device_context_changed& news) { turn([&] { follow_device(news); }); },
         [this](const machine_inspected& news) { turn([&] { place(news.found); }); },
         [this](wake_up) { turn([] {}); },
-
     };
   }
 

@@ -50,9 +50,9 @@ void write_block(const segment& work, std::uint64_t at, const std::byte* from, s
 /// The compiler may load a block's vectors in any order, and some processors then see no stream to
 /// run ahead of.
 void prefetch_block(const segment& work, std::uint64_t at) {
-  for (std::size_t source = 0; source < work.what.sources; ++source) {
+  for (const auto* source : work.sources()) {
     for (std::size_t i = 0; i < block_bytes; i += line_bytes)
-      hwy::Prefetch(work.addresses[source] + at + i);
+      hwy::Prefetch(source + at + i);
   }
 }
 

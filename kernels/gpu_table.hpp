@@ -50,7 +50,7 @@ struct table {
   std::array<std::uint64_t, (Bytes - sizeof(table_head)) / sizeof(std::uint64_t)> words;
 };
 
-/// A launch costs by the size of its parameter, so the kernel comes in several.
+/// A launch takes the smallest that fits, and passes only the bytes that it uses.
 using small_table = table<256>;
 using medium_table = table<4096>;
 using large_table = table<32760>;

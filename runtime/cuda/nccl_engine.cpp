@@ -156,7 +156,6 @@ private:
   std::map<comm_id, session> sessions_;
   std::deque<batch> queue_;
   std::optional<launched> launching_;
-
   std::deque<launched> launched_;
 };
 

@@ -199,6 +199,7 @@ private:
   // run.cpp
   void settle();
   void start(entry& e);
+  std::optional<failure> check_not_lost(const job& work) const;
   void dispatch(entry& e);
   window& window_of(const entry& e);
   void serve_later(const entry& e);

@@ -2,7 +2,6 @@
 
 #include "runtime/base/ensure.hpp"
 #include "runtime/base/overloaded.hpp"
-
 #include "runtime/ledger/ledger.hpp"
 
 #include <fmt/core.h>
@@ -80,22 +79,29 @@ void ledger::settle() {
 }
 
 void ledger::start(entry& e) {
-  for (const auto& used : std::span{e.job.parts}.first(any_lost_ ? e.job.parts.size() : 0)) {
+  if (auto lost = any_lost_ ? check_not_lost(e.job) : std::nullopt)
+    fail(e, std::move(*lost));
+  else
+    find_memory(e);
+}
+
+std::optional<failure> ledger::check_not_lost(const job& work) const {
+  for (const auto& used : work.parts) {
     for (const auto* read : {&used.input, &used.factor}) {
       if (read->empty() || allocations_[read->allocation].lost.empty())
         continue;
       const auto& source = allocations_[read->allocation];
       if (const auto lost = source.lost.first_in(read->range); !lost.empty()) {
         const auto size = size_of(source.type);
-        fail(e, {errc::data_lost, source.rank,
-                 fmt::format("elements [{}, {}) of an input's allocation were lost when an earlier "
-                             "request failed: overwrite them first",
-                             lost.begin / size, lost.end / size)});
-        return;
+        return failure{
+            errc::data_lost, source.rank,
+            fmt::format("elements [{}, {}) of an input's allocation were lost when an earlier "
+                        "request failed: overwrite them first",
+                        lost.begin / size, lost.end / size)};
       }
     }
   }
-  find_memory(e);
+  return std::nullopt;
 }
 
 void ledger::dispatch(entry& e) {
@@ -104,7 +110,6 @@ void ledger::dispatch(entry& e) {
     window_of(e).queue.push_back(e.index);
     serve_later(e);
   } else if (e.job.operations.empty() || e.job.is(step_kind::await)) {
-
     succeed(e);
   } else {
     run_locally(e);

@@ -23,8 +23,7 @@ public:
   /// deadlock overlapping teams.
   virtual void run(std::span<const task> tasks) = 0;
 
-  /// Leads to `drained`.  The world believes nothing that finishes on that communicator from now
-  /// on.
+  /// Leads to `drained`. The world ignores what finishes on that communicator from now on.
   virtual void disconnect(comm_id comm) = 0;
 
   virtual activity poll(reporter& out) = 0;
