@@ -15,6 +15,7 @@ regroup_lib = static_library(
   'operands.cpp',
   'values.cpp',
   'world.cpp',
+  cpp_pch: '../tools/pch/actors.hpp',
   dependencies: [public_headers, runtime_dep],
 )
 

@@ -206,14 +206,9 @@ __device__ __forceinline__ void run(const table_head& head, const std::uint64_t*
 
 } // namespace
 
-#define REGROUP_KERNEL(name, table)                                                                \
-  extern "C" __global__ __launch_bounds__(block_threads,                                           \
-                                          4) void name(const __grid_constant__ table work) {       \
-    run(work.head, work.words.data());                                                             \
-  }
-
-REGROUP_KERNEL(regroup_run_small, small_table)
-REGROUP_KERNEL(regroup_run_medium, medium_table)
-REGROUP_KERNEL(regroup_run_large, large_table)
+extern "C" __global__ __launch_bounds__(block_threads,
+                                        4) void regroup_run(const __grid_constant__ table work) {
+  run(work.head, work.words.data());
+}
 
 } // namespace regroup::kernels

@@ -43,16 +43,13 @@ struct table_head {
   std::uint32_t rows = 0;
 };
 
-/// `words` holds the rows, and then their operands.
-template <std::size_t Bytes>
+/// The most that a kernel's parameters may take.
+inline constexpr std::size_t table_bytes = 32760;
+
+/// `words` holds the rows, and then their operands. A launch passes only the bytes that it uses.
 struct table {
   table_head head;
-  std::array<std::uint64_t, (Bytes - sizeof(table_head)) / sizeof(std::uint64_t)> words;
+  std::array<std::uint64_t, (table_bytes - sizeof(table_head)) / sizeof(std::uint64_t)> words;
 };
-
-/// A launch takes the smallest that fits, and passes only the bytes that it uses.
-using small_table = table<256>;
-using medium_table = table<4096>;
-using large_table = table<32760>;
 
 } // namespace regroup::kernels

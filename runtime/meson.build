@@ -37,6 +37,7 @@ runtime_lib = static_library(
   cpp_args: '-DREGROUP_BUILT_WORKER="@0@"'.format(
     meson.project_build_root() / 'tools' / 'regroup-worker',
   ),
+  cpp_pch: '../tools/pch/standard.hpp',
   include_directories: private_headers,
   dependencies: [runtime_headers, fmt, threads],
 )
@@ -80,5 +81,10 @@ else
 endif
 
 # What runs in a worker.
-worker_lib = static_library('regroup-worker', worker_sources, dependencies: worker_deps)
+worker_lib = static_library(
+  'regroup-worker',
+  worker_sources,
+  cpp_pch: '../tools/pch/standard.hpp',
+  dependencies: worker_deps,
+)
 worker_dep = declare_dependency(link_with: worker_lib, dependencies: worker_deps)

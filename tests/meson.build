@@ -23,6 +23,12 @@ if with_cuda
 endif
 
 # Tests are long and run once, so they are compiled for a quick build.
+test_main = static_library(
+  'regroup-test-main',
+  'support/main.cpp',
+  dependencies: [catch2, runtime_dep],
+  override_options: ['optimization=0'],
+)
 tests_exe = executable(
   'regroup-tests',
   'actors/all_reduce_test.cpp',
@@ -50,14 +56,15 @@ tests_exe = executable(
   'support/command.cpp',
   'support/exact.cpp',
   'support/ledger_rig.cpp',
-  'support/main.cpp',
   'support/system.cpp',
   'support/test_world.cpp',
   'tools/allreduce_test.cpp',
   'tools/bench_test.cpp',
   'tools/demo_test.cpp',
+  cpp_pch: 'support/pch/tests.hpp',
   objects: worker_lib.extract_objects('host/available_memory.cpp'),
   link_with: check_lib,
+  link_whole: test_main,
   dependencies: [catch2, cpu_kernels_dep, json, regroup_dep, runtime_dep],
   override_options: ['optimization=0'],
 )

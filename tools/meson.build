@@ -37,6 +37,7 @@ regroup_exe = executable(
   'command/safetensors.cpp',
   'command/toy_model.cpp',
   'command/training.cpp',
+  cpp_pch: 'pch/command.hpp',
   link_with: check_lib,
   include_directories: private_headers,
   dependencies: [regroup_dep, fmt, json, dependency('CLI11', include_type: 'system')],

@@ -11,23 +11,14 @@ namespace {
 
 using namespace kernels;
 
-struct entry_point {
-  const char* name = nullptr;
-  std::size_t table_bytes = 0;
-  CUfunction function = nullptr;
-};
-
-/// Smallest first. A worker has one context, which ends with the process.
-const auto& entry_points() {
-  static const auto loaded = [] {
-    std::array all{entry_point{"regroup_run_small", sizeof(small_table)},
-                   entry_point{"regroup_run_medium", sizeof(medium_table)},
-                   entry_point{"regroup_run_large", sizeof(large_table)}};
+/// A worker has one context, which ends with the process.
+CUfunction entry_point() {
+  static auto* const loaded = [] {
     CUmodule module = nullptr;
+    CUfunction function = nullptr;
     REGROUP_CU(cuModuleLoadData, &module, regroup_gpu_image);
-    for (auto& each : all)
-      REGROUP_CU(cuModuleGetFunction, &each.function, module, each.name);
-    return all;
+    REGROUP_CU(cuModuleGetFunction, &function, module, "regroup_run");
+    return function;
   }();
   return loaded;
 }
@@ -39,7 +30,7 @@ std::uint64_t number_of(const std::byte* address) {
 } // namespace
 
 launcher::launcher(stream& queue) : queue_{queue} {
-  entry_points();
+  entry_point();
   CUdeviceptr counter = 0;
   REGROUP_CU(cuMemAlloc, &counter, sizeof(std::uint32_t));
   arrivals_.reset(reinterpret_cast<std::uint32_t*>(counter)); // NOLINT(performance-no-int-to-ptr)
@@ -99,15 +90,10 @@ void launcher::launch_table(table_head head) {
   table_->head = head;
   const auto* end = std::ranges::copy(operands_, &table_->words[head.rows * row_words]).out;
   operands_.clear();
-  // The smaller tables are laid out like the start of the largest.
-  const auto bytes =
-      sizeof head + std::span<const std::uint64_t>{table_->words.data(), end}.size_bytes();
-  const auto& kernel =
-      *std::ranges::lower_bound(entry_points(), bytes, {}, &entry_point::table_bytes);
-  auto size = bytes;
+  auto size = sizeof head + std::span<const std::uint64_t>{table_->words.data(), end}.size_bytes();
   std::array<void*, 5> parameter{CU_LAUNCH_PARAM_BUFFER_POINTER, table_.get(),
                                  CU_LAUNCH_PARAM_BUFFER_SIZE, &size, CU_LAUNCH_PARAM_END};
-  REGROUP_CU(cuLaunchKernel, kernel.function, std::exchange(blocks_, 0), 1, 1, block_threads, 1, 1,
+  REGROUP_CU(cuLaunchKernel, entry_point(), std::exchange(blocks_, 0), 1, 1, block_threads, 1, 1,
              0, queue_.get(), nullptr, parameter.data());
 }
 

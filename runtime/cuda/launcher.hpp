@@ -34,7 +34,7 @@ private:
   stream& queue_;
   std::unique_ptr<std::uint32_t, free_memory> arrivals_;
   /// Its rows are written as they come, and its operands once it is known where the rows end.
-  std::unique_ptr<kernels::large_table> table_ = std::make_unique<kernels::large_table>();
+  std::unique_ptr<kernels::table> table_ = std::make_unique<kernels::table>();
   std::vector<std::uint64_t> operands_;
   std::uint32_t rows_ = 0;
   std::uint32_t blocks_ = 0;

@@ -155,9 +155,9 @@ TEST_CASE("bad requests are refused at the door, and the next one works", "[all_
   const auto in = world.fill(dtype::f32, 100);
   const rank_id last = world.ranks() - 1;
   const auto with_last = [&](const any_buffer& buffer) {
-    auto list = in.buffers;
+    std::vector list(in.buffers.begin(), in.buffers.end());
     list.back() = buffer;
-    return list;
+    return buffer_list{list};
   };
   const auto refused = [&](const all_reduce& request, errc code, rank_id rank, const char* cause) {
     const auto why = world.refusal(request);

@@ -98,23 +98,47 @@ private:
   std::shared_ptr<std::byte> memory_;
 };
 
-/// One buffer per rank, in the order of the ranks. Any range of buffers converts to it.
-class buffer_list : public std::vector<any_buffer> {
+/// One buffer per rank, in the order of the ranks. Any range of buffers converts to it. Copies share
+/// their items, which never change, so a list that is kept costs a request next to nothing.
+class buffer_list {
 public:
   buffer_list() = default;
-  buffer_list(std::initializer_list<any_buffer> buffers) : vector(buffers) {}
+  buffer_list(std::initializer_list<any_buffer> buffers) : buffer_list{std::span{buffers}} {}
 
   template <std::ranges::common_range Range>
     requires std::convertible_to<std::ranges::range_value_t<Range>, any_buffer>
-  buffer_list(const Range& buffers) : vector(std::begin(buffers), std::end(buffers)) {}
+  buffer_list(const Range& buffers)
+      : items_{std::make_shared<const std::vector<any_buffer>>(std::begin(buffers),
+                                                               std::end(buffers))} {}
+
+  const any_buffer* begin() const { return items_ ? items_->data() : nullptr; }
+  const any_buffer* end() const { return begin() + size(); }
+  std::size_t size() const { return items_ ? items_->size() : 0; }
+  bool empty() const { return size() == 0; }
+  const any_buffer& operator[](std::size_t index) const { return (*items_)[index]; }
+  const any_buffer& front() const { return items_->front(); }
+  const any_buffer& back() const { return items_->back(); }
+
+  /// Copies of the list stay as they are.
+  void push_back(any_buffer buffer) {
+    std::vector<any_buffer> longer(begin(), end());
+    longer.push_back(std::move(buffer));
+    items_ = std::make_shared<const std::vector<any_buffer>>(std::move(longer));
+  }
+
+  void clear() { items_.reset(); }
 
   /// The same slice of each buffer.
   buffer_list slice(std::size_t offset, std::size_t count) const {
-    auto parts = *this;
-    for (auto& part : parts)
-      part = part.slice(offset, count);
+    std::vector<any_buffer> parts;
+    parts.reserve(size());
+    for (const auto& whole : *this)
+      parts.push_back(whole.slice(offset, count));
     return parts;
   }
+
+private:
+  std::shared_ptr<const std::vector<any_buffer>> items_;
 };
 
 } // namespace regroup

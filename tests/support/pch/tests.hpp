@@ -1,0 +1,4 @@
+#include "tests/support/catch.hpp"
+#include "tools/pch/command.hpp"
+
+#include <regroup/regroup.hpp>

@@ -1,0 +1,3 @@
+#include "tools/pch/actors.hpp"
+
+#include <nlohmann/json.hpp>
