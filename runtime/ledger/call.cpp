@@ -28,7 +28,7 @@ public:
     if (auto problem = check_outline())
       return problem;
     const auto first = job_.parts.size();
-    job_.parts.resize(first + ranks_.size());
+    job_.parts.resize(first + ranks_.size(), part{});
     for (auto member = only_.value_or(0); member < (only_ ? *only_ + 1 : ranks_.size()); ++member) {
       if (auto problem = read_part(member, job_.parts[first + member]))
         return problem;

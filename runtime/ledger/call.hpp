@@ -37,6 +37,14 @@ public:
     return *reinterpret_cast<const buffer_id*>(first_ + (i * stride_));
   }
 
+  /// The lists of a large group lie scattered, and waiting for each in turn took half its time.
+  void prefetch() const {
+    for (std::size_t i = 0; i < size_; ++i) {
+      __builtin_prefetch(&(*this)[i].world);
+      __builtin_prefetch(&(*this)[i].out_of_range);
+    }
+  }
+
 private:
   const std::byte* first_ = nullptr;
   std::size_t size_ = 0;

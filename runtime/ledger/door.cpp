@@ -148,6 +148,10 @@ void ledger::collective(const terms& how, std::string_view team,
           fmt::format("operations holds {}, and the limit is {}", calls.size(), largest_group)};
     begin_draft(id);
     for (const auto& call : calls) {
+      if (constexpr std::ptrdiff_t ahead = 3; std::to_address(calls.end()) - &call > ahead) {
+        (&call)[ahead].inputs.prefetch();
+        (&call)[ahead].outputs.prefetch();
+      }
       auto wrong = add_collective(draft_, call, allocations_);
       if (wrong && calls.size() > 1)
         wrong->cause = fmt::format("operations[{}]: {}", &call - calls.data(), wrong->cause);
