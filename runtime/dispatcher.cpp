@@ -19,11 +19,11 @@ void dispatcher::attach(rank_id rank, generation_id generation, std::unique_ptr<
 }
 
 bool dispatcher::poll() {
+  bool moved = std::exchange(sent_, false) && flush();
   if (std::exchange(asleep_, false)) {
     for (rank_id rank = 0; rank < std::ssize(ranks_); ++rank)
       guarded(rank, [](link& worker) { worker.cancel_wakeup(); });
   }
-  bool moved = false;
   for (rank_id rank = 0; rank < std::ssize(ranks_); ++rank) {
     const auto& worker = current(rank).worker;
     if (!worker)
@@ -37,6 +37,11 @@ bool dispatcher::poll() {
     }
   }
   moved |= notice_exits();
+  return flush() || moved;
+}
+
+bool dispatcher::flush() {
+  bool moved = sent_ = false;
   for (rank_id rank = 0; rank < std::ssize(ranks_); ++rank)
     guarded(rank, [&](link& worker) {
       moved |= worker.flush();
@@ -47,6 +52,8 @@ bool dispatcher::poll() {
 }
 
 bool dispatcher::try_sleep() {
+  if (!ledger_.expects_reports())
+    return true;
   for (rank_id rank = 0; rank < std::ssize(ranks_); ++rank)
     guarded(rank, [](link& worker) { worker.request_wakeup(); });
   const bool moved = poll();
@@ -55,6 +62,7 @@ bool dispatcher::try_sleep() {
 }
 
 void dispatcher::send(rank_id rank, const command& what, byte_view tail) {
+  sent_ = true;
   shared_fd descriptor;
   if (const auto* mapped = std::get_if<map_arena>(&what))
     descriptor = arenas_.at(mapped->arena).descriptor;

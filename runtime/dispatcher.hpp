@@ -51,6 +51,7 @@ private:
 
   template <class F>
   void guarded(rank_id rank, F use);
+  bool flush();
   void receive_from(rank_id rank, link& worker);
   void keep_arena(rank_id rank, delivery<report>& news);
   void detach(rank_id rank);
@@ -63,6 +64,8 @@ private:
   /// Workers that are lost and not yet reaped.
   std::vector<connection> dying_;
   bool asleep_ = false;
+  /// Commands wait for a flush, which then comes before all else.
+  bool sent_ = false;
 };
 
 } // namespace regroup::runtime

@@ -15,6 +15,25 @@ std::uint32_t allocations::add(rank_id rank, memory_kind kind, dtype type, std::
   return slot;
 }
 
+void allocations::remove(std::uint32_t slot) {
+  lost_.erase(slot);
+  slots_.recycle(slot);
+}
+
+byte_range allocations::first_lost(const region& bytes) const {
+  const auto lost = lost_.find(bytes.allocation);
+  return lost == lost_.end() ? byte_range{} : lost->second.first_in(bytes.range);
+}
+
+void allocations::mark_known(const region& bytes) {
+  const auto lost = lost_.find(bytes.allocation);
+  if (lost == lost_.end() || bytes.empty())
+    return;
+  lost->second.erase(bytes.range);
+  if (lost->second.empty())
+    lost_.erase(lost);
+}
+
 buffer_id allocations::id_of(std::uint32_t slot) const {
   const auto& whole = slots_[slot];
   return {.world = world_,

@@ -11,6 +11,7 @@
 
 namespace regroup::runtime {
 
+/// Small, since a group touches thousands.
 struct allocation {
   /// 0 once no handle may name it.
   std::uint64_t serial = 0;
@@ -19,8 +20,6 @@ struct allocation {
   memory_kind kind = memory_kind::device;
   std::uint64_t count = 0;
   place memory{};
-  /// Bytes whose contents are unknown.
-  range_set lost{};
 
   std::uint64_t bytes() const { return count * size_of(type); }
 };
@@ -39,7 +38,7 @@ public:
   explicit allocations(std::uint64_t world) : world_{world} {}
 
   std::uint32_t add(rank_id rank, memory_kind kind, dtype type, std::uint64_t count);
-  void remove(std::uint32_t slot) { slots_.recycle(slot); }
+  void remove(std::uint32_t slot);
 
   allocation& operator[](std::uint32_t slot) { return slots_[slot]; }
   const allocation& operator[](std::uint32_t slot) const { return slots_[slot]; }
@@ -69,6 +68,14 @@ public:
   std::optional<failure> check(const buffer_id& buffer, argument which,
                                bool may_be_host = false) const;
 
+  // Bytes whose contents are unknown.
+
+  bool any_lost() const { return !lost_.empty(); }
+  /// The first of `bytes` that are lost. Empty if none are.
+  byte_range first_lost(const region& bytes) const;
+  void mark_lost(const region& bytes) { lost_[bytes.allocation].insert(bytes.range); }
+  void mark_known(const region& bytes);
+
 private:
   static bool matches(const buffer_id& buffer, const allocation& whole) {
     return buffer.rank == whole.rank && buffer.type == whole.type;
@@ -82,6 +89,8 @@ private:
   std::uint64_t world_;
   std::uint64_t last_serial_ = 0;
   pool<allocation> slots_;
+  /// By slot. No set is empty.
+  std::map<std::uint32_t, range_set> lost_;
 };
 
 /// The bytes of a buffer that has passed `check`.

@@ -67,39 +67,50 @@ byte_view ledger::counts_for(const job& work, std::size_t operation, std::size_t
   return std::as_bytes(std::span{outgoing_counts_});
 }
 
-/// Plans the entry's next phase on the direct engine, and decides how many members take a slice.
+/// Decides how many members take a slice of the entry's next phase on the direct engine.
 /// Processes take turns on a GPU, so there the first does it all.
 void ledger::divide(entry& e) {
   // Less than this is done sooner than another worker could be woken.
   constexpr std::uint64_t least_traffic = 512 * kib;
+  e.slices = 1;
+  if (backend_ != backend_kind::host)
+    return;
   plan_.plan_direct(e);
-  const auto most = backend_ == backend_kind::host ? e.shares.size() : 1;
   e.slices = static_cast<std::uint32_t>(
-      std::clamp<std::uint64_t>(plan_.traffic() / least_traffic, 1, most));
+      std::clamp<std::uint64_t>(plan_.traffic() / least_traffic, 1, e.shares.size()));
 }
 
 void ledger::send_segments(entry& e, std::uint32_t member, rank_id runner) {
-  const bool sliced = is_direct(e);
-  if (sliced) {
+  if (is_direct(e))
     lend_arenas(runner);
-    plan_.plan_direct(e);
-  } else if (e.job.collective()) {
-    plan_.plan_copy_back(e, member);
-  } else {
-    plan_.plan_local(e);
-  }
   auto& next = std::get<segment>(outgoing_segment_);
   next.ticket = issue(e, member, runner);
   next.comm = e.at == stage::running ? comm_id{e.job.team, e.epoch} : comm_id{};
   next.from = e.job.reads;
   next.to = e.job.writes;
-  plan_.for_each_in_slice(
-      sliced ? member : 0, sliced ? e.slices : 1,
-      [&](const kernels::recipe& what, std::span<const place> places, bool last) {
-        next.what = what;
-        next.last = last;
-        commands_.send(runner, outgoing_segment_, std::as_bytes(places));
-      });
+  const auto send_plan = [&](std::uint32_t slice, std::uint32_t slices, bool ends_ticket) {
+    plan_.for_each_in_slice(
+        slice, slices, [&](const kernels::recipe& what, std::span<const place> places, bool last) {
+          next.what = what;
+          next.last = last && ends_ticket;
+          commands_.send(runner, outgoing_segment_, std::as_bytes(places));
+        });
+  };
+  if (!is_direct(e)) {
+    e.job.collective() ? plan_.plan_copy_back(e, member) : plan_.plan_local(e);
+    send_plan(0, 1, true);
+  } else if (backend_ == backend_kind::host) {
+    plan_.plan_direct(e);
+    send_plan(member, e.slices, true);
+  } else {
+    // The worker starts on a large group while the rest is being planned.
+    constexpr std::size_t stride = 64;
+    for (std::size_t first = 0, all = e.job.operations.size(); first < all; first += stride) {
+      plan_.plan_direct(e, first, std::min(first + stride, all));
+      if (const bool last = first + stride >= all; last || !plan_.empty())
+        send_plan(0, 1, last);
+    }
+  }
 }
 
 /// The worker for a share of local work, or `no_rank` if it must wait for one. On the direct engine

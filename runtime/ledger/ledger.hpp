@@ -145,6 +145,8 @@ public:
   /// Includes those that failed in flight and have not drained.
   std::size_t open_entries() const { return entries_.in_use(); }
   std::size_t in_flight() const;
+  /// Whether any worker owes an answer.
+  bool expects_reports() const;
   std::size_t live_buffers() const { return allocations_.size(); }
   std::uint64_t staged_bytes() const { return staged_bytes_; }
   std::uint64_t replays() const { return replays_; }
@@ -269,8 +271,6 @@ private:
   std::optional<failure> closed_;
   std::map<dtype, std::string> irreducible_;
   bool hardware_known_ = false;
-  /// Until a range has been lost, nothing need look for one.
-  bool any_lost_ = false;
   backend_kind backend_ = backend_kind::automatic;
   engine_kind engine_ = engine_kind::automatic;
   std::vector<entry_ref> awaiting_hardware_;

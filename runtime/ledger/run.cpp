@@ -45,6 +45,12 @@ std::size_t ledger::in_flight() const {
                                                 [](const entry& e) { return e.outstanding != 0; }));
 }
 
+bool ledger::expects_reports() const {
+  const auto owes = [](const rank_record& r) { return r.local.open != 0 || !r.debts.empty(); };
+  return open_entries() != 0 || std::ranges::any_of(ranks_, owes) ||
+         std::ranges::count(teams_, team_record::phase::connecting, &team_record::state) != 0;
+}
+
 /// Failures come first: an entry that is doomed must not start because its way has been cleared.
 void ledger::settle() {
   for (;;) {
@@ -79,7 +85,7 @@ void ledger::settle() {
 }
 
 void ledger::start(entry& e) {
-  if (auto lost = any_lost_ ? check_not_lost(e.job) : std::nullopt)
+  if (auto lost = allocations_.any_lost() ? check_not_lost(e.job) : std::nullopt)
     fail(e, std::move(*lost));
   else
     find_memory(e);
@@ -88,10 +94,8 @@ void ledger::start(entry& e) {
 std::optional<failure> ledger::check_not_lost(const job& work) const {
   for (const auto& used : work.parts) {
     for (const auto* read : {&used.input, &used.factor}) {
-      if (read->empty() || allocations_[read->allocation].lost.empty())
-        continue;
-      const auto& source = allocations_[read->allocation];
-      if (const auto lost = source.lost.first_in(read->range); !lost.empty()) {
+      if (const auto lost = allocations_.first_lost(*read); !lost.empty()) {
+        const auto& source = allocations_[read->allocation];
         const auto size = size_of(source.type);
         return failure{
             errc::data_lost, source.rank,
@@ -227,8 +231,9 @@ void ledger::commit(entry& e) {
   e.committed = true;
   e.slices = 0;
   if (e.stages && direct()) {
-    divide(e);
-    e.slices = plan_.empty() ? 0 : e.slices;
+    plan_.plan_direct(e);
+    if (!plan_.empty())
+      divide(e);
   }
   for (std::uint32_t member = 0; e.stages && member < e.shares.size(); ++member) {
     auto& piece = e.shares[member];

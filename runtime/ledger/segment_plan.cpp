@@ -7,11 +7,16 @@ namespace regroup::runtime {
 void segment_plan::plan_direct(const entry& e) {
   if (planned_ == std::pair{e.serial, e.committed})
     return;
-  clear();
+  plan_direct(e, 0, e.job.operations.size());
   planned_ = {e.serial, e.committed};
+}
+
+void segment_plan::plan_direct(const entry& e, std::size_t first, std::size_t end) {
+  clear();
   const auto members = e.job.ranks.size();
-  scratch_taken_.assign(members, 0);
-  for (std::size_t i = 0; i < e.job.operations.size(); ++i) {
+  if (first == 0)
+    scratch_taken_.assign(members, 0);
+  for (auto i = first; i < end; ++i) {
     const auto& form = shape_of(e.job.operations[i].kind);
     if (!form.reduces) {
       add_copies(e, i);

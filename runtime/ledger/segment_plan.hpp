@@ -16,6 +16,9 @@ public:
   /// staged outputs alone, and after it the rest.
   void plan_direct(const entry& e);
 
+  /// The same for the operations [first, end) alone. Such calls must go through them in order.
+  void plan_direct(const entry& e, std::size_t first, std::size_t end);
+
   /// One member's copies from scratch, after another engine has left its results there.
   void plan_copy_back(const entry& e, std::size_t member);
 

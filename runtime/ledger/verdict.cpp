@@ -142,11 +142,8 @@ void ledger::complete_shares(entry& e) {
     return_scratch(e.shares[member]);
     if (std::exchange(e.shares[member].state, share::phase::idle) == share::phase::idle)
       continue;
-    for (std::size_t i = 0; any_lost_ && i < e.job.operations.size(); ++i) {
-      const auto& output = e.job.part_of(i, member).output;
-      if (!output.empty() && !allocations_[output.allocation].lost.empty())
-        allocations_[output.allocation].lost.erase(output.range);
-    }
+    for (std::size_t i = 0; allocations_.any_lost() && i < e.job.operations.size(); ++i)
+      allocations_.mark_known(e.job.part_of(i, member).output);
   }
   std::erase_if(e.claims, [&](const held_claim& claim) {
     if (!complete(claim.member))
@@ -167,10 +164,9 @@ void ledger::retire(entry& e) {
   if (e.committed) {
     complete_shares(e);
   } else if (effect_of(e) == effect::outputs_lost) {
-    any_lost_ = true;
     for (const auto& used : e.job.parts) {
       if (!used.output.empty() && !used.staged)
-        allocations_[used.output.allocation].lost.insert(used.output.range);
+        allocations_.mark_lost(used.output);
     }
   }
   if (e.at == stage::queued) {

@@ -77,10 +77,10 @@ void comm_thread::execute(delivery<command>& next) {
                  [&](const segment& c) { accept(c, next.tail); },
                  [&](const create_arena& c) { create(c); },
                  [&](const map_arena& c) {
-                   arenas_[c.arena] = backend_.map(next.descriptor, c.bytes, c.kind);
+                   arenas_.add(c.arena, backend_.map(next.descriptor, c.bytes, c.kind));
                  },
                  [&](const drop_arena& c) {
-                   arenas_.erase(c.arena);
+                   arenas_.remove(c.arena);
                    send(arena_dropped{c.arena}, {});
                  },
                  [&](const connect& c) { engine_.connect(c); },
@@ -91,7 +91,7 @@ void comm_thread::execute(delivery<command>& next) {
 }
 
 void comm_thread::accept(const step& next, byte_view tail) {
-  task resolved{next, address_of(next.input), address_of(next.output), address_of(next.factor)};
+  task resolved{next, arenas_.address_of(next.input), arenas_.address_of(next.output), arenas_.address_of(next.factor)};
   resolved.counts.resize(tail.size() / sizeof(std::uint64_t));
   std::ranges::copy(tail, reinterpret_cast<std::byte*>(resolved.counts.data()));
   if (is_collective(next.what.kind))
@@ -107,9 +107,9 @@ void comm_thread::accept(const segment& next, byte_view tail) {
     place where;
     std::memcpy(&where, &tail[i * sizeof where], sizeof where);
     if (i < std::size_t{next.what.sources} + next.what.destinations)
-      addresses_.push_back(address_of(where));
+      addresses_.push_back(arenas_.address_of(where));
     else
-      factors_.push_back({address_of(where), where.offset});
+      factors_.push_back({arenas_.address_of(where), where.offset});
   }
   backend_.run(next, {next.what, addresses_, factors_});
 }
@@ -117,7 +117,7 @@ void comm_thread::accept(const segment& next, byte_view tail) {
 void comm_thread::create(const create_arena& wanted) {
   try {
     auto memory = std::make_shared<unique_fd>(backend_.create(wanted.bytes, wanted.kind));
-    arenas_[wanted.arena] = backend_.map(*memory, wanted.bytes, wanted.kind);
+    arenas_.add(wanted.arena, backend_.map(*memory, wanted.bytes, wanted.kind));
     port_.end().send(report{arena_created{wanted.arena}}, {}, std::move(memory));
   } catch (const out_of_memory& error) {
     send(arena_refused{wanted.arena}, bytes_of(error.what()));
@@ -157,10 +157,6 @@ void comm_thread::move_chunks() {
     if (next.step.what.count == 0)
       downloads_.pop_front();
   }
-}
-
-std::byte* comm_thread::address_of(place where) const {
-  return where.arena == 0 ? nullptr : arenas_.at(where.arena)->base() + where.offset;
 }
 
 } // namespace regroup::runtime

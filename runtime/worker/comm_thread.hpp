@@ -1,11 +1,11 @@
 #pragma once
 
+#include "runtime/worker/arena_table.hpp"
 #include "runtime/worker/engine.hpp"
 #include "runtime/worker/port.hpp"
 
 #include <deque>
 #include <memory>
-#include <unordered_map>
 #include <vector>
 
 namespace regroup::runtime {
@@ -29,12 +29,11 @@ private:
   void accept(const segment& next, byte_view tail);
   void create(const create_arena& wanted);
   void move_chunks();
-  std::byte* address_of(place where) const;
 
   port& port_;
   backend& backend_;
   engine& engine_;
-  std::unordered_map<arena_id, std::unique_ptr<arena>> arenas_;
+  arena_table arenas_;
   /// The collective steps since the last `launch`.
   std::vector<task> gathered_;
   /// Of the segment in hand.
