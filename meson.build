@@ -14,6 +14,7 @@ add_project_arguments(
 
 threads = dependency('threads')
 fmt = dependency('fmt', include_type: 'system')
+json = dependency('nlohmann_json', include_type: 'system')
 caf = subproject('caf').get_variable('caf_dep')
 gloo = subproject('gloo').get_variable('gloo_dep')
 nccl_project = subproject('nccl', required: get_option('cuda'))

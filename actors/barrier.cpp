@@ -161,7 +161,7 @@ private:
       if (problem)
         promise.deliver(make_error(*problem));
       else
-        promise.deliver(regroup::done{.attempts = 1});
+        promise.deliver(regroup::done{.attempts = 1, .ranks = rank_set{over.mapped().ranks}});
     }
   }
 

@@ -18,6 +18,9 @@ public:
 
   caf::behavior make_behavior() override {
     spec_.on_ready = [self = address()] { notify<caf::actor>(self, child_ready{}); };
+    spec_.on_lost = [self = address()](const runtime::epitaph& end) {
+      notify<caf::actor>(self, child_lost{.end = end});
+    };
     spec_.on_exit = [self = address()](const runtime::epitaph& end) {
       notify<caf::actor>(self, child_ended{.end = end});
     };
@@ -25,6 +28,9 @@ public:
     return {
         [this](const child_ready&) {
           notify<supervised_device>(device_, child_ready{number_, process_});
+        },
+        [this](const child_lost& news) {
+          notify<supervised_device>(device_, child_lost{number_, news.end});
         },
         [this](const child_ended& news) {
           notify<supervised_device>(device_, child_ended{number_, news.end});
@@ -35,7 +41,8 @@ public:
 
   void on_exit() override {
     if (const auto process = std::move(process_))
-      process->kill("its context actor ended", runtime::blame::nobody);
+      process->kill(
+          {"its context actor ended", fault_reason::supervisor_ended, runtime::blame::nobody});
     host_.reset();
   }
 

@@ -15,7 +15,7 @@ namespace {
 
 using clock = std::chrono::steady_clock;
 
-/// The most listeners, and the most requests that wait for a worker.
+/// The most requests that wait for a worker.
 constexpr std::size_t most_clients = 4096;
 
 class device final : public supervised_device::base {
@@ -30,8 +30,11 @@ public:
 
   behavior_type make_behavior() override {
     compat::on_down(this, [this](const caf::actor_addr& source, const caf::error& reason) {
-      if (context_ && source == context_.address())
-        on_worker_ended({"its context actor ended: " + to_string(reason)});
+      for (const auto& [number, known] : children_) {
+        if (source == known.context.address())
+          return on_lost(number, {"its context actor ended: " + to_string(reason),
+                                  fault_reason::supervisor_ended});
+      }
     });
     return {
         [this](const rebuild_context& request) {
@@ -42,7 +45,11 @@ public:
           bring_up(make_response_promise(), request.timeout);
           return caf::delegated<device_status>{};
         },
-        [this](const watch& request) { return add_listener(request.listener); },
+        [this](const watch& request) -> caf::result<device_status> {
+          if (auto problem = add_listener(listeners_, request.listener, status_.rank))
+            return make_error(std::move(*problem));
+          return status_;
+        },
         [this](const unwatch& request) {
           std::erase(listeners_, request.listener);
           return status_;
@@ -52,51 +59,107 @@ public:
           spec_ = news.spec;
           start();
         },
-        [this](const child_ready& news) {
-          if (context_ && news.context == contexts_)
-            on_worker_ready(news.process);
-        },
+        [this](const child_ready& news) { on_ready(news.context, news.process); },
+        [this](const child_lost& news) { on_lost(news.context, news.end); },
         [this](const child_ended& news) {
-          if (context_ && news.context == contexts_)
-            on_worker_ended(news.end);
+          if (news.context == last_lost_ &&
+              std::exchange(status_.last_fault, news.end.cause) != news.end.cause)
+            publish();
         },
         [this](start_context) { start(); },
+        [this](start_spares) { refill(); },
+        [this](crash_context) {
+          if (const auto known = children_.find(worker_); known != children_.end())
+            caf::anon_send_exit(known->second.context, caf::exit_reason::kill);
+        },
         [this](check_deadlines) { expire(); },
     };
   }
 
   void on_exit() override {
     fail_waiting({errc::world_stopped, status_.rank, "the device actor has ended"});
-    if (context_)
-      caf::anon_send_exit(std::exchange(context_, {}), caf::exit_reason::user_shutdown);
-    process_.reset();
+    dismiss_all();
     host_.reset();
   }
 
 private:
-  void start() {
-    status_.restarts += contexts_ != 0 ? 1 : 0;
-    context_ = spawn_context(system(), address(), host_, spec_, ++contexts_);
-    monitor(context_);
+  struct child {
+    caf::actor context;
+    /// Set once it is ready.
+    process_ptr process{};
+  };
+
+  process_ptr process() const {
+    const auto known = children_.find(worker_);
+    return known == children_.end() ? nullptr : known->second.process;
   }
 
-  void on_worker_ready(process_ptr process) {
+  std::uint64_t spawn_child(bool spare) {
+    auto spec = spec_;
+    spec.setup.spare = spare;
+    const auto number = ++contexts_;
+    children_[number] = {spawn_context(system(), address(), host_, std::move(spec), number)};
+    monitor(children_[number].context);
+    return number;
+  }
+
+  /// Takes a spare that is ready, or else the one that has had the most time, or else a new worker.
+  void start() {
+    status_.restarts += contexts_ != 0 ? 1 : 0;
+    const auto best = std::ranges::min_element(
+        children_, {}, [](const auto& spare) { return spare.second.process == nullptr; });
+    worker_ = best == children_.end() ? spawn_child(false) : best->first;
+    if (process())
+      take_over();
+  }
+
+  void on_ready(std::uint64_t number, const process_ptr& ready) {
+    const auto known = children_.find(number);
+    if (known == children_.end())
+      return;
+    known->second.process = ready;
+    if (number == worker_)
+      take_over();
+    else
+      publish(ready);
+  }
+
+  void take_over() {
     budget_.worker_started();
-    process_ = std::move(process);
     ++status_.generation;
     change_to(device_state::up);
     for (auto& [deadline, promise] : std::exchange(waiting_, {}))
       promise.deliver(status_);
+    refill_later();
   }
 
-  void on_worker_ended(const runtime::epitaph& end) {
-    const bool start_failed = process_ == nullptr;
-    context_ = nullptr;
-    process_.reset();
+  /// `number` is a copy, since it may be a key of `children_`.
+  void on_lost(std::uint64_t number, const runtime::epitaph& end) {
+    const auto gone = children_.extract(number);
+    if (!gone)
+      return;
+    const bool was_ready = gone.mapped().process != nullptr;
+    const bool spare = number != worker_;
+    notify<supervising_world>(world_,
+                              event{.time = clock::now(),
+                                    .rank = status_.rank,
+                                    .generation = was_ready && !spare ? status_.generation : 0,
+                                    .spare = spare,
+                                    .reason = end.reason,
+                                    .cause = end.cause});
+    if (spare) {
+      failed_spares_ = was_ready ? 0 : failed_spares_ + 1;
+      publish();
+      refill_later();
+      return;
+    }
+    worker_ = 0;
+    last_lost_ = number;
     status_.last_fault = end.cause;
-    const auto delay = end.whom == runtime::blame::nobody
-                           ? duration::zero()
-                           : budget_.spend(clock::now(), start_failed);
+    const auto delay = end.whom == runtime::blame::nobody ? duration::zero()
+                                                          : budget_.spend(clock::now(), !was_ready);
+    if (!delay)
+      dismiss_all();
     change_to(delay ? device_state::starting : device_state::down);
     if (!delay)
       fail_waiting(down_failure(status_));
@@ -106,11 +169,44 @@ private:
       compat::post_after(this, *delay, start_context{});
   }
 
+  /// Making a context holds up other processes' calls to the driver, so a new spare waits until a
+  /// recovery is likely over. Spares that cannot start spend no budget, and back off further.
+  void refill_later() {
+    using namespace std::chrono_literals;
+    if (settings_.spares == 0 || std::exchange(refilling_, true))
+      return;
+    const auto pause = spec_.setup.backend == backend_kind::cuda ? 400ms : 50ms;
+    compat::post_after(this, pause * (1 << std::min(failed_spares_, 7)), start_spares{});
+  }
+
+  void refill() {
+    refilling_ = false;
+    while (status_.state == device_state::up && std::ssize(children_) <= settings_.spares)
+      spawn_child(true);
+  }
+
+  void dismiss_all() {
+    for (const auto& [number, each] : std::exchange(children_, {}))
+      caf::anon_send_exit(each.context, caf::exit_reason::user_shutdown);
+  }
+
+  void count_spares() {
+    status_.spares = static_cast<int>(std::ranges::count_if(
+        children_, [&](const auto& each) { return each.first != worker_ && each.second.process; }));
+  }
+
+  void publish(process_ptr new_spare = {}) {
+    count_spares();
+    notify<supervising_world>(world_, device_changed{status_, std::move(new_spare)});
+  }
+
   /// The world hears first, so that a client which reacts to the news finds the world up to date.
   void change_to(device_state state) {
     status_.state = state;
-    status_.pid = process_ ? process_->pid() : 0;
-    notify<supervising_world>(world_, device_context_changed{status_, process_});
+    const auto worker = process();
+    status_.pid = worker ? worker->pid() : 0;
+    count_spares();
+    notify<supervising_world>(world_, device_context_changed{status_, worker});
     for (const auto& listener : listeners_)
       notify<caf::actor>(listener, status_);
   }
@@ -118,8 +214,9 @@ private:
   void rebuild(caf::response_promise promise, std::optional<duration> timeout) {
     if (status_.state == device_state::down)
       promise.deliver(make_error(down_failure(status_)));
-    else if (await_worker(std::move(promise), timeout) && process_)
-      process_->kill("rebuild_context asked for another", runtime::blame::nobody);
+    else if (await_worker(std::move(promise), timeout) && process())
+      process()->kill(
+          {"rebuild_context asked for another", fault_reason::requested, runtime::blame::nobody});
   }
 
   void bring_up(caf::response_promise promise, std::optional<duration> timeout) {
@@ -170,19 +267,6 @@ private:
       promise.deliver(make_error(why));
   }
 
-  caf::result<device_status> add_listener(const caf::actor_addr& listener) {
-    if (!listener)
-      return make_error({errc::invalid_argument, status_.rank, "listener is an empty address"});
-    std::erase_if(listeners_, [&](const caf::actor_addr& known) {
-      return known == listener || !caf::actor_cast<caf::strong_actor_ptr>(known);
-    });
-    if (listeners_.size() >= most_clients)
-      return make_error({errc::overloaded, status_.rank,
-                         fmt::format("{} listeners watch this rank", most_clients)});
-    listeners_.push_back(listener);
-    return status_;
-  }
-
   caf::actor_addr world_;
   std::shared_ptr<runtime::machine> host_;
   regroup::config settings_;
@@ -190,12 +274,14 @@ private:
   runtime::worker_spec spec_;
   device_status status_;
 
-  caf::actor context_;
-  /// Numbers the current context, so that the last words of an earlier one are ignored.
+  /// The worker and the spares, by their numbers. The last words of any other are ignored.
+  std::map<std::uint64_t, child> children_;
   std::uint64_t contexts_ = 0;
-  /// Set while the rank is up.
-  process_ptr process_;
-
+  /// The number of the rank's worker, or 0, and of the last one that it has lost.
+  std::uint64_t worker_ = 0;
+  std::uint64_t last_lost_ = 0;
+  bool refilling_ = false;
+  int failed_spares_ = 0;
   std::vector<caf::actor_addr> listeners_;
   /// Requests that the next ready worker answers, by deadline.
   std::multimap<time_point, caf::response_promise> waiting_;

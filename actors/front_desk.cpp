@@ -1,5 +1,7 @@
 #include "actors/front_desk.hpp"
 
+#include "runtime/faults/injector.hpp"
+
 #include <regroup/error.hpp>
 
 #include <fmt/core.h>
@@ -35,6 +37,14 @@ front_desk::front_desk(const config& settings)
 
 time_point front_desk::catch_up() {
   now_ = std::chrono::steady_clock::now();
+  // If the machine is so busy that the world is late, the workers get as long again, and the world
+  // reads their reports first. Only once in a row, so that a stuck one is still found.
+  if (const auto due = ledger().next_wakeup(); now_ >= due) {
+    constexpr std::chrono::milliseconds late{100};
+    excused_ = !excused_ && now_ - due > late;
+    if (excused_)
+      ledger().excuse(now_ - due + late);
+  }
   ledger().advance(now_);
   for (const auto id : releases_->take())
     ledger().release(id);
@@ -48,6 +58,11 @@ void front_desk::halt(const failure& why) {
     if (request.promise.pending())
       request.promise.deliver(make_error({why.code, why.rank, why.cause, effect::outputs_lost}));
   }
+}
+
+caf::strong_actor_ptr front_desk::sender_of(std::uint32_t entry) {
+  const auto caller = ledger().caller_of(entry);
+  return caller ? open_[*caller].promise.source() : nullptr;
 }
 
 world_status front_desk::describe() const {
@@ -68,7 +83,7 @@ world_status front_desk::describe() const {
     const auto& rank = books.rank(id);
     report.memory.push_back({rank.memory.capacity(), rank.memory.used(),
                              rank.host_memory.capacity(), rank.host_memory.used()});
-    if (rank.state == runtime::rank_record::phase::down)
+    if (rank.down())
       report.state = world_state::degraded;
   }
   return report;
@@ -145,16 +160,16 @@ void front_desk::submit(const group& request, caf::response_promise promise) {
 /// The ledger hears even of a join that is refused here, since it counts as the rank's arrival.
 void front_desk::submit(const join& request, caf::response_promise promise) {
   std::variant<runtime::collective_call, failure> call = operands_.front().read(request.operation);
-  if (const auto earlier = request.options.chain.broken_by())
-    call = runtime::dependency_failure(*earlier);
+  const auto terms = open_regardless(request.options, std::move(promise));
+  if (auto refusal = refusal_of(request.options, terms.caller))
+    call = std::move(*refusal);
   else if (has_options(request.operation))
     call = failure{errc::invalid_argument, request.rank,
                    "operation has options: give them to the join"};
   else if (std::holds_alternative<send_recv>(request.operation))
     call = failure{errc::invalid_argument, request.rank,
                    "operation is a send_recv, which cannot be joined: broadcast on a team of two"};
-  ledger().join(open_regardless(request.options, std::move(promise)), request.options.team,
-                request.name, request.rank, call);
+  ledger().join(terms, request.options.team, request.name, request.rank, call);
 }
 
 void front_desk::submit(const create_team& request, caf::response_promise promise) {
@@ -207,11 +222,29 @@ world_capabilities front_desk::list_capabilities() const {
 
 std::optional<runtime::terms> front_desk::open(const options& how, caf::response_promise promise) {
   const auto terms = open_regardless(how, std::move(promise));
-  if (const auto earlier = how.chain.broken_by()) {
-    fail(terms.caller, runtime::dependency_failure(*earlier));
+  if (auto refusal = refusal_of(how, terms.caller)) {
+    fail(terms.caller, std::move(*refusal));
     return std::nullopt;
   }
   return terms;
+}
+
+std::optional<failure> front_desk::refusal_of(const options& how, runtime::caller_id caller) {
+  if (const auto earlier = how.chain.broken_by())
+    return runtime::dependency_failure(*earlier);
+  const auto claimed =
+      settings_.faults ? settings_.faults->board().pass({testing::point::door, no_rank, how.tag})
+                       : std::nullopt;
+  if (!claimed)
+    return std::nullopt;
+  settings_.faults->serve();
+  failure why{claimed->fault.error, claimed->fault.rank, "an injected error",
+              claimed->fault.effect};
+  if (why.effect != effect::committed)
+    return why;
+  how.chain.break_with(why);
+  open_[caller].forced = std::make_shared<const failure>(std::move(why));
+  return std::nullopt;
 }
 
 runtime::terms front_desk::open_regardless(const options& how, caf::response_promise promise) {
@@ -220,7 +253,8 @@ runtime::terms front_desk::open_regardless(const options& how, caf::response_pro
   auto deadline = how.deadline.value_or(runtime::never);
   if (how.timeout || !how.deadline)
     deadline = std::min(deadline, runtime::later(now_, how.timeout.value_or(settings_.timeout)));
-  return runtime::terms{caller, deadline, how.chain.id(), how.all_or_nothing, how.tag};
+  return runtime::terms{caller,  deadline,      how.chain.id(), how.all_or_nothing,
+                        how.tag, how.may_shrink};
 }
 
 front_desk::open_request front_desk::close(runtime::caller_id caller) {
@@ -230,17 +264,19 @@ front_desk::open_request front_desk::close(runtime::caller_id caller) {
 
 void front_desk::succeed(runtime::caller_id caller, const runtime::success& result) {
   auto request = close(caller);
-  if (request.data)
+  if (request.forced)
+    request.promise.deliver(make_error(*request.forced));
+  else if (request.data)
     request.promise.deliver(std::move(*request.data));
   else if (request.wants_capabilities)
     request.promise.deliver(list_capabilities());
   else if (result.in_host_memory)
     request.promise.deliver(host_buffer{releases_->make_handle(result.buffer),
-                                        dispatcher_.host_address(*result.in_host_memory)});
+                                        dispatcher_.arenas().host_address(*result.in_host_memory)});
   else if (result.buffer.world != 0)
     request.promise.deliver(releases_->make_handle(result.buffer));
   else
-    request.promise.deliver(done{result.epoch, result.attempts});
+    request.promise.deliver(done{result.epoch, result.attempts, rank_set{result.ranks}});
 }
 
 void front_desk::fail(runtime::caller_id caller, failure why) {

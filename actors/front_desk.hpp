@@ -28,6 +28,12 @@ public:
   /// Fails every request that is open.
   void halt(const failure& why);
 
+  /// What the ledger has had to tell. The caller empties it.
+  std::vector<event>& news() { return news_; }
+
+  /// Who waits for the entry that a ticket names, if anyone does.
+  caf::strong_actor_ptr sender_of(std::uint32_t entry);
+
   /// The part of the world's status that the ledger knows.
   world_status describe() const;
 
@@ -61,19 +67,25 @@ private:
     /// What a download is filling, and will answer with.
     std::optional<host_data> data{};
     bool wants_capabilities = false;
+    /// An injected error that takes the place of its success.
+    std::shared_ptr<const failure> forced{};
   };
 
   void succeed(runtime::caller_id caller, const runtime::success& result) override;
   void fail(runtime::caller_id caller, failure why) override;
+  void tell(const event& news) override { news_.push_back(news); }
 
-  /// Registers a request. Returns nothing if its chain is broken, and it has been refused.
+  /// Registers a request. Returns nothing if it has been refused.
   std::optional<runtime::terms> open(const options& how, caf::response_promise promise);
   runtime::terms open_regardless(const options& how, caf::response_promise promise);
+  std::optional<failure> refusal_of(const options& how, runtime::caller_id caller);
   world_capabilities list_capabilities() const;
   open_request close(runtime::caller_id caller);
 
   config settings_;
   time_point now_{};
+  bool excused_ = false;
+  std::vector<event> news_;
   runtime::pool<open_request> open_;
   std::shared_ptr<release_queue> releases_ = std::make_shared<release_queue>();
   runtime::dispatcher dispatcher_;

@@ -8,16 +8,30 @@ regroup_lib = static_library(
   'barrier.cpp',
   'client.cpp',
   'context.cpp',
+  'crew.cpp',
   'device.cpp',
   'error.cpp',
   'front_desk.cpp',
   'machine_info.cpp',
+  'newsroom.cpp',
   'operands.cpp',
   'values.cpp',
   'world.cpp',
   cpp_pch: '../tools/pch/actors.hpp',
-  dependencies: [public_headers, runtime_dep],
+  dependencies: [json, public_headers, runtime_dep],
 )
 
 # All that a program needs to embed regroup. It shows no private header.
 regroup_dep = declare_dependency(link_with: regroup_lib, dependencies: public_headers)
+
+testing_lib = static_library(
+  'regroup-testing',
+  'testing/harness.cpp',
+  'testing/plan.cpp',
+  'testing/random_plan.cpp',
+  dependencies: [json, runtime_dep],
+  include_directories: include_directories('include'),
+)
+
+# For a program's tests, on top of that.
+regroup_testing_dep = declare_dependency(link_with: testing_lib, dependencies: regroup_dep)

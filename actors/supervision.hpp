@@ -22,6 +22,12 @@ struct child_ready {
   process_ptr process{};
 };
 
+/// Context to device: the worker is ending. The next can start while it is being reaped.
+struct child_lost {
+  std::uint64_t context = 0;
+  runtime::epitaph end;
+};
+
 /// Context to device: the worker has been reaped.
 struct child_ended {
   std::uint64_t context = 0;
@@ -35,6 +41,10 @@ struct placed {
 
 /// Device to itself, when its back-off is over.
 struct start_context {};
+struct start_spares {};
+
+/// World to device, for an injected fault.
+struct crash_context {};
 
 /// From an actor's `deadline_timer`.
 struct check_deadlines {};
@@ -53,6 +63,12 @@ struct device_context_changed {
   process_ptr process;
 };
 
+/// Device to world: its status has changed in some other way. A new spare comes with its worker.
+struct device_changed {
+  device_status status;
+  process_ptr spare{};
+};
+
 /// Machine to world.
 struct machine_inspected {
   runtime::probe_result found;
@@ -64,12 +80,15 @@ struct poll_again {};
 
 using supervised_device =
     device_actor::extend<compat::notice<placed>, compat::notice<child_ready>,
-                         compat::notice<child_ended>, compat::notice<start_context>,
-                         compat::notice<check_deadlines>>;
+                         compat::notice<child_lost>, compat::notice<child_ended>,
+                         compat::notice<start_context>, compat::notice<start_spares>,
+                         compat::notice<crash_context>, compat::notice<check_deadlines>>;
 
+/// Devices send it the `event` of each fault.
 using supervising_world =
     world_actor::extend<compat::signature<flush_ranks, done>,
-                        compat::notice<device_context_changed>, compat::notice<machine_inspected>,
+                        compat::notice<device_context_changed>, compat::notice<device_changed>,
+                        compat::notice<event>, compat::notice<machine_inspected>,
                         compat::notice<wake_up>, compat::notice<poll_again>>;
 
 /// Sends to an actor if it still exists.
@@ -77,6 +96,22 @@ template <class Handle, class Message>
 void notify(const caf::actor_addr& receiver, Message message) {
   if (const auto handle = caf::actor_cast<Handle>(receiver))
     compat::post(handle, std::move(message));
+}
+
+/// Forgets the listeners that have ended, and adds this one unless it is there.
+inline std::optional<failure> add_listener(std::vector<caf::actor_addr>& all,
+                                           const caf::actor_addr& listener, rank_id rank) {
+  constexpr std::size_t most = 4096;
+  if (!listener)
+    return failure{errc::invalid_argument, rank, "listener is an empty address"};
+  std::erase_if(all, [&](const caf::actor_addr& known) {
+    return known == listener || !caf::actor_cast<caf::strong_actor_ptr>(known);
+  });
+  if (all.size() >= most)
+    return failure{errc::overloaded, rank,
+                   "there are " + std::to_string(most) + " listeners, which is the limit"};
+  all.push_back(listener);
+  return std::nullopt;
 }
 
 /// CAF cannot cancel a delayed message, so one is sent only if none would come in time. The actor
@@ -121,10 +156,14 @@ void spawn_reaper(caf::actor_system& system, std::shared_ptr<runtime::machine> h
 REGROUP_LOCAL_MESSAGE(regroup::actors::placed)
 REGROUP_LOCAL_MESSAGE(regroup::actors::check_deadlines)
 REGROUP_LOCAL_MESSAGE(regroup::actors::child_ended)
+REGROUP_LOCAL_MESSAGE(regroup::actors::child_lost)
 REGROUP_LOCAL_MESSAGE(regroup::actors::child_ready)
+REGROUP_LOCAL_MESSAGE(regroup::actors::crash_context)
+REGROUP_LOCAL_MESSAGE(regroup::actors::device_changed)
 REGROUP_LOCAL_MESSAGE(regroup::actors::device_context_changed)
 REGROUP_LOCAL_MESSAGE(regroup::actors::flush_ranks)
 REGROUP_LOCAL_MESSAGE(regroup::actors::machine_inspected)
 REGROUP_LOCAL_MESSAGE(regroup::actors::poll_again)
 REGROUP_LOCAL_MESSAGE(regroup::actors::start_context)
+REGROUP_LOCAL_MESSAGE(regroup::actors::start_spares)
 REGROUP_LOCAL_MESSAGE(regroup::actors::wake_up)

@@ -1,7 +1,9 @@
 // The world actor: a shell that gives the ledger a mailbox, a clock and supervised workers.
 
 #include "actors/barrier.hpp"
+#include "actors/crew.hpp"
 #include "actors/front_desk.hpp"
+#include "actors/newsroom.hpp"
 #include "actors/supervision.hpp"
 #include "runtime/base/names.hpp"
 #include "runtime/placement.hpp"
@@ -104,14 +106,34 @@ public:
         to_barriers<wait_at_barrier>(),
         to_barriers<destroy_barrier>(),
         [this](status) { return describe(); },
+        [this](const subscribe& request) -> caf::result<regroup::done> {
+          if (auto problem = desk_ ? news_.subscribe(request.listener) : halted_by_)
+            return make_error(std::move(*problem));
+          return regroup::done{.attempts = 1};
+        },
+        [this](const unsubscribe& request) {
+          news_.unsubscribe(request.listener);
+          return regroup::done{.attempts = 1};
+        },
+        [this](dump_flight) {
+          turn([] {});
+          return news_.dump();
+        },
         [this](get_device request) { return find_device(request.rank); },
         [this](shutdown request) {
           begin_shutdown(request.grace, make_response_promise());
           return caf::delegated<regroup::done>{};
         },
         [this](const device_context_changed& news) { turn([&] { follow_device(news); }); },
+        [this](const device_changed& news) { turn([&] { follow_spares(news); }); },
+        [this](const event& fault) { turn([&] { news_.publish(fault); }); },
         [this](const machine_inspected& news) { turn([&] { place(news.found); }); },
-        [this](wake_up) { turn([] {}); },
+        [this](wake_up) {
+          turn([this] {
+            if (settings_.faults)
+              serve_faults(*settings_.faults, crew_, *desk_);
+          });
+        },
     };
   }
 
@@ -154,10 +176,8 @@ private:
     }
     desk_ = std::make_unique<front_desk>(settings_);
     desk_->releases().wake_with(host_->bell());
-    for (rank_id rank = 0; rank < settings_.ranks; ++rank) {
-      statuses_.push_back({.rank = rank});
-      devices_.push_back(make_device(statuses_.back()));
-    }
+    for (rank_id rank = 0; rank < settings_.ranks; ++rank)
+      crew_.push_back({make_device({.rank = rank}), {.rank = rank}});
     start_barriers();
     if (!runtime::needs_probe(settings_)) {
       place(machine_info{});
@@ -188,8 +208,8 @@ private:
   void start_barriers() {
     barriers_ = spawn_barriers(system(), address(), settings_, barrier_definitions_);
     monitor(barriers_);
-    for (const auto& device : statuses_)
-      compat::post(barriers_, device);
+    for (const auto& member : crew_)
+      compat::post(barriers_, member.status);
   }
 
   supervised_device make_device(const device_status& last) {
@@ -199,31 +219,48 @@ private:
   }
 
   void start_device(rank_id rank) {
-    compat::post(devices_[static_cast<std::size_t>(rank)],
+    compat::post(crew_[static_cast<std::size_t>(rank)].device,
                  placed{runtime::spec_for(settings_, placement_, rank)});
   }
 
   /// A device actor ends only if it crashes or is sent an exit. Its worker goes with it, and the
   /// rank's memory does not.
   void replace_device(const caf::actor_addr& ended, const caf::error& reason) {
-    for (std::size_t i = 0; i < devices_.size(); ++i) {
-      if (devices_[i].address() != ended)
-        continue;
-      auto last = statuses_[i];
-      last.state = device_state::starting;
-      last.pid = 0;
-      last.last_fault = "its device actor ended: " + to_string(reason);
-      devices_[i] = make_device(last);
-      if (placement_.backend != backend_kind::automatic)
-        start_device(last.rank);
-      turn([&] { follow_device({last, nullptr}); });
-    }
+    const auto member =
+        std::ranges::find(crew_, ended, [](const auto& m) { return m.device.address(); });
+    if (member == crew_.end())
+      return;
+    auto last = member->status;
+    last.state = device_state::starting;
+    last.pid = last.spares = 0;
+    last.last_fault = "its device actor ended: " + to_string(reason);
+    member->device = make_device(last);
+    if (placement_.backend != backend_kind::automatic)
+      start_device(last.rank);
+    turn([&] {
+      news_.publish({.time = std::chrono::steady_clock::now(),
+                     .rank = last.rank,
+                     .generation = last.generation,
+                     .reason = fault_reason::supervisor_ended,
+                     .cause = last.last_fault});
+      follow_device({last, nullptr});
+    });
+  }
+
+  void follow_spares(const device_changed& news) {
+    crew_[static_cast<std::size_t>(news.status.rank)].status = news.status;
+    if (news.spare)
+      desk_->dispatcher().add_spare(news.status.rank, runtime::link_to(news.spare));
+    desk_->dispatcher().tend_spares();
   }
 
   void follow_device(const device_context_changed& news) {
     const auto& device = news.status;
-    statuses_[static_cast<std::size_t>(device.rank)] = device;
+    auto& member = crew_[static_cast<std::size_t>(device.rank)];
+    news_.compare(std::exchange(member.status, device), device);
+    member.process = news.process;
     compat::post(barriers_, device);
+    desk_->dispatcher().tend_spares();
     if (device.state == device_state::up)
       desk_->dispatcher().attach(device.rank, device.generation, runtime::link_to(news.process));
     else if (device.state == device_state::down)
@@ -240,6 +277,8 @@ private:
       handle();
     if (desk_)
       poll(now);
+    if (desk_ && !desk_->news().empty())
+      std::ranges::for_each(std::exchange(desk_->news(), {}), [&](auto& e) { news_.publish(e); });
     if (!shutdowns_.empty())
       continue_shutdown(now);
     set_alarm(now);
@@ -275,6 +314,8 @@ private:
     shutdowns_.push_back(std::move(promise));
     turn([&] {
       desk_->ledger().close({errc::world_stopped, no_rank, "the world is shutting down"});
+      if (settings_.faults)
+        strike_at_shutdown(*settings_.faults, crew_);
       shutdown_due_ =
           std::min(shutdown_due_, runtime::later(std::chrono::steady_clock::now(), grace));
     });
@@ -309,11 +350,11 @@ private:
     halted_by_ = why;
     if (const auto desk = std::move(desk_))
       desk->halt(why);
-    for (const auto& device : std::exchange(devices_, {}))
-      caf::anon_send_exit(device, caf::exit_reason::user_shutdown);
+    for (const auto& member : std::exchange(crew_, {}))
+      caf::anon_send_exit(member.device, caf::exit_reason::user_shutdown);
     if (barriers_)
       caf::anon_send_exit(std::exchange(barriers_, {}), caf::exit_reason::user_shutdown);
-    statuses_.clear();
+    news_.close();
     if (host_)
       host_->stop();
   }
@@ -323,14 +364,15 @@ private:
       return make_error(halted_by_);
     if (auto wrong = runtime::check_rank_list({&rank, 1}, settings_.ranks))
       return make_error(std::move(*wrong));
-    return device_actor{devices_[static_cast<std::size_t>(rank)]};
+    return device_actor{crew_[static_cast<std::size_t>(rank)].device};
   }
 
   world_status describe() {
     turn([] {});
     auto report = desk_ ? desk_->describe() : world_status{.state = world_state::stopping};
     report.placement = placement_;
-    report.devices = statuses_;
+    for (const auto& member : crew_)
+      report.devices.push_back(member.status);
     if (halted_by_.code == errc::start_failed) {
       report.state = world_state::failed;
       report.problem = halted_by_;
@@ -346,8 +388,10 @@ private:
   /// Null once the world has halted.
   std::unique_ptr<front_desk> desk_;
   failure halted_by_;
-  std::vector<supervised_device> devices_;
-  std::vector<device_status> statuses_;
+  crew crew_;
+  newsroom news_{system(), settings_.flight_file, [this] {
+                   return desk_ ? desk_->ledger().recent_requests() : std::vector<request_record>{};
+                 }};
   barrier_actor barriers_;
   std::shared_ptr<barrier_definitions> barrier_definitions_ =
       std::make_shared<barrier_definitions>();

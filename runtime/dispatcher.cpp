@@ -2,60 +2,113 @@
 
 #include <fmt/core.h>
 
-#include <system_error>
+#include <algorithm>
 
 namespace regroup::runtime {
 
 dispatcher::dispatcher(const config& settings, std::uint64_t world, reply_sink& replies)
     : ledger_{settings, world, *this, replies}, ranks_(static_cast<std::size_t>(settings.ranks)) {}
 
-void dispatcher::attach(rank_id rank, generation_id generation, std::unique_ptr<link> worker) {
-  if (current(rank).worker) {
-    kill(rank, "another worker took its place", blame::nobody);
-    detach(rank);
+/// Uses a link, if there is one. A worker that has written garbage there is killed.
+template <class F>
+void dispatcher::guarded(connection& to, F use) {
+  if (!to.worker)
+    return;
+  try {
+    use(*to.worker);
+  } catch (const link_corrupt& error) {
+    to.worker->kill(
+        {fmt::format("it corrupted its link: {}", error.what()), fault_reason::garbled});
   }
-  current(rank) = {rank, generation, std::move(worker)};
+}
+
+template <class F>
+void dispatcher::for_each_connection(F visit) {
+  std::ranges::for_each(ranks_, visit);
+  std::ranges::for_each(spares_, visit);
+}
+
+void dispatcher::attach(rank_id rank, generation_id generation, std::unique_ptr<link> worker) {
+  auto& slot = current(rank);
+  if (slot.worker) {
+    kill(rank, {"another worker took its place", fault_reason::requested, blame::nobody});
+    receive_from(slot);
+    detach(slot);
+  }
+  const auto spare = std::ranges::find(spares_, worker->worker_id(),
+                                       [](const connection& c) { return c.worker->worker_id(); });
+  if (spare == spares_.end()) {
+    slot = {rank, generation, std::move(worker)};
+  } else {
+    slot = std::move(*spare);
+    slot.generation = generation;
+    spares_.erase(spare);
+  }
   ledger_.worker_ready(rank, generation);
 }
 
-bool dispatcher::poll() {
-  bool moved = std::exchange(sent_, false) && flush();
-  if (std::exchange(asleep_, false)) {
-    for (rank_id rank = 0; rank < std::ssize(ranks_); ++rank)
-      guarded(rank, [](link& worker) { worker.cancel_wakeup(); });
+void dispatcher::add_spare(rank_id rank, std::unique_ptr<link> worker) {
+  auto& spare = spares_.emplace_back(connection{rank, 0, std::move(worker)});
+  for (const auto& [id, arena] : arenas_.all()) {
+    if (arena.users.contains(rank))
+      map_into(spare, arena);
   }
-  for (rank_id rank = 0; rank < std::ssize(ranks_); ++rank) {
-    const auto& worker = current(rank).worker;
-    if (!worker)
-      continue;
+  tending_ = true;
+}
+
+bool dispatcher::poll() {
+  bool moved = sent_ && flush();
+  if (std::exchange(asleep_, false)) {
+    for (auto& each : ranks_)
+      guarded(each, [](link& worker) { worker.cancel_wakeup(); });
+  }
+  for (auto& each : ranks_) {
     // Read after the state, so that all that a dying worker had reported still counts.
-    const bool lost = worker->state() != life::running;
-    guarded(rank, [&](link& from) { receive_from(rank, from); });
-    if (lost) {
-      detach(rank);
-      moved = true;
-    }
+    const bool lost = each.worker && each.worker->state() != life::running;
+    receive_from(each);
+    if (lost)
+      detach(each);
+    moved |= lost;
   }
   moved |= notice_exits();
+  moved |= tending_ && poll_spares();
   return flush() || moved;
 }
 
 bool dispatcher::flush() {
   bool moved = sent_ = false;
-  for (rank_id rank = 0; rank < std::ssize(ranks_); ++rank)
-    guarded(rank, [&](link& worker) {
+  for (auto& each : ranks_) {
+    guarded(each, [&](link& worker) {
       moved |= worker.flush();
       if (worker.transferred())
-        ledger_.transfer_moved(rank);
+        ledger_.transfer_moved(each.rank);
     });
+  }
+  return moved;
+}
+
+bool dispatcher::poll_spares() {
+  std::erase_if(spares_, [](const connection& c) { return c.worker->state() != life::running; });
+  bool moved = tending_ = false;
+  for (auto& spare : spares_) {
+    receive_from(spare);
+    guarded(spare, [&](link& worker) { moved |= worker.flush(); });
+    tending_ |= spare.worker->backlogged() || !spare.dropping.empty();
+  }
+  for (auto& each : ranks_) {
+    create_when_free(each);
+    tending_ |= each.deferred.has_value();
+  }
   return moved;
 }
 
 bool dispatcher::try_sleep() {
-  if (!ledger_.expects_reports())
+  if (!tending_ && !ledger_.expects_reports())
     return true;
-  for (rank_id rank = 0; rank < std::ssize(ranks_); ++rank)
-    guarded(rank, [](link& worker) { worker.request_wakeup(); });
+  for (auto& each : ranks_)
+    guarded(each, [](link& worker) { worker.request_wakeup(); });
+  for (std::size_t i = 0; tending_ && i < spares_.size(); ++i)
+    guarded(spares_[i], [](link& worker) { worker.request_wakeup(); });
   const bool moved = poll();
   asleep_ = true;
   return !moved;
@@ -63,85 +116,53 @@ bool dispatcher::try_sleep() {
 
 void dispatcher::send(rank_id rank, const command& what, byte_view tail) {
   sent_ = true;
-  shared_fd descriptor;
-  if (const auto* mapped = std::get_if<map_arena>(&what))
-    descriptor = arenas_.at(mapped->arena).descriptor;
-  else if (const auto* dropped = std::get_if<drop_arena>(&what))
-    arenas_.erase(dropped->arena);
-  guarded(rank, [&](link& worker) { worker.send(what, tail, std::move(descriptor)); });
+  if (const auto* mapped = std::get_if<map_arena>(&what)) {
+    map(rank, mapped->arena);
+  } else if (const auto* dropped = std::get_if<drop_arena>(&what)) {
+    drop(dropped->arena);
+  } else if (const auto* wanted = std::get_if<create_arena>(&what)) {
+    current(rank).deferred = *wanted;
+    tending_ = true;
+  } else {
+    guarded(current(rank), [&](link& worker) { worker.send(what, tail, {}); });
+  }
 }
 
 void dispatcher::transfer(rank_id rank, const step& what, const payload& data) {
-  guarded(rank, [&](link& worker) { worker.transfer(what, data); });
+  guarded(current(rank), [&](link& worker) { worker.transfer(what, data); });
 }
 
-void dispatcher::kill(rank_id rank, std::string cause, blame whom) {
+void dispatcher::kill(rank_id rank, epitaph why) {
   if (const auto& worker = current(rank).worker)
-    worker->kill(std::move(cause), whom);
+    worker->kill(std::move(why));
 }
 
-/// Uses the rank's link, if it has one. A worker that has written garbage there is killed.
-template <class F>
-void dispatcher::guarded(rank_id rank, F use) {
-  const auto& worker = current(rank).worker;
-  if (!worker)
-    return;
-  try {
-    use(*worker);
-  } catch (const link_corrupt& error) {
-    worker->kill(fmt::format("it corrupted its link: {}", error.what()), blame::worker);
-  }
+std::uint64_t dispatcher::last_taken(rank_id rank) const {
+  const auto& worker = ranks_[static_cast<std::size_t>(rank)].worker;
+  return worker ? worker->last_taken() : 0;
 }
 
-void dispatcher::receive_from(rank_id rank, link& worker) {
+void dispatcher::receive_from(connection& from) {
   // Bounded, so that a worker which floods its ring cannot hold the world's turn.
   constexpr int most_reports = 1024;
-  for (int i = 0; i < most_reports; ++i) {
-    auto news = worker.receive();
-    if (!news)
-      return;
-    keep_arena(rank, *news);
-    ledger_.receive(rank, current(rank).generation, news->message, news->tail);
-  }
+  guarded(from, [&](link& worker) {
+    for (int i = 0; i < most_reports; ++i) {
+      auto news = worker.receive();
+      if (!news)
+        return;
+      if (const auto* dropped = std::get_if<arena_dropped>(&news->message))
+        from.dropping.erase(dropped->arena);
+      if (from.generation == 0)
+        continue;
+      keep_arena(from, *news);
+      ledger_.receive(from.rank, from.generation, news->message, news->tail);
+    }
+  });
 }
 
-/// An arena whose descriptor did not arrive would die with its worker, so it counts as refused.
-void dispatcher::keep_arena(rank_id rank, delivery<report>& news) {
-  const auto* created = std::get_if<arena_created>(&news.message);
-  if (created == nullptr || created->arena == 0 ||
-      created->arena != ledger_.rank(rank).growing.arena)
-    return;
-  const auto& wanted = ledger_.rank(rank).growing;
-  const auto refuse = [&](std::string_view why) {
-    send(rank, drop_arena{wanted.arena}, {});
-    news.message = arena_refused{wanted.arena};
-    news.tail = bytes_of(why);
-  };
-  if (!news.descriptor) {
-    refuse("the service may open no more descriptors");
-    return;
-  }
-  held_arena kept{std::make_shared<unique_fd>(std::move(news.descriptor))};
-  try {
-    if (wanted.kind == memory_kind::host)
-      kept.mapped = std::make_shared<mapping>(*kept.descriptor, wanted.bytes);
-    arenas_[wanted.arena] = std::move(kept);
-  } catch (const std::system_error&) {
-    refuse("the service cannot map it");
-  }
-}
-
-std::shared_ptr<std::byte> dispatcher::host_address(place where) const {
-  if (where.arena == 0)
-    return nullptr;
-  const auto& mapped = arenas_.at(where.arena).mapped;
-  return {mapped, mapped->bytes().data() + where.offset};
-}
-
-void dispatcher::detach(rank_id rank) {
-  const auto generation = current(rank).generation;
-  dying_.push_back(std::exchange(current(rank), {}));
-  ledger_.worker_lost(rank, generation);
+void dispatcher::detach(connection& from) {
+  const auto& gone = dying_.emplace_back(std::exchange(from, {}));
+  ledger_.worker_lost(gone.rank, gone.generation, gone.worker->reason());
 }
 
 bool dispatcher::notice_exits() {
@@ -151,6 +172,64 @@ bool dispatcher::notice_exits() {
            ledger_.worker_exited(gone.rank, gone.generation);
            return true;
          });
+}
+
+/// An arena whose descriptor did not arrive would die with its worker, so it counts as refused.
+void dispatcher::keep_arena(connection& from, delivery<report>& news) {
+  const auto* created = std::get_if<arena_created>(&news.message);
+  const auto& wanted = ledger_.rank(from.rank).growing;
+  if (created == nullptr || created->arena == 0 || created->arena != wanted.arena)
+    return;
+  if (const auto refusal = arenas_.keep(wanted, from.rank, std::move(news.descriptor))) {
+    from.worker->send(drop_arena{wanted.arena}, {}, {});
+    news.message = arena_refused{wanted.arena};
+    news.tail = bytes_of(*refusal);
+  } else {
+    from.mapped.insert(wanted.arena);
+    map(from.rank, wanted.arena);
+  }
+}
+
+void dispatcher::map(rank_id rank, arena_id arena) {
+  auto& kept = arenas_.all().at(arena);
+  kept.users.insert(rank);
+  map_into(current(rank), kept);
+  for (auto& spare : spares_) {
+    if (spare.rank == rank)
+      map_into(spare, kept);
+  }
+  tending_ = true;
+}
+
+void dispatcher::map_into(connection& to, const arena_keeper::kept& arena) {
+  guarded(to, [&](link& worker) {
+    if (to.mapped.insert(arena.what.arena).second)
+      worker.send(arena.what, {}, arena.descriptor);
+  });
+}
+
+/// The ledger tells each worker that it knows to map the arena. The first time, all are told.
+void dispatcher::drop(arena_id arena) {
+  const auto gone = arenas_.all().extract(arena);
+  for_each_connection([&](connection& each) {
+    if (!gone || each.mapped.erase(arena) == 0)
+      return;
+    each.dropping[arena] = gone.mapped().owner;
+    guarded(each, [&](link& worker) { worker.send(drop_arena{arena}, {}, {}); });
+  });
+  tending_ = true;
+}
+
+void dispatcher::create_when_free(connection& in) {
+  if (!in.deferred)
+    return;
+  bool held = false;
+  for_each_connection([&](const connection& other) {
+    held |= std::ranges::any_of(other.dropping,
+                                [&](const auto& arena) { return arena.second == in.rank; });
+  });
+  if (!held)
+    guarded(in, [&](link& worker) { worker.send(*std::exchange(in.deferred, {}), {}, {}); });
 }
 
 } // namespace regroup::runtime

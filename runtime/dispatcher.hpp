@@ -1,25 +1,29 @@
 #pragma once
 
+#include "runtime/arena_keeper.hpp"
 #include "runtime/ledger/ledger.hpp"
 #include "runtime/link/link.hpp"
 
 #include <map>
 #include <memory>
+#include <set>
 #include <vector>
 
 namespace regroup::runtime {
 
 /// Joins a ledger to its workers: commands go out over links, and reports and deaths come back.
-/// It holds the arenas' descriptors, which is what makes memory outlive a worker.
+/// The ledger knows nothing of spares. They are sent the arenas that their rank's worker maps.
 class dispatcher final : private command_sink {
 public:
   dispatcher(const config& settings, std::uint64_t world, reply_sink& replies);
 
   runtime::ledger& ledger() { return ledger_; }
   const runtime::ledger& ledger() const { return ledger_; }
+  const arena_keeper& arenas() const { return arenas_; }
 
-  /// Makes `worker` the rank's current one.
+  /// Makes `worker`, which may be one of its spares, the rank's current one.
   void attach(rank_id rank, generation_id generation, std::unique_ptr<link> worker);
+  void add_spare(rank_id rank, std::unique_ptr<link> worker);
 
   /// Sends what the ledger has issued and feeds it what has arrived. Returns whether anything
   /// moved.
@@ -29,43 +33,55 @@ public:
   /// doorbell for news. The caller may sleep only if this returns true.
   bool try_sleep();
 
-  /// Where the service finds a place in host memory. The pointer keeps it mapped.
-  std::shared_ptr<std::byte> host_address(place where) const;
+  /// Makes the next `poll` look at the spares, which it otherwise does only while they have work.
+  void tend_spares() { tending_ = true; }
 
 private:
   struct connection {
     rank_id rank = no_rank;
     generation_id generation = 0;
     std::unique_ptr<link> worker;
-  };
-
-  struct held_arena {
-    shared_fd descriptor;
-    /// Of host memory only.
-    std::shared_ptr<const mapping> mapped{};
+    std::set<arena_id> mapped{};
+    /// What it has been told to drop and has not confirmed, with the owners.
+    std::map<arena_id, rank_id> dropping{};
+    /// Waits until the memory of the arenas that the rank has dropped is free.
+    std::optional<create_arena> deferred{};
   };
 
   void send(rank_id rank, const command& what, byte_view tail) override;
   void transfer(rank_id rank, const step& what, const payload& data) override;
-  void kill(rank_id rank, std::string cause, blame whom) override;
+  void kill(rank_id rank, epitaph why) override;
+  std::uint64_t last_taken(rank_id rank) const override;
 
   template <class F>
-  void guarded(rank_id rank, F use);
+  static void guarded(connection& to, F use);
+  template <class F>
+  void for_each_connection(F visit);
+
   bool flush();
-  void receive_from(rank_id rank, link& worker);
-  void keep_arena(rank_id rank, delivery<report>& news);
-  void detach(rank_id rank);
+  void receive_from(connection& from);
+  bool poll_spares();
+  void detach(connection& from);
   bool notice_exits();
+
+  void keep_arena(connection& from, delivery<report>& news);
+  void map(rank_id rank, arena_id arena);
+  static void map_into(connection& to, const arena_keeper::kept& arena);
+  void drop(arena_id arena);
+  void create_when_free(connection& in);
+
   connection& current(rank_id rank) { return ranks_[static_cast<std::size_t>(rank)]; }
 
   runtime::ledger ledger_;
+  arena_keeper arenas_;
   std::vector<connection> ranks_;
-  std::map<arena_id, held_arena> arenas_;
+  std::vector<connection> spares_;
   /// Workers that are lost and not yet reaped.
   std::vector<connection> dying_;
   bool asleep_ = false;
   /// Commands wait for a flush, which then comes before all else.
   bool sent_ = false;
+  bool tending_ = false;
 };
 
 } // namespace regroup::runtime

@@ -1,4 +1,7 @@
+#include "runtime/base/names.hpp"
+
 #include <regroup/config.hpp>
+#include <regroup/events.hpp>
 #include <regroup/failure.hpp>
 
 #include <fmt/core.h>
@@ -27,6 +30,7 @@ std::string_view name_of(errc code) {
   case errc::would_deadlock: return "would_deadlock";
   case errc::already_arrived: return "already_arrived";
   case errc::destroyed: return "destroyed";
+  case errc::poisoned: return "poisoned";
   }
   return "unknown";
 }
@@ -58,6 +62,61 @@ std::string_view name_of(engine_kind engine) {
   case engine_kind::direct: return "direct";
   }
   return "unknown";
+}
+
+std::string_view name_of(event_kind kind) {
+  switch (kind) {
+  case event_kind::fault: return "fault";
+  case event_kind::generation: return "generation";
+  case event_kind::rebuild: return "rebuild";
+  case event_kind::replay: return "replay";
+  case event_kind::rank_down: return "rank_down";
+  case event_kind::rank_up: return "rank_up";
+  }
+  return "unknown";
+}
+
+std::string_view name_of(fault_reason reason) {
+  switch (reason) {
+  case fault_reason::none: return "none";
+  case fault_reason::died: return "died";
+  case fault_reason::stopped: return "stopped";
+  case fault_reason::stuck: return "stuck";
+  case fault_reason::garbled: return "garbled";
+  case fault_reason::start_failed: return "start_failed";
+  case fault_reason::supervisor_ended: return "supervisor_ended";
+  case fault_reason::communicator: return "communicator";
+  case fault_reason::requested: return "requested";
+  }
+  return "unknown";
+}
+
+std::string_view name_of(progress state) {
+  switch (state) {
+  case progress::waiting: return "waiting";
+  case progress::sent: return "sent";
+  case progress::taken: return "taken";
+  case progress::cut_off: return "cut_off";
+  case progress::finished: return "finished";
+  case progress::passive: return "passive";
+  }
+  return "unknown";
+}
+
+std::string to_string(const event& what) {
+  std::string line{name_of(what.kind)};
+  if (what.rank != no_rank)
+    line += fmt::format(" {}rank {}", what.spare ? "spare of " : "", what.rank);
+  if (!what.team.empty())
+    line += " team " + runtime::quote(what.team);
+  for (const auto& [name, number] :
+       {std::pair{"generation", what.generation}, {"epoch", what.epoch}, {"tag", what.tag}}) {
+    if (number != 0)
+      line += fmt::format(" {} {}", name, number);
+  }
+  if (what.reason != fault_reason::none)
+    line += fmt::format(" ({})", name_of(what.reason));
+  return what.cause.empty() ? line : line + ": " + runtime::quote(what.cause);
 }
 
 std::string to_string(const failure& what) {

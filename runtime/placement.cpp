@@ -7,6 +7,8 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <cstdlib>
+#include <filesystem>
 #include <numeric>
 #include <set>
 #include <utility>
@@ -57,6 +59,14 @@ std::optional<failure> check_config(const config& settings) {
   }
   if (settings.max_restarts < 0)
     return cannot("max_restarts is {}, and must not be negative", settings.max_restarts);
+  if (settings.max_replays < 0)
+    return cannot("max_replays is {}, and must not be negative", settings.max_replays);
+  if (settings.spares < 0 || settings.spares > max_spares)
+    return cannot("spares is {}, and must be from 0 to {}", settings.spares, max_spares);
+  if (settings.on_rank_loss != loss_policy::fail && settings.on_rank_loss != loss_policy::shrink)
+    return cannot("on_rank_loss is not one of its named values");
+  if (settings.flight_records > (std::size_t{1} << 20U))
+    return cannot("flight_records is {}, and must be at most 2^20", settings.flight_records);
   if (settings.max_open_requests == 0 || settings.max_open_requests > (std::size_t{1} << 24U))
     return cannot("max_open_requests is {}, and must be from 1 to 2^24",
                   settings.max_open_requests);
@@ -72,6 +82,9 @@ std::optional<failure> check_startable(const config& settings) {
     return problem;
   if (const auto worker = find_worker(settings); ::access(worker.c_str(), X_OK) != 0)
     return cannot("there is no worker executable at {}: set worker_path or REGROUP_WORKER", worker);
+  if (const std::filesystem::path file = settings.flight_file;
+      !file.empty() && ::access((file.parent_path() / ".").c_str(), W_OK) != 0)
+    return cannot("flight_file is {}, whose folder cannot be written", settings.flight_file);
   return std::nullopt;
 }
 
@@ -145,6 +158,9 @@ worker_spec spec_for(const config& settings, const placement& where, rank_id ran
       spec.environment.insert(spec.environment.end(), {fmt::format("NCCL_HOSTID=regroup-{}", rank),
                                                        "NCCL_NET=Socket", "NCCL_IB_DISABLE=1"});
   }
+  // By default NCCL connects at the first collective, which after a fault must wait for the fence.
+  if (where.engine == engine_kind::nccl && ::secure_getenv("NCCL_RUNTIME_CONNECT") == nullptr)
+    spec.environment.emplace_back("NCCL_RUNTIME_CONNECT=0");
   spec.environment.insert(spec.environment.end(), settings.worker_environment.begin(),
                           settings.worker_environment.end());
   return spec;

@@ -2,12 +2,6 @@ catch2 = dependency('catch2', include_type: 'system')
 dl = cpp.find_library('dl', required: false)
 
 test_programs = [
-  executable(
-    'regroup-faulty-worker',
-    'support/faulty_worker.cpp',
-    cpp_args: with_cuda ? ['-DREGROUP_WITH_CUDA'] : [],
-    dependencies: worker_dep,
-  ),
   executable('regroup-test-service', 'support/service.cpp', dependencies: [regroup_dep, fmt, dl]),
 ]
 
@@ -65,7 +59,7 @@ tests_exe = executable(
   objects: worker_lib.extract_objects('host/available_memory.cpp'),
   link_with: check_lib,
   link_whole: test_main,
-  dependencies: [catch2, cpu_kernels_dep, json, regroup_dep, runtime_dep],
+  dependencies: [catch2, cpu_kernels_dep, json, regroup_testing_dep, runtime_dep],
   override_options: ['optimization=0'],
 )
 

@@ -8,7 +8,6 @@ baseline_exe = executable(
   dependencies: [worker_dep, cpp.find_library('dl', required: false)],
 )
 
-json = dependency('nlohmann_json', include_type: 'system')
 
 # The reference and trials behind `regroup check`, which the tests use too.
 check_lib = static_library(
@@ -19,14 +18,26 @@ check_lib = static_library(
   dependencies: [regroup_dep, fmt],
 )
 
+# The model behind `regroup chaos`, which the simulator uses too.
+model_lib = static_library(
+  'regroup-model',
+  'chaos/action.cpp',
+  'chaos/model.cpp',
+  dependencies: runtime_dep,
+)
+
 regroup_exe = executable(
   'regroup',
   'bench/baseline.cpp',
   'bench/driver.cpp',
   'bench/measurements.cpp',
   'bench/overhead.cpp',
+  'bench/recovery.cpp',
   'bench/sweep.cpp',
   'bench/workload.cpp',
+  'chaos/census.cpp',
+  'chaos/chaos.cpp',
+  'chaos/client.cpp',
   'command/allreduce.cpp',
   'command/check.cpp',
   'command/demo.cpp',
@@ -38,7 +49,7 @@ regroup_exe = executable(
   'command/toy_model.cpp',
   'command/training.cpp',
   cpp_pch: 'pch/command.hpp',
-  link_with: check_lib,
+  link_with: [check_lib, model_lib],
   include_directories: private_headers,
-  dependencies: [regroup_dep, fmt, json, dependency('CLI11', include_type: 'system')],
+  dependencies: [regroup_testing_dep, fmt, json, dependency('CLI11', include_type: 'system')],
 )

@@ -6,6 +6,7 @@
 #include "kernels/segment.hpp"
 
 #include <regroup/dtype.hpp>
+#include <regroup/events.hpp>
 #include <regroup/ids.hpp>
 
 #include <cstddef>
@@ -110,6 +111,7 @@ struct step {
   /// If `factor` is nowhere, `factor_bits` holds the value.
   place factor{};
   std::uint64_t factor_bits = 0;
+  std::uint64_t tag = 0;
   bool last = true;
 };
 
@@ -125,8 +127,11 @@ struct segment {
   /// The communicator whose end cuts it off. Epoch 0 is none.
   comm_id comm{};
   kernels::recipe what{};
+  std::uint64_t tag = 0;
   memory_kind from = memory_kind::device;
   memory_kind to = memory_kind::device;
+  /// It writes a collective's in-place outputs, past the commit point.
+  bool restores = false;
   bool last = true;
 };
 
@@ -134,6 +139,9 @@ struct create_arena {
   arena_id arena = 0;
   std::uint64_t bytes = 0;
   memory_kind kind = memory_kind::device;
+  /// No smaller one would do for the request, which has this tag.
+  bool least = false;
+  std::uint64_t tag = 0;
 };
 
 /// Comes with the arena's descriptor.
@@ -152,6 +160,8 @@ struct connect {
   comm_id comm{};
   int member = 0;
   int members = 0;
+  /// The team has been connected before.
+  bool rebuilds = false;
 };
 
 /// Set-up data that the world passes from one member to all the others. The tail is the engine's.
@@ -159,7 +169,7 @@ struct rendezvous {
   comm_id comm{};
 };
 
-/// Gives up a communicator and all that was sent on it. The worker answers `drained`.
+/// Gives up a communicator and all that was sent on it. The worker answers `drained` and `closed`.
 struct disconnect {
   comm_id comm{};
 };
@@ -200,9 +210,14 @@ struct drained {
   comm_id comm{};
 };
 
+/// The engine has let go of all that this communicator held.
+struct closed {
+  comm_id comm{};
+};
+
 /// Reports hold only integers, so that any bytes are a valid value.
 using report = std::variant<finished, arena_created, arena_refused, arena_dropped, connected,
-                            rendezvous, comm_failed, drained>;
+                            rendezvous, comm_failed, drained, closed>;
 
 inline byte_view bytes_of(std::string_view text) {
   return std::as_bytes(std::span{text});
@@ -214,5 +229,14 @@ inline std::string_view text_of(byte_view bytes) {
 
 /// Whether the end of a worker counts against its rank's restart budget.
 enum class blame : std::uint8_t { worker, nobody };
+
+/// Why a worker ends.
+struct epitaph {
+  std::string cause;
+  fault_reason reason = fault_reason::died;
+  blame whom = blame::worker;
+  /// Whether a signal ended it.
+  bool signalled = false;
+};
 
 } // namespace regroup::runtime

@@ -3,7 +3,6 @@
 #include "runtime/cuda/cuda_backend.hpp"
 #include "runtime/cuda/device_nodes.hpp"
 #include "runtime/cuda/nccl_engine.hpp"
-#include "runtime/worker/direct_engine.hpp"
 
 #include <fmt/core.h>
 
@@ -89,15 +88,19 @@ machine_info inspect_gpus() {
   return info;
 }
 
-worker_parts make_cuda_parts(port& link) {
-  auto* context = enter_context(link.setup().device);
+std::unique_ptr<backend> start_cuda(port& link) {
+  enter_context(link.setup().device);
   // Pinned chunks are copied faster. Where pinning is refused, they are still copied.
   for (auto* side : {&link.shared().service, &link.shared().worker})
     driver().cuMemHostRegister(side->chunks.data(), side->chunks.size(), 0);
-  auto device = make_cuda_backend(link.setup().device);
-  auto mover = link.setup().engine == engine_kind::direct ? make_direct_engine(*device)
-                                                          : make_nccl_engine(context);
-  return {std::move(device), std::move(mover)};
+  return make_cuda_backend(link.setup().device);
+}
+
+std::unique_ptr<engine> start_nccl(port& link) {
+  auto* context = enter_context(link.setup().device);
+  if (link.setup().spare)
+    warm_nccl(context, link.bell());
+  return make_nccl_engine(context, link.bell());
 }
 
 } // namespace regroup::runtime

@@ -2,7 +2,8 @@
 
 // All that the rest of a worker sees of CUDA. A build without it links no_cuda.cpp instead.
 
-#include "runtime/worker/worker.hpp"
+#include "runtime/worker/engine.hpp"
+#include "runtime/worker/port.hpp"
 
 #include <regroup/machine.hpp>
 
@@ -10,7 +11,16 @@ namespace regroup::runtime {
 
 machine_info inspect_gpus();
 
-/// Makes the device's primary context current on this thread.
-worker_parts make_cuda_parts(port& link);
+/// Makes the device's primary context current on this thread, which all that follows needs.
+std::unique_ptr<backend> start_cuda(port& link);
+std::unique_ptr<engine> start_nccl(port& link);
+
+/// Loading can wait for all other kernels, so it is done before any can be stuck.
+void load_bad_kernels();
+/// These leave the context dead, and throw its error.
+void run_wild_kernel();
+void run_trapping_kernel();
+/// It ends by itself.
+void launch_spinning_kernel(void* stream, duration length);
 
 } // namespace regroup::runtime

@@ -40,9 +40,9 @@ class cuda_backend final : public backend {
 public:
   explicit cuda_backend(int device) : device_{device} {}
 
-  unique_fd create(std::uint64_t bytes, memory_kind kind) override {
-    return kind == memory_kind::host ? host_->create(bytes, kind)
-                                     : create_gpu_memory(device_, bytes);
+  unique_fd create(const create_arena& wanted) override {
+    return wanted.kind == memory_kind::host ? host_->create(wanted)
+                                            : create_gpu_memory(device_, wanted.bytes);
   }
 
   std::unique_ptr<arena> map(const unique_fd& memory, std::uint64_t bytes,
@@ -51,12 +51,12 @@ public:
                                      : map_gpu_memory(device_, memory, bytes);
   }
 
-  void write(std::byte* device, byte_view from) override {
+  void write(const step& /*head*/, std::byte* device, byte_view from) override {
     REGROUP_CU(cuMemcpyHtoDAsync, device_pointer(device), from.data(), from.size(), chunks_.get());
     chunks_.synchronize();
   }
 
-  void read(std::span<std::byte> to, const std::byte* device) override {
+  void read(const step& /*head*/, std::span<std::byte> to, const std::byte* device) override {
     REGROUP_CU(cuMemcpyDtoHAsync, to.data(), device_pointer(device), to.size(), chunks_.get());
     chunks_.synchronize();
   }
@@ -102,10 +102,12 @@ public:
     return state;
   }
 
+  void* stream() override { return kernels_.stream().get(); }
+
 private:
   int device_;
   std::unique_ptr<backend> host_ = make_host_backend();
-  stream chunks_;
+  runtime::stream chunks_;
   reporting_stream uploads_;
   reporting_stream downloads_;
   reporting_stream kernels_;

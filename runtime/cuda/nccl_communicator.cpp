@@ -41,12 +41,13 @@ nccl_communicator::state nccl_communicator::poll() {
   return result == ncclSuccess ? state::ok : state::in_progress;
 }
 
-void nccl_communicator::abort(CUcontext context) {
-  std::thread{[context, comm = std::exchange(comm_, nullptr), returned = abort_returned_] {
+void nccl_communicator::abort(CUcontext context, const doorbell& bell) {
+  std::thread{[context, &bell, comm = std::exchange(comm_, nullptr), returned = abort_returned_] {
     driver().cuCtxSetCurrent(context);
     if (comm != nullptr)
       nccl().ncclCommAbort(comm);
     *returned = true;
+    bell.ring();
   }}.detach();
 }
 

@@ -37,8 +37,8 @@ public:
   const std::string& problem() const { return problem_; }
 
   /// Frees the stream of this communicator's kernels within tens of milliseconds. NCCL takes up to
-  /// a second to return, so it is called on a thread of its own.
-  void abort(CUcontext context);
+  /// a second to return, so it is called on a thread of its own, which then rings `bell`.
+  void abort(CUcontext context, const doorbell& bell);
 
   /// Whether NCCL has returned from `abort`, and so has no thread left that could launch.
   bool abort_returned() const { return abort_returned_->load(); }

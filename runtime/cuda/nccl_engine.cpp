@@ -7,6 +7,7 @@
 #include <deque>
 #include <map>
 #include <optional>
+#include <thread>
 
 namespace regroup::runtime {
 namespace {
@@ -15,7 +16,7 @@ using comm_state = nccl_communicator::state;
 
 class nccl_engine final : public engine {
 public:
-  explicit nccl_engine(CUcontext context) : context_{context} { nccl(); }
+  nccl_engine(CUcontext context, const doorbell& bell) : context_{context}, bell_{bell} { nccl(); }
 
   void connect(const runtime::connect& what) override { sessions_.try_emplace(what.comm, what); }
 
@@ -37,7 +38,7 @@ public:
     // NCCL returns, so a launch that is already over is noticed first.
     finish_launch();
     gone.at = phase::aborted;
-    gone.comm.abort(context_);
+    gone.comm.abort(context_, bell_);
   }
 
   activity poll(reporter& out) override {
@@ -47,7 +48,11 @@ public:
     for (auto it = sessions_.begin(); it != sessions_.end();) {
       auto& [id, current] = *it;
       if (current.at == phase::aborted && current.on_stream == 0) {
+        current.at = phase::drained;
         out.send(drained{id});
+      }
+      if (current.at == phase::drained && current.comm.abort_returned()) {
+        out.send(closed{id});
         it = sessions_.erase(it);
         continue;
       }
@@ -58,8 +63,10 @@ public:
     return waiting ? activity::polling : activity::idle;
   }
 
+  void* stream() override { return stream_.get(); }
+
 private:
-  enum class phase : std::uint8_t { fresh, connecting, connected, failed, aborted };
+  enum class phase : std::uint8_t { fresh, connecting, connected, failed, aborted, drained };
 
   struct session {
     explicit session(const runtime::connect& what) : comm{what} {}
@@ -78,7 +85,7 @@ private:
   struct launched {
     session* owner;
     std::vector<ticket> tickets{};
-    stream::mark_id mark = 0;
+    runtime::stream::mark_id mark = 0;
   };
 
   /// Drives set-up, and reports a communicator's failure once.
@@ -151,7 +158,8 @@ private:
   }
 
   CUcontext context_;
-  stream stream_;
+  const doorbell& bell_;
+  runtime::stream stream_;
   launcher kernels_{stream_};
   std::map<comm_id, session> sessions_;
   std::deque<batch> queue_;
@@ -161,8 +169,18 @@ private:
 
 } // namespace
 
-std::unique_ptr<engine> make_nccl_engine(CUcontext context) {
-  return std::make_unique<nccl_engine>(context);
+std::unique_ptr<engine> make_nccl_engine(CUcontext context, const doorbell& bell) {
+  return std::make_unique<nccl_engine>(context, bell);
+}
+
+void warm_nccl(CUcontext context, const doorbell& bell) {
+  nccl_communicator alone{{.members = 1}};
+  alone.join(alone.create_id());
+  while (alone.poll() == comm_state::in_progress)
+    std::this_thread::sleep_for(std::chrono::milliseconds{1});
+  if (!alone.problem().empty())
+    throw std::runtime_error{alone.problem()};
+  alone.abort(context, bell);
 }
 
 } // namespace regroup::runtime

@@ -15,8 +15,18 @@ machine_info inspect_gpus() {
   return {.gpu_present = gpu_node_present(), .cuda_problem = problem};
 }
 
-worker_parts make_cuda_parts(port& /*link*/) {
+std::unique_ptr<backend> start_cuda(port& /*link*/) {
   throw std::runtime_error{problem};
 }
+
+std::unique_ptr<engine> start_nccl(port& /*link*/) {
+  throw std::runtime_error{problem};
+}
+
+// Without a context, nothing gets as far as these.
+void load_bad_kernels() {}
+void run_wild_kernel() {}
+void run_trapping_kernel() {}
+void launch_spinning_kernel(void* /*stream*/, duration /*length*/) {}
 
 } // namespace regroup::runtime

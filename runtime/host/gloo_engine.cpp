@@ -83,6 +83,9 @@ private:
     } catch (const std::exception& error) {
       next_ticket(comm, comm_failed{id}, error.what());
     }
+    context.reset();
+    const std::scoped_lock lock{mutex_};
+    post(closed{id});
   }
 
   /// Reports how the last piece of work ended, and waits for the next. Returns nothing once the

@@ -33,7 +33,8 @@ class host_backend final : public backend {
 public:
   /// A memory file gets pages when they are touched, and the kernel kills a process when there are
   /// none. So the pages are taken now, in steps, looking each time at what other ranks have left.
-  unique_fd create(std::uint64_t bytes, memory_kind /*kind*/) override {
+  unique_fd create(const create_arena& wanted) override {
+    const auto bytes = wanted.bytes;
     constexpr std::uint64_t step_bytes = 64 * mib;
     constexpr std::uint64_t headroom = 128 * mib;
     try {
@@ -62,11 +63,11 @@ public:
     }
   }
 
-  void write(std::byte* device, byte_view from) override {
+  void write(const step& /*head*/, std::byte* device, byte_view from) override {
     std::memcpy(device, from.data(), from.size());
   }
 
-  void read(std::span<std::byte> to, const std::byte* device) override {
+  void read(const step& /*head*/, std::span<std::byte> to, const std::byte* device) override {
     std::memcpy(to.data(), device, to.size());
   }
 

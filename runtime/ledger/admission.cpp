@@ -21,10 +21,12 @@ entry& ledger::open_entry(const terms& how) {
   static_cast<entry_state&>(e) = {.index = index,
                                   .serial = ++last_serial_,
                                   .at = stage::waiting,
-                                  .all_or_nothing = how.all_or_nothing};
+                                  .all_or_nothing = how.all_or_nothing,
+                                  .may_shrink = how.may_shrink,
+                                  .accepted = now_};
   std::swap(e.job, draft_);
-  // Nothing weighs less than 1/256 of its window, which bounds the number in flight too.
-  e.weight = (e.job.collective() ? collective_window : transfer_window) / 256;
+  // A least weight bounds the number in flight too.
+  e.weight = (e.job.collective() ? collective_window : transfer_window) / most_in_window;
   e.shares.clear();
   for (const auto id : e.job.ranks)
     e.shares.push_back({.rank = id});
@@ -42,6 +44,7 @@ void ledger::add_caller(entry& e, const terms& how) {
   const bool first = e.requesters.empty();
   e.requesters.push_back({how.caller, how.chain, how.tag});
   ++unanswered_;
+  e.tag = e.tag != 0 ? e.tag : how.tag;
   if (!first && e.deadline->first <= how.deadline)
     return;
   if (!first)
@@ -56,7 +59,9 @@ void ledger::enter(entry& e, const terms& how) {
     for (std::uint32_t member = 0; member < e.shares.size(); ++member)
       reserve_share(e, member);
     join_chain(e, how.chain);
-    if (e.blockers == 0)
+    if (shrinking() && e.job.collective())
+      shrink(e);
+    if (!e.answered && e.blockers == 0)
       start(e);
   }
   settle();

@@ -3,6 +3,7 @@
 #include "runtime/base/names.hpp"
 #include "runtime/base/shape.hpp"
 #include "runtime/ledger/ledger.hpp"
+#include "runtime/ledger/staging.hpp"
 
 #include <fmt/core.h>
 
@@ -18,47 +19,13 @@ constexpr std::uint64_t largest_allocation = std::uint64_t{1} << 46U;
 /// Ranges that open requests may claim, plus pairs of ranges of which one waits for the other.
 constexpr std::size_t largest_order = std::size_t{1} << 23U;
 
-/// Marks the outputs that are in place as staged, and returns whether there are any. Other engines
-/// leave each rank's result in its scratch. The direct one stages only what it reduces, and a
-/// result that several ranks share only once.
-bool stage_outputs(job& work, bool direct) {
-  bool any = false;
-  auto piece = work.parts.begin();
-  for (const auto& what : work.operations) {
-    const auto& form = shape_of(what.kind);
-    bool wanted = !direct || form.reduces;
-    for (const auto end = piece + std::ssize(work.ranks); piece != end; ++piece) {
-      if (!piece->in_place)
-        continue;
-      any = piece->staged = true;
-      piece->takes_scratch = wanted;
-      wanted &= !direct || !form.one_result();
-    }
-  }
-  return any;
-}
-
-/// The first rank whose in-place outputs exceed `limit`.
-std::optional<failure> check_scratch(const job& work, std::uint64_t limit) {
-  for (std::size_t member = 0; member < work.ranks.size(); ++member) {
-    std::uint64_t bytes = 0;
-    for (std::size_t i = 0; i < work.operations.size(); ++i)
-      bytes += scratch_bytes(work.part_of(i, member));
-    if (bytes > limit)
-      return failure{errc::out_of_memory, work.ranks[member],
-                     fmt::format("in place, this needs {} bytes of scratch, and scratch_limit is "
-                                 "{}: raise it, run out of place, or waive all_or_nothing",
-                                 bytes, limit)};
-  }
-  return std::nullopt;
-}
-
 } // namespace
 
 ledger::ledger(const config& settings, std::uint64_t world, command_sink& commands,
                reply_sink& replies)
     : settings_{settings}, commands_{commands}, replies_{replies}, allocations_{world},
-      ranks_(static_cast<std::size_t>(settings.ranks)), teams_(1) {
+      ranks_(static_cast<std::size_t>(settings.ranks)), teams_(1),
+      recorder_{settings.flight_records} {
   auto& everyone = teams_[whole_world].ranks;
   everyone.resize(ranks_.size());
   std::iota(everyone.begin(), everyone.end(), 0);
@@ -146,7 +113,7 @@ void ledger::collective(const terms& how, std::string_view team,
       return failure{
           errc::invalid_argument, no_rank,
           fmt::format("operations holds {}, and the limit is {}", calls.size(), largest_group)};
-    begin_draft(id);
+    begin_draft(shrinking() ? team_for(id, calls) : id);
     for (const auto& call : calls) {
       if (constexpr std::ptrdiff_t ahead = 3; std::to_address(calls.end()) - &call > ahead) {
         (&call)[ahead].inputs.prefetch();
@@ -280,7 +247,7 @@ std::optional<failure> ledger::check_copy(const buffer_id& from, const buffer_id
 
 std::optional<failure> ledger::check_ranks(std::span<const rank_id> ranks) const {
   for (const auto id : ranks) {
-    if (rank(id).state == rank_record::phase::down)
+    if (rank(id).down())
       return failure{errc::rank_down, id, rank(id).down_cause};
   }
   return std::nullopt;
@@ -312,7 +279,7 @@ std::optional<failure> ledger::finish_draft(const terms& how) {
   const bool stages = how.all_or_nothing && stage_outputs(draft_, direct());
   if (auto unsupported = check_supported(draft_))
     return unsupported;
-  if (auto down = check_ranks(draft_.ranks))
+  if (auto down = check_ranks(draft_.ranks); down && !(how.may_shrink && can_shrink(draft_)))
     return down;
   return stages ? check_scratch(draft_, settings_.scratch_limit) : std::nullopt;
 }

@@ -10,8 +10,9 @@
 namespace regroup::runtime {
 
 void ledger::worker_ready(rank_id rank, generation_id generation) {
-  lose(rank);
+  lose(rank, fault_reason::requested);
   auto& state = record(rank);
+  rank_revived(rank);
   state.state = rank_record::phase::up;
   state.generation = generation;
   for (const auto kind : {memory_kind::device, memory_kind::host}) {
@@ -19,10 +20,8 @@ void ledger::worker_ready(rank_id rank, generation_id generation) {
       commands_.send(rank, map_arena{arena, bytes, kind}, {});
   }
   for (auto& e : entries_) {
-    for (std::uint32_t member = 0; e.at == stage::local && member < e.shares.size(); ++member) {
-      if (e.shares[member].state == share::phase::unsent && runner_for(e, member) == rank)
-        send_local(e, member);
-    }
+    if (e.at == stage::local)
+      resume(e);
   }
   ranks_to_serve_.push_back(rank);
   for (team_id id = 0; id < teams_.size(); ++id) {
@@ -38,15 +37,15 @@ void ledger::worker_ready(rank_id rank, generation_id generation) {
   settle();
 }
 
-void ledger::worker_lost(rank_id rank, generation_id generation) {
+void ledger::worker_lost(rank_id rank, generation_id generation, fault_reason reason) {
   if (record(rank).generation == generation)
-    lose(rank);
+    lose(rank, reason);
   settle();
 }
 
 void ledger::worker_exited(rank_id rank, generation_id generation) {
   if (record(rank).generation == generation)
-    lose(rank);
+    lose(rank, fault_reason::died);
   if (const auto held = record(rank).borrowed_by_lost.extract(generation)) {
     for (const auto& [arena, owner] : held.mapped())
       ranks_to_serve_.push_back(owner);
@@ -63,34 +62,53 @@ void ledger::worker_exited(rank_id rank, generation_id generation) {
 }
 
 void ledger::rank_down(rank_id rank, std::string cause) {
-  lose(rank);
+  lose(rank, fault_reason::died);
+  ranks_down_ += record(rank).down() ? 0 : 1;
   record(rank).state = rank_record::phase::down;
   record(rank).down_cause = std::move(cause);
+  dissolve_remnants();
+  std::vector<entry_ref> shrinkable;
   for (const auto& [deadline, index] : deadlines_) {
     const auto& e = entries_[index];
     const auto needs_it = [&](const share& piece) {
       return piece.rank == rank && (!e.committed || piece.state != share::phase::done);
     };
-    const auto is_down = [&](rank_id id) { return record(id).state == rank_record::phase::down; };
-    if (e.committed && is_direct(e) ? std::ranges::all_of(e.job.ranks, is_down)
-                                    : std::ranges::any_of(e.shares, needs_it))
+    const auto is_down = [&](rank_id id) { return record(id).down(); };
+    if (e.committed && is_direct(e) ? !std::ranges::all_of(e.job.ranks, is_down)
+                                    : std::ranges::none_of(e.shares, needs_it))
+      continue;
+    if (e.committed || !e.may_shrink || !can_shrink(e.job))
       doomed_.emplace_back(e.ref(), failure{errc::rank_down, rank, record(rank).down_cause});
+    else if (e.at != stage::fencing && e.round == 0) // the others shrink when they move on
+      shrinkable.push_back(e.ref());
+  }
+  for (const auto ref : shrinkable) {
+    auto& e = entries_[ref.index];
+    if (shrink(e) && e.at == stage::waiting && e.blockers == 0)
+      ready_.push_back(e.index);
   }
   settle();
+  if (shrinking())
+    excuse_from_rounds(rank);
 }
 
 void ledger::rank_revived(rank_id rank) {
-  if (record(rank).state == rank_record::phase::down)
-    record(rank).state = rank_record::phase::starting;
+  if (!record(rank).down())
+    return;
+  record(rank).state = rank_record::phase::starting;
+  --ranks_down_;
+  dissolve_remnants();
+  settle();
 }
 
-void ledger::lose(rank_id id) {
+void ledger::lose(rank_id id, fault_reason reason) {
   auto& rank = record(id);
   if (!rank.up())
     return;
   rank.state = rank_record::phase::starting;
   rank.local = {};
   rank.debts.clear();
+  rank.closings.clear();
   rank.growing = {};
   rank.borrowed_until = 0;
   rank.borrowed_by_lost[rank.generation] = std::exchange(rank.borrowed, {});
@@ -98,27 +116,9 @@ void ledger::lose(rank_id id) {
     if (std::ranges::count(teams_[team].ranks, id) != 0)
       break_team(team, id, "its worker died");
   }
-}
-
-void ledger::kill(rank_id id, std::string cause, blame whom) {
-  commands_.kill(id, std::move(cause), whom);
-  lose(id);
-}
-
-/// The worker that was sent this share can no longer write for it.
-void ledger::fence_share(entry& e, std::uint32_t member) {
-  e.shares[member].state = share::phase::unsent;
-  --e.outstanding;
-  if (e.answered && !e.committed) {
-    if (e.outstanding == 0)
-      retire(e);
-  } else if (e.at == stage::local) {
-    send_local(e, member);
-  } else if (e.outstanding == 0) {
-    e.at = stage::queued;
-    window_of(e).queue.push_front(e.index);
-    serve_later(e);
-  }
+  if (reason == fault_reason::died || reason == fault_reason::stuck ||
+      reason == fault_reason::garbled)
+    count_casualty(id);
 }
 
 void ledger::advance(time_point now) {
@@ -173,29 +173,6 @@ void ledger::expire(entry& e) {
       rank = std::ranges::find(e.shares, share::phase::sent, &share::state)->runner;
   }
   fail(e, {errc::deadline_exceeded, rank, fmt::format("the deadline passed {}", state)});
-}
-
-void ledger::check_worker(rank_id id) {
-  auto& rank = record(id);
-  // A stream cannot drain past another team's earlier work, for which that team's `run_limit`
-  // holds.
-  const auto live = [&](const entry& e, rank_id on) { return on == id && e.at == stage::running; };
-  for (auto& debt : rank.debts) {
-    if (debt.due <= now_ && oldest_attempt(live) <= debt.attempt)
-      debt.due = later(now_, settings_.fence_grace);
-  }
-  std::ranges::sort(rank.debts, {}, &fence_debt::due);
-  if (!rank.debts.empty() && due(rank.debts.front().due)) {
-    rank.missed_fence = true;
-    kill(id,
-         fmt::format("it did not drain its work within fence_grace ({:g} s)",
-                     seconds(settings_.fence_grace)),
-         blame::nobody);
-  } else if (rank.local.open != 0 && due(later(rank.local.last_progress, settings_.run_limit))) {
-    kill(id,
-         fmt::format("it made no progress for run_limit ({:g} s)", seconds(settings_.run_limit)),
-         blame::worker);
-  }
 }
 
 } // namespace regroup::runtime

@@ -37,6 +37,7 @@ void ledger::send_steps(entry& e, std::uint32_t member) {
   auto& next = std::get<step>(outgoing_step_);
   next.ticket = issue(e, member, piece.rank);
   next.comm = {e.job.team, e.epoch};
+  next.tag = e.tag;
   record(piece.rank).awaits_launch = true;
   auto scratch = piece.scratch;
   for (std::size_t i = 0, left = piece.steps; left != 0; ++i) {
@@ -86,6 +87,8 @@ void ledger::send_segments(entry& e, std::uint32_t member, rank_id runner) {
   auto& next = std::get<segment>(outgoing_segment_);
   next.ticket = issue(e, member, runner);
   next.comm = e.at == stage::running ? comm_id{e.job.team, e.epoch} : comm_id{};
+  next.tag = e.tag;
+  next.restores = e.job.collective() && e.committed;
   next.from = e.job.reads;
   next.to = e.job.writes;
   const auto send_plan = [&](std::uint32_t slice, std::uint32_t slices, bool ends_ticket) {
@@ -135,7 +138,8 @@ void ledger::send_local(entry& e, std::uint32_t member) {
     return;
   }
   const bool again = piece.attempt != 0;
-  replays_ += again ? 1 : 0;
+  if (again)
+    note_replay(e, runner);
   e.attempts += again || e.attempts == 0 ? 1 : 0;
   open_in(record(runner).local);
 
@@ -150,7 +154,8 @@ void ledger::send_local(entry& e, std::uint32_t member) {
                      {.ticket = issue(e, member, runner),
                       .what = what,
                       .input = allocations_.place_of(e.job.parts.front().input),
-                      .output = allocations_.place_of(e.job.parts.front().output)},
+                      .output = allocations_.place_of(e.job.parts.front().output),
+                      .tag = e.tag},
                      e.job.payload);
 }
 

@@ -34,6 +34,9 @@ void ledger::join(const terms& how, std::string_view team_name, std::string_view
   if (!problem && std::ranges::count(teams_[team].ranks, rank) == 0)
     problem =
         failure{errc::invalid_argument, rank, fmt::format("rank {} does not take part", rank)};
+  // It is excused from every round, so its arrival belongs to none.
+  if (!problem && shrinking())
+    problem = check_ranks({&rank, 1});
   if (!problem && teams_[team].out_of_step)
     problem = out_of_step();
   if (problem) {
@@ -46,6 +49,10 @@ void ledger::join(const terms& how, std::string_view team_name, std::string_view
   const auto member = static_cast<std::uint32_t>(std::ranges::find(ranks, rank) - ranks.begin());
   const rounds::key key{team, name};
   auto& round = rounds_.arrive(key, member, ranks.size());
+  for (std::size_t other = 0; shrinking() && other < ranks.size(); ++other) {
+    if (record(ranks[other]).down())
+      round.excuse(other);
+  }
   if (round.failed) {
     auto why = *round.failed;
     why.cause = "its round had failed before this rank arrived: " + why.cause;
@@ -119,6 +126,8 @@ void ledger::add_arrival(const terms& how, const rounds::key& key, std::uint32_t
     e.round = round.serial;
     e.join_name = key.second;
     ++e.blockers;
+    for (auto& piece : e.shares)
+      piece.absent = true;
   } else {
     auto& arrived = e.job.parts[member] = draft_.parts[member];
     arrived.counts_at = static_cast<std::uint32_t>(e.job.counts.size());
@@ -127,7 +136,9 @@ void ledger::add_arrival(const terms& how, const rounds::key& key, std::uint32_t
     if (direct() && shape_of(e.job.operations.front().kind).one_result())
       arrived.takes_scratch &= std::ranges::count(e.job.parts, true, &part::takes_scratch) == 1;
     add_caller(e, how);
+    e.may_shrink &= how.may_shrink;
   }
+  e.shares[member].absent = false;
   if (due(how.deadline)) {
     expire(e);
     return;
@@ -144,15 +155,36 @@ void ledger::add_arrival(const terms& how, const rounds::key& key, std::uint32_t
                       "ranks gave conflicting requests in different orders",
                       rank, quote(e.join_name))});
   } else if (round.absent == 0) {
-    if (auto wrong = check_received(e.job, 0)) {
-      wrong->code = errc::mismatch;
-      fail(e, std::move(*wrong));
-      return;
-    }
-    e.round = 0;
-    if (--e.blockers == 0)
-      start(e);
+    complete_round(e);
   }
+}
+
+void ledger::complete_round(entry& e) {
+  e.round = 0;
+  if (settings_.on_rank_loss == loss_policy::shrink)
+    shrink(e);
+  if (e.answered)
+    return;
+  if (auto wrong = check_received(e.job, 0)) {
+    wrong->code = errc::mismatch;
+    fail(e, std::move(*wrong));
+  } else if (--e.blockers == 0) {
+    start(e);
+  }
+}
+
+/// Once it is back, the rank's first arrival under a name belongs to the first round that is opened
+/// after that.
+void ledger::excuse_from_rounds(rank_id id) {
+  for (team_id team = 0; team < teams_.size(); ++team) {
+    const auto& ranks = teams_[team].ranks;
+    const auto member = static_cast<std::size_t>(std::ranges::find(ranks, id) - ranks.begin());
+    if (member == ranks.size())
+      continue;
+    for (const auto index : rounds_.excuse(team, member))
+      complete_round(entries_[index]);
+  }
+  settle();
 }
 
 /// Only an arrival gives an entry that others already wait for something new to wait for, so a

@@ -2,9 +2,11 @@
 
 #include "runtime/ledger/allocations.hpp"
 #include "runtime/ledger/call.hpp"
+#include "runtime/ledger/flight_recorder.hpp"
 #include "runtime/ledger/independence.hpp"
 #include "runtime/ledger/rounds.hpp"
 #include "runtime/ledger/segment_plan.hpp"
+#include "runtime/ledger/sinks.hpp"
 #include "runtime/ledger/state.hpp"
 
 #include <regroup/config.hpp>
@@ -29,37 +31,11 @@ struct terms {
   bool all_or_nothing = true;
   /// What `cancel` knows it by, if not 0.
   std::uint64_t tag = 0;
-};
-
-struct success {
-  epoch_id epoch = 0;
-  std::uint32_t attempts = 0;
-  /// For `allocate`.
-  buffer_id buffer{};
-  /// Where that is, if it is in host memory.
-  std::optional<place> in_host_memory{};
+  bool may_shrink = false;
 };
 
 /// The failure of a request that cannot run because of `earlier`.
 failure dependency_failure(const failure& earlier);
-
-/// Where each request's one reply goes. Neither call may call back into the ledger.
-class reply_sink {
-public:
-  virtual ~reply_sink() = default;
-  virtual void succeed(caller_id caller, const success& result) = 0;
-  virtual void fail(caller_id caller, failure why) = 0;
-};
-
-/// Where commands go: always to a rank's current worker. No call may call back into the ledger.
-class command_sink {
-public:
-  virtual ~command_sink() = default;
-  virtual void send(rank_id rank, const command& what, byte_view tail) = 0;
-  virtual void transfer(rank_id rank, const step& what, const payload& data) = 0;
-  /// The ledger counts the worker as lost from now on, and still expects `worker_exited`.
-  virtual void kill(rank_id rank, std::string cause, blame whom) = 0;
-};
 
 /// The state machine that keeps the contract. Requests, reports, faults and times go in; commands
 /// and replies come out. It has no I/O, thread or clock, so a simulator can drive it.
@@ -67,6 +43,8 @@ public:
 /// Its source follows a request's life: door.cpp checks it, admission.cpp orders it, memory.cpp
 /// places it, run.cpp runs it with the commands of issue.cpp, and verdict.cpp ends it. joins.cpp
 /// gathers joins by name, and faults.cpp and teams.cpp follow workers and communicators.
+/// watchdog.cpp finds those that are stuck, replay.cpp decides what is sent again, and shrink.cpp
+/// goes on without a rank.
 class ledger {
 public:
   /// `settings` must have passed `check_config`. `world` tells this world's buffers from others'.
@@ -74,6 +52,9 @@ public:
 
   /// Moves time forward. Call it before other input, so that expired work never starts.
   void advance(time_point now);
+
+  /// The world was not run for this long, which counts against no worker.
+  void excuse(duration held_up);
 
   /// `advance` has nothing to do before this time.
   time_point next_wakeup() const { return wakeup_; }
@@ -129,7 +110,8 @@ public:
 
   void worker_ready(rank_id rank, generation_id generation);
   /// The worker is dying. Its queued work may still write.
-  void worker_lost(rank_id rank, generation_id generation);
+  void worker_lost(rank_id rank, generation_id generation,
+                   fault_reason reason = fault_reason::died);
   /// The worker has been reaped, so nothing that it started can write.
   void worker_exited(rank_id rank, generation_id generation);
   void rank_down(rank_id rank, std::string cause);
@@ -152,6 +134,9 @@ public:
   std::uint64_t replays() const { return replays_; }
   const rank_record& rank(rank_id id) const { return ranks_[static_cast<std::size_t>(id)]; }
   const team_record& team(team_id id) const { return teams_[id]; }
+  std::vector<request_record> recent_requests() const;
+  /// Who waits for the entry that a ticket names, which may be any number.
+  std::optional<caller_id> caller_of(std::uint32_t entry) const;
 
 private:
   // door.cpp
@@ -182,6 +167,8 @@ private:
                                        const rounds::round& round);
   void add_arrival(const terms& how, const rounds::key& key, std::uint32_t member,
                    rounds::round& round);
+  void complete_round(entry& e);
+  void excuse_from_rounds(rank_id id);
   bool waits_for_itself(const entry& origin);
   std::vector<rank_id> absentees(const entry& e);
   void abandon_joins(team_id team, const failure& why);
@@ -228,30 +215,59 @@ private:
   void succeed(entry& e);
   void fail(entry& e, failure why);
   static effect effect_of(const entry& e);
-  void mark_answered(entry& e);
+  void mark_answered(entry& e, std::optional<errc> error);
   void doom_dependants(const entry& e, const failure& why);
   void complete_shares(entry& e);
   void retire(entry& e);
+  void withdraw(entry& e);
+  void leave_team(team_id id);
   void unblock(entry_ref waiter);
   entry* find(entry_ref ref);
 
   // faults.cpp
-  void lose(rank_id id);
-  void kill(rank_id id, std::string cause, blame whom);
-  void fence_share(entry& e, std::uint32_t member);
+  void lose(rank_id id, fault_reason reason);
   void expire(entry& e);
-  void check_worker(rank_id id);
   bool due(time_point when);
   void wake_at(time_point when) { wakeup_ = std::min(wakeup_, when); }
 
+  // watchdog.cpp
+  void kill_stuck(rank_id id, std::string cause, blame whom);
+  void check_worker(rank_id id);
+  void check_team(team_id id);
+  std::uint64_t oldest_attempt(const std::function<bool(const entry&, rank_id)>& counts) const;
+
+  // replay.cpp
+  void count_casualty(rank_id id);
+  void give_up(entry& e, rank_id culprit);
+  bool awaits_turn(const entry& e) const;
+  void clear_suspect(entry& e);
+  void fence_share(entry& e, std::uint32_t member);
+  void resume(entry& e);
+  void note_replay(const entry& e, rank_id rank);
+
+  // shrink.cpp
+  bool shrinking() const {
+    return ranks_down_ != 0 && settings_.on_rank_loss == loss_policy::shrink;
+  }
+  team_id team_for(team_id id, std::span<const collective_call> calls);
+  team_id remnant(std::string name, const std::vector<rank_id>& ranks);
+  void dissolve_remnants(std::optional<std::string_view> name = {});
+  bool can_do_without(const job& work, const std::function<bool(std::size_t)>& missing) const;
+  bool can_shrink(const job& work) const;
+  bool shrink(entry& e);
+  void drop_members(entry& e, std::span<const std::uint32_t> renumbered);
+
+  // flight_recorder.cpp
+  void take_down(const entry& e, request_record& to) const;
+  progress progress_of(const entry& e, std::size_t member) const;
+
   // teams.cpp
+  team_id add_team(std::string_view name, std::span<const rank_id> ranks);
   std::optional<failure> find_team(std::string_view name, team_id& id) const;
   void serve_team(team_id id);
   void connect_team(team_id id);
   void break_team(team_id id, rank_id culprit, const std::string& cause);
   void strike(team_id id, rank_id reporter, const std::string& cause);
-  void check_team(team_id id);
-  std::uint64_t oldest_attempt(const std::function<bool(const entry&, rank_id)>& counts) const;
   team_record* current(comm_id comm, rank_id member);
   void on_connected(rank_id id, comm_id comm);
   void on_rendezvous(rank_id id, comm_id comm, byte_view data);
@@ -293,6 +309,10 @@ private:
   std::vector<team_record> teams_;
   std::map<std::string, team_id, std::less<>> team_names_;
   rounds rounds_;
+  /// The first alone may run.
+  std::deque<std::uint32_t> suspects_;
+  flight_recorder recorder_;
+  int ranks_down_ = 0;
 
   std::size_t unanswered_ = 0;
   std::size_t chain_inversions_ = 0;
@@ -306,6 +326,7 @@ private:
   // Consequences that `settle` works off, so that long chains of them need no recursion.
   std::deque<std::pair<entry_ref, failure>> doomed_;
   std::deque<std::uint32_t> ready_;
+  std::vector<entry_ref> to_resume_;
   std::vector<rank_id> ranks_to_serve_;
   std::vector<team_id> teams_to_serve_;
 };

@@ -92,7 +92,7 @@ bool ledger::grow(rank_id id, entry& e, memory_kind kind, std::uint64_t bytes) {
                                host ? "host_buffer_limit" : "memory_limit", limit);
     return false;
   }
-  rank.growing = {++last_arena_, size, kind};
+  rank.growing = {++last_arena_, size, kind, size == bytes, e.tag};
   open_in(rank.local);
   commands_.send(id, rank.growing, {});
   return true;

@@ -17,6 +17,21 @@ rounds::round& rounds::arrive(const key& name, std::size_t member, std::size_t m
   return next;
 }
 
+std::vector<std::uint32_t> rounds::excuse(team_id team, std::size_t member) {
+  std::vector<std::uint32_t> completed;
+  for (auto next = open_.lower_bound({team, {}});
+       next != open_.end() && next->first.first == team;) {
+    auto& [name, queue] = *next++;
+    for (auto& open : queue) {
+      open.excuse(member);
+      if (open.absent == 0 && open.entry != none)
+        completed.push_back(open.entry);
+    }
+    tidy(name);
+  }
+  return completed;
+}
+
 rounds::round* rounds::find(const key& name, std::uint64_t serial) {
   const auto queue = open_.find(name);
   if (queue == open_.end())

@@ -27,10 +27,19 @@ public:
     /// Its entry, from its first accepted arrival until it fails.
     std::uint32_t entry = none;
     std::optional<failure> failed;
+
+    /// Goes on without the member, unless it has arrived.
+    void excuse(std::size_t member) {
+      absent -= arrived[member] ? 0U : 1U;
+      arrived[member] = true;
+    }
   };
 
   /// Counts an arrival, and returns its round.
   round& arrive(const key& name, std::size_t member, std::size_t members);
+
+  /// Excuses a member from all the team's rounds, and returns the entries that this completes.
+  std::vector<std::uint32_t> excuse(team_id team, std::size_t member);
 
   /// Null once the round has been forgotten.
   round* find(const key& name, std::uint64_t serial);

@@ -31,6 +31,10 @@ void ledger::receive(rank_id rank, generation_id generation, const report& what,
                  [&](const connected& r) { on_connected(rank, r.comm); },
                  [&](const rendezvous& r) { on_rendezvous(rank, r.comm, tail); },
                  [&](const drained& r) { on_drained(rank, r.comm); },
+                 [&](const closed& r) {
+                   std::erase_if(record(rank).closings,
+                                 [&](const fence_debt& debt) { return debt.comm == r.comm; });
+                 },
                  [&](const comm_failed& r) {
                    if (current(r.comm, rank) != nullptr)
                      strike(r.comm.team, rank, std::string{text_of(tail)});
@@ -45,8 +49,16 @@ std::size_t ledger::in_flight() const {
                                                 [](const entry& e) { return e.outstanding != 0; }));
 }
 
+std::optional<caller_id> ledger::caller_of(std::uint32_t entry) const {
+  if (entry >= entries_.slots() || entries_[entry].answered)
+    return std::nullopt;
+  return entries_[entry].requesters.front().caller;
+}
+
 bool ledger::expects_reports() const {
-  const auto owes = [](const rank_record& r) { return r.local.open != 0 || !r.debts.empty(); };
+  const auto owes = [](const rank_record& r) {
+    return r.local.open != 0 || !r.debts.empty() || !r.closings.empty();
+  };
   return open_entries() != 0 || std::ranges::any_of(ranks_, owes) ||
          std::ranges::count(teams_, team_record::phase::connecting, &team_record::state) != 0;
 }
@@ -72,6 +84,9 @@ void ledger::settle() {
       ready_.pop_front();
       if (e.at == stage::waiting)
         start(e);
+    } else if (!to_resume_.empty()) {
+      if (auto* e = find(take_last(to_resume_)))
+        resume(*e);
     } else if (!ranks_to_serve_.empty()) {
       const auto id = take_last(ranks_to_serve_);
       serve_memory(id);
@@ -147,6 +162,7 @@ void ledger::serve_transfers(rank_record& rank) {
 
 void ledger::run_locally(entry& e) {
   e.at = stage::local;
+  e.started = now_;
   e.shares.front().state = share::phase::unsent;
   e.unfinished = 1;
   send_local(e, 0);
@@ -162,7 +178,8 @@ void ledger::launch_queued(team_record& team) {
       engine_ == engine_kind::nccl ? std::ranges::find(team.batches, 0U) : team.batches.begin();
   if (batch == team.batches.end())
     return;
-  while (!team.work.queue.empty() && team.work.load < collective_window) {
+  while (!team.work.queue.empty() && team.work.load < collective_window &&
+         team.collectives.open < team.most_open) {
     auto& e = entries_[team.work.queue.front()];
     team.work.queue.pop_front();
     launch(e, team, static_cast<std::uint32_t>(batch - team.batches.begin()));
@@ -178,8 +195,10 @@ void ledger::launch_queued(team_record& team) {
 void ledger::launch(entry& e, team_record& team, std::uint32_t batch) {
   e.at = stage::running;
   e.epoch = team.epoch;
-  replays_ += e.attempts != 0 ? 1 : 0;
-  ++e.attempts;
+  if (e.attempts++ == 0)
+    e.started = now_;
+  else
+    note_replay(e, no_rank);
   send_collective(e);
   e.unfinished = e.outstanding;
   if (e.unfinished == 0) {
@@ -211,12 +230,13 @@ void ledger::on_finished(rank_id id, generation_id generation, const ticket& whi
     close_in(record(id).local);
     if (e.answered && e.committed)
       complete_shares(e);
-    if (e.unfinished == 0)
+    if (e.unfinished == 0 || (e.abandoned && e.outstanding == 0))
       e.answered ? retire(e) : succeed(e);
   } else if (e.unfinished == 0) {
     auto& team = teams_[e.job.team];
     close_in(team.collectives);
     team.strikes = 0;
+    team.most_open = std::min(2 * team.most_open, most_in_window);
     team.work.load -= e.weight;
     --team.batches.at(e.batch);
     if (!team.work.queue.empty())

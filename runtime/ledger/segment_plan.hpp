@@ -25,6 +25,9 @@ public:
   /// Work on one rank: a copy, or zeroes.
   void plan_local(const entry& e);
 
+  /// For when an entry has changed since it was planned.
+  void forget() { planned_ = {}; }
+
   bool empty() const { return items_.empty(); }
 
   /// Bytes read plus bytes written.

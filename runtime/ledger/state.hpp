@@ -35,6 +35,8 @@ struct share {
   phase state = phase::idle;
   /// Operations in which this rank has a part.
   std::uint32_t steps = 0;
+  /// In a join: the rank has not arrived.
+  bool absent = false;
   /// While `sent`: the attempt, and the worker that has it.
   rank_id runner = no_rank;
   std::uint64_t attempt = 0;
@@ -82,6 +84,11 @@ struct entry_state {
   bool answered = false;
   bool committed = false;
   bool all_or_nothing = true;
+  bool may_shrink = false;
+  /// It has been cut off so often that it takes turns with others that have.
+  bool suspect = false;
+  /// It was given up past its commit point, so its in-place outputs are lost too.
+  bool abandoned = false;
   /// Some of its outputs are staged.
   bool stages = false;
   /// It waits for the connection of a team that it has created, and which stays if it fails.
@@ -95,6 +102,9 @@ struct entry_state {
   std::uint32_t outstanding = 0;
   std::uint32_t unfinished = 0;
   std::uint32_t attempts = 0;
+  /// Attempts in which a worker that held it has died or got stuck, and the last of them.
+  int casualties = 0;
+  std::uint32_t fatal_attempt = 0;
   /// On the direct engine: the shares that the work of this phase is divided among.
   std::uint32_t slices = 0;
   /// Its place in `team_record::batches`.
@@ -107,6 +117,11 @@ struct entry_state {
   /// While a join gathers its members: the serial of its round.
   std::uint64_t round = 0;
   deadlines::iterator deadline{};
+  /// The first of its requesters' tags.
+  std::uint64_t tag = 0;
+  time_point accepted{};
+  time_point started{};
+  time_point fenced{};
 };
 
 /// One who is owed the entry's verdict. A join has one for each member.
@@ -143,7 +158,7 @@ struct lane {
   time_point last_progress{};
 };
 
-/// A worker owes `drained` for this communicator.
+/// A worker owes `drained`, or `closed`, for this communicator.
 struct fence_debt {
   comm_id comm{};
   time_point due{};
@@ -167,6 +182,8 @@ struct window {
 inline constexpr std::uint64_t collective_window = 256 * mib;
 inline constexpr std::uint64_t transfer_window = 8 * mib;
 
+inline constexpr std::uint32_t most_in_window = 256;
+
 /// Arenas, with the ranks that own them.
 using loans = std::map<arena_id, rank_id>;
 
@@ -180,6 +197,7 @@ struct rank_record {
   window uploads;
   window downloads;
   std::vector<fence_debt> debts;
+  std::vector<fence_debt> closings;
   /// The last worker was killed for not draining, so its death explains no failure before it.
   bool missed_fence = false;
 
@@ -203,6 +221,7 @@ struct rank_record {
   std::string refusal;
 
   bool up() const { return state == phase::up; }
+  bool down() const { return state == phase::down; }
   heap& heap_of(memory_kind kind) { return kind == memory_kind::host ? host_memory : memory; }
 };
 
@@ -211,6 +230,9 @@ struct team_record {
 
   /// Empty while the slot is free. Its epochs go on counting, so no communicator's id is reused.
   std::vector<rank_id> ranks;
+  std::string name;
+  /// It is what is left of the team of that name while ranks are down.
+  bool remnant = false;
   /// A team that has been destroyed stays until its last entry has retired.
   bool destroyed = false;
   std::size_t entries = 0;
@@ -229,6 +251,9 @@ struct team_record {
   /// On NCCL: the unfinished entries of each group that is in flight. One group runs while the next
   /// is launched, and what arrives meanwhile waits to go out together.
   std::array<std::uint32_t, 2> batches{};
+  /// Entries that may be in flight. After a fault it is 1, and doubles with each that finishes, so
+  /// that the first reply does not wait for the backlog.
+  std::uint32_t most_open = most_in_window;
   /// When last checked for `run_limit`, it was waiting behind another team.
   bool held_up = false;
   /// Too many rounds of joins have failed to remember which arrival belongs to which.

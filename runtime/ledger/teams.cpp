@@ -16,8 +16,8 @@ constexpr int most_strikes = 3;
 
 void ledger::create_team(const terms& how, std::string_view name, std::span<const rank_id> ranks) {
   const auto known = team_names_.find(name);
-  const auto slot =
-      std::ranges::find_if(teams_, [](const team_record& t) { return t.ranks.empty(); });
+  const auto made = std::ranges::count_if(
+      teams_, [](const team_record& t) { return !t.ranks.empty() && !t.remnant; });
   auto problem = [&]() -> std::optional<failure> {
     for (auto wrong :
          {check_open(), check_name("name", name), check_rank_list(ranks, settings_.ranks)}) {
@@ -28,7 +28,7 @@ void ledger::create_team(const terms& how, std::string_view name, std::span<cons
       return failure{errc::already_exists, no_rank,
                      fmt::format("team {} exists, with {}", quote(name),
                                  list_ranks(teams_[known->second].ranks))};
-    if (known == team_names_.end() && slot == teams_.end() && teams_.size() > most_teams)
+    if (known == team_names_.end() && std::cmp_greater(made, most_teams))
       return failure{errc::overloaded, no_rank,
                      fmt::format("there are {} teams, which is the limit", most_teams)};
     if (due(how.deadline))
@@ -41,8 +41,7 @@ void ledger::create_team(const terms& how, std::string_view name, std::span<cons
     return;
   }
   if (known == team_names_.end()) {
-    const auto id = static_cast<team_id>(slot - teams_.begin());
-    (slot == teams_.end() ? teams_.emplace_back() : *slot).ranks.assign(ranks.begin(), ranks.end());
+    const auto id = add_team(name, ranks);
     team_names_.emplace(name, id);
     teams_to_serve_.push_back(id);
   }
@@ -50,6 +49,16 @@ void ledger::create_team(const terms& how, std::string_view name, std::span<cons
   auto& e = open_entry(how);
   e.creates_team = true;
   enter(e, how);
+}
+
+team_id ledger::add_team(std::string_view name, std::span<const rank_id> ranks) {
+  const auto slot =
+      std::ranges::find_if(teams_, [](const team_record& t) { return t.ranks.empty(); });
+  const auto id = static_cast<team_id>(slot - teams_.begin());
+  auto& team = slot == teams_.end() ? teams_.emplace_back() : *slot;
+  team.name = name;
+  team.ranks.assign(ranks.begin(), ranks.end());
+  return id;
 }
 
 std::optional<failure> ledger::destroy_team(std::string_view name) {
@@ -61,6 +70,7 @@ std::optional<failure> ledger::destroy_team(std::string_view name) {
   team_names_.erase(team_names_.find(name));
   abandon_joins(id, {errc::destroyed, no_rank, fmt::format("team {} was destroyed", quote(name))});
   teams_[id].destroyed = true;
+  dissolve_remnants(name);
   teams_to_serve_.push_back(id);
   settle();
   return std::nullopt;
@@ -105,7 +115,8 @@ void ledger::connect_team(team_id id) {
   const comm_id comm{id, ++team.epoch};
   int member = 0;
   for (const auto rank : team.ranks)
-    commands_.send(rank, connect{comm, member++, static_cast<int>(team.ranks.size())}, {});
+    commands_.send(
+        rank, connect{comm, member++, static_cast<int>(team.ranks.size()), team.builds != 0}, {});
 }
 
 /// Gives up the team's communicator and cuts off what runs on it. The next may connect while the
@@ -117,6 +128,7 @@ void ledger::break_team(team_id id, rank_id culprit, const std::string& cause) {
   team.state = team_record::phase::disconnected;
   team.collectives = {};
   team.batches = {};
+  team.most_open = 1;
   team.work.load = 0;
   teams_to_serve_.push_back(id);
   const fence_debt debt{{id, team.epoch}, later(now_, settings_.fence_grace), last_attempt_};
@@ -124,6 +136,7 @@ void ledger::break_team(team_id id, rank_id culprit, const std::string& cause) {
   for (const auto rank : team.ranks) {
     if (record(rank).up()) {
       record(rank).debts.push_back(debt);
+      record(rank).closings.push_back({debt.comm, later(debt.due, settings_.start_limit)});
       commands_.send(rank, disconnect{debt.comm}, {});
     }
   }
@@ -140,8 +153,15 @@ void ledger::break_team(team_id id, rank_id culprit, const std::string& cause) {
 /// A failure that may have no dead worker behind it. Rebuilding cannot be trusted to cure those,
 /// so after a few in a row the waiting requests hear the cause.
 void ledger::strike(team_id id, rank_id reporter, const std::string& cause) {
-  break_team(id, reporter, cause);
   auto& team = teams_[id];
+  replies_.tell({.kind = event_kind::fault,
+                 .time = now_,
+                 .rank = reporter,
+                 .team = team.name,
+                 .epoch = team.epoch,
+                 .reason = fault_reason::communicator,
+                 .cause = cause});
+  break_team(id, reporter, cause);
   if (++team.strikes < most_strikes)
     return;
   team.strikes = 0;
@@ -152,50 +172,6 @@ void ledger::strike(team_id id, rank_id reporter, const std::string& cause) {
     if (e.job.team == id && (e.at == stage::queued || e.at == stage::fencing))
       fail(e, why);
   }
-}
-
-/// Which member is to blame for a stall cannot be seen from here. Breaking the communicator shows
-/// it: those that were only waiting drain, and one that does not is killed.
-void ledger::check_team(team_id id) {
-  auto& team = teams_[id];
-  if (team.state == team_record::phase::connecting && due(team.connect_by)) {
-    strike(
-        id, team.awaited.size() == 1 ? team.awaited.front() : no_rank,
-        fmt::format("not connected within start_limit ({:g} s)", seconds(settings_.start_limit)));
-    return;
-  }
-  if (team.collectives.open == 0 ||
-      !due(later(team.collectives.last_progress, settings_.run_limit)))
-    return;
-  const auto oldest = oldest_attempt([&](const entry& e, rank_id) { return e.job.team == id; });
-  const bool held_up = oldest_attempt([&](const entry& e, rank_id rank) {
-                         return e.job.team != id && std::ranges::count(team.ranks, rank) != 0;
-                       }) < oldest;
-  // The time spent behind another team does not count, and only a check after it shows its end.
-  if (std::exchange(team.held_up, held_up) || held_up) {
-    team.collectives.last_progress = now_;
-    wake_at(later(now_, settings_.run_limit));
-  } else {
-    strike(
-        id, no_rank,
-        fmt::format("no collective finished for run_limit ({:g} s)", seconds(settings_.run_limit)));
-  }
-}
-
-/// The oldest share of a collective that is with a worker and that `counts`. On NCCL, all later
-/// ones on that rank wait behind it.
-std::uint64_t
-ledger::oldest_attempt(const std::function<bool(const entry&, rank_id)>& counts) const {
-  auto oldest = std::numeric_limits<std::uint64_t>::max();
-  for (const auto& e : entries_) {
-    if (e.at != stage::running && e.at != stage::fencing)
-      continue;
-    for (const auto& piece : e.shares) {
-      if (piece.state == share::phase::sent && counts(e, piece.runner))
-        oldest = std::min(oldest, piece.attempt);
-    }
-  }
-  return oldest;
 }
 
 team_record* ledger::current(comm_id comm, rank_id member) {
@@ -211,7 +187,9 @@ void ledger::on_connected(rank_id id, comm_id comm) {
   if (team == nullptr || std::erase(team->awaited, id) == 0 || !team->awaited.empty())
     return;
   team->state = team_record::phase::connected;
-  ++team->builds;
+  if (team->builds++ != 0)
+    replies_.tell(
+        {.kind = event_kind::rebuild, .time = now_, .team = team->name, .epoch = comm.epoch});
   teams_to_serve_.push_back(comm.team);
 }
 

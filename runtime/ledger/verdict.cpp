@@ -34,7 +34,7 @@ void ledger::halt(const failure& why) {
     auto& e = entries_[deadlines_.begin()->second];
     auto verdict = why;
     verdict.effect = e.attempts == 0 ? effect::not_started : effect::outputs_lost;
-    mark_answered(e);
+    mark_answered(e, why.code);
     for (const auto& owed : e.requesters)
       replies_.fail(owed.caller, verdict);
   }
@@ -42,9 +42,9 @@ void ledger::halt(const failure& why) {
 }
 
 void ledger::succeed(entry& e) {
-  mark_answered(e);
+  mark_answered(e, std::nullopt);
   e.committed = true;
-  success result{.epoch = e.epoch, .attempts = std::max(e.attempts, 1U)};
+  success result{.epoch = e.epoch, .attempts = std::max(e.attempts, 1U), .ranks = e.job.ranks};
   if (e.creates != none) {
     if (const auto& made = allocations_[e.creates]; made.kind == memory_kind::host)
       result.in_host_memory = made.memory;
@@ -60,8 +60,9 @@ void ledger::succeed(entry& e) {
 void ledger::fail(entry& e, failure why) {
   if (e.answered)
     return;
-  mark_answered(e);
+  mark_answered(e, why.code);
   why.effect = effect_of(e);
+  why.ranks = e.committed ? rank_set{e.job.ranks} : rank_set{};
   doom_dependants(e, why);
   if (e.round != 0)
     fail_round(e, why);
@@ -93,13 +94,21 @@ effect ledger::effect_of(const entry& e) {
     return effect::committed;
   if (e.attempts == 0)
     return effect::not_started;
+  if (e.abandoned)
+    return effect::outputs_lost;
   const auto exposed = [&](const part& used) { return !used.output.empty() && !used.staged; };
   return e.job.collective() && std::ranges::any_of(e.job.parts, exposed) ? effect::outputs_lost
                                                                          : effect::rolled_back;
 }
 
-void ledger::mark_answered(entry& e) {
+void ledger::mark_answered(entry& e, std::optional<errc> error) {
   e.answered = true;
+  if (auto* kept = recorder_.next()) {
+    take_down(e, *kept);
+    kept->error = error;
+  }
+  if (e.suspect)
+    clear_suspect(e);
   deadline_nodes_.erase(deadlines_, e.deadline);
   unanswered_ -= e.requesters.size();
   chain_inversions_ -= e.inverts_chain ? 1U : 0U;
@@ -164,11 +173,33 @@ void ledger::retire(entry& e) {
   if (e.committed) {
     complete_shares(e);
   } else if (effect_of(e) == effect::outputs_lost) {
-    for (const auto& used : e.job.parts) {
-      if (!used.output.empty() && !used.staged)
+    for (std::size_t i = 0; i < e.job.parts.size(); ++i) {
+      const auto& used = e.job.parts[i];
+      const bool let_go = e.shares[i % e.shares.size()].state == share::phase::idle;
+      if (!used.output.empty() && (e.abandoned ? !let_go : !used.staged))
         allocations_.mark_lost(used.output);
     }
   }
+  withdraw(e);
+  for (const auto& claim : e.claims)
+    order_.release(claim.id);
+  e.claims.clear();
+  if (e.creates != none) {
+    allocations_[e.creates].serial = 0;
+    order_.close(e.creates);
+  }
+  for (const auto waiter : e.followers)
+    unblock(waiter);
+  e.followers.clear();
+  if (e.job.collective())
+    leave_team(e.job.team);
+  staged_bytes_ -= std::exchange(e.job.payload, {}).bytes;
+  e.at = stage::unused;
+  entries_.recycle(e.index);
+}
+
+/// Takes an entry out of the queue that it is in, and returns its scratch.
+void ledger::withdraw(entry& e) {
   if (e.at == stage::queued) {
     erase_first(window_of(e).queue, [&](std::uint32_t index) { return index == e.index; });
   } else if (e.at == stage::local && e.job.transfer()) {
@@ -184,21 +215,12 @@ void ledger::retire(entry& e) {
     }
     return_scratch(piece);
   }
-  for (const auto& claim : e.claims)
-    order_.release(claim.id);
-  e.claims.clear();
-  if (e.creates != none) {
-    allocations_[e.creates].serial = 0;
-    order_.close(e.creates);
-  }
-  for (const auto waiter : e.followers)
-    unblock(waiter);
-  e.followers.clear();
-  if (e.job.collective() && --teams_[e.job.team].entries == 0 && teams_[e.job.team].destroyed)
-    teams_to_serve_.push_back(e.job.team);
-  staged_bytes_ -= std::exchange(e.job.payload, {}).bytes;
-  e.at = stage::unused;
-  entries_.recycle(e.index);
+  e.unplaced = 0;
+}
+
+void ledger::leave_team(team_id id) {
+  if (--teams_[id].entries == 0 && teams_[id].destroyed)
+    teams_to_serve_.push_back(id);
 }
 
 void ledger::unblock(entry_ref waiter) {

@@ -57,6 +57,8 @@ public:
   /// was sent or received since the last call.
   bool flush();
 
+  bool backlogged() const { return !kept_.empty(); }
+
   /// Asks to be woken. The caller must look for work once more after this, and may then sleep.
   void request_wakeup();
   void cancel_wakeup();

@@ -15,7 +15,7 @@
 namespace regroup::runtime {
 
 /// Raised whenever this layout or a message changes. A worker refuses any other.
-inline constexpr std::uint32_t link_version = 2;
+inline constexpr std::uint32_t link_version = 3;
 
 /// The descriptor on which a worker finds its socket.
 inline constexpr int worker_socket_fd = 3;
@@ -48,6 +48,10 @@ struct worker_setup {
   backend_kind backend = backend_kind::automatic;
   engine_kind engine = engine_kind::automatic;
   duration connect_limit{};
+  /// It has time to warm up before it is needed.
+  bool spare = false;
+  /// A fourth descriptor holds the board of faults to inject.
+  bool with_faults = false;
 };
 
 /// `machine_info` without pointers.
@@ -91,6 +95,8 @@ struct link_memory {
   /// Why the worker gave up, if it could say.
   fixed_text<1024> last_words;
   inventory machine;
+  /// The last attempt that the worker has taken from its ring, for the flight recorder.
+  alignas(64) std::atomic<std::uint64_t> last_taken;
   link_side service;
   link_side worker;
 };

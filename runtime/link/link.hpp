@@ -36,8 +36,16 @@ public:
   virtual void request_wakeup() = 0;
   virtual void cancel_wakeup() = 0;
 
+  /// Whether `send` has been given more than has fitted so far.
+  virtual bool backlogged() const = 0;
+  virtual std::uint64_t last_taken() const = 0;
+
+  /// The same for two links to one worker, and for no others.
+  virtual std::uint64_t worker_id() const = 0;
   virtual life state() const = 0;
-  virtual void kill(std::string cause, blame whom) = 0;
+  /// Why a worker that is not running has ended.
+  virtual fault_reason reason() const = 0;
+  virtual void kill(epitaph why) = 0;
 };
 
 } // namespace regroup::runtime

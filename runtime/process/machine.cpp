@@ -14,7 +14,9 @@ namespace {
 using namespace std::chrono_literals;
 using clock = std::chrono::steady_clock;
 
-constexpr const char* stopping_cause = "the world is stopping";
+epitaph stopping_cause() {
+  return {"the world is stopping", fault_reason::requested, blame::nobody};
+}
 
 /// A thread started meanwhile inherits the mask, and so never takes one of the service's signals.
 class signals_blocked {
@@ -47,11 +49,11 @@ machine::~machine() {
 }
 
 std::shared_ptr<worker_process> machine::spawn(worker_spec spec) {
-  auto process = std::make_shared<worker_process>(std::move(spec));
+  auto process = std::make_shared<worker_process>(std::move(spec), bell_);
   std::unique_lock lock{mutex_};
   if (stopping_) {
     lock.unlock();
-    process->finish({stopping_cause, blame::nobody});
+    process->finish(stopping_cause());
   } else {
     requested_.push_back(process);
     bell_->ring();
@@ -115,14 +117,14 @@ bool machine::take_requests() {
   lock.unlock();
   for (const auto& child : requested) {
     if (stopping)
-      child->finish({stopping_cause, blame::nobody});
+      child->finish(stopping_cause());
     else
-      child->start(*bell_, clock::now());
+      child->start(clock::now(), settings_.faults.get());
     children_.push_back(child);
   }
   if (stopping) {
     for (const auto& child : children_)
-      child->kill(stopping_cause, blame::nobody);
+      child->kill(stopping_cause());
   }
   return stopping;
 }
@@ -151,6 +153,7 @@ bool machine::wait(time_point until) {
       child.hang_up();
     if (ended || (child.hung_up_ && !child.pidfd_))
       child.try_reap();
+    child.check_lost();
     news |= closed || child.state() == life::exited;
   }
   return news;

@@ -69,8 +69,12 @@ public:
   void request_wakeup() override { end_.request_wakeup(); }
   void cancel_wakeup() override { end_.cancel_wakeup(); }
 
+  bool backlogged() const override { return end_.backlogged(); }
+  std::uint64_t last_taken() const override { return process_->wires().shared().last_taken; }
+  std::uint64_t worker_id() const override { return process_->id(); }
   life state() const override { return process_->state(); }
-  void kill(std::string cause, blame whom) override { process_->kill(std::move(cause), whom); }
+  fault_reason reason() const override { return process_->reason(); }
+  void kill(epitaph why) override { process_->kill(std::move(why)); }
 
 private:
   struct open_transfer {

@@ -1,5 +1,6 @@
 #include "runtime/process/worker_process.hpp"
 
+#include "runtime/faults/injector.hpp"
 #include "runtime/process/spawn.hpp"
 
 #include <fmt/core.h>
@@ -12,37 +13,73 @@
 #include <array>
 #include <csignal>
 #include <cstring>
+#include <fstream>
+#include <sstream>
 
 namespace regroup::runtime {
 namespace {
 
-std::string describe_exit(const siginfo_t& info) {
-  if (info.si_code == CLD_EXITED)
-    return fmt::format("it exited with status {}", info.si_status);
-  const char* name = ::sigabbrev_np(info.si_status);
+std::string describe_exit(bool signalled, int number) {
+  if (!signalled)
+    return fmt::format("it exited with status {}", number);
+  const char* name = ::sigabbrev_np(number);
   return name != nullptr ? fmt::format("it was killed by SIG{}", name)
-                         : fmt::format("it was killed by signal {}", info.si_status);
+                         : fmt::format("it was killed by signal {}", number);
+}
+
+/// A process that holds a GPU context cannot be waited for until about 0.1 s after it has begun to
+/// exit. Its status is the last field of its `stat` from the start.
+std::optional<std::string> peek_exit(int pid) {
+  constexpr int fields_after_name = 50;
+  std::string line;
+  std::getline(std::ifstream{fmt::format("/proc/{}/stat", pid)}, line);
+  std::istringstream fields{line.substr(line.rfind(')') + 1)};
+  std::string skipped;
+  for (int i = 1; i < fields_after_name; ++i)
+    fields >> skipped;
+  int status = 0;
+  if (!(fields >> status) || status == 0)
+    return std::nullopt;
+  return WIFSIGNALED(status) ? describe_exit(true, WTERMSIG(status))
+                             : describe_exit(false, WEXITSTATUS(status));
+}
+
+std::uint64_t next_id() {
+  static std::atomic<std::uint64_t> last{0};
+  return ++last;
 }
 
 } // namespace
 
-void worker_process::kill(std::string cause, blame whom) {
+worker_process::worker_process(worker_spec spec, std::shared_ptr<const doorbell> service_bell)
+    : spec_{std::move(spec)}, service_bell_{std::move(service_bell)}, id_{next_id()} {}
+
+void worker_process::kill(epitaph why) {
   const std::scoped_lock lock{mutex_};
   if (state_ != life::running)
     return;
-  sentence_ = {std::move(cause), whom, true};
-  send_sigkill();
-}
-
-void worker_process::send_sigkill() {
+  why.signalled = true;
+  reason_ = why.reason;
+  sentence_ = std::move(why);
   state_ = life::dying;
-  if (pidfd_)
-    ::syscall(SYS_pidfd_send_signal, pidfd_.get(), SIGKILL, nullptr, 0);
-  else if (pid_ != 0)
-    ::kill(pid_, SIGKILL);
+  send_signal(SIGKILL);
+  service_bell_->ring();
 }
 
-void worker_process::start(const doorbell& service_bell, time_point now) {
+void worker_process::signal(int number) {
+  const std::scoped_lock lock{mutex_};
+  if (state_ == life::running)
+    send_signal(number);
+}
+
+void worker_process::send_signal(int number) {
+  if (pidfd_)
+    ::syscall(SYS_pidfd_send_signal, pidfd_.get(), number, nullptr, 0);
+  else if (pid_ != 0)
+    ::kill(pid_, number);
+}
+
+void worker_process::start(time_point now, testing::injector* faults) {
   started_at_ = now;
   try {
     std::array<int, 2> ends{};
@@ -55,21 +92,25 @@ void worker_process::start(const doorbell& service_bell, time_point now) {
         channel{mapping{file, sizeof(link_memory)}, std::move(ours), doorbell{}});
     channel_->shared().setup = spec_.setup;
     channel_->shared().setup.service_pid = ::getpid();
-    for (const auto* fd : {&file, &channel_->worker_bell.fd(), &service_bell.fd()}) {
-      if (!send_descriptor(channel_->socket, *fd))
+    channel_->shared().setup.with_faults = faults != nullptr;
+    for (const auto* fd : {&file, &channel_->worker_bell.fd(), &service_bell_->fd(),
+                           faults != nullptr ? &faults->board_file() : nullptr}) {
+      if (fd != nullptr && !send_descriptor(channel_->socket, *fd))
         throw_errno("sendmsg");
     }
     const auto role = spec_.setup.rank == no_rank ? std::string{"--probe"}
                                                   : fmt::format("--rank={}", spec_.setup.rank);
+    if (faults != nullptr)
+      spec_.executable = faults->executable_for(spec_.setup.rank, spec_.executable);
     const int pid = spawn(spec_.executable, role, spec_.environment, theirs);
     const std::scoped_lock lock{mutex_};
     pid_ = pid;
     // Some sandboxes lack pidfds. The machine then polls once the socket has closed.
     pidfd_ = unique_fd{static_cast<int>(::syscall(SYS_pidfd_open, pid, 0))};
     if (sentence_)
-      send_sigkill();
+      send_signal(SIGKILL);
   } catch (const std::exception& error) {
-    finish({fmt::format("it could not be started: {}", error.what())});
+    finish({fmt::format("it could not be started: {}", error.what()), fault_reason::start_failed});
   }
 }
 
@@ -77,8 +118,27 @@ void worker_process::start(const doorbell& service_bell, time_point now) {
 void worker_process::hang_up() {
   hung_up_ = true;
   const std::scoped_lock lock{mutex_};
-  if (state_ == life::running)
-    send_sigkill();
+  if (state_ != life::running)
+    return;
+  exit_ = peek_exit(pid_);
+  state_ = life::dying;
+  send_signal(SIGKILL);
+}
+
+void worker_process::check_lost() {
+  if (state_ != life::dying || !spec_.on_lost)
+    return;
+  std::unique_lock lock{mutex_};
+  const auto end = sentence_ ? *sentence_ : natural_end(exit_);
+  lock.unlock();
+  spec_.on_ready = {};
+  std::exchange(spec_.on_lost, {})(end);
+}
+
+epitaph worker_process::natural_end(std::optional<std::string> exit) const {
+  const auto last_words = channel_->shared().last_words.str();
+  return {last_words.empty() ? std::move(exit).value_or("it exited") : "it failed: " + last_words,
+          ready_ ? fault_reason::died : fault_reason::start_failed};
 }
 
 void worker_process::check_ready() {
@@ -94,11 +154,12 @@ void worker_process::check_liveness(time_point now, const config& settings) {
   ::waitid(P_PID, static_cast<id_t>(pid()), &info, WSTOPPED | WNOHANG | WNOWAIT);
   stopped_since_ = info.si_pid != 0 ? std::min(stopped_since_, now) : never;
   if (later(stopped_since_, settings.stop_grace) <= now)
-    kill(fmt::format("it stayed stopped for stop_grace ({:g} s)", seconds(settings.stop_grace)),
-         blame::worker);
+    kill({fmt::format("it stayed stopped for stop_grace ({:g} s)", seconds(settings.stop_grace)),
+          fault_reason::stopped});
   else if (!ready_ && later(started_at_, settings.start_limit) <= now)
-    kill(fmt::format("it was not ready within start_limit ({:g} s)", seconds(settings.start_limit)),
-         blame::worker);
+    kill(
+        {fmt::format("it was not ready within start_limit ({:g} s)", seconds(settings.start_limit)),
+         fault_reason::start_failed});
 }
 
 void worker_process::try_reap() {
@@ -112,11 +173,9 @@ void worker_process::try_reap() {
     state_ = life::exited;
     pidfd_ = {};
     // A service that ignores SIGCHLD, or waits for any child, has taken the status away.
-    end.signalled = !ours || info.si_code != CLD_EXITED;
-    if (const auto last_words = channel_->shared().last_words.str(); !last_words.empty())
-      end.cause = "it failed: " + last_words;
-    else
-      end.cause = ours ? describe_exit(info) : "it exited";
+    const bool signalled = !ours || info.si_code != CLD_EXITED;
+    end = natural_end(ours ? describe_exit(signalled, info.si_status) : exit_);
+    end.signalled = signalled;
     if (sentence_)
       end = *sentence_;
   }
@@ -129,8 +188,10 @@ void worker_process::finish(const epitaph& end) {
     state_ = life::exited;
   }
   spec_.on_ready = {};
-  if (auto notify = std::exchange(spec_.on_exit, {}))
-    notify(end);
+  for (auto* callback : {&spec_.on_lost, &spec_.on_exit}) {
+    if (auto notify = std::exchange(*callback, {}))
+      notify(end);
+  }
 }
 
 } // namespace regroup::runtime

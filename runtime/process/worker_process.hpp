@@ -11,20 +11,14 @@
 
 namespace regroup::runtime {
 
-/// How a worker ended.
-struct epitaph {
-  std::string cause;
-  blame whom = blame::worker;
-  /// Whether a signal ended it.
-  bool signalled = false;
-};
-
 /// What to run, and whom to tell. The callbacks run on the machine's thread.
 struct worker_spec {
   std::string executable{};
   std::vector<std::string> environment{};
   worker_setup setup{};
   std::function<void()> on_ready{};
+  /// Called exactly once, as soon as it is known to be ending. The cause may still be vague.
+  std::function<void(const epitaph&)> on_lost{};
   /// Called exactly once, after the process has been reaped or has failed to start.
   std::function<void(const epitaph&)> on_exit{};
 };
@@ -41,10 +35,13 @@ struct channel {
 /// One child process. The machine's thread starts, watches and reaps it; any thread may kill it.
 class worker_process {
 public:
-  explicit worker_process(worker_spec spec) : spec_{std::move(spec)} {}
+  /// `service_bell` wakes the machine's thread.
+  worker_process(worker_spec spec, std::shared_ptr<const doorbell> service_bell);
 
+  /// Unlike a pid, it is never reused.
+  std::uint64_t id() const { return id_; }
   life state() const { return state_.load(); }
-
+  fault_reason reason() const { return reason_.load(); }
   /// 0 until the process has started.
   int pid() const { return pid_.load(); }
 
@@ -52,21 +49,29 @@ public:
   const channel& wires() const { return *channel_; }
 
   /// The first cause given is the one reported.
-  void kill(std::string cause, blame whom);
+  void kill(epitaph why);
+
+  /// Sends a signal as if from outside.
+  void signal(int number);
 
 private:
   friend class machine;
 
-  void start(const doorbell& service_bell, time_point now);
+  void start(time_point now, testing::injector* faults);
   void hang_up();
   void check_ready();
   void check_liveness(time_point now, const config& settings);
+  void check_lost();
   void try_reap();
   void finish(const epitaph& end);
-  void send_sigkill();
+  epitaph natural_end(std::optional<std::string> exit) const;
+  void send_signal(int number);
 
   worker_spec spec_;
+  std::shared_ptr<const doorbell> service_bell_;
+  std::uint64_t id_;
   std::unique_ptr<channel> channel_;
+  std::atomic<fault_reason> reason_{fault_reason::died};
   std::atomic<life> state_{life::running};
   std::atomic<int> pid_{0};
 
@@ -78,6 +83,8 @@ private:
   // The machine's thread alone uses these.
   bool ready_ = false;
   bool hung_up_ = false;
+  /// How it seemed to end when its socket closed.
+  std::optional<std::string> exit_;
   time_point started_at_{};
   time_point stopped_since_ = never;
 };

@@ -20,8 +20,6 @@ public:
     recent_ = {};
   }
 
-  bool contains(arena_id id) const { return arenas_.contains(id); }
-
   /// Null for nowhere. Throws if the arena is not mapped.
   std::byte* address_of(place where) {
     if (where.arena == 0)

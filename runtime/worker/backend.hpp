@@ -58,13 +58,14 @@ public:
   virtual ~backend() = default;
 
   /// New memory, which lasts for as long as any process holds its descriptor.
-  virtual unique_fd create(std::uint64_t bytes, memory_kind kind) = 0;
+  virtual unique_fd create(const create_arena& wanted) = 0;
   virtual std::unique_ptr<arena> map(const unique_fd& memory, std::uint64_t bytes,
                                      memory_kind kind) = 0;
 
-  /// Between the link's memory and the device's. These return when the bytes have arrived.
-  virtual void write(std::byte* device, byte_view from) = 0;
-  virtual void read(std::span<std::byte> to, const std::byte* device) = 0;
+  /// Between the link's memory and the device's. These return when the bytes have arrived. The
+  /// count in `head` is what is left of the transfer.
+  virtual void write(const step& head, std::byte* device, byte_view from) = 0;
+  virtual void read(const step& head, std::span<std::byte> to, const std::byte* device) = 0;
 
   /// Takes a segment, whose places `work` has as addresses. All that are open are independent, so
   /// those taken between two polls can run as one.
@@ -75,6 +76,9 @@ public:
 
   /// Starts what it has taken, and reports the tickets that have finished.
   virtual activity poll(reporter& out) = 0;
+
+  /// The CUDA stream that its kernels run on, if there is one.
+  virtual void* stream() { return nullptr; }
 };
 
 } // namespace regroup::runtime

@@ -91,7 +91,9 @@ void comm_thread::execute(delivery<command>& next) {
 }
 
 void comm_thread::accept(const step& next, byte_view tail) {
-  task resolved{next, arenas_.address_of(next.input), arenas_.address_of(next.output), arenas_.address_of(next.factor)};
+  port_.shared().last_taken.store(next.ticket.attempt, std::memory_order_relaxed);
+  task resolved{next, arenas_.address_of(next.input), arenas_.address_of(next.output),
+                arenas_.address_of(next.factor)};
   resolved.counts.resize(tail.size() / sizeof(std::uint64_t));
   std::ranges::copy(tail, reinterpret_cast<std::byte*>(resolved.counts.data()));
   if (is_collective(next.what.kind))
@@ -101,6 +103,7 @@ void comm_thread::accept(const step& next, byte_view tail) {
 }
 
 void comm_thread::accept(const segment& next, byte_view tail) {
+  port_.shared().last_taken.store(next.ticket.attempt, std::memory_order_relaxed);
   addresses_.clear();
   factors_.clear();
   for (std::size_t i = 0; i < tail.size() / sizeof(place); ++i) {
@@ -116,7 +119,7 @@ void comm_thread::accept(const segment& next, byte_view tail) {
 
 void comm_thread::create(const create_arena& wanted) {
   try {
-    auto memory = std::make_shared<unique_fd>(backend_.create(wanted.bytes, wanted.kind));
+    auto memory = std::make_shared<unique_fd>(backend_.create(wanted));
     arenas_.add(wanted.arena, backend_.map(*memory, wanted.bytes, wanted.kind));
     port_.end().send(report{arena_created{wanted.arena}}, {}, std::move(memory));
   } catch (const out_of_memory& error) {
@@ -133,7 +136,7 @@ void comm_thread::move_chunks() {
     const auto* chunk = link.peek_chunk(bytes);
     if (chunk == nullptr)
       break;
-    backend_.write(next.output, {chunk, bytes});
+    backend_.write(next.step, next.output, {chunk, bytes});
     link.pop_chunk();
     moved += bytes;
     next.output += bytes;
@@ -149,7 +152,7 @@ void comm_thread::move_chunks() {
     auto* chunk = link.reserve_chunk(bytes);
     if (chunk == nullptr)
       break;
-    backend_.read({chunk, bytes}, next.input);
+    backend_.read(next.step, {chunk, bytes}, next.input);
     link.commit_chunk();
     moved += bytes;
     next.input += bytes;

@@ -7,7 +7,9 @@ class direct_engine final : public engine {
 public:
   explicit direct_engine(backend& device) : device_{device} {}
 
-  void connect(const runtime::connect& what) override { fresh_.push_back(what.comm); }
+  void connect(const runtime::connect& what) override {
+    reports_.emplace_back(connected{what.comm});
+  }
 
   void rendezvous(comm_id /*comm*/, byte_view /*data*/) override {}
 
@@ -15,18 +17,21 @@ public:
     throw std::logic_error{"the direct engine was sent steps"};
   }
 
-  void disconnect(comm_id comm) override { device_.abandon(comm); }
+  void disconnect(comm_id comm) override {
+    device_.abandon(comm);
+    reports_.emplace_back(closed{comm});
+  }
 
   activity poll(reporter& out) override {
-    for (const auto comm : fresh_)
-      out.send(connected{comm});
-    fresh_.clear();
+    for (const auto& what : reports_)
+      out.send(what);
+    reports_.clear();
     return activity::idle;
   }
 
 private:
   backend& device_;
-  std::vector<comm_id> fresh_;
+  std::vector<report> reports_;
 };
 
 } // namespace

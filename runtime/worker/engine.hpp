@@ -23,10 +23,13 @@ public:
   /// deadlock overlapping teams.
   virtual void run(std::span<const task> tasks) = 0;
 
-  /// Leads to `drained`. The world ignores what finishes on that communicator from now on.
+  /// Leads to `drained` and `closed`. The world ignores what finishes on it from now on.
   virtual void disconnect(comm_id comm) = 0;
 
   virtual activity poll(reporter& out) = 0;
+
+  /// The CUDA stream that its collectives run on, if there is one.
+  virtual void* stream() { return nullptr; }
 };
 
 } // namespace regroup::runtime

@@ -40,6 +40,10 @@ port::port()
   static_cast<void>(std::signal(SIGPIPE, SIG_IGN));
 }
 
+unique_fd port::take_descriptor() const {
+  return expect_descriptor(socket_);
+}
+
 void port::announce_ready() {
   shared().ready = 1;
   service_bell_.ring();

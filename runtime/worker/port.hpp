@@ -22,6 +22,10 @@ public:
   const doorbell& bell() const { return bell_; }
 
   void announce_ready();
+  void wake_service() const { service_bell_.ring(); }
+
+  /// The next of those that the service sent before it started this process.
+  unique_fd take_descriptor() const;
 
   /// Sleeps until the doorbell rings or `limit` has passed. Exits if the service has hung up.
   void sleep(std::optional<duration> limit);

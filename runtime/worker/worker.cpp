@@ -1,6 +1,7 @@
 #include "runtime/worker/worker.hpp"
 
 #include "runtime/cuda/cuda.hpp"
+#include "runtime/faults/saboteur.hpp"
 #include "runtime/host/gloo_engine.hpp"
 #include "runtime/host/host_backend.hpp"
 #include "runtime/worker/comm_thread.hpp"
@@ -28,7 +29,34 @@ void pack(const machine_info& info, inventory& to) {
   }
 }
 
-[[noreturn]] void serve(port& link, const std::function<worker_parts(port&)>& make) {
+struct worker_parts {
+  std::unique_ptr<runtime::backend> backend;
+  std::unique_ptr<runtime::engine> engine;
+};
+
+std::unique_ptr<engine> make_engine(port& link, backend& device) {
+  if (link.setup().engine == engine_kind::nccl)
+    return start_nccl(link);
+  if (link.setup().engine == engine_kind::gloo)
+    return make_gloo_engine(link.bell(), link.setup().connect_limit);
+  return make_direct_engine(device);
+}
+
+void assemble(port& link, worker_parts& parts) {
+  parts.backend =
+      link.setup().backend == backend_kind::cuda ? start_cuda(link) : make_host_backend();
+  if (!link.setup().with_faults) {
+    parts.engine = make_engine(link, *parts.backend);
+    return;
+  }
+  auto& memory = *parts.backend;
+  const auto faults = std::make_shared<saboteur>(link);
+  parts.backend = with_faults(std::move(parts.backend), faults);
+  parts.engine = with_faults(make_engine(link, *parts.backend), memory, faults);
+  faults->pass_blocking(point::start_up);
+}
+
+[[noreturn]] void serve(port& link) {
   worker_parts parts; // outside the `try`, so that a fault unwinds none of it
   std::optional<comm_thread> loop;
   try {
@@ -37,7 +65,7 @@ void pack(const machine_info& info, inventory& to) {
       link.announce_ready();
       std::_Exit(EXIT_SUCCESS);
     }
-    parts = make(link);
+    assemble(link, parts);
     loop.emplace(link, *parts.backend, *parts.engine);
     link.announce_ready();
     loop->run();
@@ -48,20 +76,10 @@ void pack(const machine_info& info, inventory& to) {
 
 } // namespace
 
-worker_parts make_parts(port& link) {
-  if (link.setup().backend == backend_kind::cuda)
-    return make_cuda_parts(link);
-  auto device = make_host_backend();
-  auto mover = link.setup().engine == engine_kind::direct
-                   ? make_direct_engine(*device)
-                   : make_gloo_engine(link.bell(), link.setup().connect_limit);
-  return {std::move(device), std::move(mover)};
-}
-
-int run_worker(const std::function<worker_parts(port&)>& make) {
+int run_worker() {
   try {
     port link;
-    serve(link, make);
+    serve(link);
   } catch (const std::exception& error) {
     fmt::print(stderr, "regroup-worker: {}\n", error.what());
     return 2;

@@ -12,11 +12,11 @@ TEST_CASE("a worker killed inside any collective leaves it applied once", "[coll
   test_world world{settings};
   std::size_t turn = 0;
   for (const auto& name : collective_names()) {
-    for (const auto where : {point::in_collective, point::in_apply}) {
+    for (const auto where : {point::in_flight, point::restore}) {
       // What the direct engine would only copy onto itself, it leaves alone.
       const bool applies = engine != engine_kind::direct || reduces(name) ||
                            (world.ranks() > 1 && (name == "all_gather" || name == "gather"));
-      if (where == point::in_apply && !(runs_in_place(name) && applies))
+      if (where == point::restore && !(runs_in_place(name) && applies))
         continue;
       CAPTURE(engine, name, where);
       const auto root = turn++ % world.everyone().size();
@@ -29,7 +29,7 @@ TEST_CASE("a worker killed inside any collective leaves it applied once", "[coll
                        .root = root},
                       world.random()};
       const auto victim = world.involved(static_cast<rank_id>(root));
-      world.arm(victim, where, fault::kill);
+      world.arm(victim, where, fault_kind::kill);
       CHECK(world.submit(one.whole()).get()->attempts > 1);
       CHECK(world.landed(victim, where));
       CHECK(one.problem() == std::string{});
@@ -143,9 +143,9 @@ TEST_CASE("a premul_sum keeps its scalars, reads them when it runs, and survives
     CHECK(reduction_error(op::sum, in.data, world.read(out[0]), factors) == std::string{});
   };
   check_round(-3);
-  world.arm(0, point::before_collective, fault::kill);
+  world.arm(0, point::before_launch, fault_kind::kill);
   check_round(5);
-  CHECK(world.landed(0, point::before_collective));
+  CHECK(world.landed(0, point::before_launch));
 
   cells.clear();
   const auto live = world.status().live_buffers;
@@ -205,7 +205,7 @@ TEST_CASE("a group has one verdict, and refuses members that conflict", "[groups
   world.signal(0, SIGCONT);
   world.check_unchanged(in);
   all.options.timeout.reset();
-  world.arm(0, point::in_apply, fault::kill);
+  world.arm(0, point::restore, fault_kind::kill);
   CHECK(world->call(all).attempts == 2);
   world.check_reduced(op::sum, in.data, in.buffers);
 }

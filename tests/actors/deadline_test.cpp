@@ -42,7 +42,7 @@ TEST_CASE("a stopped worker cannot delay a reply past its deadline", "[deadlines
 TEST_CASE("a stopped worker is replaced, and its work replayed", "[deadlines]") {
   test_world world{GENERATE(1, 2, 3)};
   const auto in = world.fill(dtype::i32, 500'000);
-  world.arm(0, point::in_collective, fault::stop);
+  world.arm(0, point::in_flight, fault_kind::stop);
   CHECK(world->call(all_reduce{in.buffers}).attempts > 1);
   world.check_reduced(op::sum, in.data, in.buffers);
   CHECK(world.device(0).generation == 2);
@@ -57,7 +57,7 @@ TEST_CASE("a hung worker is replaced at run_limit, and those that waited for it 
   settings.max_restarts = 0;
   test_world world{settings};
   const auto in = world.fill(dtype::i32, 5000);
-  world.arm(1, point::before_collective, fault::hang);
+  world.arm(1, point::before_launch, fault_kind::hang);
   world->call(all_reduce{in.buffers});
   world.check_reduced(op::sum, in.data, in.buffers);
   CHECK(mentions(world.device(1).last_fault, "fence_grace"));
@@ -88,7 +88,7 @@ TEST_CASE("a request that expires past its commit point takes effect", "[deadlin
   test_world world{patient_config(2)};
   const auto in = world.fill(dtype::i32, 5000);
   world.check_working();
-  world.arm(1, point::in_apply, fault::stop);
+  world.arm(1, point::restore, fault_kind::stop);
   const auto why =
       world.refusal(all_reduce{in.buffers, op::sum, {}, {.timeout = on_gpu() ? 5s : 1s}});
   CHECK(why.effect == effect::committed);

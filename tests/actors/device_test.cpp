@@ -22,7 +22,7 @@ TEST_CASE("a device keeps its address, and tells listeners of each generation", 
   const auto second = world->submit(device, rebuild_context{}).get().value();
   CHECK(second.generation == 2);
   CHECK(second.pid != first.pid);
-  CHECK(process_state(first.pid) == 0);
+  CHECK(eventually([&] { return process_state(first.pid) == 0; }));
   CHECK(world->call(get_device{1}) == device);
   for (const auto& expected : {std::pair{device_state::starting, 1U}, {device_state::up, 2U}}) {
     listener->receive([&](const device_status& news) {
@@ -44,7 +44,7 @@ TEST_CASE("a rank that spends its budget is down until it is revived", "[device]
   test_world world{settings};
   const auto in = world.fill(dtype::i32, 100);
   const auto device = world->call(get_device{1});
-  world.arm(1, point::before_collective, fault::kill, 3);
+  world.arm(1, point::before_launch, fault_kind::kill, 3);
 
   const auto cut_off = world.refusal(all_reduce{in.buffers});
   CHECK(cut_off.effect == effect::rolled_back);
@@ -71,7 +71,7 @@ TEST_CASE("a result that has committed waits for its rank to be revived", "[devi
   settings.max_restarts = 0;
   test_world world{settings};
   const auto in = world.fill(dtype::i32, 10'000);
-  world.arm(1, point::in_apply, fault::kill);
+  world.arm(1, point::restore, fault_kind::kill);
   const auto why = world.refusal(all_reduce{in.buffers});
   CHECK(why.code == errc::rank_down);
   CHECK(why.effect == effect::committed);
@@ -95,10 +95,11 @@ TEST_CASE("a start that hangs ends waits by their deadline, and the worker at st
           "[device]") {
   auto settings = test_config(1);
   settings.start_limit = on_gpu() ? 15s : 2s;
+  settings.spares = 0;
   test_world world{settings};
   const auto in = world.fill(dtype::i32, 100);
   const auto device = world->call(get_device{0});
-  world.arm(0, point::start, fault::hang);
+  world.arm(0, point::start_up, fault_kind::hang);
   CHECK(test_world::failure_in(world->submit(device, rebuild_context{100ms})).code ==
         errc::deadline_exceeded);
   world.check_unchanged(in);

@@ -117,7 +117,7 @@ TEST_CASE("a rank that goes down past the commit point holds up no result", "[di
   settings.max_restarts = 0;
   test_world world{settings};
   const auto in = world.fill(dtype::u32, 5000);
-  world.arm(0, point::in_apply, fault::kill);
+  world.arm(0, point::restore, fault_kind::kill);
   CHECK(world->call(all_reduce{in.buffers}).attempts == 2);
   REQUIRE(eventually([&] { return world.device(0).state == device_state::down; }));
   CHECK(reduction_error(op::sum, in.data, world.read(in.buffers[1])) == std::string{});

@@ -54,9 +54,9 @@ TEST_CASE("a copy that is cut off halfway is repeated", "[host_buffers]") {
   const auto source = random_host_buffer(world, large);
   const auto back = random_host_buffer(world, large);
   const auto device = world->call(allocate{0, dtype::u32, large});
-  world.arm(0, point::in_upload, fault::kill);
-  world.arm(0, point::in_download, fault::kill);
+  world.arm(0, point::in_transfer, fault_kind::kill);
   CHECK(world->call(copy{source, device}).attempts == 2);
+  world.arm(0, point::in_transfer, fault_kind::kill);
   CHECK(world->call(copy{device, back}).attempts == 2);
   CHECK(same_bits(view(back), view(source)));
   CHECK(world.device(0).generation == 3);
@@ -66,12 +66,12 @@ TEST_CASE("after a copy expires in flight, await_buffer says when it is whole", 
   test_world world{patient_config(1, engine_kind::direct)};
   const auto in = world.fill(dtype::u32, large);
   const auto back = random_host_buffer(world, large);
-  world.arm(0, point::in_download, fault::stop);
+  world.arm(0, point::in_transfer, fault_kind::stop);
   CHECK(world.refusal(copy{in.buffers[0], back, {.timeout = 200ms}}).effect == effect::committed);
   const auto impatient = world->submit(await_buffer{back, {.timeout = 10ms}});
   const auto patient = world->submit(await_buffer{back});
   CHECK(test_world::failure_in(impatient).code == errc::deadline_exceeded);
-  REQUIRE(eventually([&] { return world.landed(0, point::in_download); }));
+  REQUIRE(eventually([&] { return world.landed(0, point::in_transfer); }));
   CHECK_FALSE(patient.ready());
   world.signal(0, SIGKILL);
   CHECK(patient.get());

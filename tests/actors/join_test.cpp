@@ -12,7 +12,7 @@ TEST_CASE("a fast rank cannot mix two rounds, or overtake its own join", "[join]
   test_world world{GENERATE(1, 2, 3), engine};
   const auto buffers = world.fill(dtype::i32, 1).buffers;
   constexpr int rounds = 10;
-  world.arm(0, point::before_apply, fault::kill);
+  world.arm(0, point::after_commit, fault_kind::kill);
   std::vector<pending<host_data>> results;
   // Each rank sends all its rounds, under one name, before the next rank sends any.
   for (const auto& own : buffers) {
@@ -25,7 +25,7 @@ TEST_CASE("a fast rank cannot mix two rounds, or overtake its own join", "[join]
   for (std::size_t i = 0; i < results.size(); ++i)
     CHECK(results[i].get()->to_vector<int>()[0] ==
           world.ranks() * static_cast<int>((i % rounds) + 1));
-  CHECK(world.landed(0, point::before_apply));
+  CHECK(world.landed(0, point::after_commit));
 }
 
 TEST_CASE("ranks that disagree all hear who said what, and the name stays usable", "[join]") {

@@ -33,9 +33,9 @@ std::vector<pending<done>> submit_many(const test_world& world, const buffer_lis
 /// A world whose first all-reduce is in flight and never ends.
 std::vector<pending<done>> jam(test_world& world) {
   const auto buffers = world.fill(dtype::f32, 1000).buffers;
-  world.arm(0, point::before_collective, fault::hang);
+  world.arm(0, point::before_launch, fault_kind::hang);
   auto replies = submit_many(world, buffers);
-  REQUIRE(eventually([&] { return world.landed(0, point::before_collective); }));
+  REQUIRE(eventually([&] { return world.landed(0, point::before_launch); }));
   return replies;
 }
 
@@ -164,7 +164,7 @@ TEST_CASE("a service that ignores SIGCHLD still gets its workers replaced", "[li
   {
     test_world world{2};
     const auto in = world.fill(dtype::i32, 100);
-    world.arm(1, point::before_apply, fault::kill);
+    world.arm(1, point::after_commit, fault_kind::kill);
     CHECK(world->call(all_reduce{in.buffers}).attempts == 2);
     world.check_reduced(op::sum, in.data, in.buffers);
   }
@@ -181,8 +181,8 @@ TEST_CASE("workers outlive Ctrl-C, and die with their service even on SIGKILL", 
   ::kill(-service.pid(), SIGINT);
   REQUIRE(says("reduced after Ctrl-C: generations 1 1\n"));
 
+  REQUIRE(eventually([&] { return children_of(service.pid()).size() == 4; })); // with the spares
   const auto workers = children_of(service.pid());
-  REQUIRE(workers.size() == 2);
   ::kill(workers[0], SIGSTOP); // it cannot notice anything by itself
   ::kill(service.pid(), SIGKILL);
   CHECK(service.wait().status == -SIGKILL);

@@ -21,7 +21,7 @@ TEST_CASE("overlapping teams cannot deadlock, in whatever order clients submit",
   }
   const bool with_fault = GENERATE(false, true);
   if (with_fault)
-    world.arm(world.involved(1), point::in_collective, fault::kill);
+    world.arm(world.involved(1), point::in_flight, fault_kind::kill);
   std::atomic<int> failures = 0;
   {
     std::vector<std::jthread> clients;

@@ -42,9 +42,7 @@ public:
       answers.emplace_back(rank, arena_created{grow->arena});
   }
   void transfer(rank_id /*rank*/, const step& /*what*/, const payload& /*data*/) override {}
-  void kill(rank_id /*rank*/, std::string cause, blame /*whom*/) override {
-    throw std::runtime_error{cause};
-  }
+  void kill(rank_id /*rank*/, epitaph why) override { throw std::runtime_error{why.cause}; }
   void succeed(caller_id /*caller*/, const success& result) override { last = result.buffer; }
   void fail(caller_id /*caller*/, failure why) override { throw std::runtime_error{why.cause}; }
 

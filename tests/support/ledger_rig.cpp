@@ -95,6 +95,7 @@ void ledger_rig::drain(rank_id rank) {
   for (const auto comm : std::exchange(worker_of(rank).disconnects, {})) {
     std::erase_if(steps(rank), [&](const step& sent) { return sent.comm == comm; });
     report(rank, drained{comm});
+    report(rank, closed{comm});
   }
 }
 
@@ -158,7 +159,7 @@ void ledger_rig::transfer(rank_id rank, const step& what, const payload& /*data*
   steps(rank).push_back(what);
 }
 
-void ledger_rig::kill(rank_id rank, std::string /*cause*/, blame /*whom*/) {
+void ledger_rig::kill(rank_id rank, epitaph /*why*/) {
   killed_.push_back(rank);
 }
 

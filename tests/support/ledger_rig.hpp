@@ -76,7 +76,7 @@ private:
 
   void send(rank_id rank, const runtime::command& what, runtime::byte_view tail) override;
   void transfer(rank_id rank, const runtime::step& what, const runtime::payload& data) override;
-  void kill(rank_id rank, std::string cause, runtime::blame whom) override;
+  void kill(rank_id rank, runtime::epitaph why) override;
   void succeed(caller_id caller, const runtime::success& result) override;
   void fail(caller_id caller, failure why) override;
 

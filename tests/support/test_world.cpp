@@ -35,7 +35,7 @@ config test_config(int ranks, engine_kind engine) {
               on_gpu() && engine == engine_kind::direct ? std::vector{0} : std::vector<int>{},
           .share_gpus = true,
           .timeout = 80s,
-          .worker_path = program_path("regroup-faulty-worker")};
+          .worker_path = program_path("regroup-worker")};
 }
 
 config patient_config(int ranks, engine_kind engine) {
@@ -52,13 +52,14 @@ struct test_world::actors {
 test_world::test_world(config settings, const std::function<void(test_world&)>& prepare)
     : ranks_{settings.ranks}, engine_{settings.engine}, random_{std::random_device{}()},
       actors_{std::make_unique<actors>()} {
-  settings.worker_environment.push_back("REGROUP_TEST_FAULTS=" + faults_.path().string());
   if (prepare)
     prepare(*this);
-  client_ = std::make_unique<client>(spawn_world(actors_->system, std::move(settings)));
+  client_ =
+      std::make_unique<client>(spawn_world(actors_->system, faults_.admit(std::move(settings))));
 }
 
-test_world::~test_world() {
+// NOLINTNEXTLINE(bugprone-exception-escape)
+test_world::~test_world() noexcept(false) {
   // Should a test have failed halfway, this keeps the system's destructor from waiting for it.
   if (client_)
     client_->submit(shutdown{0s}).get();
@@ -112,12 +113,21 @@ void test_world::check_working() {
   check_reduced(op::sum, in.data, in.buffers);
 }
 
-void test_world::arm(rank_id rank, point where, fault what, int times) const {
-  fault_file{faults_.path(), rank, where}.arm(what, times);
+void test_world::arm(rank_id rank, point where, fault_kind what, int times) {
+  while (times-- != 0)
+    faults_.inject({what, rank, where});
 }
 
 bool test_world::landed(rank_id rank, point where) const {
-  return fault_file{faults_.path(), rank, where}.remaining() == 0;
+  return std::ranges::none_of(faults_.waiting(), [&](const testing::fault& armed) {
+    return armed.rank == rank && armed.where() == where;
+  });
+}
+
+void test_world::await_spares(int count) const {
+  REQUIRE(eventually([&] {
+    return std::ranges::count(status().devices, count, &device_status::spares) == ranks_;
+  }));
 }
 
 void test_world::signal(rank_id rank, int number) const {

@@ -1,11 +1,11 @@
 #pragma once
 
 #include "tests/support/catch.hpp"
-#include "tests/support/faults.hpp"
 #include "tests/support/system.hpp"
 #include "tools/check/trial.hpp"
 
 #include <regroup/regroup.hpp>
+#include <regroup/testing/harness.hpp>
 
 #include <memory>
 
@@ -13,6 +13,8 @@ namespace regroup::test {
 
 using namespace std::chrono_literals;
 using namespace check;
+using testing::fault_kind;
+using testing::point;
 
 /// The backend under test: $REGROUP_TEST_BACKEND, or else the one that `automatic` chooses.
 backend_kind tested_backend();
@@ -50,7 +52,7 @@ public:
   explicit test_world(config settings, const std::function<void(test_world&)>& prepare = {});
   test_world(const test_world&) = delete;
   test_world& operator=(const test_world&) = delete;
-  ~test_world();
+  ~test_world() noexcept(false); // NOLINT(bugprone-exception-escape): as the harness
 
   caf::actor_system& system();
   const client& front() const { return *client_; }
@@ -101,8 +103,13 @@ public:
     return outcome.error();
   }
 
-  void arm(rank_id rank, point where, fault what, int times = 1) const;
+  void arm(rank_id rank, point where, fault_kind what, int times = 1);
+  /// Whether all that were armed there have.
   bool landed(rank_id rank, point where) const;
+  testing::harness& faults() { return faults_; }
+
+  /// Waits until every rank has its spares.
+  void await_spares(int count = 1) const;
 
   /// Sends a signal to the rank's worker.
   void signal(rank_id rank, int number) const;
@@ -112,7 +119,7 @@ private:
 
   int ranks_;
   engine_kind engine_;
-  temp_folder faults_;
+  testing::harness faults_;
   std::mt19937_64 random_;
   std::unique_ptr<actors> actors_;
   std::unique_ptr<client> client_;

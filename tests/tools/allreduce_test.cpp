@@ -81,10 +81,10 @@ TEST_CASE("allreduce --repeat applies each round once, though a worker is killed
   write_file(folder / "in", safetensors({{"w", store("U64", {1}, std::vector<std::uint64_t>{5})}}));
   const int rounds = on_gpu() ? 60 : 3000;
   const bool may_restart = GENERATE(true, false);
-  subprocess command{
-      command_line({"allreduce", "--json", "--engine", std::string{name_of(communicator_engine())},
-                    "--repeat", std::to_string(rounds), "--max-restarts", may_restart ? "1" : "0",
-                    "-o", folder / "out", folder / "in", folder / "in", folder / "in"})};
+  subprocess command{command_line(
+      {"allreduce", "--json", "--engine", std::string{name_of(communicator_engine())}, "--repeat",
+       std::to_string(rounds), "--spares", "0", "--max-restarts", may_restart ? "1" : "0", "-o",
+       folder / "out", folder / "in", folder / "in", folder / "in"})};
   REQUIRE(eventually([&] { return command.err_so_far().find("3 ranks") != std::string::npos; }));
   ::kill(children_of(command.pid()).at(0), SIGKILL);
   const auto run = command.wait();

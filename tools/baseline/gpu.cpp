@@ -3,10 +3,12 @@
 #include "runtime/base/os.hpp"
 #include "runtime/cuda/launcher.hpp"
 #include "runtime/placement.hpp"
+#include "runtime/process/spawn.hpp"
 #include "tools/baseline/loop.hpp"
 
 #include <sys/prctl.h>
 #include <sys/socket.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include <array>
@@ -36,6 +38,56 @@ void check_nccl(ncclResult_t result) {
   if (result != ncclSuccess)
     throw std::runtime_error{nccl().ncclGetErrorString(result)};
 }
+
+/// With the same settings as a worker's, which NCCL needs where ranks share a GPU.
+void become_rank(const placement& where, rank_id rank) {
+  for (const auto& entry : spec_for({.share_gpus = true}, where, rank).environment) {
+    const auto equals = entry.find('=');
+    ::setenv(entry.substr(0, equals).c_str(), &entry[equals + 1], 1); // NOLINT(*-mt-unsafe)
+  }
+  enter_context(where.devices.at(static_cast<std::size_t>(rank)));
+}
+
+ncclComm_t join(const ncclUniqueId& id, rank_id rank, int members) {
+  ncclComm_t comm = nullptr;
+  ncclConfig_t blocking = NCCL_CONFIG_INITIALIZER;
+  check_nccl(nccl().ncclCommInitRankConfig(&comm, members, id, rank, &blocking));
+  return comm;
+}
+
+/// One of two ranks, and what the first tells the second.
+class pair_member {
+public:
+  struct briefing {
+    ncclUniqueId id;
+    std::size_t bytes;
+    std::array<int, 2> devices;
+  };
+
+  pair_member(const briefing& told, rank_id rank) : bytes_{told.bytes} {
+    become_rank({backend_kind::cuda, engine_kind::nccl, {told.devices.begin(), told.devices.end()}},
+                rank);
+    input_ = random_on_device(bytes_);
+    output_ = random_on_device(bytes_);
+    queue_ = std::make_unique<stream>();
+  }
+
+  void launch(ncclComm_t comm) const {
+    check_nccl(nccl().ncclAllReduce(input_, output_, bytes_ / sizeof(float), ncclFloat32, ncclSum,
+                                    comm, queue_->get()));
+  }
+
+  void reduce(ncclComm_t comm) const {
+    launch(comm);
+    queue_->synchronize();
+  }
+
+private:
+  std::size_t bytes_;
+  std::byte* input_ = nullptr;
+  std::byte* output_ = nullptr;
+  std::unique_ptr<stream> queue_;
+};
 
 /// Forks a process for each rank after the first, which can send them all values.
 class ranks {
@@ -135,20 +187,11 @@ void run_nccl(const arguments& given) {
     where.devices.push_back(static_cast<int>(device));
   const ranks all{where.devices.size()};
   const auto rank = static_cast<rank_id>(all.own());
-  // The same settings as a worker's, which NCCL needs where ranks share a GPU.
-  for (const auto& entry : spec_for({.share_gpus = true}, where, rank).environment) {
-    const auto equals = entry.find('=');
-    ::setenv(entry.substr(0, equals).c_str(), &entry[equals + 1], 1); // NOLINT(*-mt-unsafe)
-  }
-
-  enter_context(where.devices.at(all.own()));
+  become_rank(where, rank);
   ncclUniqueId id{};
   if (rank == 0)
     check_nccl(nccl().ncclGetUniqueId(&id));
-  ncclComm_t comm = nullptr;
-  ncclConfig_t blocking = NCCL_CONFIG_INITIALIZER;
-  check_nccl(nccl().ncclCommInitRankConfig(&comm, static_cast<int>(where.devices.size()),
-                                           all.share(id), rank, &blocking));
+  auto* comm = join(all.share(id), rank, static_cast<int>(where.devices.size()));
   auto* input = random_on_device(bytes);
   auto* output = in_place ? input : random_on_device(bytes);
   const stream queue;
@@ -163,6 +206,44 @@ void run_nccl(const arguments& given) {
   else
     follow(once, share);
   std::_Exit(EXIT_SUCCESS); // NCCL's threads are still running
+}
+
+void run_nccl_recovery(const arguments& given) {
+  pair_member::briefing told{
+      {}, given.at(0), {static_cast<int>(given.at(1)), static_cast<int>(given.at(2))}};
+  const pair_member own{told, 0};
+  ncclComm_t comm = nullptr;
+  int peer = 0;
+  const auto start = [&] {
+    std::array<int, 2> ends{};
+    if (::socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends.data()) != 0)
+      throw_errno("socketpair");
+    const unique_fd ours{ends[0]};
+    check_nccl(nccl().ncclGetUniqueId(&told.id));
+    ::send(ours.get(), &told, sizeof told, MSG_NOSIGNAL);
+    peer = spawn("/proc/self/exe", "nccl_peer", {}, unique_fd{ends[1]});
+    own.reduce(comm = join(told.id, 0, 2));
+  };
+  start();
+  serve([&] {
+    own.launch(comm);
+    const int killed = peer;
+    ::kill(killed, SIGKILL);
+    check_nccl(nccl().ncclCommAbort(comm));
+    start();
+    ::waitpid(killed, nullptr, 0);
+  });
+  std::_Exit(EXIT_SUCCESS);
+}
+
+void run_nccl_peer(const arguments& /*given*/) {
+  ::prctl(PR_SET_PDEATHSIG, SIGKILL);
+  pair_member::briefing told{};
+  if (::recv(worker_socket_fd, &told, sizeof told, 0) != sizeof told)
+    throw std::runtime_error{"the first rank has ended"};
+  const pair_member own{told, 1};
+  own.reduce(join(told.id, 1, 2));
+  ::pause();
 }
 
 } // namespace regroup::baseline

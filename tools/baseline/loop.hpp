@@ -37,6 +37,11 @@ void run_copy(const arguments& given);
 /// place, and else sums.
 void run_nccl(const arguments& given);
 
+/// BYTES DEVICE DEVICE: kills the second rank with an all-reduce in flight, and recovers the plain
+/// way. It aborts, starts `run_nccl_peer`, initialises, and reduces again.
+void run_nccl_recovery(const arguments& given);
+void run_nccl_peer(const arguments& given);
+
 /// BYTES: an all-reduce out of place, under mpirun.
 void run_mpi(const arguments& given);
 

@@ -59,11 +59,13 @@ int main(int argc, char** argv) try {
       {"kernel", run_kernel},
       {"copy", run_copy},
       {"nccl", run_nccl},
+      {"nccl_recovery", run_nccl_recovery},
+      {"nccl_peer", run_nccl_peer},
 #endif
   };
   const std::vector<std::string> words(argv + 1, argv + argc);
   if (words.empty() || !loops.contains(words.front()))
-    throw std::runtime_error{"this program is started by regroup bench overhead, not by hand"};
+    throw std::runtime_error{"this program is started by regroup bench, not by hand"};
   arguments given;
   for (const auto& word : std::span{words}.subspan(1))
     given.push_back(std::stoul(word));

@@ -88,6 +88,7 @@ private:
 times drive(cli::running_world& world, load plan) {
   if (plan.count == 0)
     return {};
+  world.await_spares();
   const auto outcome = std::make_shared<std::promise<times>>();
   auto result = outcome->get_future();
   // The handle keeps the actor alive while it waits for plain messages.

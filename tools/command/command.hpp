@@ -8,6 +8,7 @@
 #include <nlohmann/json_fwd.hpp>
 
 #include <cstdio>
+#include <optional>
 #include <stdexcept>
 #include <string>
 #include <vector>
@@ -42,7 +43,7 @@ struct allreduce_flags {
 };
 
 struct bench_flags {
-  /// A collective, or "overhead".
+  /// A collective, "overhead" or "recovery".
   std::string subject;
   std::string min_bytes = "1K";
   std::string max_bytes = "32M";
@@ -54,6 +55,16 @@ struct bench_flags {
   int root = 0;
   /// For "overhead": the measurements to make, or none for all.
   std::vector<std::string> only;
+  /// For "recovery".
+  std::size_t kills = 20;
+};
+
+struct chaos_flags {
+  std::optional<std::uint64_t> seed;
+  std::size_t faults = 100;
+  /// Unless 0, this takes the place of `faults`.
+  double seconds = 0;
+  std::string plan;
 };
 
 // Each fills in `report` for --json, and returns whether it succeeded.
@@ -61,6 +72,8 @@ struct bench_flags {
 bool run_allreduce(shared_flags shared, const allreduce_flags& flags, json& report);
 bool run_sweep(shared_flags shared, const bench_flags& flags, json& report);
 bool run_overhead(const shared_flags& shared, const bench_flags& flags, json& report);
+bool run_recovery(shared_flags shared, const bench_flags& flags, json& report);
+bool run_chaos(shared_flags shared, const chaos_flags& flags, json& report);
 bool run_check(shared_flags shared, json& report);
 bool run_demo(shared_flags shared, json& report);
 bool run_doctor(const shared_flags& shared, json& report);

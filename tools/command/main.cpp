@@ -1,10 +1,13 @@
 #include "tools/command/command.hpp"
 
+#include <regroup/testing/plan.hpp>
+
 #include <CLI/CLI.hpp>
 #include <fmt/core.h>
 #include <nlohmann/json.hpp>
 
 #include <algorithm>
+#include <charconv>
 #include <cmath>
 #include <span>
 
@@ -57,12 +60,14 @@ void add_shared_flags(CLI::App& app, shared_flags& shared) {
       },
       "Deadline of each request, in seconds (default 30)");
   app.add_option("--max-restarts", world.max_restarts, "Restarts of a rank a minute (default 10)");
+  app.add_option("--spares", world.spares, "Workers that each rank keeps ready (default 1)");
   app.add_flag("--json", shared.json, "Print one JSON object on stdout, and all else on stderr");
 }
 
 /// The short flags are those of nccl-tests.
 void add_bench_flags(CLI::App& app, bench_flags& flags) {
-  app.add_option("subject", flags.subject, "A collective, such as all_reduce, or overhead")
+  app.add_option("subject", flags.subject,
+                 "A collective, such as all_reduce, or overhead or recovery")
       ->required();
   app.add_option("-b,--minbytes", flags.min_bytes, "The first size, such as 8 or 4K (default 1K)");
   app.add_option("-e,--maxbytes", flags.max_bytes, "The last size (default 32M)");
@@ -78,6 +83,27 @@ void add_bench_flags(CLI::App& app, bench_flags& flags) {
   app.add_option("--only", flags.only, "For overhead: what to measure, such as latency,rate")
       ->delimiter(',')
       ->allow_extra_args(false);
+  app.add_option("--kills", flags.kills, "For recovery: kills of each sort (default 20)")
+      ->check(CLI::Range(1, 100'000));
+}
+
+void add_chaos_flags(CLI::App& app, chaos_flags& flags) {
+  auto* seed = app.add_option_function<std::string>(
+      "--seed",
+      [&](const std::string& text) {
+        const auto* end = std::to_address(text.end());
+        const auto read = std::from_chars(text.data(), end, flags.seed.emplace());
+        if (read.ec != std::errc{} || read.ptr != end)
+          throw CLI::ValidationError{"--seed", "must be a whole number from 0 to 2^64 - 1"};
+      },
+      "Of the faults and the requests (default: a random one)");
+  auto* faults = app.add_option("--faults", flags.faults, "How many faults (default 100)")
+                     ->check(CLI::Range(0, static_cast<int>(testing::longest_plan)));
+  auto* seconds = app.add_option("--seconds", flags.seconds, "Or: for how long")
+                      ->check(CLI::Range(0.001, 1e7))
+                      ->excludes(faults);
+  app.add_option("--plan", flags.plan, "Or: the faults of this JSON file")
+      ->excludes(seed, faults, seconds);
 }
 
 /// Returns the exit status.
@@ -108,6 +134,9 @@ int run(int argc, char** argv, json& report, bool& wants_json) {
   bench_flags timing;
   auto* bench = add_command("bench", "Time a collective, or regroup beside hand-written loops");
   add_bench_flags(*bench, timing);
+  chaos_flags storm;
+  auto* chaos = add_command("chaos", "Check every reply and buffer while random faults land");
+  add_chaos_flags(*chaos, storm);
   auto* check = add_command("check", "Check every collective, type and op, with faults");
   auto* demo = add_command("demo", "Train a model, kill a worker, and compare the weights");
   auto* doctor = add_command("doctor", "Show what this machine offers and what it lacks");
@@ -126,8 +155,12 @@ int run(int argc, char** argv, json& report, bool& wants_json) {
     succeeded = run_allreduce(shared, reduce, report);
   else if (bench->parsed() && timing.subject == "overhead")
     succeeded = run_overhead(shared, timing, report);
+  else if (bench->parsed() && timing.subject == "recovery")
+    succeeded = run_recovery(shared, timing, report);
   else if (bench->parsed())
     succeeded = run_sweep(shared, timing, report);
+  else if (chaos->parsed())
+    succeeded = run_chaos(shared, storm, report);
   else if (check->parsed())
     succeeded = run_check(shared, report);
   else if (demo->parsed())

@@ -22,6 +22,8 @@ public:
       static_cast<void>(std::fputs("\r\033[K", stderr));
   }
 
+  bool visible() const { return visible_; }
+
   void advance(double amount) {
     constexpr std::size_t width = 40;
     done_ += amount;

@@ -10,6 +10,7 @@
 #include <sys/wait.h>
 
 #include <csignal>
+#include <thread>
 
 namespace regroup::cli {
 
@@ -22,7 +23,9 @@ struct tuned_config : caf::actor_system_config {
 } // namespace
 
 struct running_world::state {
-  explicit state(const config& settings) : client{spawn_world(system, settings)} {}
+  explicit state(const config& settings)
+      : client{spawn_world(system, settings)}, spares{settings.spares},
+        start_limit{settings.start_limit} {}
   state(const state&) = delete;
   state& operator=(const state&) = delete;
   ~state() { client.submit(shutdown{duration::zero()}).get(); }
@@ -30,6 +33,8 @@ struct running_world::state {
   tuned_config system_config;
   caf::actor_system system{system_config};
   regroup::client client;
+  int spares;
+  duration start_limit;
   world_status at_start;
 };
 
@@ -52,6 +57,16 @@ caf::actor_system& running_world::system() {
 
 const regroup::client& running_world::client() const {
   return state_->client;
+}
+
+void running_world::await_spares() const {
+  const auto limit = std::chrono::steady_clock::now() + state_->start_limit;
+  const auto full = [&](const device_status& rank) { return rank.spares == state_->spares; };
+  while (!std::ranges::all_of(client().call(status{}).devices, full)) {
+    if (std::chrono::steady_clock::now() > limit)
+      throw std::runtime_error{"the spares did not start: run with --spares 0"};
+    std::this_thread::sleep_for(std::chrono::milliseconds{5});
+  }
 }
 
 void running_world::describe(json& report) const {

@@ -21,6 +21,9 @@ public:
   const regroup::client& client() const;
   engine_kind engine() const;
 
+  /// Blocks until every rank has its spares, whose start would disturb a measurement.
+  void await_spares() const;
+
   /// Adds `backend`, `engine` and `ranks`.
   void describe(json& report) const;
 

@@ -78,6 +78,12 @@ inline void enqueue_request(caf::abstract_actor& receiver, const caf::actor& sen
                    std::move(request), nullptr);
 }
 
+/// The id of the request that this answers, if it is a reply.
+inline std::optional<std::uint64_t> reply_id(const caf::mailbox_element& element) {
+  return element.mid.is_response() ? std::optional{element.mid.request_id().integer_value()}
+                                   : std::nullopt;
+}
+
 inline caf::message take_content(caf::mailbox_element& element) {
   return element.move_content_to_message();
 }

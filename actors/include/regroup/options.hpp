@@ -53,6 +53,9 @@ struct options {
   std::string team{};
   /// What `cancel` knows the request by, if not 0. Requests may share one.
   std::uint64_t tag = 0;
+  /// Under `loss_policy::shrink`, lets an `all_reduce`, `reduce` or `broadcast` leave out the ranks
+  /// that are down, or go down while it is open. The reply says which took part.
+  bool may_shrink = false;
 
   friend bool operator==(const options&, const options&) = default;
 };

@@ -6,6 +6,7 @@
 // request.
 
 #include <regroup/caf_compat.hpp>
+#include <regroup/events.hpp>
 #include <regroup/requests.hpp>
 #include <regroup/status.hpp>
 
@@ -133,6 +134,22 @@ struct capabilities {
   regroup::options options{};
 };
 
+/// Sends `listener` an `event` for all that happens from now on. The world does not keep it alive.
+struct subscribe {
+  using reply = done;
+  caf::actor_addr listener;
+};
+
+struct unsubscribe {
+  using reply = done;
+  caf::actor_addr listener;
+};
+
+/// Answered at once, whatever the load.
+struct dump_flight {
+  using reply = flight_record;
+};
+
 struct get_device {
   using reply = device_actor;
 
@@ -155,7 +172,7 @@ using world_actor =
                     reduce, reduce_scatter, broadcast, all_gather, gather, scatter, all_to_all,
                     all_to_all_v, send_recv, group, join, create_team, destroy_team, create_barrier,
                     wait_at_barrier, destroy_barrier, cancel, capabilities, await_ready, status,
-                    get_device, shutdown>;
+                    subscribe, unsubscribe, dump_flight, get_device, shutdown>;
 
 } // namespace regroup
 
@@ -180,7 +197,10 @@ REGROUP_LOCAL_MESSAGE(regroup::destroy_team)
 REGROUP_LOCAL_MESSAGE(regroup::device_status)
 REGROUP_LOCAL_MESSAGE(regroup::done)
 REGROUP_LOCAL_MESSAGE(regroup::download)
+REGROUP_LOCAL_MESSAGE(regroup::dump_flight)
+REGROUP_LOCAL_MESSAGE(regroup::event)
 REGROUP_LOCAL_MESSAGE(regroup::failure)
+REGROUP_LOCAL_MESSAGE(regroup::flight_record)
 REGROUP_LOCAL_MESSAGE(regroup::gather)
 REGROUP_LOCAL_MESSAGE(regroup::get_device)
 REGROUP_LOCAL_MESSAGE(regroup::group)
@@ -195,6 +215,8 @@ REGROUP_LOCAL_MESSAGE(regroup::scatter)
 REGROUP_LOCAL_MESSAGE(regroup::send_recv)
 REGROUP_LOCAL_MESSAGE(regroup::shutdown)
 REGROUP_LOCAL_MESSAGE(regroup::status)
+REGROUP_LOCAL_MESSAGE(regroup::subscribe)
+REGROUP_LOCAL_MESSAGE(regroup::unsubscribe)
 REGROUP_LOCAL_MESSAGE(regroup::unwatch)
 REGROUP_LOCAL_MESSAGE(regroup::upload)
 REGROUP_LOCAL_MESSAGE(regroup::wait_at_barrier)

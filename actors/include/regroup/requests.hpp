@@ -6,6 +6,7 @@
 #include <regroup/buffer.hpp>
 #include <regroup/host_data.hpp>
 #include <regroup/options.hpp>
+#include <regroup/rank_set.hpp>
 #include <regroup/reduction.hpp>
 
 #include <string>
@@ -20,6 +21,8 @@ struct done {
   epoch_id epoch = 0;
   /// More than 1 if faults made the world send work again. It took effect once all the same.
   std::uint32_t attempts = 0;
+  /// Those that took part, which is what `avg` divides by.
+  rank_set ranks{};
 };
 
 /// A new buffer of `count` zeroes.

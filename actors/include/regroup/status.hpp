@@ -31,6 +31,8 @@ struct device_status {
   std::uint64_t restarts = 0;
   /// Why the last worker ended. Empty if none has.
   std::string last_fault{};
+  /// Those that are ready to take over.
+  int spares = 0;
 };
 
 enum class world_state : std::uint8_t { starting, ready, rebuilding, degraded, stopping, failed };

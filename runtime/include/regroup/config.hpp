@@ -5,6 +5,7 @@
 #include <chrono>
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -18,10 +19,23 @@ enum class backend_kind : std::uint8_t { automatic, cuda, host };
 /// ranks on the host backend or on one GPU. `automatic` is `direct` there, and otherwise `nccl`.
 enum class engine_kind : std::uint8_t { automatic, nccl, gloo, direct };
 
+/// What becomes of a team when one of its ranks is down.
+enum class loss_policy : std::uint8_t {
+  /// All its collectives fail until the rank is revived.
+  fail,
+  /// It goes on with the others. A request that names the rank still fails, unless it `may_shrink`.
+  shrink,
+};
+
+namespace testing {
+class injector;
+} // namespace testing
+
 std::string_view name_of(backend_kind backend);
 std::string_view name_of(engine_kind engine);
 
 inline constexpr int max_ranks = 256;
+inline constexpr int max_spares = 8;
 
 /// How a world is laid out, and its limits.
 struct config {
@@ -38,7 +52,7 @@ struct config {
   duration timeout = std::chrono::seconds{30};
   /// Work that makes no progress for this long is cut off, and a worker that holds it is replaced.
   duration run_limit = std::chrono::seconds{120};
-  /// How long a worker may take to start, and a communicator to connect.
+  /// How long a worker may take to start, and a communicator to connect or to close.
   duration start_limit = std::chrono::seconds{60};
   /// How long a worker may take to confirm that work which was cut off has drained.
   duration fence_grace = std::chrono::seconds{5};
@@ -48,6 +62,16 @@ struct config {
   /// A rank goes down when it needs more restarts than this within `restart_window`.
   int max_restarts = 10;
   duration restart_window = std::chrono::minutes{1};
+  loss_policy on_rank_loss = loss_policy::fail;
+  /// How often a request is sent again after a worker that held it has died or got stuck.
+  int max_replays = 5;
+  /// Workers that each rank keeps ready to take over, up to `max_spares`. Each holds a GPU context.
+  int spares = 1;
+
+  /// How many answered requests the flight recorder keeps, and how many open ones it shows.
+  std::size_t flight_records = 1024;
+  /// If not empty, this file is replaced with the flight recorder's JSON after each fault.
+  std::string flight_file{};
 
   /// Requests that may be open at once.
   std::size_t max_open_requests = std::size_t{1} << 17U;
@@ -65,6 +89,9 @@ struct config {
   std::string worker_path{};
   /// `NAME=value` entries that workers get on top of the service's environment.
   std::vector<std::string> worker_environment{};
+
+  /// Set by `testing::harness::admit`. Without it, no fault can be injected.
+  std::shared_ptr<testing::injector> faults{};
 };
 
 } // namespace regroup

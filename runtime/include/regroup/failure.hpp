@@ -1,6 +1,7 @@
 #pragma once
 
 #include <regroup/ids.hpp>
+#include <regroup/rank_set.hpp>
 
 #include <cstdint>
 #include <string>
@@ -50,6 +51,8 @@ enum class errc : std::uint8_t {
   already_arrived,
   /// The barrier or team was destroyed while the request waited for other ranks.
   destroyed,
+  /// Workers that held the request died or got stuck over `max_replays` times. Do not retry.
+  poisoned,
 };
 
 /// What a failed request did to its buffers.
@@ -71,6 +74,8 @@ struct failure {
   rank_id rank = no_rank;
   std::string cause{};
   regroup::effect effect = regroup::effect::not_started;
+  /// If it has committed: the ranks that take part.
+  rank_set ranks{};
 };
 
 std::string_view name_of(errc code);

@@ -1,0 +1,59 @@
+#include "actors/crew.hpp"
+
+#include "runtime/faults/injector.hpp"
+
+#include <caf/actor_companion.hpp>
+
+#include <csignal>
+
+namespace regroup::actors {
+namespace {
+
+using testing::fault_kind;
+
+void crash_supervisor(const crew_member& of, testing::supervisor which) {
+  if (which == testing::supervisor::device)
+    caf::anon_send_exit(of.device, caf::exit_reason::kill);
+  else
+    compat::post(of.device, crash_context{});
+}
+
+/// The return address of a `client` is no actor that could be ended.
+bool end_client(const caf::strong_actor_ptr& sender) {
+  if (!sender || dynamic_cast<caf::actor_companion*>(sender->get()) != nullptr)
+    return false;
+  caf::anon_send_exit(caf::actor_cast<caf::actor>(sender), caf::exit_reason::kill);
+  return true;
+}
+
+} // namespace
+
+void serve_faults(testing::injector& faults, const crew& ranks, front_desk& desk) {
+  faults.serve([&](const testing::fault& what, rank_id rank, std::uint32_t entry) {
+    if (what.what == fault_kind::client_exit)
+      return end_client(desk.sender_of(entry));
+    const bool known = rank >= 0 && rank < std::ssize(ranks);
+    if (known)
+      crash_supervisor(ranks[static_cast<std::size_t>(rank)], what.actor);
+    return known;
+  });
+}
+
+void strike_at_shutdown(testing::injector& faults, const crew& ranks) {
+  for (const auto& member : ranks) {
+    const auto claimed = member.process
+                             ? faults.board().pass({testing::point::shutdown, member.status.rank})
+                             : std::nullopt;
+    if (!claimed)
+      continue;
+    switch (claimed->fault.what) {
+    case fault_kind::kill: member.process->signal(SIGKILL); break;
+    case fault_kind::stop: member.process->signal(SIGSTOP); break;
+    case fault_kind::crash: member.process->signal(SIGSEGV); break;
+    default: crash_supervisor(member, claimed->fault.actor);
+    }
+  }
+  faults.serve();
+}
+
+} // namespace regroup::actors

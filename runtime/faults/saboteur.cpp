@@ -1,0 +1,91 @@
+#include "runtime/faults/saboteur.hpp"
+
+#include "runtime/cuda/cuda.hpp"
+
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include <csignal>
+#include <cstring>
+#include <random>
+#include <thread>
+
+namespace regroup::runtime {
+namespace {
+
+using clock = std::chrono::steady_clock;
+
+[[noreturn]] void hang() {
+  for (;;)
+    ::pause();
+}
+
+void write_to_nowhere() {
+  *static_cast<volatile int*>(::mmap(nullptr, 1, PROT_NONE, MAP_PRIVATE | MAP_ANON, -1, 0)) = 1;
+}
+
+void await_release(const fault_claim& held) {
+  while (!held.released())
+    std::this_thread::sleep_for(std::chrono::microseconds{200});
+}
+
+} // namespace
+
+saboteur::saboteur(port& link) : link_{link}, board_{link.take_descriptor(), sizeof(fault_board)} {
+  const rlimit no_core_files{};
+  ::setrlimit(RLIMIT_CORE, &no_core_files);
+  static_cast<void>(std::signal(SIGSEGV, SIG_DFL)); // a sanitizer would turn it into an exit
+  if (on_gpu())
+    load_bad_kernels();
+}
+
+std::optional<fault_claim> saboteur::pass(point at, std::uint64_t tag, std::uint32_t entry,
+                                          void* stream) {
+  const auto claimed = board().pass({at, link_.setup().rank, tag, entry});
+  if (!claimed)
+    return std::nullopt;
+  link_.wake_service();
+  switch (const auto& fault = claimed->fault; fault.what) {
+  case fault_kind::kill: ::kill(::getpid(), SIGKILL); hang();
+  case fault_kind::stop: static_cast<void>(std::raise(SIGSTOP)); break;
+  case fault_kind::crash: write_to_nowhere(); break;
+  case fault_kind::illegal_address: on_gpu() ? run_wild_kernel() : write_to_nowhere(); break;
+  case fault_kind::trap: on_gpu() ? run_trapping_kernel() : __builtin_trap(); break;
+  case fault_kind::slow: std::this_thread::sleep_for(fault.length); break;
+  case fault_kind::stall:
+    if (on_gpu())
+      launch_spinning_kernel(stream, fault.length);
+    for (const auto end = clock::now() + fault.length; !on_gpu() && clock::now() < end;) {
+    }
+    break;
+  case fault_kind::client_exit: await_release(*claimed); break;
+  case fault_kind::ring_garbage: write_garbage(); hang();
+  case fault_kind::actor_crash: // the actor takes this worker with it
+  case fault_kind::hang: hang();
+  default: return claimed;
+  }
+  return std::nullopt;
+}
+
+std::optional<fault_kind> saboteur::pass_blocking(point at, std::uint64_t tag,
+                                                  std::uint32_t entry) {
+  const auto claimed = pass(at, tag, entry);
+  if (claimed && claimed->fault.what == fault_kind::hold)
+    await_release(*claimed);
+  else if (claimed)
+    return claimed->fault.what;
+  return std::nullopt;
+}
+
+/// Random bytes over the whole ring, what has not been read included, and a position past them.
+void saboteur::write_garbage() {
+  auto& side = link_.shared().worker;
+  std::minstd_rand random{std::random_device{}()};
+  for (auto& each : side.messages)
+    each = static_cast<std::byte>(random() | 0x80U);
+  side.message_positions.written += 64;
+  link_.wake_service();
+}
+
+} // namespace regroup::runtime

@@ -1,0 +1,129 @@
+#pragma once
+
+// What a world tells its subscribers, and what its flight recorder keeps.
+
+#include <regroup/failure.hpp>
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace regroup {
+
+enum class event_kind : std::uint8_t {
+  /// A worker or a communicator has failed.
+  fault,
+  /// A rank has a new worker.
+  generation,
+  /// A team's communicator has been connected again.
+  rebuild,
+  /// A request that was cut off has been sent again.
+  replay,
+  /// A rank has spent its restart budget.
+  rank_down,
+  /// A rank that was down has a worker again.
+  rank_up,
+};
+
+/// What the watchdog found.
+enum class fault_reason : std::uint8_t {
+  none,
+  /// The process ended: by a signal, a kernel's fault or an error of its own.
+  died,
+  /// It stayed stopped for `stop_grace`.
+  stopped,
+  /// It runs, but has made no progress within a limit. A worker that only waits for it is not.
+  stuck,
+  /// It wrote garbage to its link.
+  garbled,
+  /// It never became ready.
+  start_failed,
+  /// Its context or device actor ended.
+  supervisor_ended,
+  /// A communicator reported an error, or did not connect or finish in time.
+  communicator,
+  /// It was healthy, and was replaced on request.
+  requested,
+};
+
+struct flight_record;
+
+/// Fields that do not apply to the kind keep their defaults.
+struct event {
+  event_kind kind = event_kind::fault;
+  time_point time{};
+  rank_id rank = no_rank;
+  generation_id generation = 0;
+  /// The fault was a spare's, and so has disturbed no request.
+  bool spare = false;
+  /// Empty for all ranks.
+  std::string team{};
+  epoch_id epoch = 0;
+  std::uint64_t tag = 0;
+  fault_reason reason = fault_reason::none;
+  std::string cause{};
+  /// With a fault that a subscriber is sent: the flight recorder at that time.
+  std::shared_ptr<const flight_record> flight{};
+};
+
+/// How far one rank has got with a request.
+enum class progress : std::uint8_t {
+  /// Its worker has not been sent the request.
+  waiting,
+  /// It has been sent it, and has not looked.
+  sent,
+  taken,
+  /// A fault has ended the attempt.
+  cut_off,
+  finished,
+  /// It has no part, or another rank's worker does it.
+  passive,
+};
+
+struct rank_progress {
+  rank_id rank = no_rank;
+  progress state = progress::waiting;
+};
+
+/// A time that has not come is the clock's epoch.
+struct request_record {
+  /// Counts the requests that the world has accepted.
+  std::uint64_t serial = 0;
+  std::uint64_t tag = 0;
+  /// Such as "all_reduce", "group" or "upload".
+  std::string_view operation{};
+  std::string team{};
+  /// What an open request waits for, or "answered".
+  std::string_view stage{};
+  std::uint32_t attempts = 0;
+  epoch_id epoch = 0;
+  std::optional<errc> error{};
+  time_point accepted{};
+  time_point started{};
+  /// When the last attempt that was cut off could no longer write.
+  time_point fenced{};
+  time_point answered{};
+  std::vector<rank_progress> ranks{};
+};
+
+struct flight_record {
+  time_point time{};
+  /// The last that were answered and the oldest that are open, in the order of their arrival.
+  std::vector<request_record> requests{};
+  /// The last ones, oldest first.
+  std::vector<event> events{};
+};
+
+std::string_view name_of(event_kind kind);
+std::string_view name_of(fault_reason reason);
+std::string_view name_of(progress state);
+
+/// One line for a log.
+std::string to_string(const event& what);
+
+/// Times are in milliseconds before the record was made.
+std::string to_json(const flight_record& record);
+
+} // namespace regroup

@@ -1,0 +1,48 @@
+#pragma once
+
+// What comes out of the ledger. No call may call back into it.
+
+#include "runtime/ledger/state.hpp"
+
+#include <regroup/events.hpp>
+
+#include <optional>
+#include <span>
+
+namespace regroup::runtime {
+
+struct success {
+  epoch_id epoch = 0;
+  std::uint32_t attempts = 0;
+  /// Those that took part. Valid during the call.
+  std::span<const rank_id> ranks{};
+  /// For `allocate`.
+  buffer_id buffer{};
+  /// Where that is, if it is in host memory.
+  std::optional<place> in_host_memory{};
+};
+
+/// Where each request's one reply goes, and news of communicators and replays.
+class reply_sink {
+public:
+  virtual ~reply_sink() = default;
+  virtual void succeed(caller_id caller, const success& result) = 0;
+  virtual void fail(caller_id caller, failure why) = 0;
+  virtual void tell(const event& /*news*/) {}
+};
+
+/// Where commands go: always to a rank's current worker.
+class command_sink {
+public:
+  virtual ~command_sink() = default;
+  virtual void send(rank_id rank, const command& what, byte_view tail) = 0;
+  virtual void transfer(rank_id rank, const step& what, const payload& data) = 0;
+
+  /// The ledger counts the worker as lost from now on, and still expects `worker_exited`.
+  virtual void kill(rank_id rank, epitaph why) = 0;
+
+  /// The last attempt that the worker has taken from its link. It decides nothing.
+  virtual std::uint64_t last_taken(rank_id /*rank*/) const { return 0; }
+};
+
+} // namespace regroup::runtime

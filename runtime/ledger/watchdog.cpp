@@ -1,0 +1,105 @@
+// Tells a worker that is stuck from one that is slow, or that only waits for another. A limit
+// counts from the last progress, so slow work may take any time.
+
+#include "runtime/ledger/ledger.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+namespace regroup::runtime {
+
+void ledger::excuse(duration held_up) {
+  for (auto& rank : ranks_) {
+    rank.local.last_progress += held_up;
+    for (auto* owed : {&rank.debts, &rank.closings}) {
+      for (auto& debt : *owed)
+        debt.due = later(debt.due, held_up);
+    }
+  }
+  for (auto& team : teams_) {
+    team.collectives.last_progress += held_up;
+    team.connect_by = later(team.connect_by, held_up);
+  }
+}
+
+void ledger::kill_stuck(rank_id id, std::string cause, blame whom) {
+  commands_.kill(id, {std::move(cause), fault_reason::stuck, whom});
+  lose(id, fault_reason::stuck);
+}
+
+void ledger::check_worker(rank_id id) {
+  auto& rank = record(id);
+  // A stream cannot drain past another team's earlier work, for which that team's `run_limit`
+  // holds.
+  const auto live = [&](const entry& e, rank_id on) { return on == id && e.at == stage::running; };
+  for (auto& debt : rank.debts) {
+    if (debt.due <= now_ && oldest_attempt(live) <= debt.attempt)
+      debt.due = later(now_, settings_.fence_grace);
+  }
+  const auto overdue = [&](const std::vector<fence_debt>& owed) {
+    return !owed.empty() && due(std::ranges::min(owed, {}, &fence_debt::due).due);
+  };
+  if (overdue(rank.debts)) {
+    rank.missed_fence = true;
+    kill_stuck(id,
+               fmt::format("it did not drain its work within fence_grace ({:g} s)",
+                           seconds(settings_.fence_grace)),
+               blame::nobody);
+  } else if (overdue(rank.closings)) {
+    kill_stuck(id,
+               fmt::format("it did not close a communicator within start_limit ({:g} s)",
+                           seconds(settings_.start_limit)),
+               blame::nobody);
+  } else if (rank.local.open != 0 && due(later(rank.local.last_progress, settings_.run_limit))) {
+    kill_stuck(
+        id, fmt::format("it made no progress for run_limit ({:g} s)", seconds(settings_.run_limit)),
+        blame::worker);
+  }
+}
+
+/// Which member is to blame for a stall cannot be seen from here. Breaking the communicator shows
+/// it: those that were only waiting drain, and one that does not is killed.
+void ledger::check_team(team_id id) {
+  auto& team = teams_[id];
+  if (team.state == team_record::phase::connecting && due(team.connect_by)) {
+    strike(
+        id, team.awaited.size() == 1 ? team.awaited.front() : no_rank,
+        fmt::format("not connected within start_limit ({:g} s)", seconds(settings_.start_limit)));
+    return;
+  }
+  if (team.collectives.open == 0 ||
+      !due(later(team.collectives.last_progress, settings_.run_limit)))
+    return;
+  const auto oldest = oldest_attempt([&](const entry& e, rank_id) { return e.job.team == id; });
+  const bool held_up = oldest_attempt([&](const entry& e, rank_id rank) {
+                         return e.job.team != id && std::ranges::count(team.ranks, rank) != 0;
+                       }) < oldest;
+  // The time spent behind another team does not count, and only a check after it shows its end.
+  if (std::exchange(team.held_up, held_up) || held_up) {
+    team.collectives.last_progress = now_;
+    wake_at(later(now_, settings_.run_limit));
+  } else {
+    strike(
+        id, no_rank,
+        fmt::format("no collective finished for run_limit ({:g} s)", seconds(settings_.run_limit)));
+  }
+}
+
+/// The oldest share of a collective that is with a worker and that `counts`. On NCCL, all later
+/// ones on that rank wait behind it.
+std::uint64_t
+ledger::oldest_attempt(const std::function<bool(const entry&, rank_id)>& counts) const {
+  auto oldest = std::numeric_limits<std::uint64_t>::max();
+  for (const auto& e : entries_) {
+    if (e.at != stage::running && e.at != stage::fencing)
+      continue;
+    for (const auto& piece : e.shares) {
+      if (piece.state == share::phase::sent && counts(e, piece.runner))
+        oldest = std::min(oldest, piece.attempt);
+    }
+  }
+  return oldest;
+}
+
+} // namespace regroup::runtime

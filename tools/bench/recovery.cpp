@@ -1,0 +1,172 @@
+// regroup bench recovery: from a SIGKILL in the middle of a collective to its right reply.
+
+#include "tools/bench/baseline.hpp"
+#include "tools/check/reference.hpp"
+#include "tools/command/progress_bar.hpp"
+
+#include <regroup/testing/harness.hpp>
+
+#include <fmt/core.h>
+#include <nlohmann/json.hpp>
+
+#include <csignal>
+
+namespace regroup::cli {
+namespace {
+
+using bench::times;
+using milliseconds = std::chrono::duration<double, std::milli>;
+
+constexpr std::size_t victim_bytes = std::size_t{1} << 20U;
+constexpr std::size_t backlog = 1000;
+constexpr std::size_t backlog_count = 1024;
+
+/// In milliseconds from each kill.
+struct recoveries {
+  times reply;
+  times fence;
+};
+
+/// A world in which an in-place sum is cut off again and again.
+class firing_range {
+public:
+  explicit firing_range(const config& settings)
+      : world_{faults_.admit(settings)}, ranks_{settings.ranks} {
+    const auto& world = world_.client();
+    for (rank_id rank = 0; rank < ranks_; ++rank) {
+      victim_.push_back(
+          world.call(allocate{rank, dtype::u32, victim_bytes / sizeof(std::uint32_t)}));
+      inputs_.push_back(world.call(allocate{rank, dtype::u32, backlog * backlog_count}));
+      outputs_.push_back(world.call(allocate{rank, dtype::u32, backlog * backlog_count}));
+    }
+    world.call(all_reduce{victim_}); // so that its scratch is there
+  }
+
+  running_world& world() { return world_; }
+
+  recoveries shoot(std::size_t kills, std::size_t queued, progress_bar& bar) {
+    recoveries all;
+    for (std::size_t i = 0; i < kills; ++i, bar.advance(1))
+      shoot_once(world_.engine() == engine_kind::direct ? 0 : static_cast<rank_id>(i) % ranks_,
+                 queued, all);
+    return all;
+  }
+
+private:
+  std::vector<host_data> fill(const buffer_list& buffers) {
+    std::vector<host_data> data;
+    for (const auto& each : buffers)
+      world_.client().call(
+          upload{each, data.emplace_back(check::random_data(dtype::u32, each.count(), random_))});
+    return data;
+  }
+
+  void verify(const std::vector<host_data>& inputs, const buffer_list& outputs) const {
+    for (const auto& each : outputs) {
+      const auto wrong =
+          check::reduction_error(op::sum, inputs, world_.client().call(download{each}));
+      if (!wrong.empty())
+        throw std::runtime_error{"a benchmark's result is wrong: " + wrong};
+    }
+  }
+
+  void shoot_once(rank_id rank, std::size_t queued, recoveries& all) {
+    const auto& world = world_.client();
+    const auto data = fill(victim_);
+    const auto queued_data = queued == 0 ? std::vector<host_data>{} : fill(inputs_);
+    world_.await_spares();
+
+    // The worker stands still until all requests are there.
+    const int pid = world.call(status{}).devices.at(static_cast<std::size_t>(rank)).pid;
+    stop_worker(pid);
+    const auto kill =
+        faults_.inject({testing::fault_kind::kill, rank, testing::point::in_flight, ++tag_});
+    const auto reply = world.submit(all_reduce{victim_, op::sum, {}, {.tag = tag_}});
+    std::vector<pending<done>> others;
+    for (std::size_t at = 0; others.size() < queued; at += backlog_count)
+      others.push_back(world.submit(all_reduce{inputs_.slice(at, backlog_count), op::sum,
+                                               outputs_.slice(at, backlog_count)}));
+    world.call(status{});
+    ::kill(pid, SIGCONT);
+
+    const auto attempts = reply.get()->attempts;
+    const auto answered = std::chrono::steady_clock::now();
+    const auto killed = faults_.await(kill).time;
+    for (const auto& other : others)
+      other.get().value();
+    const auto flight = world.call(dump_flight{});
+    const auto record = std::ranges::find(flight.requests, tag_, &request_record::tag);
+    if (attempts < 2 || record == flight.requests.end())
+      throw std::runtime_error{"a kill missed its collective"};
+    all.reply.push_back(milliseconds{answered - killed}.count());
+    all.fence.push_back(milliseconds{record->fenced - killed}.count());
+    verify(data, victim_);
+    if (queued != 0)
+      verify(queued_data, outputs_);
+  }
+
+  testing::harness faults_;
+  running_world world_;
+  int ranks_;
+  std::mt19937_64 random_{std::random_device{}()};
+  buffer_list victim_;
+  buffer_list inputs_;
+  buffer_list outputs_;
+  std::uint64_t tag_ = 0;
+};
+
+times by_hand(const placement& where, std::size_t kills, progress_bar& bar) {
+  bench::baseline plain{"nccl_recovery",
+                        {victim_bytes, static_cast<std::size_t>(where.devices[0]),
+                         static_cast<std::size_t>(where.devices[1])}};
+  times all;
+  for (; all.size() < kills; bar.advance(1))
+    all.push_back(plain.run(1).at(0) / 1000);
+  return all;
+}
+
+} // namespace
+
+bool run_recovery(shared_flags shared, const bench_flags& flags, json& report) {
+  choose_default_ranks(shared);
+  auto& settings = shared.world;
+  settings.max_restarts = 1'000'000;
+  settings.stop_grace = settings.timeout;
+  settings.flight_records = 2 * backlog;
+
+  recoveries lone;
+  recoveries behind;
+  times cold;
+  placement where;
+  bool raw_nccl = false;
+  {
+    progress_bar bar{3.0 * static_cast<double>(flags.kills)};
+    {
+      firing_range warm{settings};
+      warm.world().describe(report);
+      where = warm.world().client().call(status{}).placement;
+      lone = warm.shoot(flags.kills, 0, bar);
+      behind = warm.shoot(flags.kills, backlog, bar);
+    }
+    raw_nccl = where.engine == engine_kind::nccl && settings.ranks == 2;
+    settings.spares = 0;
+    cold = raw_nccl ? by_hand(where, flags.kills, bar)
+                    : firing_range{settings}.shoot(flags.kills, 0, bar).reply;
+  }
+
+  const auto* method = raw_nccl ? "raw NCCL: abort, start a process, initialise" : "no spares";
+  report["kills"] = flags.kills;
+  report["cold_method"] = method;
+  const auto show = [&](const char* key, double value, std::string_view meaning) {
+    fmt::print(shared.text(), "{:<15}{:>9.1f}  {}\n", key, value, meaning);
+    report[key] = value;
+  };
+  show("p50_ms", bench::median(lone.reply), "from SIGKILL to the right reply");
+  show("p99_ms", bench::quantile(lone.reply, 0.99), "");
+  show("fence_p50_ms", bench::median(lone.fence), "until nothing that was cut off can write");
+  show("queued_p50_ms", bench::median(behind.reply), "with 1,000 requests queued behind it");
+  show("cold_p50_ms", bench::median(cold), method);
+  return true;
+}
+
+} // namespace regroup::cli

@@ -1,0 +1,87 @@
+#pragma once
+
+// Random requests on a few buffers of integers, which every engine must get exactly right.
+
+#include <regroup/dtype.hpp>
+#include <regroup/ids.hpp>
+
+#include <optional>
+#include <random>
+#include <string>
+#include <vector>
+
+namespace regroup::chaos {
+
+using word = std::uint32_t;
+using words = std::vector<word>;
+
+/// Each rank has this many buffers of one size.
+inline constexpr std::size_t buffers_per_rank = 3;
+
+enum class verb : std::uint8_t {
+  upload,
+  download,
+  copy,
+  send_recv,
+  all_reduce,
+  reduce,
+  broadcast,
+  reduce_scatter,
+  all_gather,
+  gather,
+  scatter,
+  all_to_all,
+};
+
+struct extent {
+  rank_id rank = 0;
+  std::size_t buffer = 0;
+  std::size_t offset = 0;
+  std::size_t count = 0;
+
+  bool overlaps(const extent& other) const {
+    return rank == other.rank && buffer == other.buffer && offset < other.offset + other.count &&
+           other.offset < offset + count;
+  }
+};
+
+struct action {
+  verb what = verb::download;
+  /// The team, or the one rank of a request that is not collective.
+  std::vector<rank_id> ranks{};
+  /// Members, not ranks.
+  std::size_t root = 0;
+  std::size_t peer = 0;
+  op reduction = op::sum;
+  std::size_t block = 1;
+  /// Buffers. With one for both, the action is in place.
+  std::size_t from = 0;
+  std::size_t to = 0;
+  std::size_t offset = 0;
+  bool all_or_nothing = true;
+  bool may_shrink = false;
+  /// Of an upload.
+  words data{};
+
+  bool collective() const { return what >= verb::send_recv; }
+  std::optional<extent> input(std::size_t member) const;
+  std::optional<extent> output(std::size_t member) const;
+
+  /// What a member's output is to be. `inputs` has an item for each member, which may be empty.
+  words result(std::size_t member, const std::vector<words>& inputs) const;
+};
+
+std::string to_string(const action& what);
+
+/// The standard's distributions differ between libraries, and its engines do not.
+inline std::size_t below(std::mt19937_64& random, std::size_t bound) {
+  return random() % bound;
+}
+
+/// `size` is that of a buffer, and at least that of the team.
+action random_action(std::mt19937_64& random, const std::vector<rank_id>& team, std::size_t size);
+
+action upload_all(std::mt19937_64& random, rank_id rank, std::size_t buffer, std::size_t size);
+action download_all(rank_id rank, std::size_t buffer, std::size_t size);
+
+} // namespace regroup::chaos

@@ -1,0 +1,300 @@
+// regroup chaos: clients at work while a plan's faults land, with every reply and buffer checked.
+
+#include "tools/chaos/census.hpp"
+#include "tools/chaos/client.hpp"
+#include "tools/command/progress_bar.hpp"
+#include "tools/command/running_world.hpp"
+
+#include <regroup/testing/harness.hpp>
+
+#include <fmt/core.h>
+#include <nlohmann/json.hpp>
+
+#include <numeric>
+#include <thread>
+
+namespace regroup::cli {
+namespace {
+
+using namespace std::chrono_literals;
+using clock = std::chrono::steady_clock;
+using testing::fault_kind;
+using testing::point;
+
+/// Limits that a fault overruns soon. A worker that a busy machine takes past them is only one more
+/// fault.
+config impatient(config settings, backend_kind backend) {
+  const bool gpu = backend == backend_kind::cuda;
+  settings.run_limit = gpu ? 1s : 400ms;
+  settings.fence_grace = gpu ? 700ms : 300ms;
+  settings.stop_grace = 100ms;
+  settings.start_limit = gpu ? 30s : 10s;
+  settings.max_restarts = settings.max_replays = 1'000'000;
+  return settings;
+}
+
+testing::plan choose_plan(const chaos_flags& flags, const config& settings) {
+  if (!flags.plan.empty()) {
+    try {
+      return testing::load_plan(flags.plan);
+    } catch (const std::invalid_argument& problem) {
+      throw bad_input{fmt::format("--plan: {}", problem.what())};
+    }
+  }
+  testing::plan_recipe recipe{flags.seed.value_or(std::random_device{}()),
+                              flags.seconds > 0 ? testing::longest_plan : flags.faults,
+                              settings.ranks};
+  recipe.stall = 2 * (settings.run_limit + settings.fence_grace);
+  for (int kind = 0; kind <= static_cast<int>(fault_kind::client_exit); ++kind) {
+    if (kind != static_cast<int>(fault_kind::hang))
+      recipe.kinds.push_back(static_cast<fault_kind>(kind));
+  }
+  for (int at = 0; at < static_cast<int>(point::shutdown); ++at)
+    recipe.points.push_back(static_cast<point>(at));
+  return testing::random_plan(recipe);
+}
+
+void require_fit(const testing::plan& plan, int ranks) {
+  for (const auto& wave : plan.waves) {
+    for (const auto& each : wave) {
+      const char* problem = nullptr;
+      if (each.rank >= ranks)
+        problem = "the world has no such rank: give --ranks";
+      else if (each.tag != 0)
+        problem = "the requests of chaos have no tags";
+      else if (each.what == fault_kind::error || each.where() == point::shutdown)
+        problem = "chaos checks only what faults do to a running world";
+      if (problem != nullptr)
+        throw bad_input{fmt::format("--plan has {}, but {}", to_string(each), problem)};
+    }
+  }
+}
+
+/// On the direct engine a team's first rank does its work, so each rank leads one.
+std::vector<chaos::team> make_teams(const client& world, int ranks, engine_kind engine) {
+  std::vector<rank_id> all(static_cast<std::size_t>(ranks));
+  std::iota(all.begin(), all.end(), 0);
+  std::vector<chaos::team> teams{{"", all}};
+  const int more = engine == engine_kind::direct ? ranks - 1 : static_cast<int>(ranks > 2);
+  for (int first = 1; first <= more; ++first) {
+    std::ranges::rotate(all, all.begin() + 1);
+    const auto& made = teams.emplace_back(chaos::team{
+        fmt::format("from {}", first), {all.begin(), all.end() - (ranks > 2 ? first % 2 : 0)}});
+    world.call(create_team{made.name, made.ranks});
+  }
+  return teams;
+}
+
+class storm {
+public:
+  storm(running_world& world, testing::harness& faults, const config& settings, std::uint64_t seed)
+      : world_{world}, faults_{faults}, random_{seed} {
+    stage_->world = world.client().world();
+    stage_->ranks = settings.ranks;
+    stage_->teams = make_teams(world.client(), settings.ranks, world.engine());
+    stage_->timeout = settings.timeout;
+    for (std::size_t i = 0; i < clients_.size(); ++i)
+      start_client(i);
+  }
+
+  storm(const storm&) = delete;
+  storm& operator=(const storm&) = delete;
+
+  ~storm() {
+    faults_.release_all();
+    for (const auto& each : clients_)
+      caf::anon_send_exit(each.actor, caf::exit_reason::kill);
+  }
+
+  chaos::tally& tally() { return stage_->tally; }
+
+  /// Returns whether all of the wave has landed.
+  bool land(const std::vector<testing::fault>& wave) {
+    faults_.follow({{wave}});
+    auto next_nudge = clock::now() + 5s;
+    return wait_until([&] {
+      const auto left = faults_.waiting();
+      for (const auto& each : left) {
+        if (each.where() == point::allocation)
+          outgrow(std::max(each.rank, 0));
+      }
+      // A recovery that was to pass this point has not, so it takes another.
+      if (!left.empty() && left.front().where() <= point::abort && clock::now() > next_nudge) {
+        next_nudge = clock::now() + 5s;
+        faults_.inject(
+            {left.front().where() == point::abort ? fault_kind::comm_error : fault_kind::kill,
+             left.front().rank});
+      }
+      return left.empty();
+    });
+  }
+
+  /// Returns whether every client has finished its last round, and all memory is free.
+  bool calm_down() {
+    stage_->calm = true;
+    return wait_until([&] {
+      if (growth_ && growth_->ready())
+        growth_.reset();
+      const auto finished = [](const auto& each) {
+        return *each.state == chaos::client_state::finished;
+      };
+      return std::ranges::all_of(clients_, finished) && tally().read().missing == 0 &&
+             world_.client().call(status{}).live_buffers == 0;
+    });
+  }
+
+private:
+  void start_client(std::size_t index) {
+    // From one launch's worth to what takes every host worker, and several chunks of a transfer.
+    constexpr std::array<std::size_t, 4> sizes{256, 1021, 20'011, 200'003};
+    clients_.at(index) = chaos::spawn_client(world_.system(), stage_, random_(), sizes.at(index));
+  }
+
+  /// Replaces the clients that are killed meanwhile.
+  template <class F>
+  bool wait_until(F holds) {
+    for (const auto limit = clock::now() + std::max<duration>(2 * stage_->timeout, 60s);
+         !holds();) {
+      if (clock::now() > limit)
+        return false;
+      for (std::size_t i = 0; i < clients_.size(); ++i) {
+        if (*clients_.at(i).state == chaos::client_state::killed)
+          start_client(i);
+      }
+      std::this_thread::sleep_for(2ms);
+    }
+    return true;
+  }
+
+  /// Only a rank that must grow passes `allocation`.
+  void outgrow(rank_id rank) {
+    if (growth_ && !growth_->ready())
+      return;
+    growth_.reset();
+    const auto memory = world_.client().call(status{}).memory.at(static_cast<std::size_t>(rank));
+    growth_ = world_.client().submit(
+        allocate{rank, dtype::u8, memory.reserved_bytes - memory.used_bytes + 1});
+  }
+
+  running_world& world_;
+  testing::harness& faults_;
+  std::mt19937_64 random_;
+  std::shared_ptr<chaos::stage> stage_ = std::make_shared<chaos::stage>();
+  std::array<chaos::client_handle, 4> clients_;
+  std::optional<pending<any_buffer>> growth_;
+};
+
+json to_json(const chaos::holdings& held) {
+  return {{"processes", held.processes},
+          {"descriptors", held.descriptors},
+          {"threads", held.threads},
+          {"resident_mib", std::round(held.resident_mib * 10) / 10}};
+}
+
+/// Cuts `plan` down to the waves that were armed.
+chaos::tally::figures weather(running_world& world, testing::harness& faults,
+                              const config& settings, testing::plan& plan, double seconds,
+                              json& report) {
+  storm raging{world, faults, settings, plan.seed};
+  const auto start = clock::now();
+  const auto total = seconds > 0 ? seconds : static_cast<double>(plan.size());
+  progress_bar bar{total};
+  std::string problem;
+  std::size_t waves = 0;
+  std::size_t armed = 0;
+  for (double done = 0; done < total && waves < plan.waves.size() && problem.empty();) {
+    const auto& wave = plan.waves[waves++];
+    if (!raging.land(wave))
+      problem = fmt::format("{} never landed", to_string(faults.waiting().at(0)));
+    armed += wave.size();
+    const auto now = seconds > 0 ? std::chrono::duration<double>{clock::now() - start}.count()
+                                 : static_cast<double>(armed);
+    bar.advance(now - std::exchange(done, now));
+    const auto so_far = raging.tally().read();
+    if (done * 10 >= total * static_cast<double>(report["levels"].size() + 1)) {
+      report["levels"].push_back({{"faults", armed},
+                                  {"service", to_json(chaos::count_own())},
+                                  {"workers", to_json(chaos::count_children())}});
+      if (!bar.visible())
+        fmt::print(stderr, "regroup: {} faults, {} replies\n", armed, so_far.replies);
+    }
+    if (!so_far.clean())
+      break;
+  }
+  plan.waves.resize(waves);
+  faults.release_all();
+  if (!raging.calm_down() && problem.empty())
+    problem = "with the faults over, requests stayed open or buffers were not freed";
+  auto figures = raging.tally().read();
+  if (!problem.empty())
+    figures.problems.push_back(problem);
+  report["rebuilds"] = world.client().call(status{}).rebuilds;
+  return figures;
+}
+
+/// A thread that has been joined can show in /proc a little longer.
+chaos::holdings leaked_since(const chaos::holdings& before) {
+  auto now = chaos::count_own();
+  for (int i = 0; i < 200 && now.threads > before.threads; ++i, now = chaos::count_own())
+    std::this_thread::sleep_for(10ms);
+  return {chaos::count_children().processes, now.descriptors - before.descriptors,
+          now.threads - before.threads};
+}
+
+} // namespace
+
+bool run_chaos(shared_flags shared, const chaos_flags& flags, json& report) {
+  choose_default_ranks(shared);
+  const auto settings = impatient(shared.world, planned_placement(shared.world).backend);
+  auto plan = choose_plan(flags, settings);
+  require_fit(plan, settings.ranks);
+  report["seed"] = plan.seed;
+  report["levels"] = json::array();
+
+  testing::harness faults;
+  const auto before = chaos::count_own();
+  const auto found = [&] {
+    running_world world{faults.admit(settings)};
+    world.describe(report);
+    return weather(world, faults, settings, plan, flags.seconds, report);
+  }();
+  const auto leaked = leaked_since(before);
+
+  auto* out = shared.text();
+  std::map<std::string_view, std::size_t> landed;
+  for (const auto& each : faults.landings())
+    ++landed[name_of(each.fault.what)];
+  for (const auto& [kind, count] : landed)
+    fmt::print(out, "{:<20}{:>6}\n", kind, count);
+  fmt::print(
+      out,
+      "Seed {}: {} faults, {} requests, {} replies: {} wrong, {} torn, {} late, {} missing, {} "
+      "doubled.\nLeaked: {} processes, {} descriptors, {} threads.\n",
+      plan.seed, faults.landings().size(), found.requests, found.replies, found.wrong, found.torn,
+      found.late, found.missing, found.doubled, leaked.processes, leaked.descriptors,
+      leaked.threads);
+  report.update({{"requests", found.requests},
+                 {"replies", found.replies},
+                 {"wrong", found.wrong},
+                 {"torn", found.torn},
+                 {"late", found.late},
+                 {"missing", found.missing},
+                 {"doubled", found.doubled},
+                 {"errors", found.errors},
+                 {"faults", landed},
+                 {"leaked", to_json(leaked)},
+                 {"problems", found.problems}});
+  report["leaked"].erase("resident_mib");
+  if (found.problems.empty() && leaked.processes == 0 && leaked.descriptors == 0 &&
+      leaked.threads == 0)
+    return true;
+  for (const auto& problem : found.problems)
+    fmt::print(out, "FAILED: {}\n", problem);
+  fmt::print(out,
+             "To run it again, save this and give it to --plan, with the same other flags:\n{}",
+             testing::to_json(plan));
+  report["plan"] = json::parse(testing::to_json(plan));
+  return false;
+}
+
+} // namespace regroup::cli

@@ -1,0 +1,207 @@
+#include "tools/chaos/client.hpp"
+
+#include <regroup/error.hpp>
+
+#include <caf/actor_system.hpp>
+#include <caf/event_based_actor.hpp>
+
+namespace regroup::chaos {
+namespace {
+
+struct answer {
+  std::uint64_t id = 0;
+  caf::message reply;
+};
+
+} // namespace
+} // namespace regroup::chaos
+
+REGROUP_LOCAL_MESSAGE(regroup::chaos::answer)
+
+namespace regroup::chaos {
+namespace {
+
+using clock = std::chrono::steady_clock;
+
+class client final : public caf::event_based_actor {
+public:
+  client(caf::actor_config& cfg, std::shared_ptr<stage> shared, std::uint64_t seed,
+         std::size_t size, std::shared_ptr<std::atomic<client_state>> state)
+      : event_based_actor{cfg}, stage_{std::move(shared)}, state_{std::move(state)}, random_{seed},
+        size_{size}, model_{stage_->ranks, size} {}
+
+  caf::behavior make_behavior() override {
+    allocate_next();
+    return {[this](const answer& news) {
+      if (buffers_.size() < all_buffers())
+        take_buffer(news.reply);
+      else
+        take_reply(news);
+    }};
+  }
+
+  /// CAF would drop a second reply unseen, and any reply to an actor that has ended.
+  void enqueue(caf::mailbox_element_ptr mail, caf::execution_unit* context) override {
+    if (const auto id = compat::reply_id(*mail); !id)
+      event_based_actor::enqueue(std::move(mail), context);
+    else if (stage_->tally.heard(*id))
+      compat::post(caf::actor_cast<caf::actor>(this), answer{*id, compat::take_content(*mail)});
+  }
+
+  using event_based_actor::enqueue;
+
+  void on_exit() override {
+    buffers_.clear();
+    *state_ = last_round_ && open_ == 0 ? client_state::finished : client_state::killed;
+  }
+
+private:
+  struct sent_action {
+    action what;
+    bool chained;
+    outcome reply{};
+  };
+
+  std::size_t all_buffers() const {
+    return static_cast<std::size_t>(stage_->ranks) * buffers_per_rank;
+  }
+
+  template <class Request>
+  std::uint64_t ask(Request wish, options how) {
+    const auto deadline = how.deadline.value_or(clock::now() + stage_->timeout);
+    wish.options = std::move(how);
+    wish.options.deadline = deadline;
+    const auto id = stage_->tally.sent(deadline);
+    compat::enqueue_request(*caf::actor_cast<caf::abstract_actor*>(stage_->world),
+                            caf::actor_cast<caf::actor>(this), id,
+                            caf::make_message(std::move(wish)));
+    return id;
+  }
+
+  void allocate_next() {
+    ask(allocate{static_cast<rank_id>(buffers_.size() / buffers_per_rank), dtype::u32, size_}, {});
+  }
+
+  void take_buffer(const caf::message& reply) {
+    if (reply.match_elements<any_buffer>())
+      buffers_.push_back(reply.get_as<any_buffer>(0));
+    else if (const auto why = failure_of(reply.get_as<caf::error>(0));
+             why.code == errc::world_stopped)
+      return quit();
+    buffers_.size() < all_buffers() ? allocate_next() : begin_round();
+  }
+
+  void begin_round() {
+    last_round_ = stage_->calm;
+    round_.clear();
+    for (std::size_t i = 0; i < all_buffers(); ++i) {
+      if (last_round_ || below(random_, 4) == 0)
+        send_action(upload_all(random_, static_cast<rank_id>(i / buffers_per_rank),
+                               i % buffers_per_rank, size_),
+                    {});
+    }
+    const auto steps = below(random_, 2) == 0 ? regroup::chain::create() : regroup::chain{};
+    for (auto left = 2 + below(random_, 7); left != 0; --left) {
+      const auto& on = stage_->teams[below(random_, stage_->teams.size())];
+      auto next = random_action(random_, on.ranks, size_);
+      next.all_or_nothing |= last_round_;
+      options how{.chain = steps, .all_or_nothing = next.all_or_nothing, .team = on.name};
+      if (!last_round_ && below(random_, 8) == 0)
+        how.deadline = clock::now() + std::chrono::microseconds{1 << below(random_, 19)};
+      send_action(std::move(next), how);
+    }
+    for (std::size_t i = 0; i < all_buffers(); ++i)
+      send_action(
+          download_all(static_cast<rank_id>(i / buffers_per_rank), i % buffers_per_rank, size_),
+          {});
+    open_ = round_.size();
+  }
+
+  void send_action(action next, const options& how) {
+    const auto id = send_request(next, how);
+    round_.emplace(id, sent_action{std::move(next), static_cast<bool>(how.chain)});
+  }
+
+  std::uint64_t send_request(const action& a, const options& how) {
+    std::vector<any_buffer> in;
+    std::vector<any_buffer> out;
+    for (std::size_t member = 0; member < a.ranks.size(); ++member) {
+      for (const auto& [list, side] : {std::pair{&in, a.input(member)}, {&out, a.output(member)}}) {
+        if (side)
+          list->push_back(
+              buffers_[(static_cast<std::size_t>(side->rank) * buffers_per_rank) + side->buffer]
+                  .slice(side->offset, side->count));
+      }
+    }
+    const auto root = a.ranks[a.root];
+    switch (a.what) {
+    case verb::upload: return ask(upload{out[0], a.data}, how);
+    case verb::download: return ask(download{in[0]}, how);
+    case verb::copy: return ask(regroup::copy{in[0], out[0]}, how);
+    case verb::send_recv: return ask(send_recv{in[0], out[0]}, how);
+    case verb::all_reduce: return ask(all_reduce{in, a.reduction, out}, how);
+    case verb::reduce: return ask(reduce{in, root, a.reduction, out[0]}, how);
+    case verb::broadcast: return ask(broadcast{out, root, in[0]}, how);
+    case verb::reduce_scatter: return ask(reduce_scatter{in, a.reduction, out}, how);
+    case verb::all_gather: return ask(all_gather{in, out}, how);
+    case verb::gather: return ask(gather{in, root, out[0]}, how);
+    case verb::scatter: return ask(scatter{out, root, in[0]}, how);
+    case verb::all_to_all: break;
+    }
+    return ask(all_to_all{in, out}, how);
+  }
+
+  void take_reply(const answer& news) {
+    auto& reply = round_.at(news.id).reply;
+    if (news.reply.match_elements<regroup::done>()) {
+      reply.ranks = news.reply.get_as<regroup::done>(0).ranks.to_vector();
+    } else if (news.reply.match_elements<host_data>()) {
+      reply.data = news.reply.get_as<host_data>(0).to_vector<word>();
+    } else {
+      reply.ranks =
+          reply.error.emplace(failure_of(news.reply.get_as<caf::error>(0))).ranks.to_vector();
+      stage_->tally.failed(reply.error->code);
+    }
+    if (--open_ != 0)
+      return;
+    check_round();
+    last_round_ ? quit() : begin_round();
+  }
+
+  void check_round() {
+    bool chain_broken = false;
+    for (const auto& [id, sent] : round_) {
+      const auto& error = sent.reply.error;
+      if (auto problem = model_.settle(sent.what, sent.reply))
+        stage_->tally.found(std::move(*problem));
+      if (sent.chained && chain_broken && (!error || error->effect != effect::not_started))
+        stage_->tally.found({false, to_string(sent.what) + ": it ran after its chain had failed"});
+      if (last_round_ && error)
+        stage_->tally.found(
+            {false, "with the faults over, a request failed: " + to_string(*error)});
+      chain_broken |= sent.chained && error;
+    }
+  }
+
+  std::shared_ptr<stage> stage_;
+  std::shared_ptr<std::atomic<client_state>> state_;
+  std::mt19937_64 random_;
+  std::size_t size_;
+  model model_;
+  /// Rank by rank.
+  std::vector<any_buffer> buffers_;
+  /// By id, and so in the order sent.
+  std::map<std::uint64_t, sent_action> round_;
+  std::size_t open_ = 0;
+  bool last_round_ = false;
+};
+
+} // namespace
+
+client_handle spawn_client(caf::actor_system& system, std::shared_ptr<stage> shared,
+                           std::uint64_t seed, std::size_t size) {
+  const auto state = std::make_shared<std::atomic<client_state>>(client_state::running);
+  return {system.spawn<client>(std::move(shared), seed, size, state), state};
+}
+
+} // namespace regroup::chaos

@@ -1,0 +1,62 @@
+#pragma once
+
+#include "tools/chaos/action.hpp"
+
+#include <regroup/failure.hpp>
+
+#include <span>
+
+namespace regroup::chaos {
+
+/// A reply.
+struct outcome {
+  std::optional<failure> error{};
+  /// Who took part, as the reply says.
+  std::vector<rank_id> ranks{};
+  /// Of a download.
+  words data{};
+};
+
+struct finding {
+  /// Part of the data is right and part is not, as opposed to any other wrong reply.
+  bool torn = false;
+  std::string text;
+};
+
+/// What the contract says one owner's buffers hold, in plain loops that share nothing with the
+/// library. It is given that owner's actions in the order in which they were sent.
+class model {
+public:
+  /// Buffers start as zeroes. `may_abandon` is for a world that may give up a request that has
+  /// committed, as `max_replays` allows.
+  model(int ranks, std::size_t size, bool may_abandon = false);
+
+  /// Applies what the reply says has happened, and returns how that breaks the contract, if it
+  /// does.
+  std::optional<finding> settle(const action& what, const outcome& reply);
+
+  /// The buffer has been replaced by a new one.
+  void renew(rank_id rank, std::size_t buffer);
+
+private:
+  /// An `unsure` word may be lost, and else has its value.
+  enum class certainty : std::uint8_t { known, unsure, lost };
+
+  struct cell {
+    word value = 0;
+    certainty is = certainty::known;
+  };
+
+  std::span<cell> cells(const extent& where);
+  certainty worst_input(const action& what);
+  std::optional<finding> apply(const action& named, const outcome& reply);
+  std::optional<finding> compare(const action& what, const words& data);
+  void spoil(const action& what, const failure& why);
+  void doubt(const extent& where);
+
+  std::size_t size_;
+  bool may_abandon_;
+  std::vector<cell> cells_;
+};
+
+} // namespace regroup::chaos
