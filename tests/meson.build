@@ -16,6 +16,38 @@ if with_cuda
   )
 endif
 
+simulator_lib = static_library(
+  'regroup-simulator',
+  'simulator/client.cpp',
+  'simulator/cluster.cpp',
+  'simulator/simulation.cpp',
+  'simulator/worker.cpp',
+  cpp_pch: '../tools/pch/standard.hpp',
+  link_with: model_lib,
+  dependencies: runtime_dep,
+)
+executable(
+  'regroup-simulator',
+  'simulator/main.cpp',
+  link_with: simulator_lib,
+  dependencies: runtime_dep,
+)
+
+# Not built by default, since not every compiler has ThreadSanitizer. GCC's does not model fences,
+# which here order only wake-ups and never data.
+executable(
+  'regroup-link-stress',
+  'runtime/link_stress.cpp',
+  '../runtime/base/os.cpp',
+  '../runtime/link/endpoint.cpp',
+  '../runtime/link/ring.cpp',
+  cpp_args: ['-fsanitize=thread', '-g', cpp.get_id() == 'gcc' ? '-Wno-tsan' : []],
+  link_args: '-fsanitize=thread',
+  include_directories: private_headers,
+  dependencies: [runtime_headers, threads],
+  build_by_default: false,
+)
+
 # Tests are long and run once, so they are compiled for a quick build.
 test_main = static_library(
   'regroup-test-main',
@@ -32,12 +64,18 @@ tests_exe = executable(
   'actors/deadline_test.cpp',
   'actors/device_test.cpp',
   'actors/direct_test.cpp',
+  'actors/event_test.cpp',
+  'actors/harness_test.cpp',
   'actors/host_buffer_test.cpp',
   'actors/join_test.cpp',
   'actors/lifetime_test.cpp',
   'actors/recovery_test.cpp',
   'actors/scheduler_test.cpp',
+  'actors/shrink_test.cpp',
+  'actors/spare_test.cpp',
   'actors/team_test.cpp',
+  'actors/watchdog_test.cpp',
+  '../examples/fault_test.cpp',
   'kernels/cpu_segments_test.cpp',
   'kernels/narrow_float_test.cpp',
   'runtime/heap_test.cpp',
@@ -47,6 +85,7 @@ tests_exe = executable(
   'runtime/order_test.cpp',
   'runtime/placement_test.cpp',
   'runtime/ring_test.cpp',
+  'simulator/simulator_test.cpp',
   'support/command.cpp',
   'support/exact.cpp',
   'support/ledger_rig.cpp',
@@ -54,10 +93,11 @@ tests_exe = executable(
   'support/test_world.cpp',
   'tools/allreduce_test.cpp',
   'tools/bench_test.cpp',
+  'tools/chaos_test.cpp',
   'tools/demo_test.cpp',
   cpp_pch: 'support/pch/tests.hpp',
   objects: worker_lib.extract_objects('host/available_memory.cpp'),
-  link_with: check_lib,
+  link_with: [check_lib, simulator_lib],
   link_whole: test_main,
   dependencies: [catch2, cpu_kernels_dep, json, regroup_testing_dep, runtime_dep],
   override_options: ['optimization=0'],

@@ -48,7 +48,7 @@ bool ledger::awaits_turn(const entry& e) const {
   return e.suspect && suspects_.front() != e.index;
 }
 
-/// For an entry that has been answered. If it has committed, it goes on without waiting its turn.
+/// Gives the next its turn. An entry that has been answered and has committed goes on without one.
 void ledger::clear_suspect(entry& e) {
   e.suspect = false;
   std::erase(suspects_, e.index);

@@ -89,6 +89,9 @@ bool ledger::shrink(entry& e) {
 
   const bool had_its_turn = e.at != stage::waiting;
   withdraw(e);
+  // Other suspects may hold the scratch that it needs now, so they must not wait for it.
+  if (e.suspect)
+    clear_suspect(e);
   e.at = stage::waiting;
   drop_members(e, renumbered);
   plan_.forget();

@@ -59,12 +59,13 @@ public:
 };
 
 template <class F>
-double median_nanoseconds(F run) {
+double median_nanoseconds(std::size_t count, F run) {
   std::array<double, runs> times{};
   for (auto& time : times) {
     const auto start = clock::now();
     run();
-    time = std::chrono::duration<double, std::nano>{clock::now() - start}.count() / requests;
+    time = std::chrono::duration<double, std::nano>{clock::now() - start}.count() /
+           static_cast<double>(count);
   }
   std::ranges::sort(times);
   return times[runs / 2];
@@ -77,7 +78,7 @@ time_point deadline_of(std::size_t request) {
 double baseline() {
   std::unordered_map<std::size_t, deadlines::iterator> open;
   deadlines by_time;
-  return median_nanoseconds([&] {
+  return median_nanoseconds(requests, [&] {
     for (std::size_t i = 0; i < requests + 100; ++i) {
       if (i < requests)
         open[i] = by_time.emplace(deadline_of(i), 0);
@@ -108,15 +109,16 @@ double measure(const scenario& what, engine_kind engine) {
   }
   std::mt19937 random{std::random_device{}()};
   std::ranges::shuffle(buffers, random);
-  std::vector<collective_call> calls(requests);
+  std::vector<collective_call> calls(
+      std::min(requests, 16 * requests / static_cast<std::size_t>(what.ranks)));
   for (auto& call : calls) {
     const auto from = random() % what.used;
     call.inputs = buffers[from];
     if (!what.in_place)
       call.outputs = buffers[(from + 1 + (random() % (what.used - 1))) % what.used];
   }
-  return median_nanoseconds([&] {
-    for (std::size_t i = 0; i < requests; ++i) {
+  return median_nanoseconds(calls.size(), [&] {
+    for (std::size_t i = 0; i < calls.size(); ++i) {
       books.collective({.deadline = deadline_of(i)}, {}, {&calls[i], 1});
       workers.answer_until(books, what.open - 1);
     }
@@ -141,11 +143,14 @@ int main() try {
            {"4 ranks, in place, 100 open, 100,000 live buffers", 4, 25'000, 100, true},
            {"4 ranks, in place, 100 open, slices of one buffer", 4, 1, 100, true, 1000, true},
            {"16 ranks, in place, 100 open", 16, 100, 100, true},
+           {"16 ranks, in place, 1 open, 2 buffers", 16, 2, 1, true, 2},
+           {"128 ranks, the same", 128, 2, 1, true, 2},
+           {"1,024 ranks, the same", 1024, 2, 1, true, 2},
        }) {
     fmt::print("{:<52}", what.name);
     for (const auto engine : {regroup::engine_kind::direct, regroup::engine_kind::nccl}) {
       const double time = measure(what, engine);
-      fmt::print("{:>10.0f}{:>6.1f}", time, time / floor);
+      fmt::print("{:>9.0f}{:>7.1f}", time, time / floor);
     }
     fmt::print("\n");
   }

@@ -53,7 +53,7 @@ TEST_CASE("NCCL is confined to sockets only for ranks that share a GPU", "[place
     return spec_for(settings, where, 1).environment;
   };
   const config sharing{.ranks = 2, .share_gpus = true};
-  CHECK(environment({.ranks = 2}, 2).empty());
+  CHECK(environment({.ranks = 2}, 2) == std::vector<std::string>{"NCCL_RUNTIME_CONNECT=0"});
   CHECK(std::ranges::count(environment(sharing, 2), "NCCL_NET=Socket") == 0);
   CHECK(std::ranges::count(environment(sharing, 1), "NCCL_NET=Socket") == 1);
   CHECK(std::ranges::count(environment(sharing, 1), "NCCL_HOSTID=regroup-1") == 1);

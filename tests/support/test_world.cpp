@@ -124,6 +124,21 @@ bool test_world::landed(rank_id rank, point where) const {
   });
 }
 
+std::vector<event> test_world::events(event_kind kind) const {
+  auto all = client_->call(dump_flight{}).events;
+  std::erase_if(all, [&](const event& each) { return each.kind != kind || each.spare; });
+  return all;
+}
+
+std::vector<std::string> test_world::casualties() const {
+  std::vector<std::string> all;
+  for (const auto& each : events(event_kind::fault)) {
+    if (each.reason != fault_reason::communicator)
+      all.push_back("rank " + std::to_string(each.rank) + ' ' + std::string{name_of(each.reason)});
+  }
+  return all;
+}
+
 void test_world::await_spares(int count) const {
   REQUIRE(eventually([&] {
     return std::ranges::count(status().devices, count, &device_status::spares) == ranks_;

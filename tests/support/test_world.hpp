@@ -108,6 +108,12 @@ public:
   bool landed(rank_id rank, point where) const;
   testing::harness& faults() { return faults_; }
 
+  /// Those of the flight recorder that are of this kind, and not a spare's.
+  std::vector<event> events(event_kind kind) const;
+
+  /// The faults of workers, as "rank 1 died".
+  std::vector<std::string> casualties() const;
+
   /// Waits until every rank has its spares.
   void await_spares(int count = 1) const;
 

@@ -60,6 +60,8 @@ struct action {
   std::size_t offset = 0;
   bool all_or_nothing = true;
   bool may_shrink = false;
+  /// Each rank sends its own part.
+  bool joined = false;
   /// Of an upload.
   words data{};
 

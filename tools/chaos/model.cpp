@@ -15,6 +15,9 @@ finding wrong(const action& what, std::string_view problem) {
 bool in_place(const action& what, std::size_t member) {
   const auto input = what.input(member);
   const auto output = what.output(member);
+  // A rank that joins a broadcast with no input cannot say otherwise.
+  if (what.joined && what.what == verb::broadcast && !input)
+    return true;
   return input && output && input->overlaps(*output);
 }
 

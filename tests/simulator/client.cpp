@@ -1,0 +1,317 @@
+#include "tests/simulator/client.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <numeric>
+
+namespace regroup::sim {
+namespace {
+
+using namespace runtime;
+using namespace std::chrono_literals;
+using chaos::action;
+using chaos::below;
+using chaos::buffers_per_rank;
+using chaos::verb;
+
+step_kind kind_of(verb what) {
+  using enum step_kind;
+  constexpr std::array kinds{upload,     download, copy,      send_recv,
+                             all_reduce, reduce,   broadcast, reduce_scatter,
+                             all_gather, gather,   scatter,   all_to_all};
+  return kinds.at(static_cast<std::size_t>(what));
+}
+
+void require(bool holds, const action& what, std::string_view promise) {
+  if (!holds)
+    throw violation{fmt::format("{}: not so that {}", to_string(what), promise)};
+}
+
+bool reads_output_of(const action& later, const action& earlier) {
+  for (std::size_t a = 0; a < earlier.ranks.size(); ++a) {
+    for (std::size_t b = 0; b < later.ranks.size(); ++b) {
+      const auto written = earlier.output(a);
+      if (const auto read = later.input(b); written && read && read->overlaps(*written))
+        return true;
+    }
+  }
+  return false;
+}
+
+} // namespace
+
+client::client(const config& settings, hardware& shared, std::size_t size)
+    : settings_{settings}, shared_{shared}, size_{size}, cluster_{settings, shared, *this},
+      model_{settings.ranks, size, true}, buffers_(static_cast<std::size_t>(settings.ranks)) {
+  shared.stormy = false;
+  cluster_.on_sent = [this](std::uint64_t tag) { on_sent(tag); };
+  std::vector<rank_id> all(buffers_.size());
+  std::iota(all.begin(), all.end(), 0);
+  teams_ = {{"", all}, {"back", {all.rbegin(), all.rend() - (all.size() > 2 ? 1 : 0)}}};
+  cluster_.books().create_team(open({.allocates = true}, 1h), teams_[1].first, teams_[1].second);
+  for (std::size_t i = 0; i < all.size() * buffers_per_rank; ++i)
+    allocate(all[i / buffers_per_rank]);
+  drain();
+}
+
+terms client::open(request made, duration timeout) {
+  made.deadline = cluster_.now() + timeout;
+  made.patient = timeout >= 1h;
+  made.owed = 1;
+  const auto& kept = requests_.emplace_back(std::move(made));
+  return {static_cast<caller_id>(requests_.size() - 1),
+          kept.deadline,
+          kept.chain,
+          kept.what.all_or_nothing,
+          requests_.size(),
+          kept.what.may_shrink};
+}
+
+void client::allocate(rank_id rank) {
+  cluster_.books().allocate(open({.what = {.ranks = {rank}}, .allocates = true}, 1000h), rank,
+                            dtype::u32, size_);
+}
+
+buffer_id client::id_of(const chaos::extent& where) const {
+  auto id = buffers_[static_cast<std::size_t>(where.rank)][where.buffer];
+  id.offset = where.offset;
+  id.count = where.count;
+  return id;
+}
+
+void client::send(action what, const manner& how) {
+  // The actor in front of the ledger refuses what comes after a chain has failed.
+  if (broken_chains_.contains(chain_))
+    ++chain_;
+  const auto bytes =
+      std::make_shared<words>(what.what == verb::download ? words(what.block) : what.data);
+  submit(open({.what = std::move(what), .chain = how.chained ? chain_ : 0, .bytes = bytes},
+              how.timeout),
+         how);
+}
+
+void client::submit(const terms& terms, const manner& how) {
+  auto& sent = requests_.back();
+  const auto& a = sent.what;
+  auto& books = cluster_.books();
+  std::vector<buffer_id> in;
+  std::vector<buffer_id> out;
+  const auto gather_sides = [&](std::size_t member) {
+    for (const auto& [list, side] : {std::pair{&in, a.input(member)}, {&out, a.output(member)}}) {
+      if (side)
+        list->push_back(id_of(*side));
+    }
+    return collective_call{kind_of(a.what),
+                           a.reduction,
+                           a.ranks[a.root],
+                           a.what == verb::send_recv ? a.ranks[a.peer] : no_rank,
+                           in,
+                           out};
+  };
+  if (a.joined) {
+    // Under `shrink`, a rank that is down is excused from the round.
+    const auto comes = [&](rank_id rank) {
+      return settings_.on_rank_loss == loss_policy::fail || !cluster_.down(rank);
+    };
+    sent.owed = static_cast<std::size_t>(std::ranges::count_if(a.ranks, comes));
+    if (sent.owed == 0)
+      sent.reply = {failure{errc::rank_down}};
+    for (std::size_t member = 0; member < a.ranks.size(); ++member, in.clear(), out.clear()) {
+      if (comes(a.ranks[member]))
+        books.join(terms, how.team, "step", a.ranks[member], gather_sides(member));
+    }
+    return;
+  }
+  collective_call call;
+  for (std::size_t member = 0; member < a.ranks.size(); ++member)
+    call = gather_sides(member);
+  auto* memory = reinterpret_cast<std::byte*>(sent.bytes->data());
+  const payload data{sent.bytes, memory, memory, sent.bytes->size() * sizeof(word)};
+  switch (a.what) {
+  case verb::upload: books.upload(terms, out[0], dtype::u32, data); break;
+  case verb::download: books.download(terms, in[0], data); break;
+  case verb::copy: books.copy(terms, in[0], out[0]); break;
+  default: books.collective(terms, how.team, {&call, 1});
+  }
+}
+
+void client::send_random() {
+  auto& random = shared_.random;
+  const auto rank = static_cast<rank_id>(below(random, buffers_.size()));
+  if (shared_.one_in(12))
+    return shared_.one_in(2) ? allocate(rank) : replace_buffer();
+  if (shared_.one_in(24)) {
+    cluster_.books().cancel(requests_.size() - below(random, 4));
+    return;
+  }
+  if (shared_.one_in(4)) {
+    const auto buffer = below(random, buffers_per_rank);
+    return send(shared_.one_in(2) ? chaos::upload_all(random, rank, buffer, size_)
+                                  : chaos::download_all(rank, buffer, size_));
+  }
+  auto [name, ranks] = teams_[below(random, teams_.size())];
+  const auto is_down = [&](rank_id each) { return cluster_.down(each); };
+  const bool shrinks = settings_.on_rank_loss == loss_policy::shrink;
+  const bool for_survivors = shrinks && shared_.one_in(2) && !std::ranges::all_of(ranks, is_down) &&
+                             std::erase_if(ranks, is_down) != 0;
+  auto next = chaos::random_action(random, ranks, size_);
+  next.may_shrink = next.collective() && shared_.one_in(2);
+  next.joined = next.what > verb::send_recv && !for_survivors && shared_.one_in(4);
+  // It has buffers on two ranks only, so it would be taken for a request for the survivors.
+  if (next.what == verb::send_recv && shrinks && std::ranges::any_of(ranks, is_down))
+    return;
+  shared_.marks["a request for the survivors"] += for_survivors ? 1 : 0;
+  const duration timeout = shared_.one_in(4) ? duration{1ms * below(random, 8)} : 1000h;
+  const bool chained = !next.joined && shared_.one_in(3);
+  send(std::move(next), {timeout, name, chained});
+}
+
+/// Requests that are open keep the old buffer, and later ones get one that has been allocated.
+void client::replace_buffer() {
+  const auto rank = below(shared_.random, buffers_.size());
+  auto& own = buffers_[rank];
+  if (own.size() == buffers_per_rank)
+    return;
+  const auto buffer = below(shared_.random, buffers_per_rank);
+  const auto old = std::exchange(own[buffer], own.back());
+  own.pop_back();
+  requests_.push_back(
+      {.what = {.ranks = {static_cast<rank_id>(rank)}, .to = buffer}, .renews = true});
+  cluster_.books().release(old.allocation);
+}
+
+void client::on_sent(std::uint64_t tag) {
+  auto& sent = requests_.at(tag - 1);
+  if (!std::exchange(sent.started, true))
+    require(cluster_.now() < sent.deadline && !sent.reply, sent.what, "expired work never starts");
+}
+
+client::request& client::answer(caller_id caller, chaos::outcome reply) {
+  auto& sent = requests_.at(caller);
+  require(sent.owed-- != 0, sent.what, "a request gets one reply");
+  require(cluster_.now() <= sent.deadline, sent.what, "a reply comes by its deadline");
+  if (sent.reply)
+    require(!sent.reply->error == !reply.error, sent.what, "a join has one verdict");
+  sent.reply = std::move(reply);
+  sent.answered_at = requests_.size();
+  return sent;
+}
+
+void client::succeed(caller_id caller, const success& result) {
+  const auto& bytes = requests_.at(caller).bytes;
+  const auto& sent =
+      answer(caller, {{}, {result.ranks.begin(), result.ranks.end()}, bytes ? *bytes : words{}});
+  if (result.buffer.world != 0)
+    buffers_[static_cast<std::size_t>(result.buffer.rank)].push_back(result.buffer);
+  if (sent.what.may_shrink && result.ranks.size() < sent.what.ranks.size())
+    ++shared_.marks[result.attempts > 1 ? "shrunk after a fault" : "shrunk"];
+}
+
+void client::fail(caller_id caller, failure why) {
+  const auto& sent = answer(caller, {why, why.ranks.to_vector()});
+  require(!must_succeed_ && !(sent.patient && why.code == errc::deadline_exceeded), sent.what,
+          "requests make progress without faults: " + to_string(why));
+  require(!sent.started || why.effect != effect::not_started, sent.what, "not_started is true");
+  ++shared_.marks["a failure"];
+  ++shared_.marks[fmt::format("{} {}", name_of(why.code), name_of(why.effect))];
+  if (sent.chain != 0)
+    broken_chains_.insert(sent.chain);
+}
+
+void client::tell(const event& news) {
+  ++shared_.marks[fmt::format("a {}", name_of(news.kind))];
+}
+
+void client::check() {
+  for (; checked_ < requests_.size() && requests_[checked_].owed == 0; ++checked_) {
+    const auto& next = requests_[checked_];
+    if (next.renews)
+      model_.renew(next.what.ranks.front(), next.what.to);
+    if (next.renews || next.allocates)
+      continue;
+    if (const auto found = model_.settle(next.what, next.reply.value()))
+      throw violation{(found->torn ? "torn: " : "wrong: ") + found->text + history()};
+    check_order(checked_);
+  }
+}
+
+std::string client::history() const {
+  std::string text;
+  for (auto i = checked_ - std::min<std::size_t>(checked_, 60); i <= checked_; ++i) {
+    const auto& [what, reply] = std::tie(requests_[i].what, requests_[i].reply);
+    if (requests_[i].started && !requests_[i].allocates && reply)
+      text += fmt::format("\n  {}{}{}: {}", to_string(what), what.may_shrink ? ", may shrink" : "",
+                          what.all_or_nothing ? "" : ", waived",
+                          reply->error ? to_string(*reply->error) : "done");
+  }
+  return text;
+}
+
+void client::check_order(std::size_t index) {
+  const auto& own = requests_[index];
+  const auto& error = own.reply.value().error;
+  const bool ran = !error || error->effect != effect::not_started;
+  require(!ran || !checked_broken_.contains(own.chain), own.what,
+          "nothing runs after its chain has failed");
+  if (error && own.chain != 0)
+    checked_broken_.insert(own.chain);
+  const auto& before = requests_[index - 1];
+  if (before.renews || before.allocates || before.answered_at <= index || own.what.may_shrink ||
+      before.what.may_shrink)
+    return;
+  const auto& earlier = before.reply.value().error;
+  if (earlier && earlier->effect != effect::committed && reads_output_of(own.what, before.what))
+    require(!ran, own.what, "a failure reaches those that read its outputs");
+}
+
+void client::drain() {
+  auto& books = cluster_.books();
+  for (;;) {
+    while (cluster_.move()) {
+    }
+    if (!books.expects_reports())
+      break;
+    if (books.next_wakeup() == never)
+      throw violation{"the ledger waits for what will never come"};
+    cluster_.pass(std::max<duration>(books.next_wakeup() - cluster_.now(), 1ns));
+  }
+  check();
+  if (checked_ != requests_.size())
+    throw violation{to_string(requests_[checked_].what) + ": it was never answered"};
+}
+
+void client::read_all() {
+  for (rank_id rank = 0; rank < settings_.ranks; ++rank) {
+    for (std::size_t buffer = 0; buffer < buffers_per_rank; ++buffer)
+      send(chaos::download_all(rank, buffer, size_));
+  }
+  drain();
+}
+
+void client::demand_success(int requests) {
+  must_succeed_ = true;
+  for (rank_id rank = 0; rank < settings_.ranks; ++rank) {
+    for (std::size_t buffer = 0; buffer < buffers_per_rank; ++buffer)
+      send(chaos::upload_all(shared_.random, rank, buffer, size_));
+  }
+  while (requests-- != 0) {
+    const auto& [name, ranks] = teams_[below(shared_.random, teams_.size())];
+    send(chaos::random_action(shared_.random, ranks, size_), {.team = name});
+  }
+  drain();
+}
+
+void client::release_all() {
+  auto& books = cluster_.books();
+  for (rank_id rank = 0; rank < settings_.ranks; ++rank) {
+    for (const auto& each : buffers_[static_cast<std::size_t>(rank)])
+      books.release(each.allocation);
+    if (books.rank(rank).memory.used() != 0 || books.rank(rank).scratch_used != 0)
+      throw violation{"memory is still taken after all buffers have been freed"};
+  }
+  if (books.live_buffers() + books.staged_bytes() + books.unanswered() != 0)
+    throw violation{"the ledger still counts buffers, bytes or requests"};
+}
+
+} // namespace regroup::sim

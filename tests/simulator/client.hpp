@@ -1,0 +1,92 @@
+#pragma once
+
+#include "tests/simulator/cluster.hpp"
+#include "tools/chaos/model.hpp"
+
+namespace regroup::sim {
+
+/// Sends requests to a simulated world, and holds every reply to the contract.
+class client final : private runtime::reply_sink {
+public:
+  /// Allocates its buffers of `size` words and makes its teams, with no fault.
+  client(const config& settings, hardware& shared, std::size_t size);
+
+  cluster& machine() { return cluster_; }
+
+  struct manner {
+    /// So long that only a request which makes no progress meets it.
+    duration timeout = std::chrono::hours{1000};
+    std::string team{};
+    bool chained = false;
+  };
+
+  void send(chaos::action what, const manner& how);
+  void send(chaos::action what) { send(std::move(what), {}); }
+
+  /// Or replaces a buffer, so that the old one's memory is reused, or cancels a request.
+  void send_random();
+
+  /// Checks the replies that are next in order.
+  void check();
+
+  /// Runs until all is answered and over. Time passes only when nothing else can.
+  void drain();
+
+  void read_all();
+
+  /// Overwrites all buffers and sends random requests, none of which may fail.
+  void demand_success(int requests);
+
+  /// Frees all buffers, after which the ledger must hold nothing.
+  void release_all();
+
+private:
+  struct request {
+    chaos::action what{};
+    time_point deadline{};
+    bool patient = true;
+    std::uint64_t chain = 0;
+    /// Replies still to come. A join has one for each rank.
+    std::size_t owed = 0;
+    bool started = false;
+    std::optional<chaos::outcome> reply{};
+    std::shared_ptr<words> bytes{};
+    /// How many had been sent when it was answered.
+    std::size_t answered_at = 0;
+    /// It stands for the replacing of a buffer, or for an allocation.
+    bool renews = false;
+    bool allocates = false;
+  };
+
+  void succeed(runtime::caller_id caller, const runtime::success& result) override;
+  void fail(runtime::caller_id caller, failure why) override;
+  void tell(const event& news) override;
+  request& answer(runtime::caller_id caller, chaos::outcome reply);
+  void on_sent(std::uint64_t tag);
+
+  runtime::terms open(request made, duration timeout);
+  void submit(const runtime::terms& terms, const manner& how);
+  void allocate(rank_id rank);
+  void replace_buffer();
+  std::string history() const;
+  void check_order(std::size_t index);
+  buffer_id id_of(const chaos::extent& where) const;
+
+  config settings_;
+  hardware& shared_;
+  std::size_t size_;
+  cluster cluster_;
+  chaos::model model_;
+  std::vector<std::pair<std::string, std::vector<rank_id>>> teams_;
+  /// By rank.
+  std::vector<std::vector<buffer_id>> buffers_;
+  /// By caller. A request's tag is one more.
+  std::deque<request> requests_;
+  std::size_t checked_ = 0;
+  std::uint64_t chain_ = 1;
+  std::set<std::uint64_t> broken_chains_;
+  std::set<std::uint64_t> checked_broken_;
+  bool must_succeed_ = false;
+};
+
+} // namespace regroup::sim

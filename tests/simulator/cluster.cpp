@@ -1,0 +1,160 @@
+#include "tests/simulator/cluster.hpp"
+
+#include <algorithm>
+
+namespace regroup::sim {
+
+using namespace runtime;
+using chaos::below;
+
+cluster::cluster(const config& settings, hardware& shared, reply_sink& replies)
+    : shared_{shared}, current_(static_cast<std::size_t>(settings.ranks)),
+      generations_(current_.size()), ledger_{settings, 1, *this, replies} {
+  ledger_.advance(now_);
+  ledger_.know_hardware({settings.backend, settings.engine}, {});
+  for (rank_id rank = 0; rank < settings.ranks; ++rank)
+    start_worker(rank);
+}
+
+void cluster::start_worker(rank_id rank) {
+  const auto generation = ++generations_[static_cast<std::size_t>(rank)];
+  current(rank) = &workers_.emplace_back(shared_, rank, generation);
+  ledger_.worker_ready(rank, generation);
+}
+
+void cluster::count(std::uint64_t message) {
+  ++messages;
+  trace = (trace ^ message) * 0x100000001b3U;
+}
+
+void cluster::send(rank_id rank, const command& what, byte_view tail) {
+  count(what.index() + (16 * static_cast<std::uint64_t>(rank)));
+  if (const auto* work = std::get_if<step>(&what))
+    on_sent(work->tag);
+  else if (const auto* piece = std::get_if<segment>(&what))
+    on_sent(piece->tag);
+  if (auto* to = current(rank))
+    to->inbox.push_back({what, {tail.begin(), tail.end()}});
+}
+
+void cluster::transfer(rank_id rank, const step& what, const payload& data) {
+  send(rank, what, {});
+  if (auto* to = current(rank))
+    to->inbox.back().data = data;
+}
+
+void cluster::kill(rank_id rank, epitaph why) {
+  auto* stuck = std::exchange(current(rank), nullptr);
+  if (!shared_.stormy && !stuck->frozen && !stuck->dead)
+    throw violation{"a healthy worker was killed because " + why.cause};
+  ++shared_.marks["a stuck worker killed"];
+  stuck->dead = stuck->lost = true;
+}
+
+bool cluster::move() {
+  // Any may go first.
+  workers_.splice(workers_.end(), workers_, workers_.begin(),
+                  std::next(workers_.begin(),
+                            static_cast<std::ptrdiff_t>(below(
+                                shared_.random, std::min<std::size_t>(workers_.size(), 8) + 1))));
+  const auto rank = static_cast<rank_id>(below(shared_.random, current_.size()));
+  if (current(rank) == nullptr && !down(rank) && shared_.one_in(2)) {
+    start_worker(rank);
+    return true;
+  }
+  if (std::ranges::any_of(workers_, [&](worker& one) { return move(one); }))
+    return true;
+  const auto dead = std::ranges::find(workers_, true, &worker::dead);
+  if (dead != workers_.end())
+    return supervise(*dead);
+  for (rank_id next = 0; next < std::ssize(current_); ++next) {
+    if (current(next) == nullptr && !down(next)) {
+      start_worker(next);
+      return true;
+    }
+  }
+  return false;
+}
+
+/// The worker may be gone if this returns true.
+bool cluster::move(worker& one) {
+  if (one.dead && shared_.one_in(one.lost ? 12 : 3))
+    return supervise(one);
+  // A dead worker's device is slow, so that its writes land late.
+  const auto work = [&] { return (!one.dead || shared_.one_in(3)) && one.work(); };
+  switch (below(shared_.random, 3)) {
+  case 0: return one.take() || work() || deliver(one);
+  case 1: return work() || deliver(one) || one.take();
+  default: return deliver(one) || one.take() || work();
+  }
+}
+
+bool cluster::deliver(worker& from) {
+  const auto what = from.next_report();
+  if (!what)
+    return false;
+  count(8 + what->index() + (16 * static_cast<std::uint64_t>(from.rank)));
+  if (shared_.stormy && shared_.one_in(4))
+    echoes_.push_back({from.rank, from.generation, *what});
+  ledger_.receive(from.rank, from.generation, *what, {});
+  return true;
+}
+
+/// First the death is noticed, and later the worker is reaped.
+bool cluster::supervise(worker& one) {
+  const auto rank = one.rank;
+  const auto generation = one.generation;
+  if (!std::exchange(one.lost, true)) {
+    current(rank) = nullptr;
+    ledger_.worker_lost(rank, generation);
+    return true;
+  }
+  workers_.remove_if([&](const worker& each) { return &each == &one; });
+  ledger_.worker_exited(rank, generation);
+  return true;
+}
+
+void cluster::pass(duration time) {
+  for (const auto end = now_ + time; now_ < end;) {
+    now_ = std::clamp(ledger_.next_wakeup(), now_, end);
+    ledger_.advance(now_);
+  }
+}
+
+void cluster::strike() {
+  const auto rank = static_cast<rank_id>(below(shared_.random, current_.size()));
+  auto* victim = current(rank);
+  const auto kind = below(shared_.random, 16);
+  if (down(rank)) {
+    if (kind < 6)
+      ledger_.rank_revived(rank);
+  } else if (kind < 4 && !echoes_.empty()) {
+    const auto old = echoes_[below(shared_.random, echoes_.size())];
+    ++shared_.marks["a stale report"];
+    ledger_.receive(old.rank, old.generation, old.what, {});
+  } else if (victim == nullptr) {
+    if (kind >= 12)
+      ledger_.rank_down(rank, "it was unlucky");
+  } else if (kind < 6) {
+    victim->fail_communicator();
+  } else if (kind == 6) {
+    victim->frozen = !victim->frozen;
+  } else {
+    victim->dead = true;
+    if (kind == 15 && supervise(*victim))
+      ledger_.rank_down(rank, "it was unlucky");
+  }
+}
+
+void cluster::calm_down() {
+  shared_.stormy = false;
+  for (rank_id rank = 0; rank < std::ssize(current_); ++rank)
+    ledger_.rank_revived(rank);
+}
+
+void cluster::thaw() {
+  for (auto& each : workers_)
+    each.frozen = false;
+}
+
+} // namespace regroup::sim

@@ -1,0 +1,70 @@
+#pragma once
+
+#include "runtime/ledger/ledger.hpp"
+#include "tests/simulator/worker.hpp"
+
+#include <functional>
+#include <list>
+
+namespace regroup::sim {
+
+/// The production ledger with simulated workers, their supervision and a virtual clock.
+class cluster final : private runtime::command_sink {
+public:
+  cluster(const config& settings, hardware& shared, runtime::reply_sink& replies);
+
+  runtime::ledger& books() { return ledger_; }
+  time_point now() const { return now_; }
+  bool down(rank_id rank) const { return ledger_.rank(rank).down(); }
+
+  /// Lets one worker or supervisor make a move. Returns whether any could.
+  bool move();
+
+  /// Wakes the ledger exactly when it has asked to be, and no more often.
+  void pass(duration time);
+
+  /// A kill, a freeze, a communicator's error, a rank that goes down or comes back, or an echo of
+  /// an old report.
+  void strike();
+  void kill_worker(rank_id rank) { current(rank)->dead = true; }
+
+  /// No fault comes from now on, and time passes only when nothing can move. So the watchdog has no
+  /// reason to kill a worker that is not frozen.
+  void calm_down();
+  void thaw();
+
+  /// Told the tag of each piece of work that is sent.
+  std::function<void(std::uint64_t)> on_sent;
+  /// Commands and reports, and a hash of them.
+  std::uint64_t messages = 0;
+  std::uint64_t trace = 0;
+
+private:
+  struct echo {
+    rank_id rank;
+    generation_id generation;
+    runtime::report what;
+  };
+
+  void send(rank_id rank, const runtime::command& what, runtime::byte_view tail) override;
+  void transfer(rank_id rank, const runtime::step& what, const runtime::payload& data) override;
+  void kill(rank_id rank, runtime::epitaph why) override;
+
+  bool move(worker& one);
+  bool deliver(worker& from);
+  bool supervise(worker& one);
+  void start_worker(rank_id rank);
+  void count(std::uint64_t message);
+  worker*& current(rank_id rank) { return current_[static_cast<std::size_t>(rank)]; }
+
+  hardware& shared_;
+  std::list<worker> workers_;
+  /// Null from when a worker is lost until the next is ready.
+  std::vector<worker*> current_;
+  std::vector<generation_id> generations_;
+  std::vector<echo> echoes_;
+  time_point now_{std::chrono::seconds{1}};
+  runtime::ledger ledger_;
+};
+
+} // namespace regroup::sim

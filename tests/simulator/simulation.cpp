@@ -1,0 +1,88 @@
+#include "tests/simulator/simulation.hpp"
+
+#include "tests/simulator/client.hpp"
+
+#include <fmt/core.h>
+
+#include <numeric>
+
+namespace regroup::sim {
+namespace {
+
+using namespace std::chrono_literals;
+using chaos::below;
+
+config random_settings(std::mt19937_64& random) {
+  config settings{.ranks = 1 + static_cast<int>(below(random, 5))};
+  const auto layout = below(random, 4);
+  settings.backend = layout < 2 ? backend_kind::cuda : backend_kind::host;
+  settings.engine = layout % 2 == 0
+                        ? engine_kind::direct
+                        : std::array{engine_kind::nccl, engine_kind::gloo}.at(layout / 2);
+  settings.on_rank_loss = below(random, 2) == 0 ? loss_policy::shrink : loss_policy::fail;
+  settings.max_replays = static_cast<int>(below(random, 6));
+  settings.scratch_limit = 256 * (1 + below(random, 4));
+  settings.flight_records = 8;
+  return settings;
+}
+
+void storm(client& user, hardware& shared) {
+  // Each seed has weather of its own.
+  const auto fault_odds = std::size_t{8} << below(shared.random, 5);
+  const auto request_odds = std::size_t{4} << below(shared.random, 4);
+  for (int step = 0; step < 1500; ++step) {
+    if (shared.one_in(request_odds))
+      user.send_random();
+    if (shared.one_in(fault_odds))
+      user.machine().strike();
+    if (shared.one_in(16))
+      user.machine().pass(shared.one_in(64) ? duration{100s} : duration{1ms});
+    user.machine().move();
+    user.check();
+  }
+}
+
+} // namespace
+
+summary simulate(std::uint64_t seed) try {
+  hardware shared{std::mt19937_64{seed}};
+  const auto settings = random_settings(shared.random);
+  client user{settings, shared, 5 + below(shared.random, 4)};
+  shared.stormy = true;
+  storm(user, shared);
+  user.machine().calm_down();
+  user.drain();
+  user.machine().thaw();
+  user.drain();
+  user.read_all();
+  user.demand_success(8);
+  user.read_all();
+  user.release_all();
+  return {user.machine().trace, shared.marks};
+} catch (const std::exception& error) {
+  throw violation{fmt::format("seed {}: {}", seed, error.what())};
+}
+
+double messages_per_request(int ranks, engine_kind engine) {
+  constexpr int requests = 4;
+  hardware shared{std::mt19937_64{static_cast<std::uint64_t>(ranks)}};
+  client user{{.ranks = ranks, .backend = backend_kind::cuda, .engine = engine}, shared, 2};
+  chaos::action sum{chaos::verb::all_reduce, std::vector<rank_id>(static_cast<std::size_t>(ranks))};
+  std::iota(sum.ranks.begin(), sum.ranks.end(), 0);
+  sum.block = 2;
+  for (const auto rank : sum.ranks)
+    user.send(chaos::upload_all(shared.random, rank, 0, sum.block));
+  user.drain();
+  const auto before = user.machine().messages;
+  for (int i = 0; i < requests; ++i)
+    user.send(sum);
+  user.machine().kill_worker(0);
+  user.drain();
+  const auto spent = user.machine().messages - before;
+  user.read_all();
+  if (shared.marks["a replay"] == 0 || shared.marks["a failure"] != 0)
+    throw violation{"the kill was missed, or was not absorbed"};
+  return static_cast<double>(spent) / requests;
+}
+
+} // namespace regroup::sim

@@ -1,0 +1,62 @@
+#include "tests/simulator/simulation.hpp"
+#include "tests/support/catch.hpp"
+#include "tools/chaos/model.hpp"
+
+namespace regroup::sim {
+namespace {
+
+TEST_CASE("the ledger keeps the contract under 10,000 seeds", "[simulator]") {
+  marks all;
+  for (std::uint64_t seed = 0; seed < 10'000; ++seed) {
+    for (const auto& [mark, times] : simulate(seed).marks)
+      all[mark] += times;
+  }
+  for (const char* branch :
+       {"a replay", "a rebuild", "a stale report", "a write after the kill",
+        "success after an abort", "a stuck worker killed", "shrunk", "shrunk after a fault",
+        "a request for the survivors", "deadline_exceeded committed",
+        "deadline_exceeded rolled_back", "deadline_exceeded outputs_lost", "rank_down committed",
+        "poisoned rolled_back", "poisoned outputs_lost", "interrupted outputs_lost",
+        "data_lost not_started", "communicator_failed rolled_back", "cancelled not_started"}) {
+    CAPTURE(branch);
+    CHECK(all[branch] >= 10);
+  }
+}
+
+TEST_CASE("a seed gives the same run every time", "[simulator]") {
+  for (std::uint64_t seed = 0; seed < 20; ++seed) {
+    CHECK(simulate(seed).trace == simulate(seed).trace);
+    CHECK(simulate(seed).trace != simulate(seed + 1).trace);
+  }
+}
+
+TEST_CASE("with 1,024 ranks a request takes no more messages for each than with 16",
+          "[simulator]") {
+  const auto engine = GENERATE(engine_kind::direct, engine_kind::nccl);
+  CHECK(messages_per_request(1024, engine) / 1024 <= 1.1 * messages_per_request(16, engine) / 16);
+}
+
+TEST_CASE("the model tells right from wrong and from torn", "[simulator]") {
+  using namespace chaos;
+  model truth{2, 2};
+  const action sum{.what = verb::all_reduce, .ranks = {0, 1}, .block = 2};
+  const auto read = [&](const words& data) {
+    return model{truth}.settle(download_all(1, 0, 2), {.data = data});
+  };
+  CHECK_FALSE(truth.settle({.what = verb::upload, .ranks = {0}, .block = 2, .data = {3, 4}},
+                           {.ranks = {0}}));
+  CHECK(model{truth}.settle(sum, {.ranks = {0}}));
+  CHECK_FALSE(truth.settle(sum, {.ranks = {0, 1}}));
+  CHECK_FALSE(read({3, 4}));
+  CHECK(read({3, 0}).value().torn);
+  CHECK_FALSE(read({6, 8}).value().torn);
+
+  auto waived = sum;
+  waived.all_or_nothing = false;
+  CHECK(model{truth}.settle(sum, {failure{errc::data_lost}}));
+  CHECK_FALSE(truth.settle(waived, {failure{errc::interrupted, 0, "", effect::outputs_lost}}));
+  CHECK(read({3, 4}));
+}
+
+} // namespace
+} // namespace regroup::sim

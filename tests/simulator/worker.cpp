@@ -1,0 +1,228 @@
+#include "tests/simulator/worker.hpp"
+
+#include "runtime/base/overloaded.hpp"
+
+#include <algorithm>
+#include <cstring>
+#include <utility>
+
+namespace regroup::sim {
+namespace {
+
+using namespace runtime;
+using chaos::below;
+using chaos::verb;
+
+verb verb_of(step_kind kind) {
+  switch (kind) {
+  case step_kind::all_reduce: return verb::all_reduce;
+  case step_kind::reduce: return verb::reduce;
+  case step_kind::reduce_scatter: return verb::reduce_scatter;
+  case step_kind::broadcast: return verb::broadcast;
+  case step_kind::all_gather: return verb::all_gather;
+  case step_kind::gather: return verb::gather;
+  case step_kind::scatter: return verb::scatter;
+  case step_kind::all_to_all: return verb::all_to_all;
+  default: return verb::send_recv;
+  }
+}
+
+template <class T>
+T take_any(std::vector<T>& items, std::mt19937_64& random) {
+  std::swap(items[below(random, items.size())], items.back());
+  auto item = std::move(items.back());
+  items.pop_back();
+  return item;
+}
+
+} // namespace
+
+word& worker::at(place base, std::size_t index) {
+  if (!mapped_.contains(base.arena))
+    throw violation{"a worker was sent work on an arena that it does not map"};
+  const auto key = (std::uint64_t{base.arena} << 40U) + base.offset + (index * sizeof(word));
+  return shared_.memory.try_emplace(key, static_cast<word>(key * 2654435761U)).first->second;
+}
+
+bool worker::take() {
+  if (dead || frozen || inbox.empty())
+    return false;
+  const auto next = std::move(inbox.front());
+  inbox.pop_front();
+  std::visit(overloaded{
+                 [&](const step& c) {
+                   const job made{.ticket = c.ticket, .comm = c.comm, .step = c, .data = next.data};
+                   is_collective(c.what.kind) ? collectives_.push_back(made)
+                                              : jobs_.push_back(made);
+                 },
+                 [&](const segment& c) { accept(c, next.tail); },
+                 [&](const create_arena& c) {
+                   if (shared_.stormy && shared_.one_in(6)) {
+                     outbox_.emplace_back(arena_refused{c.arena});
+                     return;
+                   }
+                   mapped_.insert(c.arena);
+                   outbox_.emplace_back(arena_created{c.arena});
+                 },
+                 [&](const map_arena& c) { mapped_.insert(c.arena); },
+                 [&](const drop_arena& c) {
+                   mapped_.erase(c.arena);
+                   outbox_.emplace_back(arena_dropped{c.arena});
+                 },
+                 [&](const connect& c) {
+                   comms_[c.comm] = c;
+                   outbox_.emplace_back(connected{c.comm});
+                 },
+                 [&](const runtime::disconnect& c) { disconnect(c.comm); },
+                 [](const auto&) {},
+             },
+             next.what);
+  return true;
+}
+
+void worker::accept(const segment& head, const std::vector<std::byte>& tail) {
+  auto own =
+      std::ranges::find(jobs_, head.ticket.attempt, [](const job& j) { return j.ticket.attempt; });
+  if (own == jobs_.end())
+    own = jobs_.insert(own, {head.ticket, head.comm});
+  auto& added =
+      own->pieces.emplace_back(piece{head, std::vector<place>(tail.size() / sizeof(place))});
+  std::ranges::copy(tail, reinterpret_cast<std::byte*>(added.places.data()));
+}
+
+void worker::disconnect(comm_id comm) {
+  aborted_.insert(comm);
+  confirm_drained();
+}
+
+void worker::confirm_drained() {
+  std::erase_if(aborted_, [&](comm_id comm) {
+    if (std::ranges::count(jobs_, comm, &job::comm) +
+            std::ranges::count(collectives_, comm, &job::comm) !=
+        0)
+      return false;
+    comms_.erase(comm);
+    outbox_.insert(outbox_.end(), {drained{comm}, closed{comm}});
+    return true;
+  });
+}
+
+bool worker::work() {
+  const bool stream_first = shared_.one_in(2);
+  bool moved = stream_first && advance_collective();
+  const auto first = jobs_.empty() ? 0 : below(shared_.random, jobs_.size());
+  for (std::size_t i = 0; !moved && i < jobs_.size(); ++i) {
+    auto& next = jobs_[(first + i) % jobs_.size()];
+    moved = next.step ? advance_transfer(next) : advance_segments(next);
+  }
+  std::erase_if(jobs_, [](const job& each) { return each.ticket.attempt == 0; });
+  moved = moved || advance_collective();
+  if (moved && lost)
+    ++shared_.marks["a write after the kill"];
+  confirm_drained();
+  return moved;
+}
+
+bool worker::advance_segments(job& next) {
+  if (next.pieces.empty())
+    return false;
+  const auto& [head, places] = next.pieces.front();
+  const std::size_t sources = head.what.sources;
+  if (next.moved * sizeof(word) < head.what.bytes) {
+    std::vector<words> inputs;
+    for (std::size_t i = 0; i < sources; ++i)
+      inputs.push_back({at(places[i], next.moved)});
+    const chaos::action reduction{.what = verb::all_reduce, .reduction = head.what.reduction};
+    const auto result = sources == 0 ? 0 : reduction.result(0, inputs).front();
+    for (std::size_t i = sources; i < places.size(); ++i)
+      at(places[i], next.moved) = result;
+    ++next.moved;
+    return true;
+  }
+  if (head.last)
+    outbox_.emplace_back(finished{std::exchange(next.ticket, {})});
+  next.pieces.pop_front();
+  next.moved = 0;
+  return true;
+}
+
+bool worker::advance_transfer(job& next) {
+  const auto& head = next.step.value();
+  if (next.moved * sizeof(word) == head.what.count) {
+    outbox_.emplace_back(finished{std::exchange(next.ticket, {})});
+  } else if (head.what.kind == step_kind::upload) {
+    std::memcpy(&at(head.output, next.moved), next.data.source + (next.moved * sizeof(word)),
+                sizeof(word));
+  } else if (!lost) { // the service copies these, for as long as it listens to the worker
+    std::memcpy(next.data.destination + (next.moved * sizeof(word)), &at(head.input, next.moved),
+                sizeof(word));
+  }
+  ++next.moved;
+  return true;
+}
+
+/// After an abort it writes garbage, and then reports success.
+bool worker::advance_collective() {
+  if (collectives_.empty())
+    return false;
+  auto& next = collectives_.front();
+  const bool aborted = aborted_.contains(next.comm);
+  if (!aborted && (failed_.contains(next.comm) || !exchange(next)))
+    return false;
+  const auto& head = next.step.value();
+  if (aborted && head.output.arena != 0 && shared_.one_in(2)) {
+    at(head.output, below(shared_.random, head.what.count)) = static_cast<word>(shared_.random());
+  } else if (aborted || next.moved == next.values.value().size()) {
+    shared_.marks["success after an abort"] += aborted ? 1 : 0;
+    outbox_.emplace_back(finished{next.ticket});
+    collectives_.pop_front();
+  } else {
+    at(head.output, next.moved) = next.values.value()[next.moved];
+    ++next.moved;
+  }
+  return true;
+}
+
+/// Puts the step's input on the wire, and returns whether all that it needs is there.
+bool worker::exchange(job& next) {
+  if (next.values)
+    return true;
+  const auto& head = next.step.value();
+  const auto own = static_cast<std::size_t>(comms_.at(next.comm).member);
+  const auto members = static_cast<std::size_t>(comms_.at(next.comm).members);
+  const chaos::action meaning{verb_of(head.what.kind), std::vector<rank_id>(members),
+                              head.what.root,          head.what.peer,
+                              head.what.reduction,     head.what.count};
+  auto& posts = shared_.wire[{next.comm, head.tag}];
+  posts.resize(members);
+  if (const auto input = meaning.input(own); input && !std::exchange(next.posted, true)) {
+    auto& mine = posts[own].emplace();
+    while (mine.size() < input->count)
+      mine.push_back(at(head.input, mine.size()));
+  }
+  std::vector<words> inputs(members);
+  for (std::size_t other = 0; meaning.output(own) && other < members; ++other) {
+    if (meaning.input(other) && !posts[other])
+      return false;
+    inputs[other] = posts[other].value_or(words{});
+  }
+  next.values = meaning.output(own) ? meaning.result(own, inputs) : words{};
+  return true;
+}
+
+std::optional<report> worker::next_report() {
+  if (outbox_.empty() || frozen || lost)
+    return std::nullopt;
+  return take_any(outbox_, shared_.random);
+}
+
+void worker::fail_communicator() {
+  if (comms_.empty() || dead)
+    return;
+  const auto index = static_cast<std::ptrdiff_t>(below(shared_.random, comms_.size()));
+  const auto comm = std::next(comms_.begin(), index)->first;
+  failed_.insert(comm);
+  outbox_.emplace_back(comm_failed{comm});
+}
+
+} // namespace regroup::sim

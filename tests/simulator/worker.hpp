@@ -1,0 +1,114 @@
+#pragma once
+
+// A worker that does what the protocol allows at its worst, one small move at a time.
+
+#include "runtime/base/protocol.hpp"
+#include "tools/chaos/action.hpp"
+
+#include <deque>
+#include <map>
+#include <set>
+#include <stdexcept>
+#include <unordered_map>
+
+namespace regroup::sim {
+
+using chaos::word;
+using chaos::words;
+
+/// The contract is broken.
+class violation : public std::runtime_error {
+public:
+  using std::runtime_error::runtime_error;
+};
+
+/// How often each rare branch was taken, so that a test can show that it was.
+using marks = std::map<std::string, std::uint64_t, std::less<>>;
+
+/// What outlives any worker.
+struct hardware {
+  std::mt19937_64 random;
+  /// Words that have never been written hold garbage.
+  std::unordered_map<std::uint64_t, word> memory{};
+  /// The inputs that the members of a collective have put on the wire, by communicator and tag.
+  std::map<std::pair<runtime::comm_id, std::uint64_t>, std::vector<std::optional<words>>> wire{};
+  /// Whether arenas may be refused.
+  bool stormy = true;
+  sim::marks marks{};
+
+  bool one_in(std::size_t odds) { return chaos::below(random, odds) == 0; }
+};
+
+class worker {
+public:
+  struct order {
+    runtime::command what;
+    std::vector<std::byte> tail{};
+    runtime::payload data{};
+  };
+
+  worker(hardware& shared, rank_id its_rank, generation_id its_generation)
+      : rank{its_rank}, generation{its_generation}, shared_{shared} {}
+
+  /// Takes its next command, unless it is dead or frozen. Returns whether it had one.
+  bool take();
+
+  /// Moves a word for some piece of queued work, dead or alive. Returns whether any could move.
+  bool work();
+
+  /// Any one of those that it has made: they overtake each other.
+  std::optional<runtime::report> next_report();
+
+  /// Reports an error of one of its communicators, if it has any.
+  void fail_communicator();
+
+  rank_id rank;
+  generation_id generation;
+  std::deque<order> inbox;
+  bool dead = false;
+  /// Its loop has stopped, and its device goes on.
+  bool frozen = false;
+  /// The ledger has been told that it is dying.
+  bool lost = false;
+
+private:
+  struct piece {
+    runtime::segment head;
+    std::vector<runtime::place> places;
+  };
+
+  struct job {
+    runtime::ticket ticket;
+    runtime::comm_id comm;
+    /// Segments, or else one step.
+    std::deque<piece> pieces{};
+    std::optional<runtime::step> step{};
+    runtime::payload data{};
+    bool posted = false;
+    /// What a step writes, or a download has read.
+    std::optional<words> values{};
+    std::size_t moved = 0;
+  };
+
+  word& at(runtime::place base, std::size_t index);
+  void accept(const runtime::segment& head, const std::vector<std::byte>& tail);
+  void disconnect(runtime::comm_id comm);
+  bool advance_segments(job& next);
+  bool advance_transfer(job& next);
+  bool advance_collective();
+  bool exchange(job& next);
+  void confirm_drained();
+
+  hardware& shared_;
+  std::set<runtime::arena_id> mapped_;
+  std::map<runtime::comm_id, runtime::connect> comms_;
+  std::set<runtime::comm_id> failed_;
+  std::set<runtime::comm_id> aborted_;
+  /// In any order.
+  std::vector<job> jobs_;
+  /// In order, on one stream for all communicators.
+  std::deque<job> collectives_;
+  std::vector<runtime::report> outbox_;
+};
+
+} // namespace regroup::sim
