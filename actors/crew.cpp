@@ -1,6 +1,7 @@
 #include "actors/crew.hpp"
 
 #include "runtime/faults/injector.hpp"
+#include "runtime/process/process_link.hpp"
 
 #include <caf/actor_companion.hpp>
 
@@ -27,6 +28,24 @@ bool end_client(const caf::strong_actor_ptr& sender) {
 }
 
 } // namespace
+
+void follow(crew& ranks, const device_context_changed& news, runtime::dispatcher& links) {
+  auto& member = ranks[static_cast<std::size_t>(news.status.rank)];
+  const auto& device = member.status = news.status;
+  member.process = news.process;
+  if (device.state == device_state::up)
+    links.attach(device.rank, device.generation, runtime::link_to(news.process));
+  else if (device.state == device_state::down)
+    links.ledger().rank_down(device.rank, down_failure(device).cause);
+  else
+    links.ledger().rank_revived(device.rank);
+}
+
+void follow(crew& ranks, const device_changed& news, runtime::dispatcher& links) {
+  ranks[static_cast<std::size_t>(news.status.rank)].status = news.status;
+  if (news.spare)
+    links.add_spare(news.status.rank, runtime::link_to(news.spare));
+}
 
 void serve_faults(testing::injector& faults, const crew& ranks, front_desk& desk) {
   faults.serve([&](const testing::fault& what, rank_id rank, std::uint32_t entry) {

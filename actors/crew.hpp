@@ -17,6 +17,10 @@ struct crew_member {
 
 using crew = std::vector<crew_member>;
 
+/// Take note of what a device has said, and pass its workers on.
+void follow(crew& ranks, const device_context_changed& news, runtime::dispatcher& links);
+void follow(crew& ranks, const device_changed& news, runtime::dispatcher& links);
+
 /// Carries out the injected faults that a worker has reached and cannot carry out itself.
 void serve_faults(testing::injector& faults, const crew& ranks, front_desk& desk);
 

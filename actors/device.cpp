@@ -8,6 +8,7 @@
 #include <fmt/core.h>
 
 #include <map>
+#include <ranges>
 #include <vector>
 
 namespace regroup::actors {
@@ -106,9 +107,14 @@ private:
   /// Takes a spare that is ready, or else the one that has had the most time, or else a new worker.
   void start() {
     status_.restarts += contexts_ != 0 ? 1 : 0;
-    const auto best = std::ranges::min_element(
-        children_, {}, [](const auto& spare) { return spare.second.process == nullptr; });
-    worker_ = best == children_.end() ? spawn_child(false) : best->first;
+    // One that is known to be dead has only not said so yet.
+    std::uint64_t best = 0;
+    for (const auto& [number, spare] : children_ | std::views::reverse) {
+      const bool beats = spare.process ? spare.process->state() == runtime::life::running
+                                       : best == 0 || !children_.at(best).process;
+      best = beats ? number : best;
+    }
+    worker_ = best == 0 ? spawn_child(false) : best;
     if (process())
       take_over();
   }
@@ -126,6 +132,7 @@ private:
 
   void take_over() {
     budget_.worker_started();
+    failed_spares_ = 0;
     ++status_.generation;
     change_to(device_state::up);
     for (auto& [deadline, promise] : std::exchange(waiting_, {}))
@@ -148,7 +155,7 @@ private:
                                     .reason = end.reason,
                                     .cause = end.cause});
     if (spare) {
-      failed_spares_ = was_ready ? 0 : failed_spares_ + 1;
+      ++failed_spares_;
       publish();
       refill_later();
       return;
@@ -170,7 +177,8 @@ private:
   }
 
   /// Making a context holds up other processes' calls to the driver, so a new spare waits until a
-  /// recovery is likely over. Spares that cannot start spend no budget, and back off further.
+  /// recovery is likely over. A spare's death spends no budget, and doubles that wait until the
+  /// next worker takes over.
   void refill_later() {
     using namespace std::chrono_literals;
     if (settings_.spares == 0 || std::exchange(refilling_, true))

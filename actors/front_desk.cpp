@@ -264,6 +264,8 @@ front_desk::open_request front_desk::close(runtime::caller_id caller) {
 
 void front_desk::succeed(runtime::caller_id caller, const runtime::success& result) {
   auto request = close(caller);
+  if (request.forced && result.buffer.world != 0)
+    releases_->make_handle(result.buffer); // which frees it
   if (request.forced)
     request.promise.deliver(make_error(*request.forced));
   else if (request.data)

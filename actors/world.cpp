@@ -7,7 +7,6 @@
 #include "actors/supervision.hpp"
 #include "runtime/base/names.hpp"
 #include "runtime/placement.hpp"
-#include "runtime/process/process_link.hpp"
 
 #include <regroup/error.hpp>
 #include <regroup/world.hpp>
@@ -125,11 +124,14 @@ public:
           return caf::delegated<regroup::done>{};
         },
         [this](const device_context_changed& news) { turn([&] { follow_device(news); }); },
-        [this](const device_changed& news) { turn([&] { follow_spares(news); }); },
+        [this](const device_changed& news) {
+          turn([&] { follow(crew_, news, desk_->dispatcher()); });
+        },
         [this](const event& fault) { turn([&] { news_.publish(fault); }); },
         [this](const machine_inspected& news) { turn([&] { place(news.found); }); },
         [this](wake_up) {
           turn([this] {
+            desk_->dispatcher().tend_spares();
             if (settings_.faults)
               serve_faults(*settings_.faults, crew_, *desk_);
           });
@@ -247,26 +249,10 @@ private:
     });
   }
 
-  void follow_spares(const device_changed& news) {
-    crew_[static_cast<std::size_t>(news.status.rank)].status = news.status;
-    if (news.spare)
-      desk_->dispatcher().add_spare(news.status.rank, runtime::link_to(news.spare));
-    desk_->dispatcher().tend_spares();
-  }
-
   void follow_device(const device_context_changed& news) {
-    const auto& device = news.status;
-    auto& member = crew_[static_cast<std::size_t>(device.rank)];
-    news_.compare(std::exchange(member.status, device), device);
-    member.process = news.process;
-    compat::post(barriers_, device);
-    desk_->dispatcher().tend_spares();
-    if (device.state == device_state::up)
-      desk_->dispatcher().attach(device.rank, device.generation, runtime::link_to(news.process));
-    else if (device.state == device_state::down)
-      desk_->ledger().rank_down(device.rank, down_failure(device).cause);
-    else
-      desk_->ledger().rank_revived(device.rank);
+    news_.compare(crew_[static_cast<std::size_t>(news.status.rank)].status, news.status);
+    compat::post(barriers_, news.status);
+    follow(crew_, news, desk_->dispatcher());
   }
 
   /// Every message that concerns the ledger is handled in here, between catching up and polling.
@@ -303,7 +289,7 @@ private:
 
   /// A delayed message would keep the world alive after its last handle, so the machine keeps time.
   void set_alarm(time_point now) {
-    const auto when = std::min(desk_ ? desk_->ledger().next_wakeup() : never, shutdown_due_);
+    const auto when = std::min(desk_ ? desk_->dispatcher().next_wakeup() : never, shutdown_due_);
     if (alarm_ <= now)
       alarm_ = never;
     if (when < alarm_ && host_)

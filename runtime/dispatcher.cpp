@@ -7,7 +7,8 @@
 namespace regroup::runtime {
 
 dispatcher::dispatcher(const config& settings, std::uint64_t world, reply_sink& replies)
-    : ledger_{settings, world, *this, replies}, ranks_(static_cast<std::size_t>(settings.ranks)) {}
+    : fence_grace_{settings.fence_grace}, ledger_{settings, world, *this, replies},
+      ranks_(static_cast<std::size_t>(settings.ranks)) {}
 
 /// Uses a link, if there is one. A worker that has written garbage there is killed.
 template <class F>
@@ -26,6 +27,7 @@ template <class F>
 void dispatcher::for_each_connection(F visit) {
   std::ranges::for_each(ranks_, visit);
   std::ranges::for_each(spares_, visit);
+  std::ranges::for_each(dying_, visit);
 }
 
 void dispatcher::attach(rank_id rank, generation_id generation, std::unique_ptr<link> worker) {
@@ -88,8 +90,9 @@ bool dispatcher::flush() {
 }
 
 bool dispatcher::poll_spares() {
-  std::erase_if(spares_, [](const connection& c) { return c.worker->state() != life::running; });
+  std::erase_if(spares_, [](const connection& c) { return c.worker->state() == life::exited; });
   bool moved = tending_ = false;
+  wakeup_ = never;
   for (auto& spare : spares_) {
     receive_from(spare);
     guarded(spare, [&](link& worker) { moved |= worker.flush(); });
@@ -122,6 +125,7 @@ void dispatcher::send(rank_id rank, const command& what, byte_view tail) {
     drop(dropped->arena);
   } else if (const auto* wanted = std::get_if<create_arena>(&what)) {
     current(rank).deferred = *wanted;
+    current(rank).deferred_until = later(ledger_.now(), fence_grace_);
     tending_ = true;
   } else {
     guarded(current(rank), [&](link& worker) { worker.send(what, tail, {}); });
@@ -223,10 +227,18 @@ void dispatcher::drop(arena_id arena) {
 void dispatcher::create_when_free(connection& in) {
   if (!in.deferred)
     return;
+  const bool overdue = in.deferred_until <= ledger_.now();
   bool held = false;
   for_each_connection([&](const connection& other) {
-    held |= std::ranges::any_of(other.dropping,
-                                [&](const auto& arena) { return arena.second == in.rank; });
+    if (std::ranges::none_of(other.dropping, [&](auto arena) { return arena.second == in.rank; }))
+      return;
+    held = true;
+    if (!overdue)
+      wakeup_ = std::min(wakeup_, in.deferred_until);
+    else if (&other != &in)
+      other.worker->kill({fmt::format("it did not drop an arena within fence_grace ({:g} s)",
+                                      seconds(fence_grace_)),
+                          fault_reason::stuck, blame::nobody});
   });
   if (!held)
     guarded(in, [&](link& worker) { worker.send(*std::exchange(in.deferred, {}), {}, {}); });

@@ -33,6 +33,9 @@ public:
   /// doorbell for news. The caller may sleep only if this returns true.
   bool try_sleep();
 
+  /// Neither this nor the ledger has anything to do before then.
+  time_point next_wakeup() const { return std::min(ledger_.next_wakeup(), wakeup_); }
+
   /// Makes the next `poll` look at the spares, which it otherwise does only while they have work.
   void tend_spares() { tending_ = true; }
 
@@ -46,6 +49,8 @@ private:
     std::map<arena_id, rank_id> dropping{};
     /// Waits until the memory of the arenas that the rank has dropped is free.
     std::optional<create_arena> deferred{};
+    /// Whoever still maps one of them then is killed.
+    time_point deferred_until = never;
   };
 
   void send(rank_id rank, const command& what, byte_view tail) override;
@@ -72,6 +77,8 @@ private:
 
   connection& current(rank_id rank) { return ranks_[static_cast<std::size_t>(rank)]; }
 
+  duration fence_grace_;
+  time_point wakeup_ = never;
   runtime::ledger ledger_;
   arena_keeper arenas_;
   std::vector<connection> ranks_;

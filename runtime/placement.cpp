@@ -82,9 +82,13 @@ std::optional<failure> check_startable(const config& settings) {
     return problem;
   if (const auto worker = find_worker(settings); ::access(worker.c_str(), X_OK) != 0)
     return cannot("there is no worker executable at {}: set worker_path or REGROUP_WORKER", worker);
-  if (const std::filesystem::path file = settings.flight_file;
-      !file.empty() && ::access((file.parent_path() / ".").c_str(), W_OK) != 0)
-    return cannot("flight_file is {}, whose folder cannot be written", settings.flight_file);
+  if (const std::filesystem::path file = settings.flight_file; !file.empty()) {
+    std::error_code ignored;
+    if (const auto kind = symlink_status(file, ignored); exists(kind) && !is_regular_file(kind))
+      return cannot("flight_file is {}, which is no regular file", settings.flight_file);
+    if (::access((file.parent_path() / ".").c_str(), W_OK) != 0)
+      return cannot("flight_file is {}, whose folder cannot be written", settings.flight_file);
+  }
   return std::nullopt;
 }
 

@@ -80,6 +80,7 @@ tests_exe = executable(
   'kernels/narrow_float_test.cpp',
   'runtime/heap_test.cpp',
   'runtime/ledger_engines_test.cpp',
+  'runtime/ledger_recovery_test.cpp',
   'runtime/ledger_teams_test.cpp',
   'runtime/ledger_test.cpp',
   'runtime/order_test.cpp',

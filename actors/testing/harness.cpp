@@ -44,7 +44,7 @@ void harness::release(fault_id id) {
 }
 
 void harness::release_all() {
-  injector_->withdraw_all();
+  injector_->withdraw(std::nullopt);
 }
 
 landing harness::await(fault_id id, duration limit) {

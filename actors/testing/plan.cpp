@@ -12,7 +12,7 @@
 namespace regroup::testing {
 namespace {
 
-using json = nlohmann::ordered_json;
+using nlohmann::json;
 using milliseconds = std::chrono::duration<double, std::milli>;
 
 constexpr std::size_t largest_file = std::size_t{32} << 20U;
@@ -90,10 +90,10 @@ fault read_fault(const json& object, const std::string& path) {
 }
 
 /// Leaves out what is at its default.
-json write_fault(const fault& what) {
+nlohmann::ordered_json write_fault(const fault& what) {
   const fault usual;
-  json object{{"what", name_of(what.what)}};
-  const auto add = [&](const char* key, bool differs, json value) {
+  nlohmann::ordered_json object{{"what", name_of(what.what)}};
+  const auto add = [&](const char* key, bool differs, nlohmann::ordered_json value) {
     if (differs)
       object[key] = std::move(value);
   };
@@ -122,20 +122,31 @@ std::string as_utf8(std::string_view text) {
   return narrow;
 }
 
+/// The parser's own callback would take time that grows with the square of a list's length.
+bool nests_too_deep(std::string_view text) {
+  int depth = 0;
+  bool quoted = false;
+  for (std::size_t i = 0; i < text.size() && depth <= deepest; ++i) {
+    if (text[i] == '"')
+      quoted = !quoted;
+    else if (quoted)
+      i += text[i] == '\\' ? 1U : 0U;
+    else if (text[i] == '[' || text[i] == '{')
+      ++depth;
+    else if (text[i] == ']' || text[i] == '}')
+      --depth;
+  }
+  return depth > deepest;
+}
+
 json parse(std::string_view text) {
   if (text.size() > largest_file)
     refuse("the plan", fmt::format("has over {} bytes, which is the limit", largest_file));
-  // The parser's own callback would take time that grows with the square of the waves.
-  int depth = 0;
   const auto utf8 = as_utf8(text);
-  for (const char next : utf8) {
-    depth +=
-        static_cast<int>(next == '[' || next == '{') - static_cast<int>(next == ']' || next == '}');
-    if (depth > deepest)
-      refuse("the plan", fmt::format("nests deeper than {}", deepest));
-  }
+  if (nests_too_deep(utf8))
+    refuse("the plan", fmt::format("nests deeper than {}", deepest));
   try {
-    return json::parse(utf8, nullptr, true, true);
+    return json::parse(utf8);
   } catch (const json::exception& error) {
     const std::string_view why = error.what();
     refuse("the plan", fmt::format("is not JSON: {}", why.substr(why.find(' ') + 1, 200)));
@@ -172,7 +183,7 @@ std::optional<std::string> check(const plan& what) {
 std::string to_json(const plan& what) {
   auto text = fmt::format(R"({{"version": {}, "seed": {}, "waves": [)", plan_version, what.seed);
   for (const auto& wave : what.waves) {
-    auto faults = json::array();
+    auto faults = nlohmann::ordered_json::array();
     for (const auto& each : wave)
       faults.push_back(write_fault(each));
     (text += &wave == what.waves.data() ? "\n  " : ",\n  ") += faults.dump();

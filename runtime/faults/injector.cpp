@@ -59,22 +59,20 @@ std::uint64_t injector::post(const fault& what, bool in_wave) {
   return last_id_;
 }
 
-void injector::withdraw(std::uint64_t id) {
+void injector::withdraw(std::optional<std::uint64_t> id) {
   const std::scoped_lock lock{mutex_};
-  collect({});
-  std::erase_if(posted_, [&](const auto& each) {
-    if (each.second.id == id)
-      board().slots.at(each.first).now = fault_board::state{};
-    return each.second.id == id;
-  });
-}
-
-void injector::withdraw_all() {
-  const std::scoped_lock lock{mutex_};
-  waves_.clear();
-  collect({});
-  for (const auto& [index, each] : std::exchange(posted_, {}))
-    board().slots.at(index).now = fault_board::state{};
+  if (!id)
+    waves_.clear();
+  // One that is claimed at this moment lands all the same. If that takes a world, it stays for it.
+  for (int pass = 0; pass < 2; ++pass) {
+    collect({});
+    std::erase_if(posted_, [&](const auto& each) {
+      auto& now = board().slots.at(each.first).now;
+      auto expected = each.second.landed ? now.load() : each.second.armed;
+      return id.value_or(each.second.id) == each.second.id &&
+             now.compare_exchange_strong(expected, {});
+    });
+  }
 }
 
 void injector::serve(const executor& execute) {

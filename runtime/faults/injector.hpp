@@ -26,9 +26,8 @@ public:
   /// Each wave is armed when all of the one before has landed.
   void queue(const std::vector<std::vector<fault>>& waves);
 
-  /// Ends a hold, or disarms a fault.
-  void withdraw(std::uint64_t id);
-  void withdraw_all();
+  /// Ends a hold, or disarms a fault. Without an id, all of them.
+  void withdraw(std::optional<std::uint64_t> id);
 
   /// Returns whether `done`, which is given all landings so far and the number of faults that have
   /// not landed, came to hold in time.

@@ -56,10 +56,14 @@ void ledger::enter(entry& e, const terms& how) {
   if (due(how.deadline)) {
     expire(e);
   } else {
-    for (std::uint32_t member = 0; member < e.shares.size(); ++member)
-      reserve_share(e, member);
+    // A claim on a rank that is down could wait behind another until the rank is revived.
+    const bool shrinks = shrinking() && e.job.collective();
+    for (std::uint32_t member = 0; member < e.shares.size(); ++member) {
+      if (!shrinks || !rank(e.shares[member].rank).down())
+        reserve_share(e, member);
+    }
     join_chain(e, how.chain);
-    if (shrinking() && e.job.collective())
+    if (shrinks)
       shrink(e);
     if (!e.answered && e.blockers == 0)
       start(e);

@@ -67,9 +67,13 @@ void ledger::rank_down(rank_id rank, std::string cause) {
   record(rank).state = rank_record::phase::down;
   record(rank).down_cause = std::move(cause);
   dissolve_remnants();
+  for (const auto index : std::deque{suspects_}) {
+    if (entries_[index].answered) // it may now wait for this rank
+      clear_suspect(entries_[index]);
+  }
   std::vector<entry_ref> shrinkable;
   for (const auto& [deadline, index] : deadlines_) {
-    const auto& e = entries_[index];
+    auto& e = entries_[index];
     const auto needs_it = [&](const share& piece) {
       return piece.rank == rank && (!e.committed || piece.state != share::phase::done);
     };
@@ -79,7 +83,9 @@ void ledger::rank_down(rank_id rank, std::string cause) {
       continue;
     if (e.committed || !e.may_shrink || !can_shrink(e.job))
       doomed_.emplace_back(e.ref(), failure{errc::rank_down, rank, record(rank).down_cause});
-    else if (e.at != stage::fencing && e.round == 0) // the others shrink when they move on
+    else if (e.round != 0) // even if it comes back: what it was to read may have been left out
+      std::ranges::find(e.shares, rank, &share::rank)->absent = true;
+    else if (e.at != stage::fencing) // which shrinks when its fence has closed
       shrinkable.push_back(e.ref());
   }
   for (const auto ref : shrinkable) {

@@ -34,8 +34,9 @@ void ledger::join(const terms& how, std::string_view team_name, std::string_view
   if (!problem && std::ranges::count(teams_[team].ranks, rank) == 0)
     problem =
         failure{errc::invalid_argument, rank, fmt::format("rank {} does not take part", rank)};
-  // It is excused from every round, so its arrival belongs to none.
-  if (!problem && shrinking())
+  // A rank that is down is excused from every such round, so its arrival belongs to none.
+  const bool excuses = shrinking() && how.may_shrink;
+  if (!problem && excuses)
     problem = check_ranks({&rank, 1});
   if (!problem && teams_[team].out_of_step)
     problem = out_of_step();
@@ -49,9 +50,9 @@ void ledger::join(const terms& how, std::string_view team_name, std::string_view
   const auto member = static_cast<std::uint32_t>(std::ranges::find(ranks, rank) - ranks.begin());
   const rounds::key key{team, name};
   auto& round = rounds_.arrive(key, member, ranks.size());
-  for (std::size_t other = 0; shrinking() && other < ranks.size(); ++other) {
+  for (std::size_t other = 0; excuses && other < ranks.size(); ++other) {
     if (record(ranks[other]).down())
-      round.excuse(other);
+      rounds_.excuse(key, other);
   }
   if (round.failed) {
     auto why = *round.failed;

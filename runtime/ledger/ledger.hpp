@@ -56,6 +56,8 @@ public:
   /// The world was not run for this long, which counts against no worker.
   void excuse(duration held_up);
 
+  time_point now() const { return now_; }
+
   /// `advance` has nothing to do before this time.
   time_point next_wakeup() const { return wakeup_; }
 
@@ -129,6 +131,7 @@ public:
   std::size_t in_flight() const;
   /// Whether any worker owes an answer.
   bool expects_reports() const;
+  std::size_t claims() const { return order_.size(); }
   std::size_t live_buffers() const { return allocations_.size(); }
   std::uint64_t staged_bytes() const { return staged_bytes_; }
   std::uint64_t replays() const { return replays_; }

@@ -30,7 +30,8 @@ void ledger::count_casualty(rank_id id) {
       continue;
     if (++e.casualties > settings_.max_replays)
       give_up(e, id);
-    else if (e.casualties >= suspect_after && !e.answered && !std::exchange(e.suspect, true))
+    else if (e.casualties >= suspect_after && (!e.answered || !check_ranks(e.job.ranks)) &&
+             !std::exchange(e.suspect, true))
       suspects_.push_back(e.index);
   }
 }
@@ -48,7 +49,7 @@ bool ledger::awaits_turn(const entry& e) const {
   return e.suspect && suspects_.front() != e.index;
 }
 
-/// Gives the next its turn. An entry that has been answered and has committed goes on without one.
+/// Gives the next its turn.
 void ledger::clear_suspect(entry& e) {
   e.suspect = false;
   std::erase(suspects_, e.index);

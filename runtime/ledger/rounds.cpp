@@ -17,13 +17,23 @@ rounds::round& rounds::arrive(const key& name, std::size_t member, std::size_t m
   return next;
 }
 
+void rounds::excuse(const key& name, std::size_t member) {
+  auto& queue = open_.at(name);
+  for (auto open = queue.rbegin(); open != queue.rend() && !open->arrived[member]; ++open) {
+    open->arrived[member] = true;
+    --open->absent;
+  }
+}
+
 std::vector<std::uint32_t> rounds::excuse(team_id team, std::size_t member) {
   std::vector<std::uint32_t> completed;
   for (auto next = open_.lower_bound({team, {}});
        next != open_.end() && next->first.first == team;) {
     auto& [name, queue] = *next++;
-    for (auto& open : queue) {
-      open.excuse(member);
+    if (std::ranges::count(queue, none, &round::entry) == std::ssize(queue))
+      continue;
+    excuse(name, member);
+    for (const auto& open : queue) {
       if (open.absent == 0 && open.entry != none)
         completed.push_back(open.entry);
     }

@@ -27,18 +27,16 @@ public:
     /// Its entry, from its first accepted arrival until it fails.
     std::uint32_t entry = none;
     std::optional<failure> failed;
-
-    /// Goes on without the member, unless it has arrived.
-    void excuse(std::size_t member) {
-      absent -= arrived[member] ? 0U : 1U;
-      arrived[member] = true;
-    }
   };
 
   /// Counts an arrival, and returns its round.
   round& arrive(const key& name, std::size_t member, std::size_t members);
 
-  /// Excuses a member from all the team's rounds, and returns the entries that this completes.
+  /// Lets the rounds of a name go on without a member, as if it had arrived in all of them.
+  void excuse(const key& name, std::size_t member);
+
+  /// The same for each of the team's names with a round that has not failed. Returns the entries
+  /// that this completes.
   std::vector<std::uint32_t> excuse(team_id team, std::size_t member);
 
   /// Null once the round has been forgotten.

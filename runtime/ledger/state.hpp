@@ -35,7 +35,7 @@ struct share {
   phase state = phase::idle;
   /// Operations in which this rank has a part.
   std::uint32_t steps = 0;
-  /// In a join: the rank has not arrived.
+  /// In a join: the rank has not arrived, or has gone down since.
   bool absent = false;
   /// While `sent`: the attempt, and the worker that has it.
   rank_id runner = no_rank;

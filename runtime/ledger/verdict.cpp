@@ -107,7 +107,8 @@ void ledger::mark_answered(entry& e, std::optional<errc> error) {
     take_down(e, *kept);
     kept->error = error;
   }
-  if (e.suspect)
+  // One that has committed goes on, unless it must wait for a rank that is down.
+  if (e.suspect && (!e.committed || error == errc::rank_down))
     clear_suspect(e);
   deadline_nodes_.erase(deadlines_, e.deadline);
   unanswered_ -= e.requesters.size();
@@ -181,6 +182,8 @@ void ledger::retire(entry& e) {
     }
   }
   withdraw(e);
+  if (e.suspect)
+    clear_suspect(e);
   for (const auto& claim : e.claims)
     order_.release(claim.id);
   e.claims.clear();

@@ -99,8 +99,11 @@ TEST_CASE("a fault writes the flight recorder to its file", "[events]") {
   CHECK(flight.at("requests").back().at("ranks").at("0") == "cut_off");
   CHECK(count_entries(folder.path()) == 1);
 
-  settings.flight_file = folder / "nowhere/flight.json";
-  CHECK(mentions(test_world{settings}.refusal(await_ready{}).cause, "flight_file"));
+  std::filesystem::create_symlink(settings.flight_file, folder / "link");
+  for (const char* name : {"nowhere/flight.json", "link", "."}) {
+    settings.flight_file = folder / name;
+    CHECK(mentions(test_world{settings}.refusal(await_ready{}).cause, "flight_file"));
+  }
 }
 
 } // namespace

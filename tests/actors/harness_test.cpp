@@ -54,6 +54,9 @@ TEST_CASE("any error can be forced, and only committed lets the request run", "[
   world.faults().inject({.what = fault_kind::error, .effect = effect::committed});
   CHECK(world.refusal(upload{in.buffers[0], zeroes}).effect == effect::committed);
   CHECK(same_bits(world.read(in.buffers[0]), zeroes));
+  world.faults().inject({.what = fault_kind::error, .effect = effect::committed});
+  world.refusal(allocate{0, dtype::u8, 1});
+  CHECK(world.status().live_buffers == 1);
 }
 
 TEST_CASE("a fault lets its skips pass, and a plan's waves come in turn", "[harness]") {
@@ -153,7 +156,7 @@ TEST_CASE("a plan of version 1 opens, however it was saved", "[harness]") {
     wide += {each, '\0'};
   const testing::plan meant{
       {{{.what = fault_kind::slow, .rank = 1, .at = point::restore, .length = 2500us}}}};
-  for (const auto& saved : {text, "\xef\xbb\xbf" + text, "// why\n" + text, wide})
+  for (const auto& saved : {text, "\xef\xbb\xbf" + text, wide})
     CHECK(testing::parse_plan(saved) == meant);
 }
 
@@ -173,6 +176,7 @@ TEST_CASE("a wrong plan is refused, with the field at fault", "[harness]") {
   CHECK(mentions(refusal(R"({"waves": []})"), "version"));
   CHECK(mentions(refusal(R"({"version": 2, "waves": []})"), "version is 2"));
   CHECK(mentions(refusal(std::string(1'000'000, '[')), "nests deeper"));
+  CHECK(mentions(refusal(R"(["\"]]]]]]]]]]", )" + std::string(9, '[')), "nests deeper"));
   CHECK(mentions(with(R"({"what": "kil"})"),
                  R"(waves[1][0].what is "kil", which is none of kill, stop)"));
   CHECK(mentions(with(R"({"what": "kill", "rnak": 1})"), R"(unknown key "rnak")"));

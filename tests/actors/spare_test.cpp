@@ -50,7 +50,9 @@ TEST_CASE("a rank keeps as many spares as it is configured to", "[spares]") {
 }
 
 TEST_CASE("a spare maps its rank's arenas as they come and go", "[spares]") {
-  test_world world{1, engine_kind::direct};
+  auto settings = patient_config(1, engine_kind::direct);
+  settings.fence_grace = 1s;
+  test_world world{settings};
   auto early = world->call(allocate_host{0, dtype::u8, 100});
   world.await_spares();
   const int spare = spares_of(world).at(0);
@@ -58,12 +60,13 @@ TEST_CASE("a spare maps its rank's arenas as they come and go", "[spares]") {
   auto later = world->call(allocate_host{0, dtype::u8, std::size_t{16} << 20U});
   CHECK(eventually([&] { return host_arenas_of(spare) == 2; }));
 
-  // The next arena is made only once the memory of these two is free.
+  // The next arena is made only once the memory of these two is free, which takes a kill.
   early = later = {};
   ::kill(spare, SIGSTOP);
-  REQUIRE(eventually([&] { return process_state(spare) == 'T' || process_state(spare) == 0; }));
+  REQUIRE(eventually([&] { return process_state(spare) == 'T'; }));
   const auto larger = world->call(allocate_host{0, dtype::u8, std::size_t{32} << 20U});
-  CHECK(process_state(spare) != 'T');
+  CHECK(process_state(spare) == 0);
+  CHECK(world.device(0).generation == 1);
   CHECK(eventually([&] {
     const auto next = spares_of(world);
     return next.size() == 1 && next[0] != spare && host_arenas_of(next[0]) == 1;

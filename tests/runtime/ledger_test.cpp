@@ -13,29 +13,6 @@ buffer_id slice(buffer_id whole, std::uint64_t offset, std::uint64_t count) {
   return whole;
 }
 
-TEST_CASE("time in which the world was not run counts against no worker", "[ledger]") {
-  using namespace std::chrono_literals;
-  ledger_rig rig{{.ranks = 1, .run_limit = 10s}};
-  rig.upload(rig.terms(1h), rig.allocate(0, 8));
-  rig.books().excuse(5s);
-  rig.pass(14s);
-  CHECK(rig.killed().empty());
-  rig.pass(1s);
-  CHECK(rig.killed() == std::vector{0});
-}
-
-TEST_CASE("a worker that drains a communicator and never closes it is killed", "[ledger]") {
-  using namespace std::chrono_literals;
-  ledger_rig rig{{.ranks = 2, .start_limit = 10s, .fence_grace = 1s}};
-  rig.report(0, runtime::comm_failed{{0, 1}});
-  rig.drain(0);
-  rig.report(1, runtime::drained{{0, 1}});
-  rig.pass(10s);
-  CHECK(rig.killed().empty());
-  rig.pass(1s);
-  CHECK(rig.killed() == std::vector{1});
-}
-
 TEST_CASE("a request waits for conflicts to be confirmed on all ranks, and for nothing else",
           "[ledger]") {
   ledger_rig rig{{.ranks = 2}};

@@ -112,7 +112,7 @@ void client::submit(const terms& terms, const manner& how) {
   if (a.joined) {
     // Under `shrink`, a rank that is down is excused from the round.
     const auto comes = [&](rank_id rank) {
-      return settings_.on_rank_loss == loss_policy::fail || !cluster_.down(rank);
+      return settings_.on_rank_loss == loss_policy::fail || !a.may_shrink || !cluster_.down(rank);
     };
     sent.owed = static_cast<std::size_t>(std::ranges::count_if(a.ranks, comes));
     if (sent.owed == 0)
@@ -204,6 +204,11 @@ void client::succeed(caller_id caller, const success& result) {
       answer(caller, {{}, {result.ranks.begin(), result.ranks.end()}, bytes ? *bytes : words{}});
   if (result.buffer.world != 0)
     buffers_[static_cast<std::size_t>(result.buffer.rank)].push_back(result.buffer);
+  for (const auto rank : sent.what.ranks) {
+    const bool was_down = cluster_.down(rank) || last_down_[rank] > caller;
+    require(was_down || !sent.what.may_shrink || std::ranges::count(result.ranks, rank) == 1,
+            sent.what, "only a rank that has been down is left out");
+  }
   if (sent.what.may_shrink && result.ranks.size() < sent.what.ranks.size())
     ++shared_.marks[result.attempts > 1 ? "shrunk after a fault" : "shrunk"];
 }
@@ -224,6 +229,10 @@ void client::tell(const event& news) {
 }
 
 void client::check() {
+  for (rank_id rank = 0; rank < settings_.ranks; ++rank) {
+    if (cluster_.down(rank))
+      last_down_[rank] = requests_.size();
+  }
   for (; checked_ < requests_.size() && requests_[checked_].owed == 0; ++checked_) {
     const auto& next = requests_[checked_];
     if (next.renews)
@@ -310,8 +319,8 @@ void client::release_all() {
     if (books.rank(rank).memory.used() != 0 || books.rank(rank).scratch_used != 0)
       throw violation{"memory is still taken after all buffers have been freed"};
   }
-  if (books.live_buffers() + books.staged_bytes() + books.unanswered() != 0)
-    throw violation{"the ledger still counts buffers, bytes or requests"};
+  if (books.live_buffers() + books.staged_bytes() + books.unanswered() + books.claims() != 0)
+    throw violation{"the ledger still counts buffers, bytes, requests or claims"};
 }
 
 } // namespace regroup::sim

@@ -86,6 +86,8 @@ private:
   std::uint64_t chain_ = 1;
   std::set<std::uint64_t> broken_chains_;
   std::set<std::uint64_t> checked_broken_;
+  /// How many requests had been sent when a rank was last seen to be down.
+  std::map<rank_id, std::size_t> last_down_;
   bool must_succeed_ = false;
 };
 

@@ -33,6 +33,7 @@ void storm(client& user, hardware& shared) {
   for (int step = 0; step < 1500; ++step) {
     if (shared.one_in(request_odds))
       user.send_random();
+    user.check();
     if (shared.one_in(fault_odds))
       user.machine().strike();
     if (shared.one_in(16))

@@ -226,6 +226,13 @@ chaos::tally::figures weather(running_world& world, testing::harness& faults,
   if (!raging.calm_down() && problem.empty())
     problem = "with the faults over, requests stayed open or buffers were not freed";
   auto figures = raging.tally().read();
+  // The end of the world would free what each fault leaks. A recovery under way holds a few more.
+  for (const char* held : {"descriptors", "threads"}) {
+    const auto& levels = report["levels"];
+    if (!levels.empty() &&
+        levels.back()["service"][held] > (2 * levels.front()["service"][held].get<int>()) + 16)
+      problem = fmt::format("the service's {} do not level off", held);
+  }
   if (!problem.empty())
     figures.problems.push_back(problem);
   report["rebuilds"] = world.client().call(status{}).rebuilds;
@@ -237,8 +244,8 @@ chaos::holdings leaked_since(const chaos::holdings& before) {
   auto now = chaos::count_own();
   for (int i = 0; i < 200 && now.threads > before.threads; ++i, now = chaos::count_own())
     std::this_thread::sleep_for(10ms);
-  return {chaos::count_children().processes, now.descriptors - before.descriptors,
-          now.threads - before.threads};
+  return {chaos::count_children().processes, std::max(now.descriptors - before.descriptors, 0),
+          std::max(now.threads - before.threads, 0)};
 }
 
 } // namespace

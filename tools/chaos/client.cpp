@@ -176,6 +176,11 @@ private:
         stage_->tally.found(std::move(*problem));
       if (sent.chained && chain_broken && (!error || error->effect != effect::not_started))
         stage_->tally.found({false, to_string(sent.what) + ": it ran after its chain had failed"});
+      // No budget runs out here and nothing is cancelled, so faults must be absorbed.
+      constexpr std::array causeless{errc::rank_down, errc::poisoned, errc::cancelled,
+                                     errc::overloaded};
+      if (error && std::ranges::count(causeless, error->code) != 0)
+        stage_->tally.found({false, "a request failed with " + to_string(*error)});
       if (last_round_ && error)
         stage_->tally.found(
             {false, "with the faults over, a request failed: " + to_string(*error)});

@@ -205,7 +205,8 @@ struct group {
 /// when the collective is done.
 ///
 /// A rank's k-th join under a name, on one team, meets the k-th of every other rank, even if an
-/// earlier round failed or this one is refused.
+/// earlier round failed or this one is refused. With `may_shrink`, a rank that has been down meets
+/// the first round that is opened after it is back.
 struct join {
   using reply = done;
 

@@ -23,7 +23,8 @@ enum class engine_kind : std::uint8_t { automatic, nccl, gloo, direct };
 enum class loss_policy : std::uint8_t {
   /// All its collectives fail until the rank is revived.
   fail,
-  /// It goes on with the others. A request that names the rank still fails, unless it `may_shrink`.
+  /// It goes on with the others. A request that is open then, or that names the rank, still fails
+  /// unless it `may_shrink`.
   shrink,
 };
 

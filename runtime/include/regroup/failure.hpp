@@ -63,7 +63,9 @@ enum class effect : std::uint8_t {
   rolled_back,
   /// It is past its commit point and will take effect. Do not retry.
   committed,
-  /// Its inputs are as they were. Its outputs cannot be read until they are overwritten.
+  /// Its outputs cannot be read until they are overwritten. Those that are in place count only if
+  /// it
+  /// had waived all-or-nothing, or is `poisoned` past its commit point.
   outputs_lost,
 };
 
