@@ -64,8 +64,7 @@ enum class effect : std::uint8_t {
   /// It is past its commit point and will take effect. Do not retry.
   committed,
   /// Its outputs cannot be read until they are overwritten. Those that are in place count only if
-  /// it
-  /// had waived all-or-nothing, or is `poisoned` past its commit point.
+  /// it had waived all-or-nothing, or is `poisoned` past its commit point.
   outputs_lost,
 };
 
