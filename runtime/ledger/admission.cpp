@@ -16,6 +16,7 @@ void ledger::admit(const terms& how, std::uint32_t creates) {
 
 /// Makes an entry of `draft_`, with no place in the order yet.
 entry& ledger::open_entry(const terms& how) {
+  claim_deferred();
   const auto index = entries_.acquire();
   auto& e = entries_[index];
   static_cast<entry_state&>(e) = {.index = index,
@@ -60,8 +61,11 @@ void ledger::enter(entry& e, const terms& how) {
     const bool shrinks = shrinking() && e.job.collective();
     for (std::uint32_t member = 0; member < e.shares.size(); ++member) {
       if (!shrinks || !rank(e.shares[member].rank).down())
-        reserve_share(e, member);
+        size_up_share(e, member);
     }
+    unclaimed_ = e.index;
+    if (entries_.in_use() > 1)
+      claim_deferred();
     join_chain(e, how.chain);
     if (shrinks)
       shrink(e);
@@ -71,15 +75,8 @@ void ledger::enter(entry& e, const terms& how) {
   settle();
 }
 
-/// Claims a member's ranges, and adds up what it will need.
-void ledger::reserve_share(entry& e, std::uint32_t member) {
-  const auto claim = [&](const region& bytes, access mode) {
-    if (bytes.empty())
-      return;
-    const auto id = order_.claim(e.index, e.serial, bytes.allocation, bytes.range, mode);
-    e.claims.push_back({id, member, mode == access::write || mode == access::update});
-    e.blockers += order_.blocked(id) ? 1U : 0U;
-  };
+/// Adds up what a member has to do, and will need for it.
+void ledger::size_up_share(entry& e, std::uint32_t member) {
   auto& piece = e.shares[member];
   std::uint64_t bytes = 0;
   for (std::size_t i = 0; i < e.job.operations.size(); ++i) {
@@ -91,6 +88,20 @@ void ledger::reserve_share(entry& e, std::uint32_t member) {
     e.stages |= used.staged;
     ++piece.steps;
     bytes += std::max(used.input.range.size(), used.output.range.size());
+  }
+  e.weight = std::max(e.weight, bytes);
+}
+
+void ledger::claim_share(entry& e, std::uint32_t member) {
+  const auto claim = [&](const region& bytes, access mode) {
+    if (bytes.empty())
+      return;
+    const auto id = order_.claim(e.index, e.serial, bytes.allocation, bytes.range, mode);
+    e.claims.push_back({id, member, mode == access::write || mode == access::update});
+    e.blockers += order_.blocked(id) ? 1U : 0U;
+  };
+  for (std::size_t i = 0; i < e.job.operations.size(); ++i) {
+    const auto& used = e.job.part_of(i, member);
     claim(used.factor, access::read);
     if (used.input == used.output) {
       claim(used.output, e.job.is(step_kind::await) ? access::await : access::update);
@@ -99,7 +110,18 @@ void ledger::reserve_share(entry& e, std::uint32_t member) {
       claim(used.output, access::write);
     }
   }
-  e.weight = std::max(e.weight, bytes);
+}
+
+/// An entry that is alone can wait for nothing, so its claims are put off until another entry or a
+/// release could meet them. A client that awaits each reply never pays for them.
+void ledger::claim_deferred() {
+  if (unclaimed_ == none)
+    return;
+  auto& e = entries_[std::exchange(unclaimed_, none)];
+  for (std::uint32_t member = 0; member < e.shares.size(); ++member) {
+    if (e.shares[member].state != share::phase::idle)
+      claim_share(e, member);
+  }
 }
 
 void ledger::join_chain(entry& e, std::uint64_t chain) {

@@ -146,7 +146,8 @@ void ledger::add_arrival(const terms& how, const rounds::key& key, std::uint32_t
   }
 
   const auto blockers = e.blockers;
-  reserve_share(e, member);
+  size_up_share(e, member);
+  claim_share(e, member);
   join_chain(e, how.chain);
   if (!first && e.blockers != blockers && waits_for_itself(e)) {
     const auto rank = e.job.ranks[member];

@@ -161,7 +161,9 @@ private:
   entry& open_entry(const terms& how);
   void enter(entry& e, const terms& how);
   void add_caller(entry& e, const terms& how);
-  void reserve_share(entry& e, std::uint32_t member);
+  void size_up_share(entry& e, std::uint32_t member);
+  void claim_share(entry& e, std::uint32_t member);
+  void claim_deferred();
   void join_chain(entry& e, std::uint64_t chain);
 
   // joins.cpp
@@ -297,6 +299,8 @@ private:
   allocations allocations_;
   order order_;
   pool<entry> entries_;
+  /// The only entry, if it has not claimed its ranges yet.
+  std::uint32_t unclaimed_ = none;
   job draft_;
   independence independence_;
   segment_plan plan_{allocations_};

@@ -24,6 +24,7 @@ void ledger::release(allocation_id id) {
   if (!allocations_.is_live(id))
     return;
   allocations_[id.slot].serial = 0;
+  claim_deferred();
   order_.close(id.slot);
   settle();
 }

@@ -187,6 +187,7 @@ void ledger::retire(entry& e) {
   for (const auto& claim : e.claims)
     order_.release(claim.id);
   e.claims.clear();
+  unclaimed_ = none;
   if (e.creates != none) {
     allocations_[e.creates].serial = 0;
     order_.close(e.creates);
