@@ -11,6 +11,8 @@ add_project_arguments(
   ['-Wconversion', '-Wshadow', '-Wnon-virtual-dtor', '-Wpedantic'],
   language: 'cpp',
 )
+# Otherwise position-independent code inlines no call, even within one file.
+add_project_arguments('-fno-semantic-interposition', language: 'cpp')
 
 threads = dependency('threads')
 fmt = dependency('fmt', include_type: 'system')
