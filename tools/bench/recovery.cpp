@@ -158,13 +158,14 @@ bool run_recovery(shared_flags shared, const bench_flags& flags, json& report) {
   report["kills"] = flags.kills;
   report["cold_method"] = method;
   const auto show = [&](const char* key, double value, std::string_view meaning) {
-    fmt::print(shared.text(), "{:<15}{:>9.1f}  {}\n", key, value, meaning);
+    fmt::print(shared.text(), "{:<20}{:>9.1f}  {}\n", key, value, meaning);
     report[key] = value;
   };
   show("p50_ms", bench::median(lone.reply), "from SIGKILL to the right reply");
   show("p99_ms", bench::quantile(lone.reply, 0.99), "");
   show("fence_p50_ms", bench::median(lone.fence), "until nothing that was cut off can write");
   show("queued_p50_ms", bench::median(behind.reply), "with 1,000 requests queued behind it");
+  show("queued_fence_p50_ms", bench::median(behind.fence), "");
   show("cold_p50_ms", bench::median(cold), method);
   return true;
 }

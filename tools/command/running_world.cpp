@@ -38,7 +38,7 @@ struct running_world::state {
   world_status at_start;
 };
 
-running_world::running_world(const config& settings) {
+running_world::running_world(const config& settings, std::string_view reason) {
   require_valid(settings);
   state_ = std::make_unique<state>(settings);
   client().call(await_ready{{.timeout = std::max(settings.timeout, settings.start_limit)}});
@@ -46,7 +46,7 @@ running_world::running_world(const config& settings) {
   const auto& where = state_->at_start.placement;
   fmt::print(stderr, "regroup: {} rank{} on the {} backend with {} ({})\n", settings.ranks,
              settings.ranks == 1 ? "" : "s", name_of(where.backend), name_of(where.engine),
-             where.reason);
+             reason.empty() ? where.reason : reason);
 }
 
 running_world::~running_world() = default;

@@ -11,8 +11,9 @@ namespace regroup::cli {
 /// An actor system with one world in it, ready for requests.
 class running_world {
 public:
-  /// Says on stderr which backend it chose. Throws if the world cannot start.
-  explicit running_world(const config& settings);
+  /// Says on stderr which backend it runs on and why, with `reason` if the caller has chosen for
+  /// the user. Throws if the world cannot start.
+  explicit running_world(const config& settings, std::string_view reason = {});
   running_world(const running_world&) = delete;
   running_world& operator=(const running_world&) = delete;
   ~running_world();
