@@ -31,11 +31,11 @@ public:
 
   behavior_type make_behavior() override {
     compat::on_down(this, [this](const caf::actor_addr& source, const caf::error& reason) {
-      for (const auto& [number, known] : children_) {
-        if (source == known.context.address())
-          return on_lost(number, {"its context actor ended: " + to_string(reason),
-                                  fault_reason::supervisor_ended});
-      }
+      const auto ended = std::ranges::find(
+          children_, source, [](const auto& each) { return each.second.context.address(); });
+      if (ended != children_.end())
+        on_lost(ended->first,
+                {"its context actor ended: " + to_string(reason), fault_reason::supervisor_ended});
     });
     return {
         [this](const rebuild_context& request) {

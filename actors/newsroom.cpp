@@ -36,7 +36,7 @@ std::string to_json(const flight_record& record) {
                                {"stage", each.stage},
                                {"attempts", each.attempts},
                                {"epoch", each.epoch},
-                               {"error", each.error ? json(name_of(*each.error)) : json()},
+                               {"error", each.error ? json(name_of(each.error.value())) : json()},
                                {"accepted_ms", before(record.time, each.accepted)},
                                {"started_ms", before(record.time, each.started)},
                                {"fenced_ms", before(record.time, each.fenced)},

@@ -31,7 +31,7 @@ std::string shown(const json& value) {
 template <class Enum>
 Enum read_name(const json& value, const std::string& field) {
   std::string known;
-  for (int i = 0; i <= std::numeric_limits<std::uint8_t>::max(); ++i) {
+  for (unsigned i = 0; i <= std::numeric_limits<std::uint8_t>::max(); ++i) {
     const auto name = name_of(static_cast<Enum>(i));
     if (name == "unknown")
       continue;

@@ -93,8 +93,8 @@ void launcher::launch_table(table_head head) {
   auto size = sizeof head + std::span<const std::uint64_t>{table_->words.data(), end}.size_bytes();
   std::array<void*, 5> parameter{CU_LAUNCH_PARAM_BUFFER_POINTER, table_.get(),
                                  CU_LAUNCH_PARAM_BUFFER_SIZE, &size, CU_LAUNCH_PARAM_END};
-  REGROUP_CU(cuLaunchKernel, entry_point(), std::exchange(blocks_, 0), 1, 1, block_threads, 1, 1,
-             0, queue_.get(), nullptr, parameter.data());
+  REGROUP_CU(cuLaunchKernel, entry_point(), std::exchange(blocks_, 0), 1, 1, block_threads, 1, 1, 0,
+             queue_.get(), nullptr, parameter.data());
 }
 
 } // namespace regroup::runtime

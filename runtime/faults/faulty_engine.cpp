@@ -52,8 +52,10 @@ public:
 
   activity poll(reporter& out) override {
     launch();
-    if (watched_ && sample(*watched_) != watched_->before)
-      pass_in_flight(open_.at(std::exchange(watched_, {})->head.ticket.attempt));
+    if (const auto seen = watched_; seen && sample(*seen) != seen->before) {
+      watched_.reset();
+      pass_in_flight(open_.at(seen->head.ticket.attempt));
+    }
     filtering_reporter watcher{out, [this](const report& what) { return lets_through(what); }};
     const auto state = inner_->poll(watcher);
     for (const auto comm : std::exchange(unreported_, {}))

@@ -161,7 +161,7 @@ private:
   entry& open_entry(const terms& how);
   void enter(entry& e, const terms& how);
   void add_caller(entry& e, const terms& how);
-  void size_up_share(entry& e, std::uint32_t member);
+  static void size_up_share(entry& e, std::uint32_t member);
   void claim_share(entry& e, std::uint32_t member);
   void claim_deferred();
   void join_chain(entry& e, std::uint64_t chain);

@@ -100,7 +100,7 @@ TEST_CASE("a request that kills its worker every time fails, and those beside it
   for (int i = 0; i <= settings.max_replays; ++i)
     world.faults().inject({fault_kind::crash, rank, at, 13});
   std::vector<pending<done>> replies;
-  for (std::size_t i = 0; i < 4; ++i)
+  for (std::size_t i = 0; replies.size() < 4; ++i)
     replies.push_back(
         world->submit(all_reduce{in.buffers.slice(1000 * i, 1000), op::sum, {}, {.tag = 12 + i}}));
 

@@ -9,7 +9,9 @@ namespace {
 using namespace std::chrono_literals;
 using namespace runtime;
 
-const config shrinking{.ranks = 3, .on_rank_loss = loss_policy::shrink};
+config shrinking() {
+  return {.ranks = 3, .on_rank_loss = loss_policy::shrink};
+}
 
 terms elastic(ledger_rig& rig) {
   auto how = rig.terms();
@@ -67,7 +69,7 @@ TEST_CASE("a request that was told committed is not blamed for another's kills",
 }
 
 TEST_CASE("requests that shrink leave nothing behind on a rank that is down", "[ledger]") {
-  ledger_rig rig{shrinking};
+  ledger_rig rig{shrinking()};
   const auto grads = rig.allocate_everywhere(8);
   const auto held = rig.upload(rig.terms(), grads[1]);
   take_down(rig, 1);
@@ -81,7 +83,7 @@ TEST_CASE("requests that shrink leave nothing behind on a rank that is down", "[
 }
 
 TEST_CASE("a join leaves out a rank that went down after it had arrived", "[ledger]") {
-  ledger_rig rig{shrinking};
+  ledger_rig rig{shrinking()};
   const auto grads = rig.allocate_everywhere(8);
   const auto arrive = [&](rank_id rank) {
     const auto how = elastic(rig);

@@ -139,16 +139,19 @@ void client::submit(const terms& terms, const manner& how) {
 void client::send_random() {
   auto& random = shared_.random;
   const auto rank = static_cast<rank_id>(below(random, buffers_.size()));
-  if (shared_.one_in(12))
-    return shared_.one_in(2) ? allocate(rank) : replace_buffer();
+  if (shared_.one_in(12)) {
+    shared_.one_in(2) ? allocate(rank) : replace_buffer();
+    return;
+  }
   if (shared_.one_in(24)) {
     cluster_.books().cancel(requests_.size() - below(random, 4));
     return;
   }
   if (shared_.one_in(4)) {
     const auto buffer = below(random, buffers_per_rank);
-    return send(shared_.one_in(2) ? chaos::upload_all(random, rank, buffer, size_)
-                                  : chaos::download_all(rank, buffer, size_));
+    send(shared_.one_in(2) ? chaos::upload_all(random, rank, buffer, size_)
+                           : chaos::download_all(rank, buffer, size_));
+    return;
   }
   auto [name, ranks] = teams_[below(random, teams_.size())];
   const auto is_down = [&](rank_id each) { return cluster_.down(each); };
@@ -215,7 +218,7 @@ void client::succeed(caller_id caller, const success& result) {
 
 void client::fail(caller_id caller, failure why) {
   const auto& sent = answer(caller, {why, why.ranks.to_vector()});
-  require(!must_succeed_ && !(sent.patient && why.code == errc::deadline_exceeded), sent.what,
+  require(!must_succeed_ && (!sent.patient || why.code != errc::deadline_exceeded), sent.what,
           "requests make progress without faults: " + to_string(why));
   require(!sent.started || why.effect != effect::not_started, sent.what, "not_started is true");
   ++shared_.marks["a failure"];

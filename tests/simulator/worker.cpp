@@ -129,9 +129,9 @@ bool worker::advance_segments(job& next) {
   const auto& [head, places] = next.pieces.front();
   const std::size_t sources = head.what.sources;
   if (next.moved * sizeof(word) < head.what.bytes) {
-    std::vector<words> inputs;
+    std::vector<words> inputs(sources);
     for (std::size_t i = 0; i < sources; ++i)
-      inputs.push_back({at(places[i], next.moved)});
+      inputs[i] = {at(places[i], next.moved)};
     const chaos::action reduction{.what = verb::all_reduce, .reduction = head.what.reduction};
     const auto result = sources == 0 ? 0 : reduction.result(0, inputs).front();
     for (std::size_t i = sources; i < places.size(); ++i)

@@ -83,11 +83,12 @@ private:
   }
 
   void take_buffer(const caf::message& reply) {
-    if (reply.match_elements<any_buffer>())
+    if (reply.match_elements<any_buffer>()) {
       buffers_.push_back(reply.get_as<any_buffer>(0));
-    else if (const auto why = failure_of(reply.get_as<caf::error>(0));
-             why.code == errc::world_stopped)
-      return quit();
+    } else if (failure_of(reply.get_as<caf::error>(0)).code == errc::world_stopped) {
+      quit();
+      return;
+    }
     buffers_.size() < all_buffers() ? allocate_next() : begin_round();
   }
 

@@ -98,8 +98,8 @@ private:
   std::shared_ptr<std::byte> memory_;
 };
 
-/// One buffer per rank, in the order of the ranks. Any range of buffers converts to it. Copies share
-/// their items, which never change, so a list that is kept costs a request next to nothing.
+/// One buffer per rank, in the order of the ranks. Any range of buffers converts to it. Copies
+/// share their items, which never change, so a list that is kept costs a request next to nothing.
 class buffer_list {
 public:
   buffer_list() = default;
