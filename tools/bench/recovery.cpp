@@ -25,6 +25,8 @@ constexpr std::size_t backlog_count = 1024;
 struct recoveries {
   times reply;
   times fence;
+  times noticed;
+  times rebuilt;
 };
 
 /// A world in which an in-place sum is cut off again and again.
@@ -100,6 +102,14 @@ private:
       throw std::runtime_error{"a kill missed its collective"};
     all.reply.push_back(milliseconds{answered - killed}.count());
     all.fence.push_back(milliseconds{record->fenced - killed}.count());
+    for (const auto& [kind, list] :
+         {std::pair{event_kind::fault, &all.noticed}, {event_kind::rebuild, &all.rebuilt}}) {
+      const auto first = std::ranges::find_if(flight.events, [&, wanted = kind](const event& e) {
+        return e.kind == wanted && e.time > killed;
+      });
+      if (first != flight.events.end())
+        list->push_back(milliseconds{first->time - killed}.count());
+    }
     verify(data, victim_);
     if (queued != 0)
       verify(queued_data, outputs_);
@@ -163,6 +173,8 @@ bool run_recovery(shared_flags shared, const bench_flags& flags, json& report) {
   };
   show("p50_ms", bench::median(lone.reply), "from SIGKILL to the right reply");
   show("p99_ms", bench::quantile(lone.reply, 0.99), "");
+  show("noticed_p50_ms", bench::median(lone.noticed), "until the world knows");
+  show("rebuilt_p50_ms", bench::median(lone.rebuilt), "until the next communicator is connected");
   show("fence_p50_ms", bench::median(lone.fence), "until nothing that was cut off can write");
   show("queued_p50_ms", bench::median(behind.reply), "with 1,000 requests queued behind it");
   show("queued_fence_p50_ms", bench::median(behind.fence), "");

@@ -28,6 +28,7 @@ bool run_demo(shared_flags shared, json& report) {
   fmt::print(out, "Undisturbed, the loss goes from {:.4f} to {:.4f}. Again, with a fault:\n\n",
              toy_model{}.loss(), expected.loss());
 
+  world.await_spares();
   const auto disturbed = train(world, steps, steps / 2);
   report["timeline"] = json::array();
   for (const auto& [milliseconds, kind, detail] : disturbed.timeline) {
