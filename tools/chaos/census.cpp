@@ -1,5 +1,6 @@
 #include "tools/chaos/census.hpp"
 
+#include <malloc.h>
 #include <unistd.h>
 
 #include <filesystem>
@@ -34,6 +35,7 @@ void add(const fs::path& process, holdings& to) {
 } // namespace
 
 holdings count_own() {
+  ::malloc_trim(0); // or else each thread's heap counts at its peak
   holdings own;
   add("/proc/self", own);
   return own;
