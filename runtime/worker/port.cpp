@@ -7,6 +7,7 @@
 #include <sys/prctl.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <csignal>
 #include <cstdlib>
@@ -21,12 +22,22 @@ unique_fd expect_descriptor(const unique_fd& socket) {
   return fd;
 }
 
+/// Linux closes a dead process's descriptors from the highest down, and those of the GPU's driver
+/// take some 60 ms. The service hears of the death before that only if this one is above them.
+unique_fd move_up(unique_fd socket) {
+  constexpr long usual_limit = 1024;
+  const auto last = std::min(::sysconf(_SC_OPEN_MAX), usual_limit) - 1;
+  unique_fd moved{::fcntl(socket.get(), F_DUPFD_CLOEXEC, last)};
+  return std::move(moved ? moved : socket);
+}
+
 } // namespace
 
 port::port()
-    : socket_{worker_socket_fd}, memory_{expect_descriptor(socket_), sizeof(link_memory)},
-      bell_{expect_descriptor(socket_)}, service_bell_{expect_descriptor(socket_)},
-      setup_{shared().setup}, end_{shared().worker, shared().service, socket_, service_bell_} {
+    : socket_{move_up(unique_fd{worker_socket_fd})},
+      memory_{expect_descriptor(socket_), sizeof(link_memory)}, bell_{expect_descriptor(socket_)},
+      service_bell_{expect_descriptor(socket_)}, setup_{shared().setup},
+      end_{shared().worker, shared().service, socket_, service_bell_} {
   if (setup_.version != link_version)
     throw std::runtime_error{fmt::format("the library speaks link version {}, and this worker {}",
                                          setup_.version, link_version)};

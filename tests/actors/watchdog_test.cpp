@@ -1,5 +1,7 @@
 #include "tests/support/test_world.hpp"
 
+#include <filesystem>
+#include <map>
 #include <thread>
 
 namespace regroup::test {
@@ -119,6 +121,16 @@ TEST_CASE("a request that kills its worker every time fails, and those beside it
     CHECK(world.refusal(download{culprit}).code == errc::data_lost);
   else
     CHECK(same_bits(world.read(culprit), slice(in.data[0], 1000, 1000)));
+}
+
+TEST_CASE("a worker's link is the first of its descriptors that a death closes", "[watchdog]") {
+  test_world world{1, engine_kind::direct};
+  world.fill(dtype::u32, 10);
+  std::map<int, std::string> open;
+  for (const auto& fd :
+       std::filesystem::directory_iterator{"/proc/" + std::to_string(world.device(0).pid) + "/fd"})
+    open[std::stoi(fd.path().filename())] = read_symlink(fd.path());
+  CHECK(open.rbegin()->second.starts_with("socket:"));
 }
 
 } // namespace

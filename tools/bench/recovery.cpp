@@ -102,14 +102,15 @@ private:
       throw std::runtime_error{"a kill missed its collective"};
     all.reply.push_back(milliseconds{answered - killed}.count());
     all.fence.push_back(milliseconds{record->fenced - killed}.count());
-    for (const auto& [kind, list] :
-         {std::pair{event_kind::fault, &all.noticed}, {event_kind::rebuild, &all.rebuilt}}) {
-      const auto first = std::ranges::find_if(flight.events, [&, wanted = kind](const event& e) {
-        return e.kind == wanted && e.time > killed;
+    const auto note_first = [&](event_kind kind, fault_reason reason, times& to) {
+      const auto first = std::ranges::find_if(flight.events, [&](const event& news) {
+        return news.kind == kind && news.reason == reason && news.time > killed;
       });
       if (first != flight.events.end())
-        list->push_back(milliseconds{first->time - killed}.count());
-    }
+        to.push_back(milliseconds{first->time - killed}.count());
+    };
+    note_first(event_kind::fault, fault_reason::died, all.noticed);
+    note_first(event_kind::rebuild, fault_reason::none, all.rebuilt);
     verify(data, victim_);
     if (queued != 0)
       verify(queued_data, outputs_);
@@ -173,7 +174,7 @@ bool run_recovery(shared_flags shared, const bench_flags& flags, json& report) {
   };
   show("p50_ms", bench::median(lone.reply), "from SIGKILL to the right reply");
   show("p99_ms", bench::quantile(lone.reply, 0.99), "");
-  show("noticed_p50_ms", bench::median(lone.noticed), "until the world knows");
+  show("noticed_p50_ms", bench::median(lone.noticed), "until the death is noticed");
   show("rebuilt_p50_ms", bench::median(lone.rebuilt), "until the next communicator is connected");
   show("fence_p50_ms", bench::median(lone.fence), "until nothing that was cut off can write");
   show("queued_p50_ms", bench::median(behind.reply), "with 1,000 requests queued behind it");
