@@ -18,9 +18,9 @@ namespace regroup::test {
 
 namespace fs = std::filesystem;
 
-bool eventually(const std::function<bool()>& holds) {
+bool eventually(const std::function<bool()>& holds, std::chrono::seconds limit) {
   using namespace std::chrono_literals;
-  const auto give_up = std::chrono::steady_clock::now() + 90s;
+  const auto give_up = std::chrono::steady_clock::now() + limit;
   while (!holds()) {
     if (std::chrono::steady_clock::now() > give_up)
       return false;
@@ -131,7 +131,9 @@ subprocess::~subprocess() {
 
 subprocess::outcome subprocess::wait() {
   int status = 0;
-  if (!eventually([&] { return ::waitpid(pid_, &status, WNOHANG) == pid_; }))
+  // `regroup check` takes minutes on a GPU that others use too.
+  if (!eventually([&] { return ::waitpid(pid_, &status, WNOHANG) == pid_; },
+                  std::chrono::minutes{5}))
     throw std::runtime_error{"the program did not end: " + err_so_far()};
   pid_ = 0;
   return {WIFEXITED(status) ? WEXITSTATUS(status) : -WTERMSIG(status), read_file(output_ / "out"),

@@ -2,6 +2,7 @@
 
 // The operating system, as tests need it.
 
+#include <chrono>
 #include <filesystem>
 #include <functional>
 #include <string>
@@ -10,7 +11,8 @@
 namespace regroup::test {
 
 /// Polls until `holds`, and returns false only after a time far beyond any honest wait.
-bool eventually(const std::function<bool()>& holds);
+bool eventually(const std::function<bool()>& holds,
+                std::chrono::seconds limit = std::chrono::seconds{90});
 
 class temp_folder {
 public:

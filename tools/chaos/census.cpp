@@ -35,10 +35,14 @@ void add(const fs::path& process, holdings& to) {
 } // namespace
 
 holdings count_own() {
-  ::malloc_trim(0); // or else each thread's heap counts at its peak
   holdings own;
   add("/proc/self", own);
   return own;
+}
+
+double heap_mib() {
+  const auto heap = ::mallinfo2();
+  return static_cast<double>(heap.uordblks + heap.hblkhd) / (1U << 20U);
 }
 
 holdings count_children() {

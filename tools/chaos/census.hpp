@@ -16,4 +16,8 @@ holdings count_own();
 /// Those not yet reaped included.
 holdings count_children();
 
+/// What this process has allocated and not freed. Its resident memory also holds each thread's heap
+/// at its peak, and so goes on rising for longer on a machine with many cores.
+double heap_mib();
+
 } // namespace regroup::chaos

@@ -214,6 +214,7 @@ chaos::tally::figures weather(running_world& world, testing::harness& faults,
     if (done * 10 >= total * static_cast<double>(report["levels"].size() + 1)) {
       report["levels"].push_back({{"faults", armed},
                                   {"service", to_json(chaos::count_own())},
+                                  {"heap_mib", std::round(chaos::heap_mib() * 10) / 10},
                                   {"workers", to_json(chaos::count_children())}});
       if (!bar.visible())
         fmt::print(stderr, "regroup: {} faults, {} replies\n", armed, so_far.replies);
