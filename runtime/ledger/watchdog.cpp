@@ -34,8 +34,13 @@ void ledger::check_worker(rank_id id) {
   // holds.
   const auto live = [&](const entry& e, rank_id on) { return on == id && e.at == stage::running; };
   for (auto& debt : rank.debts) {
-    if (debt.due <= now_ && oldest_attempt(live) <= debt.attempt)
-      debt.due = later(now_, settings_.fence_grace);
+    if (debt.due > now_ || oldest_attempt(live) > debt.attempt)
+      continue;
+    debt.due = later(now_, settings_.fence_grace);
+    // A communicator closes only once it has drained.
+    if (const auto closing = std::ranges::find(rank.closings, debt.comm, &fence_debt::comm);
+        closing != rank.closings.end())
+      closing->due = later(debt.due, settings_.start_limit);
   }
   const auto overdue = [&](const std::vector<fence_debt>& owed) {
     return !owed.empty() && due(std::ranges::min(owed, {}, &fence_debt::due).due);
@@ -72,9 +77,11 @@ void ledger::check_team(team_id id) {
       !due(later(team.collectives.last_progress, settings_.run_limit)))
     return;
   const auto oldest = oldest_attempt([&](const entry& e, rank_id) { return e.job.team == id; });
-  const bool held_up = oldest_attempt([&](const entry& e, rank_id rank) {
-                         return e.job.team != id && std::ranges::count(team.ranks, rank) != 0;
-                       }) < oldest;
+  // Work that has been cut off is no excuse, since its fence may be waiting for this team.
+  const auto ahead = [&](const entry& e, rank_id rank) {
+    return e.job.team != id && e.at == stage::running && std::ranges::count(team.ranks, rank) != 0;
+  };
+  const bool held_up = oldest_attempt(ahead) < oldest;
   // The time spent behind another team does not count, and only a check after it shows its end.
   if (std::exchange(team.held_up, held_up) || held_up) {
     team.collectives.last_progress = now_;

@@ -54,13 +54,24 @@ TEST_CASE_METHOD(overlapping_teams, "a worker may drain late behind another team
   reduce("pair", x);
   reduce("", y);
   rig.replace(2);
-  rig.pass(60s);
+  rig.pass(90s); // past fence_grace, and past start_limit for closing the communicator
   CHECK(rig.killed().empty());
   rig.finish(0);
   rig.finish(1);
   rig.drain(0);
   rig.pass(5s);
   CHECK(rig.killed() == std::vector{1});
+}
+
+TEST_CASE_METHOD(overlapping_teams,
+                 "work that is cut off and work behind it do not excuse each other", "[ledger]") {
+  reduce("", x);
+  reduce("pair", y);
+  rig.replace(2);
+  rig.drain(1);
+  for (int i = 0; i < 22; ++i)
+    rig.pass(5s);
+  CHECK(std::ranges::count(rig.killed(), 0) == 1);
 }
 
 TEST_CASE_METHOD(overlapping_teams, "a flush does not wait for a rank that is not its own",
