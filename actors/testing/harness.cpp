@@ -70,12 +70,7 @@ bool harness::landed(fault_id id) const {
 }
 
 std::vector<landing> harness::landings() const {
-  std::vector<landing> copy;
-  injector_->wait({}, [&](const std::vector<landing>& all, std::size_t) {
-    copy = all;
-    return true;
-  });
-  return copy;
+  return injector_->landings();
 }
 
 std::vector<fault> harness::waiting() const {

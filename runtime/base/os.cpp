@@ -80,6 +80,13 @@ bool doorbell::clear() const noexcept {
   return ::eventfd_read(fd_.get(), &rings) == 0;
 }
 
+std::pair<unique_fd, unique_fd> socket_pair() {
+  std::array<int, 2> ends{};
+  if (::socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends.data()) != 0)
+    throw_errno("socketpair");
+  return {unique_fd{ends[0]}, unique_fd{ends[1]}};
+}
+
 bool send_descriptor(const unique_fd& socket, const unique_fd& fd) {
   descriptor_message message;
   auto* control = CMSG_FIRSTHDR(&message.header);

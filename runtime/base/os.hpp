@@ -63,6 +63,9 @@ private:
   unique_fd fd_;
 };
 
+/// Two connected sockets that keep messages apart, and close on exec.
+std::pair<unique_fd, unique_fd> socket_pair();
+
 /// Sends a copy of `fd` without blocking. Returns false if the socket is full or its peer is gone.
 bool send_descriptor(const unique_fd& socket, const unique_fd& fd);
 

@@ -61,9 +61,7 @@ public:
     auto& ticket = known->second;
     if (const auto at = start_of(head); first && at)
       pass(ticket, *at);
-    ticket.waiting.push_back({head,
-                              {work.addresses.begin(), work.addresses.end()},
-                              {work.factors.begin(), work.factors.end()}});
+    ticket.waiting.emplace_back(head, work);
     if (!ticket.hold && !ticket.broken)
       feed(ticket);
   }
@@ -87,12 +85,6 @@ public:
   void* stream() override { return inner_->stream(); }
 
 private:
-  struct kept_segment {
-    segment head;
-    std::vector<std::byte*> addresses;
-    std::vector<kernels::factor> factors;
-  };
-
   /// To get to the middle of a ticket, its last segment is run in two halves.
   enum class phase : std::uint8_t { whole, first_half, second_half, finished };
 
@@ -122,7 +114,7 @@ private:
       const auto middle = middle_of(head);
       if (!head.last || ticket.at != phase::whole || !middle ||
           !faults_->armed(*middle, head.tag)) {
-        inner_->run(head, {head.what, addresses, factors});
+        inner_->run(head, ticket.waiting.front().work());
         continue;
       }
       // On the boundary of any element. A segment too short for that is run whole first.

@@ -130,6 +130,12 @@ bool injector::wait(duration limit,
   return true;
 }
 
+std::vector<landing> injector::landings() {
+  const std::scoped_lock lock{mutex_};
+  collect({});
+  return landings_;
+}
+
 std::vector<fault> injector::waiting() {
   const std::scoped_lock lock{mutex_};
   collect({});

@@ -33,6 +33,7 @@ public:
   /// not landed, came to hold in time.
   bool wait(duration limit,
             const std::function<bool(const std::vector<landing>&, std::size_t)>& done);
+  std::vector<landing> landings();
   std::vector<fault> waiting();
 
   // For a world.

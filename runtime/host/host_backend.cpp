@@ -74,10 +74,7 @@ public:
   void run(const segment& head, const kernels::segment& work) override {
     const auto done = queue_.empty() ? std::optional{advance(head, work, 0)} : std::nullopt;
     if (done != work.what.bytes)
-      queue_.push_back({head,
-                        {work.addresses.begin(), work.addresses.end()},
-                        {work.factors.begin(), work.factors.end()},
-                        done.value_or(0)});
+      queue_.push_back({{head, work}, done.value_or(0)});
   }
 
   void abandon(comm_id comm) override {
@@ -90,7 +87,7 @@ public:
       return activity::idle;
     for (; !queue_.empty(); queue_.pop_front()) {
       auto& next = queue_.front();
-      next.done = advance(next.head, {next.head.what, next.addresses, next.factors}, next.done);
+      next.done = advance(next.head, next.work(), next.done);
       if (next.done != next.head.what.bytes)
         break;
     }
@@ -102,10 +99,7 @@ public:
   }
 
 private:
-  struct waiting {
-    segment head;
-    std::vector<std::byte*> addresses;
-    std::vector<kernels::factor> factors;
+  struct waiting : kept_segment {
     std::uint64_t done = 0;
   };
 

@@ -5,12 +5,10 @@
 
 #include <fmt/core.h>
 
-#include <sys/socket.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include <array>
 #include <csignal>
 #include <cstring>
 #include <fstream>
@@ -82,11 +80,7 @@ void worker_process::send_signal(int number) {
 void worker_process::start(time_point now, testing::injector* faults) {
   started_at_ = now;
   try {
-    std::array<int, 2> ends{};
-    if (::socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends.data()) != 0)
-      throw_errno("socketpair");
-    unique_fd ours{ends[0]};
-    const unique_fd theirs{ends[1]};
+    auto [ours, theirs] = socket_pair();
     const auto file = create_memory_file("regroup-link", sizeof(link_memory));
     channel_ = std::make_unique<channel>(
         channel{mapping{file, sizeof(link_memory)}, std::move(ours), doorbell{}});

@@ -39,6 +39,19 @@ struct task {
   std::vector<std::uint64_t> counts{};
 };
 
+/// A segment that outlives the call that it was given in.
+struct kept_segment {
+  kept_segment(const segment& from, const kernels::segment& given)
+      : head{from}, addresses{given.addresses.begin(), given.addresses.end()},
+        factors{given.factors.begin(), given.factors.end()} {}
+
+  kernels::segment work() const { return {head.what, addresses, factors}; }
+
+  segment head;
+  std::vector<std::byte*> addresses;
+  std::vector<kernels::factor> factors;
+};
+
 /// The device cannot give this much. Unlike other exceptions, it leaves the worker sound.
 class out_of_memory : public std::runtime_error {
 public:

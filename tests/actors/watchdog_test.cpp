@@ -16,12 +16,6 @@ config impatient_config(int ranks, engine_kind engine) {
   return settings;
 }
 
-void check_sum(test_world& world) {
-  const auto in = world.fill(dtype::u32, 5000);
-  world->call(all_reduce{in.buffers});
-  world.check_reduced(op::sum, in.data, in.buffers);
-}
-
 TEST_CASE("the watchdog says what befell a worker, and blames none that waited for it",
           "[watchdog]") {
   test_world world{impatient_config(3, EACH_ENGINE)};
@@ -34,7 +28,7 @@ TEST_CASE("the watchdog says what befell a worker, and blames none that waited f
                                       {fault_kind::stall, "stuck"}}) {
     CAPTURE(world.engine(), what);
     world.faults().inject({.what = what, .rank = rank, .length = 30s});
-    check_sum(world);
+    world.check_working();
     expected.push_back("rank " + std::to_string(rank) + ' ' + verdict);
     CHECK(world.casualties() == expected);
   }
@@ -78,14 +72,14 @@ TEST_CASE("a worker whose abort or set-up hangs is killed, free of budget", "[wa
   world.faults().inject(GENERATE(testing::fault{fault_kind::abort_hang, 1},
                                  testing::fault{fault_kind::hang, 1, point::rebuild}));
   world.faults().inject({fault_kind::comm_error, 0});
-  check_sum(world);
+  world.check_working();
   CHECK(world.casualties() == names{"rank 1 stuck"});
 }
 
 TEST_CASE("a set-up that fails is tried again", "[watchdog]") {
   test_world world{test_config(2),
                    [](auto& w) { w.faults().inject({fault_kind::comm_init_failure, 1}); }};
-  check_sum(world);
+  world.check_working();
   CHECK(world.status().epoch == 2);
   CHECK(world.casualties().empty());
 }

@@ -94,11 +94,7 @@ class ranks {
 public:
   explicit ranks(std::size_t count) {
     for (std::size_t next = 1; next < count && own_ == 0; ++next) {
-      std::array<int, 2> ends{};
-      if (::socketpair(AF_UNIX, SOCK_SEQPACKET, 0, ends.data()) != 0)
-        throw_errno("socketpair");
-      unique_fd parent{ends[0]};
-      unique_fd child{ends[1]};
+      auto [parent, child] = socket_pair();
       const auto pid = ::fork();
       if (pid < 0)
         throw_errno("fork");
@@ -215,13 +211,10 @@ void run_nccl_recovery(const arguments& given) {
   ncclComm_t comm = nullptr;
   int peer = 0;
   const auto start = [&] {
-    std::array<int, 2> ends{};
-    if (::socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends.data()) != 0)
-      throw_errno("socketpair");
-    const unique_fd ours{ends[0]};
+    const auto [ours, theirs] = socket_pair();
     check_nccl(nccl().ncclGetUniqueId(&told.id));
     ::send(ours.get(), &told, sizeof told, MSG_NOSIGNAL);
-    peer = spawn("/proc/self/exe", "nccl_peer", {}, unique_fd{ends[1]});
+    peer = spawn("/proc/self/exe", "nccl_peer", {}, theirs);
     own.reduce(comm = join(told.id, 0, 2));
   };
   start();

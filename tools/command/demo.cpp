@@ -13,10 +13,11 @@ bool run_demo(shared_flags shared, json& report) {
   constexpr int steps = 60;
   choose_default_ranks(shared);
   // The direct engine has no communicator to rebuild, and so less to show.
-  const auto where = planned_placement(shared.world);
-  if (shared.world.engine == engine_kind::automatic)
-    shared.world.engine =
-        where.backend == backend_kind::cuda ? engine_kind::nccl : engine_kind::gloo;
+  placement where;
+  if (auto& engine = shared.world.engine; engine == engine_kind::automatic) {
+    where = planned_placement(shared.world);
+    engine = where.backend == backend_kind::cuda ? engine_kind::nccl : engine_kind::gloo;
+  }
   running_world world{shared.world, where.reason};
   world.describe(report);
   auto* out = shared.text();
