@@ -5,6 +5,7 @@ highway = dependency('libhwy', include_type: 'system')
 cpu_kernels_dep = declare_dependency(
   link_with: static_library(
     'regroup-cpu-kernels',
+    'cpu_conversion.cpp',
     'cpu_segments.cpp',
     cpp_args: '-ffp-contract=off',
     include_directories: private_headers,
@@ -13,31 +14,34 @@ cpu_kernels_dep = declare_dependency(
   dependencies: highway,
 )
 
+# Not Meson's own `cuda` language, which misses changes to headers.
 if with_cuda
-  # Not Meson's own `cuda` language, which misses changes to headers.
-  gpu_fatbin = custom_target(
-    input: 'gpu_segments.cu',
-    output: 'gpu_segments.fatbin',
-    depfile: 'gpu_segments.d',
-    command: [
-      nccl_project.get_variable('nvcc'),
-      ['-fatbin', '-std=c++20', '--expt-relaxed-constexpr', '--fmad=false'],
-      ['-Xfatbin', '-compress-all'],
-      get_option('werror') ? ['--Werror', 'all-warnings'] : [],
-      ['-gencode', 'arch=compute_75,code=compute_75'],
-      ['-gencode', 'arch=compute_80,code=sm_80'],
-      ['-gencode', 'arch=compute_90,code=[sm_90,compute_90]'],
-      ['-I', meson.project_source_root(), '-I', meson.current_source_dir() / 'include'],
-      ['-MD', '-MF', '@DEPFILE@', '-o', '@OUTPUT@', '@INPUT@'],
-    ],
-  )
-  gpu_image = custom_target(
-    input: gpu_fatbin,
-    output: 'gpu_image.cpp',
-    capture: true,
-    command: [
-      nccl_project.get_variable('bin2c'),
-      ['--type', 'longlong', '--padd', '0', '--name', 'regroup_gpu_image', '@INPUT@'],
-    ],
-  )
+  make_fatbin = [
+    nccl_project.get_variable('nvcc'),
+    ['-fatbin', '-std=c++20', '--expt-relaxed-constexpr', '--fmad=false'],
+    ['-Xfatbin', '-compress-all'],
+    get_option('werror') ? ['--Werror', 'all-warnings'] : [],
+    ['-gencode', 'arch=compute_75,code=compute_75'],
+    ['-gencode', 'arch=compute_80,code=sm_80'],
+    ['-gencode', 'arch=compute_90,code=[sm_90,compute_90]'],
+    ['-I', meson.project_source_root(), '-I', meson.current_source_dir() / 'include'],
+    ['-MD', '-MF', '@DEPFILE@', '-o', '@OUTPUT@', '@INPUT@'],
+  ]
+  # The array's name follows.
+  embed = [nccl_project.get_variable('bin2c'), '@INPUT@', '-t', 'longlong', '-p', '0', '-n']
 endif
+
+gpu_images = []
+foreach name : with_cuda ? ['conversion', 'segments'] : []
+  gpu_images += custom_target(
+    input: custom_target(
+      input: 'gpu_@0@.cu'.format(name),
+      output: name + '.fatbin',
+      depfile: name + '.d',
+      command: make_fatbin,
+    ),
+    output: name + '_image.cpp',
+    capture: true,
+    command: [embed, 'regroup_@0@_image'.format(name)],
+  )
+endforeach

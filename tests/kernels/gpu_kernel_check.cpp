@@ -38,9 +38,10 @@ public:
       if (i < where.sources && scaled)
         factors.push_back({place(scalars.emplace_back(check::random_data(type, 1, random_)), 0)});
     }
-    kernel_.add({{bytes, static_cast<std::uint16_t>(where.sources), 2, type, reduction, scaled},
-                 addresses,
-                 factors});
+    kernel_.run(kernels::segment{
+        {bytes, static_cast<std::uint16_t>(where.sources), 2, type, reduction, scaled},
+        addresses,
+        factors});
     const auto wanted = inputs.empty() ? host_data{std::vector<std::uint8_t>(bytes)}
                                        : exact_reduction(reduction, inputs, scalars);
     for (const auto* destination : std::span{addresses}.last(2))
