@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <system_error>
 
 namespace regroup::runtime {
 
@@ -41,6 +42,7 @@ void dispatcher::attach(rank_id rank, generation_id generation, std::unique_ptr<
                                        [](const connection& c) { return c.worker->worker_id(); });
   if (spare == spares_.end()) {
     slot = {rank, generation, std::move(worker)};
+    offer_modules(slot);
   } else {
     slot = std::move(*spare);
     slot.generation = generation;
@@ -55,6 +57,58 @@ void dispatcher::add_spare(rank_id rank, std::unique_ptr<link> worker) {
     if (arena.users.contains(rank))
       map_into(spare, arena);
   }
+  offer_modules(spare);
+  tending_ = true;
+}
+
+std::variant<module_id, failure> dispatcher::add_module(module_kind kind,
+                                                        std::string_view contents) {
+  if (modules_.size() == most_modules)
+    return failure{
+        errc::overloaded, no_rank,
+        fmt::format("{} modules and libraries are loaded, which is the limit", most_modules)};
+  shared_fd file;
+  try {
+    file = std::make_shared<unique_fd>(module_file::create(kind, contents));
+  } catch (const std::system_error& error) {
+    return failure{errc::out_of_memory, no_rank,
+                   fmt::format("the service cannot hold the code: {}", error.what())};
+  }
+  modules_[++last_module_] = {file};
+  for_each_connection([&](connection& each) {
+    guarded(each, [&](link& worker) { worker.send(offer_module{last_module_}, {}, file); });
+  });
+  tending_ = true;
+  return last_module_;
+}
+
+void dispatcher::warm_module(module_id module) {
+  modules_.at(module).warm = true;
+  for (auto& spare : spares_)
+    instruct(spare, opcode::load, module);
+}
+
+void dispatcher::drop_module(module_id module) {
+  modules_.erase(module);
+  for_each_connection([&](connection& each) { instruct(each, opcode::unload, module); });
+}
+
+/// A worker that is needed at once loads each when a request needs it, and a fault in that is then
+/// the request's.
+void dispatcher::offer_modules(connection& to) {
+  for (const auto& item : modules_) {
+    guarded(to, [&](link& worker) { worker.send(offer_module{item.first}, {}, item.second.file); });
+    if (item.second.warm && to.generation == 0)
+      instruct(to, opcode::load, item.first);
+  }
+}
+
+/// With no ticket, so the worker does not report on it.
+void dispatcher::instruct(connection& to, opcode code, module_id module) {
+  std::vector<std::byte> tail;
+  encode(tail, {.code = code, .module = module}, {});
+  const step head{.what = {.kind = step_kind::instruction}, .lane = lane_id::loading};
+  guarded(to, [&](link& worker) { worker.send(head, tail, {}); });
   tending_ = true;
 }
 
@@ -141,9 +195,14 @@ void dispatcher::kill(rank_id rank, epitaph why) {
     worker->kill(std::move(why));
 }
 
+void dispatcher::entrust(rank_id rank, bool user_code) {
+  if (const auto& worker = current(rank).worker)
+    worker->entrust(user_code);
+}
+
 std::uint64_t dispatcher::last_taken(rank_id rank) const {
-  const auto& worker = ranks_[static_cast<std::size_t>(rank)].worker;
-  return worker ? worker->last_taken() : 0;
+  const auto* worker = worker_of(rank);
+  return worker != nullptr ? worker->last_taken() : 0;
 }
 
 void dispatcher::receive_from(connection& from) {
@@ -173,7 +232,7 @@ bool dispatcher::notice_exits() {
   return 0 != std::erase_if(dying_, [&](const connection& gone) {
            if (gone.worker->state() != life::exited)
              return false;
-           ledger_.worker_exited(gone.rank, gone.generation);
+           ledger_.worker_exited(gone.rank, gone.generation, gone.worker->end());
            return true;
          });
 }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "runtime/arena_keeper.hpp"
+#include "runtime/base/module_file.hpp"
 #include "runtime/ledger/ledger.hpp"
 #include "runtime/link/link.hpp"
 
@@ -11,8 +12,11 @@
 
 namespace regroup::runtime {
 
+inline constexpr std::size_t most_modules = 256;
+
 /// Joins a ledger to its workers: commands go out over links, and reports and deaths come back.
-/// The ledger knows nothing of spares. They are sent the arenas that their rank's worker maps.
+/// The ledger knows nothing of spares. They are sent the arenas that their rank's worker maps, and
+/// the modules that have loaded.
 class dispatcher final : private command_sink {
 public:
   dispatcher(const config& settings, std::uint64_t world, reply_sink& replies);
@@ -24,6 +28,18 @@ public:
   /// Makes `worker`, which may be one of its spares, the rank's current one.
   void attach(rank_id rank, generation_id generation, std::unique_ptr<link> worker);
   void add_spare(rank_id rank, std::unique_ptr<link> worker);
+
+  /// Offers users' code to every worker, now and from now on.
+  std::variant<module_id, failure> add_module(module_kind kind, std::string_view contents);
+  /// It has loaded, so spares load it before they are needed.
+  void warm_module(module_id module);
+  /// No request may use it any more.
+  void drop_module(module_id module);
+
+  /// Null while the rank has no worker.
+  const link* worker_of(rank_id rank) const {
+    return ranks_[static_cast<std::size_t>(rank)].worker.get();
+  }
 
   /// Sends what the ledger has issued and feeds it what has arrived. Returns whether anything
   /// moved.
@@ -53,9 +69,15 @@ private:
     time_point deferred_until = never;
   };
 
+  struct kept_module {
+    shared_fd file;
+    bool warm = false;
+  };
+
   void send(rank_id rank, const command& what, byte_view tail) override;
   void transfer(rank_id rank, const step& what, const payload& data) override;
   void kill(rank_id rank, epitaph why) override;
+  void entrust(rank_id rank, bool user_code) override;
   std::uint64_t last_taken(rank_id rank) const override;
 
   template <class F>
@@ -75,12 +97,17 @@ private:
   void drop(arena_id arena);
   void create_when_free(connection& in);
 
+  void offer_modules(connection& to);
+  void instruct(connection& to, opcode code, module_id module);
+
   connection& current(rank_id rank) { return ranks_[static_cast<std::size_t>(rank)]; }
 
   duration fence_grace_;
   time_point wakeup_ = never;
   runtime::ledger ledger_;
   arena_keeper arenas_;
+  std::map<module_id, kept_module> modules_;
+  module_id last_module_ = 0;
   std::vector<connection> ranks_;
   std::vector<connection> spares_;
   /// Workers that are lost and not yet reaped.

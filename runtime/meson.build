@@ -6,14 +6,17 @@ runtime_headers = declare_dependency(
 # What runs in the service. It loads neither CUDA nor Gloo.
 runtime_lib = static_library(
   'regroup-runtime',
+  'base/module_file.cpp',
   'base/names.cpp',
   'base/os.cpp',
+  'base/routine.cpp',
   'arena_keeper.cpp',
   'dispatcher.cpp',
   'faults/fault.cpp',
   'faults/injector.cpp',
   'ledger/admission.cpp',
   'ledger/allocations.cpp',
+  'ledger/blame.cpp',
   'ledger/call.cpp',
   'ledger/door.cpp',
   'ledger/faults.cpp',
@@ -24,6 +27,8 @@ runtime_lib = static_library(
   'ledger/joins.cpp',
   'ledger/memory.cpp',
   'ledger/order.cpp',
+  'ledger/program_writer.cpp',
+  'ledger/programs.cpp',
   'ledger/replay.cpp',
   'ledger/rounds.cpp',
   'ledger/run.cpp',
@@ -59,6 +64,7 @@ runtime_dep = declare_dependency(
 worker_sources = files(
   'faults/faulty_backend.cpp',
   'faults/faulty_engine.cpp',
+  'faults/faulty_processor.cpp',
   'faults/saboteur.cpp',
   'host/available_memory.cpp',
   'host/gloo_collectives.cpp',
@@ -67,24 +73,31 @@ worker_sources = files(
   'host/host_backend.cpp',
   'worker/comm_thread.cpp',
   'worker/direct_engine.cpp',
+  'worker/interpreter.cpp',
+  'worker/modules.cpp',
   'worker/port.cpp',
+  'worker/task_library.cpp',
+  'worker/thread_processor.cpp',
   'worker/worker.cpp',
 )
-worker_deps = [runtime_dep, cpu_kernels_dep, gloo]
+worker_deps = [runtime_dep, cpu_kernels_dep, gloo, cpp.find_library('dl', required: false)]
 if with_cuda
   worker_sources += files(
     'cuda/api.cpp',
     'cuda/bad_kernels.cpp',
+    'cuda/compiler.cpp',
     'cuda/cuda.cpp',
     'cuda/cuda_backend.cpp',
     'cuda/cuda_memory.cpp',
+    'cuda/cuda_processor.cpp',
+    'cuda/gpu_module.cpp',
     'cuda/launcher.cpp',
     'cuda/nccl_collectives.cpp',
     'cuda/nccl_communicator.cpp',
     'cuda/nccl_engine.cpp',
     'cuda/stream.cpp',
   )
-  worker_sources += gpu_image
+  worker_sources += gpu_images
   worker_deps += nccl_project.get_variable('nccl_dep')
   # Not linked, but compiled and linted, so that the build without CUDA does not rot.
   static_library('regroup-no-cuda', 'cuda/no_cuda.cpp', dependencies: runtime_dep)

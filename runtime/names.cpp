@@ -31,6 +31,9 @@ std::string_view name_of(errc code) {
   case errc::already_arrived: return "already_arrived";
   case errc::destroyed: return "destroyed";
   case errc::poisoned: return "poisoned";
+  case errc::faulted: return "faulted";
+  case errc::task_failed: return "task_failed";
+  case errc::load_failed: return "load_failed";
   }
   return "unknown";
 }

@@ -53,6 +53,7 @@ std::optional<failure> check_config(const config& settings) {
                                     {"start_limit", settings.start_limit},
                                     {"fence_grace", settings.fence_grace},
                                     {"stop_grace", settings.stop_grace},
+                                    {"arena_idle_limit", settings.arena_idle_limit},
                                     {"restart_window", settings.restart_window}}) {
     if (value <= duration::zero())
       return cannot("{} is {:g} s, and must be positive", name, seconds(value));

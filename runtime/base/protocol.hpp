@@ -18,6 +18,7 @@
 namespace regroup::runtime {
 
 using arena_id = std::uint32_t;
+using module_id = std::uint64_t;
 using byte_view = std::span<const std::byte>;
 
 /// A set of ranks with a communicator of its own.
@@ -60,6 +61,8 @@ enum class step_kind : std::uint8_t {
   upload,
   download,
   await,
+  /// A kernel, task or built-in operation, which the tail describes.
+  instruction,
   // Collectives, in the order of their shapes.
   all_reduce,
   reduce,
@@ -100,8 +103,13 @@ struct operation {
   friend bool operator==(const operation&, const operation&) = default;
 };
 
-/// One transfer, or one collective on one rank. The steps of a ticket arrive together, and finish
-/// as one. The tail holds the counts of an all_to_all_v.
+/// Queues of instructions in a worker, which run beside each other. The host backend has the first.
+enum class lane_id : std::uint8_t { normal, high, loading };
+inline constexpr std::size_t lane_count = 3;
+
+/// One transfer, instruction or collective on one rank. The steps of a ticket arrive together, and
+/// finish as one. Those with a communicator are for the engine. The tail of an all_to_all_v holds
+/// its counts.
 struct step {
   runtime::ticket ticket{};
   comm_id comm{};
@@ -112,12 +120,18 @@ struct step {
   place factor{};
   std::uint64_t factor_bits = 0;
   std::uint64_t tag = 0;
+  lane_id lane = lane_id::normal;
+  /// It waits for the step before it. If one step of a batch does, all do.
+  bool in_order = false;
+  /// It writes back what a program has saved.
+  bool restores = false;
+  bool timed = false;
   bool last = true;
 };
 
-/// Starts the collective steps sent since the last one. NCCL must be given the same groups on every
+/// Starts the engine's steps sent since the last one. NCCL must be given the same groups on every
 /// rank, so it is the world that says where they end.
-struct launch {};
+struct start_batch {};
 
 /// Work for the backend. The segments of a ticket arrive together, and finish as one. The tail
 /// holds places: the sources, the destinations, and any factors. A factor in arena 0 has its bits
@@ -132,6 +146,7 @@ struct segment {
   memory_kind to = memory_kind::device;
   /// It writes a collective's in-place outputs, past the commit point.
   bool restores = false;
+  bool timed = false;
   bool last = true;
 };
 
@@ -174,12 +189,34 @@ struct disconnect {
   comm_id comm{};
 };
 
-using command = std::variant<step, launch, segment, create_arena, map_arena, drop_arena, connect,
-                             rendezvous, disconnect>;
+/// Comes with a `module_file`, which the worker loads when it first needs it.
+struct offer_module {
+  module_id module = 0;
+};
+
+using command = std::variant<step, start_batch, segment, create_arena, map_arena, drop_arena,
+                             connect, rendezvous, disconnect, offer_module>;
 
 /// All of the ticket is done, and its writes are in memory.
 struct finished {
   runtime::ticket ticket{};
+  /// That the device took, if it was timed.
+  duration time{};
+};
+
+/// The tail is part of what the ticket's tasks have returned. It comes before `finished`.
+struct returned {
+  runtime::ticket ticket{};
+};
+
+/// An instruction has failed, and those after it have not run. The tail says why. With no
+/// communicator the ticket is over. With one, nothing more finishes on that.
+struct step_failed {
+  runtime::ticket ticket{};
+  /// An `errc`.
+  std::uint32_t code = 0;
+  /// Not 0 if that instruction may have written.
+  std::uint32_t began = 0;
 };
 
 /// Comes with the arena's descriptor.
@@ -217,7 +254,7 @@ struct closed {
 
 /// Reports hold only integers, so that any bytes are a valid value.
 using report = std::variant<finished, arena_created, arena_refused, arena_dropped, connected,
-                            rendezvous, comm_failed, drained, closed>;
+                            rendezvous, comm_failed, drained, closed, returned, step_failed>;
 
 inline byte_view bytes_of(std::string_view text) {
   return std::as_bytes(std::span{text});
@@ -227,8 +264,9 @@ inline std::string_view text_of(byte_view bytes) {
   return {reinterpret_cast<const char*>(bytes.data()), bytes.size()};
 }
 
-/// Whether the end of a worker counts against its rank's restart budget.
-enum class blame : std::uint8_t { worker, nobody };
+/// Only with `worker` does the end of one count against its rank's restart budget. With `request`
+/// it has faulted or got stuck while it held users' code.
+enum class blame : std::uint8_t { worker, request, nobody };
 
 /// Why a worker ends.
 struct epitaph {

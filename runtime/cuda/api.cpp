@@ -49,12 +49,36 @@ const driver_api& driver() {
 
 const nccl_api& nccl() {
   static const auto loaded = [] {
-    void* library = open_library({"libnccl.so.2", REGROUP_NCCL_LIBDIR "/libnccl.so.2"});
+    void* library = open_library({"libnccl.so.2", REGROUP_CUDA_ROOT "/lib64/libnccl.so.2"});
     nccl_api api{};
     REGROUP_NCCL_FUNCTIONS(REGROUP_LOAD)
     return api;
   }();
   return loaded;
+}
+
+const nvrtc_api& nvrtc() {
+  static const auto loaded = [] {
+    const auto name = fmt::format("libnvrtc.so.{}", CUDA_VERSION / 1000);
+    void* library = open_library({name.c_str(), (REGROUP_CUDA_ROOT "/lib64/" + name).c_str()});
+    nvrtc_api api{};
+    REGROUP_NVRTC_FUNCTIONS(REGROUP_LOAD)
+    return api;
+  }();
+  return loaded;
+}
+
+int attribute_of(int device, CUdevice_attribute which) {
+  CUdevice handle = 0;
+  int value = 0;
+  REGROUP_CU(cuDeviceGet, &handle, device);
+  REGROUP_CU(cuDeviceGetAttribute, &value, which, handle);
+  return value;
+}
+
+int capability_of(int device) {
+  return (10 * attribute_of(device, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)) +
+         attribute_of(device, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
 }
 
 CUcontext enter_context(int device) {

@@ -1,15 +1,18 @@
 #pragma once
 
-// The CUDA driver and NCCL, loaded on first use, so that a worker starts where they are missing.
+// The CUDA driver, NCCL and NVRTC, loaded on first use, so that a worker starts where they are
+// missing.
 
 #include <cuda.h>
 #include <nccl.h>
+#include <nvrtc.h>
 
 #include <source_location>
 #include <stdexcept>
 #include <string>
 
 #define REGROUP_DRIVER_FUNCTIONS(X)                                                                \
+  X(cuCtxGetStreamPriorityRange)                                                                   \
   X(cuCtxSetCurrent)                                                                               \
   X(cuDeviceGet)                                                                                   \
   X(cuDeviceGetAttribute)                                                                          \
@@ -18,9 +21,20 @@
   X(cuDevicePrimaryCtxRetain)                                                                      \
   X(cuDeviceTotalMem)                                                                              \
   X(cuDriverGetVersion)                                                                            \
+  X(cuEventCreate)                                                                                 \
+  X(cuEventDestroy)                                                                                \
+  X(cuEventElapsedTime)                                                                            \
+  X(cuEventRecord)                                                                                 \
+  X(cuEventSynchronize)                                                                            \
+  X(cuFuncGetAttribute)                                                                            \
+  X(cuFuncGetName)                                                                                 \
+  X(cuFuncGetParamInfo)                                                                            \
+  X(cuFuncLoad)                                                                                    \
+  X(cuFuncSetAttribute)                                                                            \
   X(cuGetErrorName)                                                                                \
   X(cuGetErrorString)                                                                              \
   X(cuInit)                                                                                        \
+  X(cuLaunchCooperativeKernel)                                                                     \
   X(cuLaunchKernel)                                                                                \
   X(cuMemAddressFree)                                                                              \
   X(cuMemAddressReserve)                                                                           \
@@ -29,6 +43,7 @@
   X(cuMemExportToShareableHandle)                                                                  \
   X(cuMemFree)                                                                                     \
   X(cuMemFreeHost)                                                                                 \
+  X(cuMemGetInfo)                                                                                  \
   X(cuMemHostAlloc)                                                                                \
   X(cuMemHostRegister)                                                                             \
   X(cuMemHostUnregister)                                                                           \
@@ -41,13 +56,29 @@
   X(cuMemcpyDtoHAsync)                                                                             \
   X(cuMemcpyHtoDAsync)                                                                             \
   X(cuMemsetD8Async)                                                                               \
+  X(cuModuleEnumerateFunctions)                                                                    \
   X(cuModuleGetFunction)                                                                           \
+  X(cuModuleGetFunctionCount)                                                                      \
   X(cuModuleLoadData)                                                                              \
-  X(cuStreamCreate)                                                                                \
+  X(cuModuleLoadDataEx)                                                                            \
+  X(cuModuleUnload)                                                                                \
+  X(cuStreamCreateWithPriority)                                                                    \
   X(cuStreamDestroy)                                                                               \
   X(cuStreamQuery)                                                                                 \
   X(cuStreamSynchronize)                                                                           \
   X(cuStreamWriteValue32)
+
+#define REGROUP_NVRTC_FUNCTIONS(X)                                                                 \
+  X(nvrtcCompileProgram)                                                                           \
+  X(nvrtcCreateProgram)                                                                            \
+  X(nvrtcDestroyProgram)                                                                           \
+  X(nvrtcGetCUBIN)                                                                                 \
+  X(nvrtcGetCUBINSize)                                                                             \
+  X(nvrtcGetErrorString)                                                                           \
+  X(nvrtcGetPTX)                                                                                   \
+  X(nvrtcGetPTXSize)                                                                               \
+  X(nvrtcGetProgramLog)                                                                            \
+  X(nvrtcGetProgramLogSize)
 
 #define REGROUP_NCCL_FUNCTIONS(X)                                                                  \
   X(ncclAllGather)                                                                                 \
@@ -85,6 +116,10 @@ struct nccl_api {
   REGROUP_NCCL_FUNCTIONS(REGROUP_DECLARE)
 };
 
+struct nvrtc_api {
+  REGROUP_NVRTC_FUNCTIONS(REGROUP_DECLARE)
+};
+
 #undef REGROUP_DECLARE
 
 /// A library is not installed, as opposed to installed and broken.
@@ -96,10 +131,16 @@ public:
 /// These throw if the library or one of its functions cannot be loaded.
 const driver_api& driver();
 const nccl_api& nccl();
+const nvrtc_api& nvrtc();
 
 /// Makes a device's primary context, which NCCL uses, current on this thread. Only the end of the
 /// process releases it.
 CUcontext enter_context(int device);
+
+int attribute_of(int device, CUdevice_attribute which);
+
+/// Such as 90.
+int capability_of(int device);
 
 /// The name and meaning of a result.
 std::string describe(CUresult result);

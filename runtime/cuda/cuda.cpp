@@ -14,12 +14,6 @@ namespace {
 /// The first with fp8 types.
 constexpr int oldest_nccl = NCCL_VERSION(2, 24, 0);
 
-int attribute(CUdevice device, CUdevice_attribute which) {
-  int value = 0;
-  REGROUP_CU(cuDeviceGetAttribute, &value, which, device);
-  return value;
-}
-
 /// Returns what stands in the way of using NCCL, if anything.
 std::string inspect_nccl(machine_info& info) {
   try {
@@ -61,10 +55,8 @@ std::string inspect_driver(machine_info& info) {
       REGROUP_CU(cuDeviceGet, &device, i);
       REGROUP_CU(cuDeviceGetName, name.data(), name.size(), device);
       REGROUP_CU(cuDeviceTotalMem, &bytes, device);
-      info.gpus.push_back({name.data(), bytes,
-                           (10 * attribute(device, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)) +
-                               attribute(device, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)});
-      if (attribute(device, CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED) == 0)
+      info.gpus.push_back({name.data(), bytes, capability_of(i)});
+      if (attribute_of(i, CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED) == 0)
         return fmt::format("GPU {} cannot share its memory by descriptor: hide it with "
                            "CUDA_VISIBLE_DEVICES",
                            i);
@@ -96,11 +88,11 @@ std::unique_ptr<backend> start_cuda(port& link) {
   return make_cuda_backend(link.setup().device);
 }
 
-std::unique_ptr<engine> start_nccl(port& link) {
+std::unique_ptr<engine> start_nccl(port& link, modules& code) {
   auto* context = enter_context(link.setup().device);
   if (link.setup().spare)
     warm_nccl(context, link.bell());
-  return make_nccl_engine(context, link.bell());
+  return make_nccl_engine(context, link.bell(), code);
 }
 
 } // namespace regroup::runtime

@@ -12,27 +12,50 @@ namespace {
 /// A stream, and the reports that are due when it gets as far as they were queued.
 class reporting_stream {
 public:
+  explicit reporting_stream(priority urgency = priority::normal) : stream_{urgency} {}
+
   runtime::stream& stream() { return stream_; }
 
-  void report_later(const report& what) { unmarked_.push_back(what); }
-  bool needs_mark() const { return !unmarked_.empty(); }
+  /// Times what is queued from now until the next ticket's end.
+  void start_watch() { watch_.emplace(stream_); }
+  bool watching() const { return watch_.has_value(); }
+
+  void finish_later(const ticket& which) {
+    if (watch_)
+      watch_->stop();
+    due_.push_back({finished{which}, std::exchange(watch_, {})});
+  }
+
+  void report_later(const report& what) { due_.push_back({what}); }
+  bool needs_mark() const { return marked_ != due_.size(); }
 
   void marked(stream::mark_id mark) {
-    for (const auto& what : unmarked_)
-      marked_.emplace_back(mark, what);
-    unmarked_.clear();
+    for (; marked_ < due_.size(); ++marked_)
+      due_[marked_].mark = mark;
   }
 
   activity poll(reporter& out) {
-    for (; !marked_.empty() && stream_.passed(marked_.front().first); marked_.pop_front())
-      out.send(marked_.front().second);
-    return marked_.empty() ? activity::idle : activity::polling;
+    for (; marked_ != 0 && stream_.passed(due_.front().mark); --marked_, due_.pop_front()) {
+      auto& next = due_.front();
+      if (next.watch)
+        std::get<finished>(next.what).time = next.watch->elapsed();
+      out.send(next.what);
+    }
+    return marked_ == 0 ? activity::idle : activity::polling;
   }
 
 private:
+  struct due_report {
+    report what;
+    std::optional<stopwatch> watch{};
+    stream::mark_id mark = 0;
+  };
+
   runtime::stream stream_;
-  std::vector<report> unmarked_;
-  std::deque<std::pair<stream::mark_id, report>> marked_;
+  std::optional<stopwatch> watch_;
+  /// The first `marked_` have their marks.
+  std::deque<due_report> due_;
+  std::size_t marked_ = 0;
 };
 
 /// Kernels, uploads and downloads have a stream each, so that they overlap.
@@ -49,6 +72,12 @@ public:
                              memory_kind kind) override {
     return kind == memory_kind::host ? pin(host_->map(memory, bytes, kind), bytes)
                                      : map_gpu_memory(device_, memory, bytes);
+  }
+
+  device_memory measure() override {
+    device_memory now;
+    REGROUP_CU(cuMemGetInfo, &now.free, &now.total);
+    return now;
   }
 
   void write(const step& /*head*/, std::byte* device, byte_view from) override {
@@ -68,20 +97,25 @@ public:
       host_->run(head, work);
       return;
     }
-    auto* queue = &kernels_;
-    if (from_host) {
-      queue = &uploads_;
-      REGROUP_CU(cuMemcpyHtoDAsync, device_pointer(work.addresses.back()), work.addresses.front(),
-                 work.what.bytes, queue->stream().get());
-    } else if (to_host) {
-      queue = &downloads_;
-      REGROUP_CU(cuMemcpyDtoHAsync, work.addresses.back(), device_pointer(work.addresses.front()),
-                 work.what.bytes, queue->stream().get());
-    } else {
-      launcher_.add(work);
+    auto& copies = from_host ? uploads_ : downloads_;
+    auto& queue = from_host || to_host ? copies : kernels_;
+    // A ticket that is timed shares no launch with another.
+    if (head.timed && !queue.watching()) {
+      launcher_.launch();
+      queue.start_watch();
     }
+    if (from_host)
+      REGROUP_CU(cuMemcpyHtoDAsync, device_pointer(work.addresses.back()), work.addresses.front(),
+                 work.what.bytes, queue.stream().get());
+    else if (to_host)
+      REGROUP_CU(cuMemcpyDtoHAsync, work.addresses.back(), device_pointer(work.addresses.front()),
+                 work.what.bytes, queue.stream().get());
+    else
+      launcher_.run(work);
+    if (head.last && head.timed)
+      launcher_.launch();
     if (head.last)
-      queue->report_later(finished{head.ticket});
+      queue.finish_later(head.ticket);
   }
 
   /// A kernel that waits for nobody ends soon enough by itself.
@@ -110,7 +144,8 @@ private:
   runtime::stream chunks_;
   reporting_stream uploads_;
   reporting_stream downloads_;
-  reporting_stream kernels_;
+  /// Other ranks wait for a collective, so it goes ahead of this rank's compute.
+  reporting_stream kernels_{priority::high};
   launcher launcher_{kernels_.stream()};
 };
 

@@ -3,24 +3,32 @@
 #include <algorithm>
 #include <cstring>
 
-/// The fatbin of kernels/gpu_segments.cu.
-extern "C" unsigned long long regroup_gpu_image[]; // NOLINT(modernize-avoid-c-arrays)
+/// The fatbins of kernels/gpu_segments.cu and kernels/gpu_conversion.cu.
+extern "C" unsigned long long regroup_segments_image[];   // NOLINT(modernize-avoid-c-arrays)
+extern "C" unsigned long long regroup_conversion_image[]; // NOLINT(modernize-avoid-c-arrays)
 
 namespace regroup::runtime {
 namespace {
 
 using namespace kernels;
 
+CUfunction load(const void* image, const char* name) {
+  CUmodule module = nullptr;
+  CUfunction function = nullptr;
+  REGROUP_CU(cuModuleLoadData, &module, image);
+  REGROUP_CU(cuModuleGetFunction, &function, module, name);
+  return function;
+}
+
+struct own_kernels {
+  CUfunction segments = load(regroup_segments_image, "regroup_run");
+  CUfunction conversion = load(regroup_conversion_image, "regroup_convert");
+};
+
 /// A worker has one context, which ends with the process.
-CUfunction entry_point() {
-  static auto* const loaded = [] {
-    CUmodule module = nullptr;
-    CUfunction function = nullptr;
-    REGROUP_CU(cuModuleLoadData, &module, regroup_gpu_image);
-    REGROUP_CU(cuModuleGetFunction, &function, module, "regroup_run");
-    return function;
-  }();
-  return loaded;
+const own_kernels& loaded() {
+  static const own_kernels all;
+  return all;
 }
 
 std::uint64_t number_of(const std::byte* address) {
@@ -30,7 +38,7 @@ std::uint64_t number_of(const std::byte* address) {
 } // namespace
 
 launcher::launcher(stream& queue) : queue_{queue} {
-  entry_point();
+  loaded();
   CUdeviceptr counter = 0;
   REGROUP_CU(cuMemAlloc, &counter, sizeof(std::uint32_t));
   arrivals_.reset(reinterpret_cast<std::uint32_t*>(counter)); // NOLINT(performance-no-int-to-ptr)
@@ -38,7 +46,7 @@ launcher::launcher(stream& queue) : queue_{queue} {
 }
 
 /// Addresses that are all as far from a packet's boundary are aligned after a short first row.
-void launcher::add(const segment& work) {
+void launcher::run(const kernels::segment& work) {
   if (work.what.bytes == 0)
     return;
   const auto past = [](const std::byte* address) { return number_of(address) % packet_bytes; };
@@ -52,7 +60,18 @@ void launcher::add(const segment& work) {
   add_row(work, head, work.what.bytes - head);
 }
 
-void launcher::add_row(const segment& work, std::uint64_t offset, std::uint64_t bytes) {
+void launcher::run(const conversion& work) {
+  // A fill that is not aligned touches one more packet at each end.
+  const auto threads = work.fills ? (work.count * size_of(work.to_type) / packet_bytes) + 2
+                                  : (work.count / cast_packet) + 1;
+  auto given = work;
+  void* parameter = &given;
+  REGROUP_CU(cuLaunchKernel, loaded().conversion,
+             static_cast<unsigned>(threads / block_threads) + 1, 1, 1, block_threads, 1, 1, 0,
+             queue_.get(), &parameter, nullptr);
+}
+
+void launcher::add_row(const kernels::segment& work, std::uint64_t offset, std::uint64_t bytes) {
   const auto words = row_words + work.addresses.size() + (2 * work.factors.size());
   if ((rows_ * row_words) + operands_.size() + words > table_->words.size())
     launch();
@@ -93,8 +112,8 @@ void launcher::launch_table(table_head head) {
   auto size = sizeof head + std::span<const std::uint64_t>{table_->words.data(), end}.size_bytes();
   std::array<void*, 5> parameter{CU_LAUNCH_PARAM_BUFFER_POINTER, table_.get(),
                                  CU_LAUNCH_PARAM_BUFFER_SIZE, &size, CU_LAUNCH_PARAM_END};
-  REGROUP_CU(cuLaunchKernel, entry_point(), std::exchange(blocks_, 0), 1, 1, block_threads, 1, 1, 0,
-             queue_.get(), nullptr, parameter.data());
+  REGROUP_CU(cuLaunchKernel, loaded().segments, std::exchange(blocks_, 0), 1, 1, block_threads, 1,
+             1, 0, queue_.get(), nullptr, parameter.data());
 }
 
 } // namespace regroup::runtime

@@ -2,6 +2,7 @@
 
 #include "kernels/gpu_table.hpp"
 #include "runtime/cuda/stream.hpp"
+#include "runtime/worker/interpreter.hpp"
 
 #include <vector>
 
@@ -9,13 +10,16 @@ namespace regroup::runtime {
 
 /// Gathers segments that do not depend on each other, and runs them on a stream in one launch, or
 /// in one for each table that they fill.
-class launcher {
+class launcher final : public workbench {
 public:
-  /// Loads the kernel. That can wait for all others in the context, so it is done before any can be
-  /// stuck.
+  /// Loads the kernels. That can wait for all others in the context, so it is done before any can
+  /// be stuck.
   explicit launcher(stream& queue);
 
-  void add(const kernels::segment& work);
+  void run(const kernels::segment& work) override;
+  /// It is launched at once.
+  void run(const kernels::conversion& work) override;
+  void keep_order() override { launch(); }
 
   /// Launches what has been gathered.
   void launch();

@@ -38,7 +38,7 @@ ncclRedOp_t nccl_op(op reduction, int members) {
 
 /// NCCL binds a PreMulSum to one communicator and copies it into each call, so one is made for the
 /// call. That is also why a client's op works across rebuilds.
-void reduce(nccl_communicator& comm, const task& work, CUstream queue) {
+void reduce(nccl_communicator& comm, const bound_step& work, CUstream queue) {
   const auto& what = work.step.what;
   const auto type = nccl_type(what.type);
   auto reduction = nccl_op(what.reduction, comm.members());
@@ -68,16 +68,16 @@ void reduce(nccl_communicator& comm, const task& work, CUstream queue) {
     comm.note(nccl().ncclRedOpDestroy(reduction, comm.get()), "ncclRedOpDestroy");
 }
 
-void scale(const task& work, launcher& kernels) {
+void scale(const bound_step& work, launcher& kernels) {
   const auto& what = work.step.what;
   const std::array addresses{work.input, work.output};
   const kernels::factor by{work.factor, work.step.factor_bits};
-  kernels.add(
-      {{what.count * size_of(what.type), 1, 1, what.type, op::sum, true}, addresses, {&by, 1}});
+  kernels.run(kernels::segment{
+      {what.count * size_of(what.type), 1, 1, what.type, op::sum, true}, addresses, {&by, 1}});
 }
 
 /// Moves bytes, not elements, so that every type works on every GPU.
-void exchange(nccl_communicator& comm, const task& work, CUstream queue) {
+void exchange(nccl_communicator& comm, const bound_step& work, CUstream queue) {
   const auto& what = work.step.what;
   const auto size = size_of(what.type);
   if (what.kind == step_kind::broadcast) {
@@ -114,10 +114,10 @@ void exchange(nccl_communicator& comm, const task& work, CUstream queue) {
 
 } // namespace
 
-void launch_collectives(nccl_communicator& comm, std::span<const task> tasks, CUstream queue,
+void launch_collectives(nccl_communicator& comm, std::span<const bound_step> steps, CUstream queue,
                         launcher& kernels) {
   comm.note(nccl().ncclGroupStart(), "ncclGroupStart");
-  for (const auto& work : tasks) {
+  for (const auto& work : steps) {
     // With one rank, NCCL's PreMulSum has the faults of its average. The kernel may overtake the
     // rest of the group, whose steps are independent.
     if (work.step.what.scaled && comm.members() == 1)

@@ -6,6 +6,15 @@
 #include <utility>
 
 namespace regroup::runtime {
+namespace {
+
+std::string describe(ncclResult_t result, const char* call) {
+  const std::string_view detail = nccl().ncclGetLastError(nullptr);
+  return fmt::format("{}: {}{}{}", call, nccl().ncclGetErrorString(result),
+                     detail.empty() ? "" : ": ", detail);
+}
+
+} // namespace
 
 ncclUniqueId nccl_communicator::create_id() {
   ncclUniqueId id{};
@@ -25,9 +34,8 @@ void nccl_communicator::join(const ncclUniqueId& id) {
 void nccl_communicator::note(ncclResult_t result, const char* call) {
   if (result == ncclSuccess || result == ncclInProgress || !problem_.empty())
     return;
-  const std::string_view detail = nccl().ncclGetLastError(nullptr);
-  problem_ = fmt::format("{}: {}{}{}", call, nccl().ncclGetErrorString(result),
-                         detail.empty() ? "" : ": ", detail);
+  problem_ = describe(result, call);
+  misused_ = result == ncclInvalidArgument || result == ncclInvalidUsage;
 }
 
 nccl_communicator::state nccl_communicator::poll() {
@@ -39,6 +47,15 @@ nccl_communicator::state nccl_communicator::poll() {
   if (!problem_.empty())
     return state::failed;
   return result == ncclSuccess ? state::ok : state::in_progress;
+}
+
+std::string nccl_communicator::await(int result) {
+  if (const auto code = static_cast<ncclResult_t>(result);
+      code != ncclSuccess && code != ncclInProgress)
+    return describe(code, "NCCL");
+  while (poll() == state::in_progress)
+    std::this_thread::yield();
+  return problem_;
 }
 
 void nccl_communicator::abort(CUcontext context, const doorbell& bell) {

@@ -34,7 +34,14 @@ public:
   /// The state of the set-up or launch that was last begun, and of the connections.
   state poll();
 
+  /// Takes the result of a task's call, and waits until NCCL is done with the stream. Returns the
+  /// problem, if there is one.
+  std::string await(int result);
+
   const std::string& problem() const { return problem_; }
+
+  /// Whether that is a wrong call, and no fault of a connection.
+  bool misused() const { return misused_; }
 
   /// Frees the stream of this communicator's kernels within tens of milliseconds. NCCL takes up to
   /// a second to return, so it is called on a thread of its own, which then rings `bell`.
@@ -47,6 +54,7 @@ private:
   connect what_;
   ncclComm_t comm_ = nullptr;
   std::string problem_;
+  bool misused_ = false;
   std::shared_ptr<std::atomic<bool>> abort_returned_ = std::make_shared<std::atomic<bool>>(false);
 };
 

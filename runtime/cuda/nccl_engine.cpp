@@ -3,6 +3,7 @@
 #include "runtime/base/ensure.hpp"
 #include "runtime/cuda/nccl_collectives.hpp"
 
+#include <algorithm>
 #include <cstring>
 #include <deque>
 #include <map>
@@ -16,7 +17,10 @@ using comm_state = nccl_communicator::state;
 
 class nccl_engine final : public engine {
 public:
-  nccl_engine(CUcontext context, const doorbell& bell) : context_{context}, bell_{bell} { nccl(); }
+  nccl_engine(CUcontext context, const doorbell& bell, modules& code)
+      : context_{context}, bell_{bell}, modules_{code} {
+    nccl();
+  }
 
   void connect(const runtime::connect& what) override { sessions_.try_emplace(what.comm, what); }
 
@@ -27,8 +31,8 @@ public:
     sessions_.at(comm).comm.join(id);
   }
 
-  void run(std::span<const task> tasks) override {
-    queue_.push_back({&sessions_.at(tasks.front().step.comm), {tasks.begin(), tasks.end()}});
+  void run(std::span<const bound_step> steps) override {
+    queue_.push_back({&sessions_.at(steps.front().step.comm), {steps.begin(), steps.end()}});
   }
 
   void disconnect(comm_id comm) override {
@@ -36,13 +40,15 @@ public:
     std::erase_if(queue_, [&](const batch& queued) { return queued.owner == &gone; });
     // An abort in the middle of a launch cannot be told from a launch that is still to come until
     // NCCL returns, so a launch that is already over is noticed first.
+    if (launching_ && launching_->owner == &gone)
+      launching_->next = launching_->steps.size();
     finish_launch();
     gone.at = phase::aborted;
     gone.comm.abort(context_, bell_);
   }
 
   activity poll(reporter& out) override {
-    launch();
+    launch(out);
     collect(out);
     bool waiting = !queue_.empty();
     for (auto it = sessions_.begin(); it != sessions_.end();) {
@@ -77,14 +83,14 @@ private:
     int on_stream = 0;
   };
 
+  /// One group of collectives, or the steps of one program.
   struct batch {
     session* owner;
-    std::vector<task> tasks;
-  };
-
-  struct launched {
-    session* owner;
-    std::vector<ticket> tickets{};
+    std::vector<bound_step> steps;
+    /// The first step that has not been launched.
+    std::size_t next = 0;
+    std::optional<interpreter> program{};
+    std::optional<stopwatch> watch{};
     runtime::stream::mark_id mark = 0;
   };
 
@@ -113,19 +119,48 @@ private:
     }
   }
 
-  void launch() {
-    while (finish_launch() && !queue_.empty()) {
-      const auto next = std::move(queue_.front());
+  void launch(reporter& out) {
+    while (launch_program(out), finish_launch() && !queue_.empty()) {
+      auto next = std::move(queue_.front());
       queue_.pop_front();
-      if (!next.owner->comm.problem().empty())
+      if (next.owner->at != phase::connected || !next.owner->comm.problem().empty())
         continue;
+      auto& comm = next.owner->comm;
       ++next.owner->on_stream;
-      launching_ = {next.owner};
-      for (const auto& work : next.tasks) {
-        if (work.step.last)
-          launching_->tickets.push_back(work.step.ticket);
+      if (std::ranges::any_of(next.steps, [](const bound_step& work) { return work.step.timed; }))
+        next.watch.emplace(stream_);
+      if (next.steps.front().step.in_order) {
+        next.program.emplace(modules_, kernels_,
+                             surroundings{stream_.get(), comm.get(),
+                                          [&comm](int result) { return comm.await(result); }});
+      } else {
+        launch_collectives(comm, next.steps, stream_.get(), kernels_);
+        next.next = next.steps.size();
       }
-      launch_collectives(next.owner->comm, next.tasks, stream_.get(), kernels_);
+      launching_ = std::move(next);
+    }
+  }
+
+  /// Goes on with the program in hand for as long as NCCL is done with the stream.
+  void launch_program(reporter& out) {
+    if (!launching_ || !launching_->program)
+      return;
+    auto& [owner, steps, next, program, watch, mark] = *launching_;
+    while (next != steps.size() && owner->comm.poll() == comm_state::ok) {
+      const auto& work = steps[next++];
+      if (is_collective(work.step.what.kind))
+        launch_collectives(owner->comm, {&work, 1}, stream_.get(), kernels_);
+      else
+        program->execute(work);
+      if (!program->failed())
+        continue;
+      next = steps.size();
+      stream_.check_context();
+      // A task that met a broken communicator is not at fault, and `watch` reports that.
+      if (owner->comm.poll() == comm_state::failed && !owner->comm.misused())
+        return;
+      owner->at = phase::failed;
+      program->report_to(out, work.step.ticket);
     }
   }
 
@@ -134,11 +169,15 @@ private:
   bool finish_launch() {
     if (!launching_)
       return true;
+    if (launching_->next != launching_->steps.size())
+      return false;
     auto& owner = *launching_->owner;
     // A broken connection shows as an error while NCCL's launching thread may still be at work.
     if (owner.at == phase::aborted ? !owner.comm.abort_returned()
                                    : owner.comm.poll() != comm_state::ok)
       return false;
+    if (launching_->watch)
+      launching_->watch->stop();
     launching_->mark = stream_.mark();
     launched_.push_back(std::move(*launching_));
     launching_.reset();
@@ -148,29 +187,36 @@ private:
   /// An aborted kernel leaves the stream as if it had succeeded, so passing a mark is not enough.
   void collect(reporter& out) {
     for (; !launched_.empty() && stream_.passed(launched_.front().mark); launched_.pop_front()) {
-      auto& owner = *launched_.front().owner;
-      --owner.on_stream;
-      if (owner.at != phase::connected || owner.comm.poll() == comm_state::failed)
+      const auto& over = launched_.front();
+      --over.owner->on_stream;
+      // What was launched before a step failed is cut off with it.
+      if (over.owner->at != phase::connected || over.owner->comm.poll() == comm_state::failed)
         continue;
-      for (const auto& done : launched_.front().tickets)
-        out.send(finished{done});
+      const auto time = time_on(over.watch);
+      for (const auto& work : over.steps) {
+        if (work.step.last && over.program)
+          over.program->report_to(out, work.step.ticket, time);
+        else if (work.step.last)
+          out.send(finished{work.step.ticket, work.step.timed ? time : duration{}});
+      }
     }
   }
 
   CUcontext context_;
   const doorbell& bell_;
-  runtime::stream stream_;
+  modules& modules_;
+  runtime::stream stream_{priority::high};
   launcher kernels_{stream_};
   std::map<comm_id, session> sessions_;
   std::deque<batch> queue_;
-  std::optional<launched> launching_;
-  std::deque<launched> launched_;
+  std::optional<batch> launching_;
+  std::deque<batch> launched_;
 };
 
 } // namespace
 
-std::unique_ptr<engine> make_nccl_engine(CUcontext context, const doorbell& bell) {
-  return std::make_unique<nccl_engine>(context, bell);
+std::unique_ptr<engine> make_nccl_engine(CUcontext context, const doorbell& bell, modules& code) {
+  return std::make_unique<nccl_engine>(context, bell, code);
 }
 
 void warm_nccl(CUcontext context, const doorbell& bell) {

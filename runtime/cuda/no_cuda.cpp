@@ -19,7 +19,19 @@ std::unique_ptr<backend> start_cuda(port& /*link*/) {
   throw std::runtime_error{problem};
 }
 
-std::unique_ptr<engine> start_nccl(port& /*link*/) {
+std::unique_ptr<processor> start_cuda_processor(port& /*link*/, modules& /*code*/) {
+  throw std::runtime_error{problem};
+}
+
+std::string compile_for_gpu(std::string_view /*text*/) {
+  throw std::runtime_error{problem};
+}
+
+std::unique_ptr<loaded_module> load_on_gpu(byte_view /*image*/, int /*device*/) {
+  throw std::runtime_error{problem};
+}
+
+std::unique_ptr<engine> start_nccl(port& /*link*/, modules& /*code*/) {
   throw std::runtime_error{problem};
 }
 

@@ -5,12 +5,16 @@
 
 namespace regroup::runtime {
 
-stream::stream() {
+stream::stream(priority urgency) {
   void* pinned = nullptr;
   REGROUP_CU(cuMemHostAlloc, &pinned, sizeof(mark_id), CU_MEMHOSTALLOC_DEVICEMAP);
   progress_.reset(new (pinned) mark_id{0});
   CUstream created = nullptr;
-  REGROUP_CU(cuStreamCreate, &created, CU_STREAM_NON_BLOCKING);
+  int least = 0;
+  int greatest = 0;
+  REGROUP_CU(cuCtxGetStreamPriorityRange, &least, &greatest);
+  REGROUP_CU(cuStreamCreateWithPriority, &created, CU_STREAM_NON_BLOCKING,
+             urgency == priority::high ? greatest : least);
   stream_.reset(created);
 }
 
@@ -47,6 +51,21 @@ void stream::check_context() const {
 
 void stream::synchronize() const {
   REGROUP_CU(cuStreamSynchronize, get());
+}
+
+stopwatch::event stopwatch::record() const {
+  CUevent created = nullptr;
+  REGROUP_CU(cuEventCreate, &created, CU_EVENT_DEFAULT);
+  event owner{created};
+  REGROUP_CU(cuEventRecord, created, queue_);
+  return owner;
+}
+
+duration stopwatch::elapsed() const {
+  float milliseconds = 0;
+  REGROUP_CU(cuEventSynchronize, stop_.get());
+  REGROUP_CU(cuEventElapsedTime, &milliseconds, start_.get(), stop_.get());
+  return std::chrono::round<duration>(std::chrono::duration<double, std::milli>{milliseconds});
 }
 
 } // namespace regroup::runtime

@@ -5,6 +5,7 @@
 #include <regroup/ids.hpp>
 
 #include <memory>
+#include <optional>
 
 namespace regroup::runtime {
 
@@ -18,7 +19,8 @@ class stream {
 public:
   using mark_id = std::uint32_t;
 
-  stream();
+  /// Blocks of a `high` one are scheduled first.
+  explicit stream(priority urgency = priority::normal);
 
   CUstream get() const { return stream_.get(); }
 
@@ -51,5 +53,32 @@ private:
   mark_id awaited_ = 0;
   time_point next_check_{};
 };
+
+/// Times work on a stream, from its construction.
+class stopwatch {
+public:
+  explicit stopwatch(const stream& queue) : queue_{queue.get()}, start_{record()} {}
+
+  void stop() { stop_ = record(); }
+
+  /// For when the stream has got past `stop`.
+  duration elapsed() const;
+
+private:
+  struct destroy {
+    void operator()(CUevent handle) const { driver().cuEventDestroy(handle); }
+  };
+  using event = std::unique_ptr<CUevent_st, destroy>;
+
+  event record() const;
+
+  CUstream queue_;
+  event start_;
+  event stop_;
+};
+
+inline duration time_on(const std::optional<stopwatch>& watch) {
+  return watch ? watch->elapsed() : duration{};
+}
 
 } // namespace regroup::runtime

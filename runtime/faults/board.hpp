@@ -20,6 +20,7 @@ struct passage {
   std::uint64_t tag = 0;
   /// The ledger's entry.
   std::uint32_t entry = 0;
+  bool has_communicator = true;
 };
 
 /// All zeroes is its initial state.
@@ -44,7 +45,8 @@ struct fault_board {
     bool awaits(state seen, const passage& here) const {
       return seen.serial != 0 && seen.struck == 0 && fault.where() == here.at &&
              (fault.rank == no_rank || here.at == point::door || fault.rank == here.rank) &&
-             (fault.tag == 0 || fault.tag == here.tag);
+             (fault.tag == 0 || fault.tag == here.tag) &&
+             (here.has_communicator || fault.what != fault_kind::comm_error);
     }
   };
 

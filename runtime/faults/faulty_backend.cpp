@@ -44,6 +44,8 @@ public:
     return inner_->map(memory, bytes, kind);
   }
 
+  device_memory measure() override { return inner_->measure(); }
+
   void write(const step& head, std::byte* device, byte_view from) override {
     inner_->write(head, device, from);
     faults_->pass_blocking(point::in_transfer, head.tag, head.ticket.entry);

@@ -26,9 +26,9 @@ public:
   void rendezvous(comm_id comm, byte_view data) override { inner_->rendezvous(comm, data); }
 
   /// All ranks must launch in one order, so what comes after a batch that is held waits too.
-  void run(std::span<const task> tasks) override {
-    auto& next = batches_.emplace_back(batch{{tasks.begin(), tasks.end()}});
-    for (const auto& work : tasks) {
+  void run(std::span<const bound_step> steps) override {
+    auto& next = batches_.emplace_back(batch{{steps.begin(), steps.end()}});
+    for (const auto& work : steps) {
       const auto& head = work.step;
       if (!head.last || broken_.contains(head.comm))
         continue;
@@ -42,7 +42,7 @@ public:
   void disconnect(comm_id comm) override {
     if (watched_ && watched_->head.comm == comm)
       watched_.reset();
-    std::erase_if(batches_, [&](const batch& b) { return b.tasks.front().step.comm == comm; });
+    std::erase_if(batches_, [&](const batch& b) { return b.steps.front().step.comm == comm; });
     std::erase_if(open_, [&](const auto& each) { return each.second.head.comm == comm; });
     connecting_.erase(comm);
     broken_.erase(comm);
@@ -75,7 +75,7 @@ private:
   using samples = std::array<std::uint8_t, 4>;
 
   struct batch {
-    std::vector<task> tasks;
+    std::vector<bound_step> steps;
     hold_list holds{};
   };
 
@@ -105,10 +105,10 @@ private:
 
   void launch() {
     for (; !batches_.empty() && released(batches_.front().holds); batches_.pop_front()) {
-      const auto& tasks = batches_.front().tasks;
-      if (broken_.contains(tasks.front().step.comm))
+      const auto& steps = batches_.front().steps;
+      if (broken_.contains(steps.front().step.comm))
         continue;
-      for (const auto& work : tasks) {
+      for (const auto& work : steps) {
         const auto bytes = work.step.what.count * size_of(work.step.what.type);
         if (watched_ || work.output == nullptr || bytes == 0 ||
             !faults_->armed(point::in_flight, work.step.tag))
@@ -116,7 +116,7 @@ private:
         watched_ = {work.step, {work.output, bytes}};
         watched_->before = sample(*watched_);
       }
-      inner_->run(tasks);
+      inner_->run(steps);
     }
   }
 

@@ -42,7 +42,15 @@ saboteur::saboteur(port& link) : link_{link}, board_{link.take_descriptor(), siz
 
 std::optional<fault_claim> saboteur::pass(point at, std::uint64_t tag, std::uint32_t entry,
                                           void* stream) {
-  const auto claimed = board().pass({at, link_.setup().rank, tag, entry});
+  return strike(board().pass({at, link_.setup().rank, tag, entry}), stream);
+}
+
+std::optional<fault_claim> saboteur::pass_alone(point at, const step& head, void* stream) {
+  return strike(board().pass({at, link_.setup().rank, head.tag, head.ticket.entry, false}), stream);
+}
+
+std::optional<fault_claim> saboteur::strike(const std::optional<fault_claim>& claimed,
+                                            void* stream) {
   if (!claimed)
     return std::nullopt;
   link_.wake_service();

@@ -5,6 +5,7 @@
 #include "runtime/faults/board.hpp"
 #include "runtime/worker/engine.hpp"
 #include "runtime/worker/port.hpp"
+#include "runtime/worker/processor.hpp"
 
 #include <functional>
 #include <memory>
@@ -28,12 +29,16 @@ public:
   std::optional<fault_claim> pass(point at, std::uint64_t tag = 0, std::uint32_t entry = 0,
                                   void* stream = nullptr);
 
+  /// The same in work that has no communicator, whose errors therefore pass it by.
+  std::optional<fault_claim> pass_alone(point at, const step& head, void* stream = nullptr);
+
   /// The same where nothing can be put aside, so that a hold stops the whole worker.
   std::optional<fault_kind> pass_blocking(point at, std::uint64_t tag = 0, std::uint32_t entry = 0);
 
 private:
   fault_board& board() const { return *reinterpret_cast<fault_board*>(board_.bytes().data()); }
   bool on_gpu() const { return link_.setup().backend == backend_kind::cuda; }
+  std::optional<fault_claim> strike(const std::optional<fault_claim>& claimed, void* stream);
   void write_garbage();
 
   port& link_;
@@ -58,9 +63,11 @@ private:
 
 inline constexpr std::string_view injected_error = "an injected error";
 
-/// These pass the points that lie in a backend or an engine. `memory` is the backend unwrapped.
+/// These pass the points that lie in each part. `memory` is the backend unwrapped.
 std::unique_ptr<backend> with_faults(std::unique_ptr<backend> inner,
                                      std::shared_ptr<saboteur> faults);
+std::unique_ptr<processor> with_faults(std::unique_ptr<processor> inner,
+                                       std::shared_ptr<saboteur> faults);
 std::unique_ptr<engine> with_faults(std::unique_ptr<engine> inner, backend& memory,
                                     std::shared_ptr<saboteur> faults);
 

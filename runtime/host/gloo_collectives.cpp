@@ -52,7 +52,7 @@ void combine(const context_ptr& context, op reduction, std::span<T> data, std::o
 /// Reduces one block, in pieces. Narrow floats travel as f32, so that they are rounded once and a
 /// partial sum cannot overflow. `output` is null on members that get no result.
 template <class T>
-void reduce_block(const context_ptr& context, const task& work, const T* input, T* output,
+void reduce_block(const context_ptr& context, const bound_step& work, const T* input, T* output,
                   std::optional<int> root) {
   using wide = kernels::accumulator<T>;
   const auto& what = work.step.what;
@@ -81,7 +81,7 @@ void reduce_block(const context_ptr& context, const task& work, const T* input, 
 }
 
 template <class T>
-void reduce(const context_ptr& context, const task& work) {
+void reduce(const context_ptr& context, const bound_step& work) {
   const auto* input = reinterpret_cast<const T*>(work.input);
   auto* output = reinterpret_cast<T*>(work.output);
   if (work.step.what.kind == step_kind::all_reduce) {
@@ -98,7 +98,7 @@ void reduce(const context_ptr& context, const task& work) {
 }
 
 /// Every collective that only moves bytes, as sends and receives between pairs.
-void exchange(const context_ptr& context, const task& work) {
+void exchange(const context_ptr& context, const bound_step& work) {
   const auto self = static_cast<std::size_t>(context->rank);
   const auto size = size_of(work.step.what.type);
   std::vector<std::unique_ptr<gloo::transport::UnboundBuffer>> sends;
@@ -125,7 +125,7 @@ void exchange(const context_ptr& context, const task& work) {
 
 } // namespace
 
-void run_collective(const context_ptr& context, const task& work) {
+void run_collective(const context_ptr& context, const bound_step& work) {
   const auto& what = work.step.what;
   // With one member a plain reduction is a copy, which keeps even the bits of a NaN.
   if (!shape_of(what.kind).reduces || (context->size == 1 && !what.scaled))

@@ -25,10 +25,10 @@ public:
 
   void rendezvous(comm_id comm, byte_view data) override { sessions_.at(comm)->gloo.learn(data); }
 
-  void run(std::span<const task> tasks) override {
-    auto& comm = *sessions_.at(tasks.front().step.comm);
+  void run(std::span<const bound_step> steps) override {
+    auto& comm = *sessions_.at(steps.front().step.comm);
     const std::scoped_lock lock{mutex_};
-    for (auto first = tasks.begin(), next = first; next != tasks.end();) {
+    for (auto first = steps.begin(), next = first; next != steps.end();) {
       if (next++->step.last)
         comm.queue.emplace_back(std::exchange(first, next), next);
     }
@@ -58,7 +58,7 @@ private:
     explicit session(const runtime::connect& what) : gloo{what} {}
 
     gloo_communicator gloo;
-    std::deque<std::vector<task>> queue;
+    std::deque<std::vector<bound_step>> queue;
     /// Only while this is set can the session touch an arena.
     bool running = false;
     bool disconnected = false;
@@ -75,10 +75,13 @@ private:
     try {
       context = comm.gloo.open(publish, connect_limit_);
       report last = connected{id};
-      while (const auto tasks = next_ticket(comm, last)) {
-        for (const auto& work : *tasks)
+      while (const auto steps = next_ticket(comm, last)) {
+        const auto start = std::chrono::steady_clock::now();
+        for (const auto& work : *steps)
           run_collective(context, work);
-        last = finished{tasks->front().step.ticket};
+        const auto& head = steps->front().step;
+        const auto time = head.timed ? std::chrono::steady_clock::now() - start : duration{};
+        last = finished{head.ticket, time};
       }
     } catch (const std::exception& error) {
       next_ticket(comm, comm_failed{id}, error.what());
@@ -90,8 +93,8 @@ private:
 
   /// Reports how the last piece of work ended, and waits for the next. Returns nothing once the
   /// communicator is disconnected. After a failure it waits only for that.
-  std::optional<std::vector<task>> next_ticket(session& comm, const report& last,
-                                               std::string_view tail = {}) {
+  std::optional<std::vector<bound_step>> next_ticket(session& comm, const report& last,
+                                                     std::string_view tail = {}) {
     std::unique_lock lock{mutex_};
     if (!comm.disconnected)
       post(last, tail);
@@ -103,9 +106,9 @@ private:
     if (comm.disconnected)
       return std::nullopt;
     comm.running = true;
-    auto tasks = std::move(comm.queue.front());
+    auto steps = std::move(comm.queue.front());
     comm.queue.pop_front();
-    return tasks;
+    return steps;
   }
 
   /// Needs `mutex_`.

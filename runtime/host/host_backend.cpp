@@ -7,6 +7,7 @@
 #include <fmt/core.h>
 
 #include <fcntl.h>
+#include <unistd.h>
 
 #include <cstring>
 #include <deque>
@@ -15,6 +16,8 @@
 
 namespace regroup::runtime {
 namespace {
+
+using clock = std::chrono::steady_clock;
 
 /// About how many bytes are read and written between two looks at the link.
 constexpr std::uint64_t turn_traffic = 8 * mib;
@@ -63,6 +66,11 @@ public:
     }
   }
 
+  device_memory measure() override {
+    const auto bytes = ::sysconf(_SC_PHYS_PAGES) * ::sysconf(_SC_PAGESIZE);
+    return {static_cast<std::uint64_t>(bytes), available_memory()};
+  }
+
   void write(const step& /*head*/, std::byte* device, byte_view from) override {
     std::memcpy(device, from.data(), from.size());
   }
@@ -78,6 +86,8 @@ public:
   }
 
   void abandon(comm_id comm) override {
+    if (!queue_.empty() && queue_.front().head.comm == comm)
+      spent_ = {};
     std::erase_if(queue_, [&](const waiting& next) { return next.head.comm == comm; });
     reports_.emplace_back(drained{comm});
   }
@@ -108,18 +118,22 @@ private:
     if (done != work.what.bytes && traffic_ < turn_traffic) {
       const auto most = round_up(turn_traffic / work.addresses.size(), 4 * kib);
       const auto bytes = std::min(most, work.what.bytes - done);
+      const auto start = head.timed ? clock::now() : time_point{};
       kernels::run_on_cpu(work, done, bytes);
+      spent_ += head.timed ? clock::now() - start : duration{};
       done += bytes;
       traffic_ += bytes * work.addresses.size();
     }
     if (done == work.what.bytes && head.last)
-      reports_.emplace_back(finished{head.ticket});
+      reports_.emplace_back(finished{head.ticket, std::exchange(spent_, {})});
     return done;
   }
 
   std::deque<waiting> queue_;
   std::vector<report> reports_;
   std::uint64_t traffic_ = 0;
+  /// On the ticket in hand, if it is timed.
+  duration spent_{};
 };
 
 } // namespace

@@ -1,6 +1,7 @@
 // Admission: a draft becomes an entry, with a deadline and its place in the order.
 
 #include "runtime/ledger/ledger.hpp"
+#include "runtime/ledger/staging.hpp"
 
 #include <algorithm>
 
@@ -24,6 +25,8 @@ entry& ledger::open_entry(const terms& how) {
                                   .at = stage::waiting,
                                   .all_or_nothing = how.all_or_nothing,
                                   .may_shrink = how.may_shrink,
+                                  .timed = how.timed,
+                                  .priority = how.priority,
                                   .accepted = now_};
   std::swap(e.job, draft_);
   // A least weight bounds the number in flight too.
@@ -78,6 +81,11 @@ void ledger::enter(entry& e, const terms& how) {
 /// Adds up what a member has to do, and will need for it.
 void ledger::size_up_share(entry& e, std::uint32_t member) {
   auto& piece = e.shares[member];
+  if (e.job.program) {
+    piece.state = share::phase::unsent;
+    piece.needs = e.job.program->backs_up ? scratch_bytes(e.job, member) : 0;
+    return;
+  }
   std::uint64_t bytes = 0;
   for (std::size_t i = 0; i < e.job.operations.size(); ++i) {
     const auto& used = e.job.part_of(i, member);
@@ -100,6 +108,13 @@ void ledger::claim_share(entry& e, std::uint32_t member) {
     e.claims.push_back({id, member, mode == access::write || mode == access::update});
     e.blockers += order_.blocked(id) ? 1U : 0U;
   };
+  if (e.job.program) {
+    for (const auto& used : e.job.program->uses) {
+      if (used.member == member)
+        claim(used.bytes, used.mode);
+    }
+    return;
+  }
   for (std::size_t i = 0; i < e.job.operations.size(); ++i) {
     const auto& used = e.job.part_of(i, member);
     claim(used.factor, access::read);

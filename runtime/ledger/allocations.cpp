@@ -4,7 +4,7 @@
 
 namespace regroup::runtime {
 
-std::string to_string(argument which) {
+std::string to_string(field which) {
   return which.index < 0 ? std::string{which.name} : fmt::format("{}[{}]", which.name, which.index);
 }
 
@@ -43,7 +43,7 @@ buffer_id allocations::id_of(std::uint32_t slot) const {
           .type = whole.type};
 }
 
-std::optional<failure> allocations::check(const buffer_id& buffer, argument which,
+std::optional<failure> allocations::check(const buffer_id& buffer, field which,
                                           bool may_be_host) const {
   const auto refuse = [&](errc code, std::string_view problem) {
     const auto rank = buffer.rank == no_rank ? which.index : buffer.rank;

@@ -25,12 +25,12 @@ struct allocation {
 };
 
 /// How an error names an argument: `to`, or `inputs[2]`.
-struct argument {
+struct field {
   std::string_view name;
   int index = -1;
 };
 
-std::string to_string(argument which);
+std::string to_string(field which);
 
 /// The allocations of one world.
 class allocations {
@@ -65,7 +65,7 @@ public:
   }
 
   /// Says what is wrong with a handle that a client sent, if anything.
-  std::optional<failure> check(const buffer_id& buffer, argument which,
+  std::optional<failure> check(const buffer_id& buffer, field which,
                                bool may_be_host = false) const;
 
   // Bytes whose contents are unknown.

@@ -11,11 +11,6 @@ namespace {
 
 using verdict = std::optional<failure>;
 
-template <class... Args>
-failure invalid(rank_id rank, fmt::format_string<Args...> format, Args&&... args) {
-  return {errc::invalid_argument, rank, fmt::format(format, std::forward<Args>(args)...)};
-}
-
 /// Reads one call, member by member. The first buffer that it meets sets the type and count.
 class call_reader {
 public:
@@ -41,7 +36,7 @@ private:
   /// How many items a list with one for everyone has.
   std::size_t listed() const { return only_ ? 1 : ranks_.size(); }
 
-  static argument name_of_item(const side& which, std::size_t index) {
+  static field name_of_item(const side& which, std::size_t index) {
     return {which.name, which.held_by == holder::everyone ? static_cast<int>(index) : -1};
   }
 
@@ -79,10 +74,10 @@ private:
     return std::nullopt;
   }
 
-  verdict find_member(rank_id rank, std::string_view field, std::uint16_t& member) const {
+  verdict find_member(rank_id rank, std::string_view name, std::uint16_t& member) const {
     const auto found = std::ranges::find(ranks_, rank);
     if (found == ranks_.end())
-      return invalid(rank, "{} names rank {}, which does not take part", field, rank);
+      return invalid(rank, "{} names rank {}, which does not take part", name, rank);
     member = static_cast<std::uint16_t>(found - ranks_.begin());
     return std::nullopt;
   }
@@ -199,7 +194,7 @@ private:
   verdict read_factor(std::size_t member, part& piece) const {
     const auto index = call_.factors.size() == 1 ? 0 : member;
     const auto& given = call_.factors[index];
-    const argument name{"op's scalars", static_cast<int>(index)};
+    const field name{"op's scalars", static_cast<int>(index)};
     const auto rank = ranks_[member];
     if (given.buffer) {
       if (auto problem = memory_.check(*given.buffer, name))
@@ -224,7 +219,7 @@ private:
   std::span<const rank_id> ranks_;
   std::optional<std::size_t> only_;
   operation what_;
-  argument model_;
+  field model_;
 };
 
 } // namespace

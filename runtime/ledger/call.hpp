@@ -5,10 +5,17 @@
 #include "runtime/ledger/allocations.hpp"
 #include "runtime/ledger/job.hpp"
 
+#include <fmt/core.h>
+
 #include <optional>
 #include <span>
 
 namespace regroup::runtime {
+
+template <class... Args>
+failure invalid(rank_id rank, fmt::format_string<Args...> format, Args&&... args) {
+  return {errc::invalid_argument, rank, fmt::format(format, std::forward<Args>(args)...)};
+}
 
 /// A member's multiplier in a PreMulSum: `bits`, or else the one element of `buffer`.
 struct factor {

@@ -135,6 +135,41 @@ void ledger::collective(const terms& how, std::string_view team,
     admit(how);
 }
 
+void ledger::compute(const terms& how, program_call call) {
+  auto problem = [&]() -> std::optional<failure> {
+    team_id id = none;
+    if (auto closed = check_open())
+      return closed;
+    if (auto unknown = find_team(call.team, id))
+      return unknown;
+    call.on_team ? begin_draft(id) : draft_.clear();
+    program_writer writer{draft_, allocations_, teams_[id].ranks, settings_.ranks,
+                          engine_ == engine_kind::nccl};
+    if (auto wrong = call.write(writer))
+      return wrong;
+    writer.finish();
+    return finish_program(how, call);
+  }();
+  if (problem) {
+    replies_.fail(how.caller, std::move(*problem));
+    return;
+  }
+  auto whole = how;
+  whole.may_shrink = false;
+  admit(whole);
+}
+
+void ledger::load(const terms& how, module_id module, bool compiles,
+                  std::shared_ptr<const void> keeper) {
+  auto ranks = teams_[whole_world].ranks;
+  if (ranks_down_ != settings_.ranks)
+    std::erase_if(ranks, [&](rank_id id) { return rank(id).down(); });
+  compute(how, {"load", {}, false, std::move(keeper), [&](program_writer& writer) {
+                  writer.add_load(module, compiles, ranks);
+                  return std::nullopt;
+                }});
+}
+
 void ledger::flush(const terms& how, std::span<const rank_id> ranks) {
   auto problem = check_open();
   if (!problem)
@@ -203,7 +238,7 @@ std::optional<failure> ledger::check_order_size() const {
   return std::nullopt;
 }
 
-std::optional<failure> ledger::check_transfer(const buffer_id& buffer, argument which, dtype type,
+std::optional<failure> ledger::check_transfer(const buffer_id& buffer, field which, dtype type,
                                               std::uint64_t bytes) const {
   if (auto closed = check_open())
     return closed;
@@ -235,8 +270,9 @@ std::optional<failure> ledger::check_copy(const buffer_id& from, const buffer_id
     return failure{errc::invalid_argument, to.rank, std::move(cause)};
   };
   if (from.rank != to.rank)
-    return refuse(fmt::format("from is on rank {}, and to on rank {}: use send_recv between ranks",
-                              from.rank, to.rank));
+    return refuse(fmt::format(
+        "from is on rank {}, and to on rank {}: a host buffer is copied within its rank", from.rank,
+        to.rank));
   if (from.type != to.type || from.count != to.count)
     return refuse(fmt::format("from has {} of {}, but to has {} of {}", from.count,
                               name_of(from.type), to.count, name_of(to.type)));
@@ -282,6 +318,29 @@ std::optional<failure> ledger::finish_draft(const terms& how) {
   if (auto down = check_ranks(draft_.ranks); down && !(how.may_shrink && can_shrink(draft_)))
     return down;
   return stages ? check_scratch(draft_, settings_.scratch_limit) : std::nullopt;
+}
+
+std::optional<failure> ledger::finish_program(const terms& how, program_call& call) {
+  auto& made = *draft_.program;
+  const bool updates = std::ranges::count(made.uses, access::update, &use::mode) != 0;
+  made.name = call.name;
+  made.replayable =
+      (how.replayable || !made.user_code || made.loads) && (how.all_or_nothing || !updates);
+  made.backs_up = made.replayable && updates;
+  if (auto unsupported = check_supported(draft_))
+    return unsupported;
+  if (auto down = check_ranks(draft_.ranks))
+    return down;
+  if (auto lack = made.backs_up ? check_scratch(draft_, settings_.scratch_limit) : std::nullopt)
+    return lack;
+  if (program_bytes_ > settings_.max_staged_bytes)
+    return failure{
+        errc::overloaded, no_rank,
+        fmt::format("open requests hold {} bytes of arguments, and max_staged_bytes is {}",
+                    program_bytes_, settings_.max_staged_bytes)};
+  made.keeper = std::move(call.keeper);
+  program_bytes_ += made.code.size();
+  return std::nullopt;
 }
 
 } // namespace regroup::runtime

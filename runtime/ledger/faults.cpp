@@ -20,9 +20,10 @@ void ledger::worker_ready(rank_id rank, generation_id generation) {
       commands_.send(rank, map_arena{arena, bytes, kind}, {});
   }
   for (auto& e : entries_) {
-    if (e.at == stage::local)
+    if (e.at == stage::local || e.at == stage::computing)
       resume(e);
   }
+  serve_programs_later();
   ranks_to_serve_.push_back(rank);
   for (team_id id = 0; id < teams_.size(); ++id) {
     if (auto& team = teams_[id]; std::ranges::count(team.ranks, rank) != 0) {
@@ -43,9 +44,9 @@ void ledger::worker_lost(rank_id rank, generation_id generation, fault_reason re
   settle();
 }
 
-void ledger::worker_exited(rank_id rank, generation_id generation) {
+void ledger::worker_exited(rank_id rank, generation_id generation, const epitaph& end) {
   if (record(rank).generation == generation)
-    lose(rank, fault_reason::died);
+    lose(rank, end.reason);
   if (const auto held = record(rank).borrowed_by_lost.extract(generation)) {
     for (const auto& [arena, owner] : held.mapped())
       ranks_to_serve_.push_back(owner);
@@ -53,9 +54,12 @@ void ledger::worker_exited(rank_id rank, generation_id generation) {
   for (auto& e : entries_) {
     for (std::uint32_t member = 0; e.outstanding != 0 && member < e.shares.size(); ++member) {
       const auto& piece = e.shares[member];
-      if (piece.state == share::phase::sent && piece.runner == rank &&
-          piece.generation == generation)
-        fence_share(e, member);
+      if (piece.state != share::phase::sent || piece.runner != rank ||
+          piece.generation != generation)
+        continue;
+      if (e.job.program)
+        note_death(e, piece, end);
+      fence_share(e, member);
     }
   }
   settle();
@@ -113,6 +117,8 @@ void ledger::lose(rank_id id, fault_reason reason) {
     return;
   rank.state = rank_record::phase::starting;
   rank.local = {};
+  rank.lanes = {};
+  rank.load.remove(now_, rank.load.held());
   rank.debts.clear();
   rank.closings.clear();
   rank.growing = {};
@@ -125,6 +131,7 @@ void ledger::lose(rank_id id, fault_reason reason) {
   if (reason == fault_reason::died || reason == fault_reason::stuck ||
       reason == fault_reason::garbled)
     count_casualty(id);
+  rank.user_shares = 0;
 }
 
 void ledger::advance(time_point now) {
@@ -135,8 +142,10 @@ void ledger::advance(time_point now) {
   // All that has expired fails before anything is settled, so none of it can start.
   while (!deadlines_.empty() && due(deadlines_.begin()->first))
     expire(entries_[deadlines_.begin()->second]);
-  for (rank_id id = 0; id < settings_.ranks; ++id)
+  for (rank_id id = 0; id < settings_.ranks; ++id) {
     check_worker(id);
+    sweep_arenas(id);
+  }
   for (team_id id = 0; id < teams_.size(); ++id)
     check_team(id);
   settle();
@@ -171,6 +180,8 @@ void ledger::expire(entry& e) {
       state = e.job.collective() ? "while waiting for the communicator" : "behind other transfers";
       break;
     case stage::fencing: state = "while an attempt that was cut off drained"; break;
+    case stage::held: state = "behind other kernels and tasks"; break;
+    case stage::computing:
     case stage::running:
     case stage::local: state = "in flight"; break;
     }

@@ -9,6 +9,8 @@ namespace regroup::runtime {
 namespace {
 
 std::string_view operation_of(const job& work) {
+  if (work.program)
+    return work.program->name;
   if (work.operations.size() != 1)
     return work.operations.empty() ? "wait" : "group";
   switch (const auto kind = work.operations.front().kind) {
@@ -25,7 +27,10 @@ std::string_view stage_of(const entry& e) {
   switch (e.answered ? stage::unused : e.at) {
   case stage::waiting: return e.round != 0 ? "gathering" : "waiting";
   case stage::placing: return "placing";
+  case stage::held:
   case stage::queued: return "queued";
+  case stage::computing:
+    return e.job.program->pass == program::pass_kind::restoring ? "restoring" : "running";
   case stage::running: return "running";
   case stage::fencing: return "fencing";
   case stage::local: return e.job.collective() ? "restoring" : "running";
@@ -80,8 +85,8 @@ progress ledger::progress_of(const entry& e, std::size_t member) const {
   case share::phase::unsent:
     if (piece.attempt != 0)
       return progress::cut_off;
-    return is_direct(e) && e.attempts != 0 && member >= e.slices ? progress::passive
-                                                                 : progress::waiting;
+    return is_direct(e) && e.slices != 0 && member >= e.slices ? progress::passive
+                                                               : progress::waiting;
   case share::phase::sent: break;
   }
   const auto& runner = rank(piece.runner);

@@ -11,19 +11,35 @@ void heap::add_arena(arena_id arena, std::uint64_t bytes) {
 }
 
 std::vector<arena_id> heap::remove_empty_arenas() {
-  merge_recent();
-  std::vector<arena_id> removed;
-  for (const auto& [arena, bytes] : arenas_) {
-    const auto block = by_place_.find({arena, 0});
-    if (block == by_place_.end() || block->second != bytes)
-      continue;
-    remove_free(block);
-    capacity_ -= bytes;
-    removed.push_back(arena);
-  }
-  for (const auto arena : removed)
-    arenas_.erase(arena);
+  auto removed = empty_arenas();
+  remove_arenas(removed);
+  empty_at_sweep_.clear();
   return removed;
+}
+
+std::vector<arena_id> heap::remove_unused_arenas() {
+  auto removed = std::move(empty_at_sweep_);
+  remove_arenas(removed);
+  empty_at_sweep_ = empty_arenas();
+  return removed;
+}
+
+std::vector<arena_id> heap::empty_arenas() {
+  merge_recent();
+  std::vector<arena_id> empty;
+  for (const auto& [arena, bytes] : arenas_) {
+    if (const auto block = by_place_.find({arena, 0});
+        block != by_place_.end() && block->second == bytes)
+      empty.push_back(arena);
+  }
+  return empty;
+}
+
+void heap::remove_arenas(const std::vector<arena_id>& empty) {
+  for (const auto arena : empty) {
+    remove_free(by_place_.find({arena, 0}));
+    capacity_ -= arenas_.extract(arena).mapped();
+  }
 }
 
 std::optional<place> heap::take(std::uint64_t bytes) {
@@ -39,6 +55,7 @@ std::optional<place> heap::take(std::uint64_t bytes) {
     return std::nullopt;
   const auto [size, block] = *fit;
   remove_free(by_place_.find(block));
+  std::erase(empty_at_sweep_, block.arena);
   if (size > bytes)
     add_free(block + bytes, size - bytes);
   used_ += bytes;

@@ -22,6 +22,10 @@ public:
   /// Removes and returns the arenas of which no block is taken.
   std::vector<arena_id> remove_empty_arenas();
 
+  /// The same for those of which none has been since the last call.
+  std::vector<arena_id> remove_unused_arenas();
+  bool has_empty_arenas() const { return !empty_at_sweep_.empty(); }
+
   std::optional<place> take(std::uint64_t bytes);
   void give(place block, std::uint64_t bytes);
 
@@ -32,6 +36,8 @@ public:
 private:
   using free_blocks = std::map<place, std::uint64_t>;
 
+  std::vector<arena_id> empty_arenas();
+  void remove_arenas(const std::vector<arena_id>& empty);
   void merge_recent();
   void merge(place block, std::uint64_t bytes);
   void add_free(place block, std::uint64_t bytes);
@@ -42,6 +48,8 @@ private:
   std::set<std::pair<std::uint64_t, place>> by_size_;
   /// Blocks given back and not yet merged. A run of requests of one size reuses them directly.
   std::vector<std::pair<place, std::uint64_t>> recent_;
+  /// Those that `remove_unused_arenas` last found empty, and that still are.
+  std::vector<arena_id> empty_at_sweep_;
   std::uint64_t capacity_ = 0;
   std::uint64_t used_ = 0;
 };

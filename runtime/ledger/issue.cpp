@@ -1,4 +1,4 @@
-// What workers are sent for an entry: steps for an engine, segments, and transfers.
+// What workers are sent for an entry: steps for an engine, instructions, segments, and transfers.
 
 #include "runtime/base/shape.hpp"
 #include "runtime/ledger/ledger.hpp"
@@ -15,15 +15,30 @@ ticket ledger::issue(entry& e, std::uint32_t member, rank_id runner) {
   piece.runner = runner;
   piece.generation = record(runner).generation;
   ++e.outstanding;
+  record(runner).load.add(now_);
+  if (piece.user_code && record(runner).user_shares++ == 0)
+    commands_.entrust(runner, true);
   return {e.index, member, piece.attempt};
 }
 
+/// The worker that was sent this share holds it no longer.
+void ledger::take_back(share& piece) {
+  auto& runner = record(piece.runner);
+  if (!runner.up() || runner.generation != piece.generation)
+    return;
+  runner.load.remove(now_);
+  if (piece.user_code && --runner.user_shares == 0)
+    commands_.entrust(piece.runner, false);
+}
+
 void ledger::send_collective(entry& e) {
-  const auto working = [](const share& piece) { return piece.state != share::phase::idle; };
+  const auto working = [](const share& piece) { return piece.steps != 0; };
+  if (auto* run = e.job.program.get())
+    run->wrote = run->dirty = true;
   if (!direct()) {
     for (std::uint32_t member = 0; member < e.shares.size(); ++member) {
       if (working(e.shares[member]))
-        send_steps(e, member);
+        e.job.program ? send_phase(e, member) : send_steps(e, member);
     }
   } else if (std::ranges::any_of(e.shares, working)) {
     divide(e);
@@ -32,26 +47,89 @@ void ledger::send_collective(entry& e) {
   }
 }
 
-void ledger::send_steps(entry& e, std::uint32_t member) {
-  const auto& piece = e.shares[member];
+/// Sets what is the same for all steps of a ticket.
+step& ledger::begin_steps(entry& e, std::uint32_t member) {
+  const auto rank = e.shares[member].rank;
+  const bool for_engine = e.at == stage::running;
   auto& next = std::get<step>(outgoing_step_);
-  next.ticket = issue(e, member, piece.rank);
-  next.comm = {e.job.team, e.epoch};
+  next.ticket = issue(e, member, rank);
+  next.comm = for_engine ? comm_id{e.job.team, e.epoch} : comm_id{};
   next.tag = e.tag;
-  record(piece.rank).awaits_launch = true;
-  auto scratch = piece.scratch;
-  for (std::size_t i = 0, left = piece.steps; left != 0; ++i) {
+  next.timed = e.timed;
+  next.in_order = next.restores = false;
+  record(rank).awaits_launch |= for_engine;
+  return next;
+}
+
+void ledger::send_steps(entry& e, std::uint32_t member) {
+  auto& next = begin_steps(e, member);
+  auto scratch = e.shares[member].scratch;
+  for (std::size_t i = 0, left = e.shares[member].steps; left != 0; ++i) {
     const auto& used = e.job.part_of(i, member);
     if (used.idle())
       continue;
-    next.what = e.job.operations[i];
     next.last = --left == 0;
-    next.input = allocations_.place_of(used.input);
-    next.output = used.staged ? scratch : allocations_.place_of(used.output);
-    next.factor = allocations_.place_of(used.factor);
-    next.factor_bits = used.factor_bits;
+    send_operation(e, i, member, scratch);
     scratch.offset += scratch_bytes(used);
-    commands_.send(piece.rank, outgoing_step_, counts_for(e.job, i, member));
+  }
+}
+
+void ledger::send_operation(entry& e, std::size_t operation, std::uint32_t member, place scratch) {
+  const auto& used = e.job.part_of(operation, member);
+  auto& next = std::get<step>(outgoing_step_);
+  next.what = e.job.operations[operation];
+  next.input = allocations_.place_of(used.input);
+  next.output = used.staged ? scratch : allocations_.place_of(used.output);
+  next.factor = allocations_.place_of(used.factor);
+  next.factor_bits = used.factor_bits;
+  commands_.send(e.shares[member].rank, outgoing_step_, counts_for(e.job, operation, member));
+}
+
+void ledger::send_instruction(rank_id to, byte_view code) {
+  auto& next = std::get<step>(outgoing_step_);
+  next.what = {.kind = step_kind::instruction};
+  next.input = next.output = next.factor = {};
+  commands_.send(to, outgoing_step_, code);
+}
+
+void ledger::send_phase(entry& e, std::uint32_t member) {
+  auto& run = *e.job.program;
+  auto& next = begin_steps(e, member);
+  run.wrote = run.dirty = true;
+  next.lane = lane_of(e);
+  next.in_order = true;
+  auto left = e.shares[member].steps;
+  for (const auto& each : run.steps_of_phase()) {
+    if (!e.job.involves(each, member))
+      continue;
+    next.last = --left == 0;
+    if (each.member == none)
+      send_operation(e, each.at, member, {});
+    else
+      send_instruction(e.shares[member].rank, std::span{run.code}.subspan(each.at, each.bytes));
+  }
+}
+
+/// Copies what a program updates to scratch, or back.
+void ledger::send_backup(entry& e, std::uint32_t member) {
+  const auto& run = *e.job.program;
+  auto& next = begin_steps(e, member);
+  next.lane = lane_of(e);
+  next.restores = run.pass == program::pass_kind::restoring;
+  auto scratch = e.shares[member].scratch;
+  auto left = e.shares[member].steps;
+  for (const auto& used : run.uses) {
+    if (used.member != member || !run.saves(used))
+      continue;
+    const auto bytes = used.bytes.range.size();
+    std::array sides{operand{allocations_.place_of(used.bytes), bytes}, operand{scratch, bytes}};
+    if (next.restores)
+      std::ranges::reverse(sides);
+    outgoing_code_.clear();
+    encode(outgoing_code_, {.code = opcode::copy}, sides);
+    next.last = --left == 0;
+    send_instruction(e.shares[member].rank, outgoing_code_);
+    scratch.offset += scratch_bytes(used.bytes);
   }
 }
 
@@ -89,6 +167,7 @@ void ledger::send_segments(entry& e, std::uint32_t member, rank_id runner) {
   next.comm = e.at == stage::running ? comm_id{e.job.team, e.epoch} : comm_id{};
   next.tag = e.tag;
   next.restores = e.job.collective() && e.committed;
+  next.timed = e.timed;
   next.from = e.job.reads;
   next.to = e.job.writes;
   const auto send_plan = [&](std::uint32_t slice, std::uint32_t slices, bool ends_ticket) {
@@ -108,7 +187,7 @@ void ledger::send_segments(entry& e, std::uint32_t member, rank_id runner) {
   } else {
     // The worker starts on a large group while the rest is being planned.
     constexpr std::size_t stride = 64;
-    for (std::size_t first = 0, all = e.job.operations.size(); first < all; first += stride) {
+    for (auto [first, all] = e.operations_due(); first < all; first += stride) {
       plan_.plan_direct(e, first, std::min(first + stride, all));
       if (const bool last = first + stride >= all; last || !plan_.empty())
         send_plan(0, 1, last);

@@ -2,25 +2,12 @@
 
 #include "runtime/base/protocol.hpp"
 #include "runtime/ledger/order.hpp"
+#include "runtime/ledger/program.hpp"
 
 #include <span>
 #include <vector>
 
 namespace regroup::runtime {
-
-/// Bytes of one allocation, named by its slot.
-struct region {
-  std::uint32_t allocation = none;
-  byte_range range{};
-
-  bool empty() const { return range.empty(); }
-
-  friend bool operator==(const region&, const region&) = default;
-};
-
-inline bool overlap(const region& a, const region& b) {
-  return a.allocation == b.allocation && !(a.range & b.range).empty();
-}
 
 /// What one operation reads and writes on one rank.
 struct part {
@@ -42,7 +29,7 @@ struct part {
 };
 
 /// A validated request: operations on a set of ranks, which succeed or fail together. One
-/// without operations only waits.
+/// with neither operations nor a program only waits.
 struct job {
   /// `none` for work on one rank that needs no communicator.
   team_id team = none;
@@ -52,6 +39,8 @@ struct job {
   std::vector<part> parts;
   std::vector<std::uint64_t> counts;
   runtime::payload payload;
+  /// If there is one, the operations are its collectives.
+  std::unique_ptr<runtime::program> program;
   /// Where work on one rank reads and writes.
   memory_kind reads = memory_kind::device;
   memory_kind writes = memory_kind::device;
@@ -74,6 +63,25 @@ struct job {
     return counts[part_of(operation, from).counts_at + to];
   }
 
+  bool involves(const program::step& step, std::size_t member) const {
+    return step.member == none ? !part_of(step.at, member).idle() : step.member == member;
+  }
+
+  template <class F>
+  void for_each_input(F visit) const {
+    if (program) {
+      for (const auto& used : program->uses) {
+        if (used.mode != access::write)
+          visit(used.bytes);
+      }
+      return;
+    }
+    for (const auto& used : parts) {
+      visit(used.input);
+      visit(used.factor);
+    }
+  }
+
   void clear() {
     team = none;
     ranks.clear();
@@ -81,6 +89,7 @@ struct job {
     parts.clear();
     counts.clear();
     payload = {};
+    program.reset();
     reads = writes = memory_kind::device;
   }
 };

@@ -4,6 +4,7 @@
 #include "runtime/ledger/call.hpp"
 #include "runtime/ledger/flight_recorder.hpp"
 #include "runtime/ledger/independence.hpp"
+#include "runtime/ledger/program_writer.hpp"
 #include "runtime/ledger/rounds.hpp"
 #include "runtime/ledger/segment_plan.hpp"
 #include "runtime/ledger/sinks.hpp"
@@ -32,6 +33,19 @@ struct terms {
   /// What `cancel` knows it by, if not 0.
   std::uint64_t tag = 0;
   bool may_shrink = false;
+  bool replayable = false;
+  bool timed = false;
+  regroup::priority priority = priority::normal;
+};
+
+/// A request that becomes a program, with what adds its steps.
+struct program_call {
+  std::string_view name;
+  std::string_view team;
+  /// It has a collective, or a task for the whole team.
+  bool on_team = false;
+  std::shared_ptr<const void> keeper;
+  std::function<std::optional<failure>(program_writer&)> write;
 };
 
 /// The failure of a request that cannot run because of `earlier`.
@@ -44,7 +58,8 @@ failure dependency_failure(const failure& earlier);
 /// places it, run.cpp runs it with the commands of issue.cpp, and verdict.cpp ends it. joins.cpp
 /// gathers joins by name, and faults.cpp and teams.cpp follow workers and communicators.
 /// watchdog.cpp finds those that are stuck, replay.cpp decides what is sent again, and shrink.cpp
-/// goes on without a rank.
+/// goes on without a rank. Users' own work takes a way of its own in the middle: programs.cpp takes
+/// it through its passes, and blame.cpp judges it after a fault.
 class ledger {
 public:
   /// `settings` must have passed `check_config`. `world` tells this world's buffers from others'.
@@ -73,6 +88,9 @@ public:
   void await_buffer(const terms& how, const buffer_id& buffer);
   /// An empty `team` is all ranks. With no calls, it succeeds as soon as the team is connected.
   void collective(const terms& how, std::string_view team, std::span<const collective_call> calls);
+  void compute(const terms& how, program_call call);
+  /// Loads a module that workers have been offered, on each rank that is not down.
+  void load(const terms& how, module_id module, bool compiles, std::shared_ptr<const void> keeper);
   /// One rank's part of a collective, or why the caller has refused it.
   void join(const terms& how, std::string_view team, std::string_view name, rank_id rank,
             const std::variant<collective_call, failure>& call);
@@ -115,7 +133,7 @@ public:
   void worker_lost(rank_id rank, generation_id generation,
                    fault_reason reason = fault_reason::died);
   /// The worker has been reaped, so nothing that it started can write.
-  void worker_exited(rank_id rank, generation_id generation);
+  void worker_exited(rank_id rank, generation_id generation, const epitaph& end = {});
   void rank_down(rank_id rank, std::string cause);
   void rank_revived(rank_id rank);
   /// Bytes of a transfer have crossed the link, which counts as progress for `run_limit`.
@@ -132,6 +150,7 @@ public:
   /// Whether any worker owes an answer.
   bool expects_reports() const;
   std::size_t claims() const { return order_.size(); }
+  bool on_device(const buffer_id& buffer) const { return allocations_.usable(buffer); }
   std::size_t live_buffers() const { return allocations_.size(); }
   std::uint64_t staged_bytes() const { return staged_bytes_; }
   std::uint64_t replays() const { return replays_; }
@@ -144,7 +163,7 @@ public:
 private:
   // door.cpp
   std::optional<failure> check_open() const;
-  std::optional<failure> check_transfer(const buffer_id& buffer, argument which, dtype type,
+  std::optional<failure> check_transfer(const buffer_id& buffer, field which, dtype type,
                                         std::uint64_t bytes) const;
   std::optional<failure> check_copy(const buffer_id& from, const buffer_id& to) const;
   std::optional<failure> check_ranks(std::span<const rank_id> ranks) const;
@@ -154,6 +173,7 @@ private:
   std::optional<failure> check_supported(const job& work) const;
   void begin_draft(team_id team);
   std::optional<failure> finish_draft(const terms& how);
+  std::optional<failure> finish_program(const terms& how, program_call& call);
   void draft_local(rank_id rank, step_kind kind, const part& used);
 
   // admission.cpp
@@ -184,6 +204,9 @@ private:
   void serve_memory(rank_id id);
   bool grow(rank_id id, entry& e, memory_kind kind, std::uint64_t bytes);
   bool drop_empty_arenas(rank_id id, memory_kind kind);
+  void drop_arenas(rank_id id, std::span<const arena_id> arenas);
+  void sweep_later(rank_record& rank);
+  void sweep_arenas(rank_id id);
   void lend_arenas(rank_id to);
   void on_dropped(rank_id id, arena_id arena);
   void on_arena(rank_id id, arena_id arena, std::optional<std::string_view> refusal);
@@ -200,15 +223,24 @@ private:
   void serve_transfers(rank_record& rank);
   void run_locally(entry& e);
   void launch_queued(team_record& team);
+  void start_batch(const team_record& team);
   void launch(entry& e, team_record& team, std::uint32_t batch);
-  void on_finished(rank_id id, generation_id generation, const ticket& which);
+  void enqueue(std::deque<std::uint32_t>& queue, const entry& e);
+  entry* holder_of(rank_id id, const ticket& which);
+  void on_finished(rank_id id, const finished& news);
   void commit(entry& e);
   void open_in(lane& where);
   void close_in(lane& where);
 
   // issue.cpp
   ticket issue(entry& e, std::uint32_t member, rank_id runner);
+  void take_back(share& piece);
   void send_collective(entry& e);
+  step& begin_steps(entry& e, std::uint32_t member);
+  void send_operation(entry& e, std::size_t operation, std::uint32_t member, place scratch);
+  void send_instruction(rank_id to, byte_view code);
+  void send_phase(entry& e, std::uint32_t member);
+  void send_backup(entry& e, std::uint32_t member);
   void send_steps(entry& e, std::uint32_t member);
   byte_view counts_for(const job& work, std::size_t operation, std::size_t member);
   void divide(entry& e);
@@ -216,14 +248,36 @@ private:
   rank_id runner_for(const entry& e, std::uint32_t member) const;
   void send_local(entry& e, std::uint32_t member);
 
+  // programs.cpp
+  void hold_program(entry& e);
+  void serve_programs(rank_id id);
+  void send_pass(entry& e);
+  void drive(entry& e);
+  void next_pass(entry& e);
+  void begin_pass(entry& e, program::pass_kind pass);
+  void end_attempt(entry& e);
+  void set_trial(entry& e, bool on_trial);
+  void serve_programs_later();
+  lane_id lane_of(const entry& e) const;
+
+  // blame.cpp
+  static bool hurt(entry& e, injury how, failure harm);
+  static void note_death(entry& e, const share& piece, const epitaph& end);
+  void on_returned(rank_id id, const ticket& which, std::string_view bytes);
+  void on_step_failed(rank_id id, const step_failed& news, std::string_view cause);
+  void judge(entry& e);
+
   // verdict.cpp
   void succeed(entry& e);
   void fail(entry& e, failure why);
   static effect effect_of(const entry& e);
+  std::vector<buffer_id> lost_ranges(const entry& e) const;
   void mark_answered(entry& e, std::optional<errc> error);
   void doom_dependants(const entry& e, const failure& why);
   void complete_shares(entry& e);
   void retire(entry& e);
+  void settle_outputs(const entry& e, std::size_t member);
+  void leave_queue(entry& e);
   void withdraw(entry& e);
   void leave_team(team_id id);
   void unblock(entry_ref waiter);
@@ -244,10 +298,13 @@ private:
   // replay.cpp
   void count_casualty(rank_id id);
   void give_up(entry& e, rank_id culprit);
+  failure poisoned(const entry& e, rank_id culprit) const;
   bool awaits_turn(const entry& e) const;
   void clear_suspect(entry& e);
   void fence_share(entry& e, std::uint32_t member);
   void resume(entry& e);
+  void send_again(entry& e);
+  void begin_attempt(entry& e);
   void note_replay(const entry& e, rank_id rank);
 
   // shrink.cpp
@@ -308,6 +365,7 @@ private:
   command outgoing_step_{step{}};
   command outgoing_segment_{segment{}};
   std::vector<std::uint64_t> outgoing_counts_;
+  std::vector<std::byte> outgoing_code_;
   deadlines deadlines_;
   node_cache<deadlines> deadline_nodes_;
   /// The last unanswered entry of each chain.
@@ -328,6 +386,7 @@ private:
   arena_id last_arena_ = 0;
   std::uint64_t arenas_made_ = 0;
   std::uint64_t staged_bytes_ = 0;
+  std::uint64_t program_bytes_ = 0;
   std::uint64_t replays_ = 0;
 
   // Consequences that `settle` works off, so that long chains of them need no recursion.

@@ -102,15 +102,7 @@ bool ledger::grow(rank_id id, entry& e, memory_kind kind, std::uint64_t bytes) {
 /// Returns whether their memory is free, which it is not while another rank's worker maps it.
 bool ledger::drop_empty_arenas(rank_id id, memory_kind kind) {
   auto& memory = record(id).heap_of(kind);
-  for (const auto arena : memory.remove_empty_arenas()) {
-    commands_.send(id, drop_arena{arena}, {});
-    for (rank_id other = 0; other < settings_.ranks; ++other) {
-      if (record(other).borrowed.contains(arena)) {
-        open_in(record(other).local);
-        commands_.send(other, drop_arena{arena}, {});
-      }
-    }
-  }
+  drop_arenas(id, memory.remove_empty_arenas());
   const auto holds_dropped = [&](const loans& held) {
     return std::ranges::any_of(held, [&](const auto& loan) {
       return loan.second == id && !memory.arenas().contains(loan.first);
@@ -121,6 +113,35 @@ bool ledger::drop_empty_arenas(rank_id id, memory_kind kind) {
                   std::ranges::any_of(other.borrowed_by_lost,
                                       [&](const auto& lost) { return holds_dropped(lost.second); });
          });
+}
+
+void ledger::drop_arenas(rank_id id, std::span<const arena_id> arenas) {
+  for (const auto arena : arenas) {
+    commands_.send(id, drop_arena{arena}, {});
+    for (rank_id other = 0; other < settings_.ranks; ++other) {
+      if (record(other).borrowed.contains(arena)) {
+        open_in(record(other).local);
+        commands_.send(other, drop_arena{arena}, {});
+      }
+    }
+  }
+}
+
+void ledger::sweep_later(rank_record& rank) {
+  if (rank.sweep_at == never)
+    wake_at(rank.sweep_at = later(now_, settings_.arena_idle_limit));
+}
+
+void ledger::sweep_arenas(rank_id id) {
+  auto& rank = record(id);
+  if (!due(rank.sweep_at))
+    return;
+  rank.sweep_at = never;
+  for (auto* memory : {&rank.memory, &rank.host_memory}) {
+    drop_arenas(id, memory->remove_unused_arenas());
+    if (memory->has_empty_arenas())
+      sweep_later(rank);
+  }
 }
 
 /// Only a worker that runs direct work maps the arenas of others, and only from then on.
@@ -158,6 +179,7 @@ void ledger::on_arena(rank_id id, arena_id arena, std::optional<std::string_view
   } else {
     rank.heap_of(wanted.kind).add_arena(arena, wanted.bytes);
     ++arenas_made_;
+    sweep_later(rank); // the request that it was for may be gone
   }
   ranks_to_serve_.push_back(id);
 }
@@ -168,6 +190,7 @@ void ledger::return_scratch(share& piece) {
   auto& rank = record(piece.rank);
   rank.memory.give(std::exchange(piece.scratch, {}), piece.needs);
   rank.scratch_used -= piece.needs;
+  sweep_later(rank);
   rank.refused_bytes = 0;
   if (!rank.memory_queue.empty())
     ranks_to_serve_.push_back(piece.rank);
@@ -178,6 +201,7 @@ void ledger::free_allocation(std::uint32_t slot) {
   if (gone.memory.arena != 0) {
     auto& rank = record(gone.rank);
     rank.heap_of(gone.kind).give(gone.memory, round_up(gone.bytes(), heap::alignment));
+    sweep_later(rank);
     rank.refused_bytes = 0;
     ranks_to_serve_.push_back(gone.rank);
   }

@@ -27,6 +27,20 @@ struct byte_range {
   friend bool operator==(byte_range, byte_range) = default;
 };
 
+/// Bytes of one allocation, named by its slot.
+struct region {
+  std::uint32_t allocation = none;
+  byte_range range{};
+
+  bool empty() const { return range.empty(); }
+
+  friend bool operator==(const region&, const region&) = default;
+};
+
+inline bool overlap(const region& a, const region& b) {
+  return a.allocation == b.allocation && !(a.range & b.range).empty();
+}
+
 /// `await` is ordered like `update`, and changes nothing.
 enum class access : std::uint8_t { read, write, update, await };
 

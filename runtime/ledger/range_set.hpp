@@ -17,7 +17,28 @@ public:
     return it == ends_.end() ? byte_range{} : range & byte_range{it->second, it->first};
   }
 
+  /// Calls `visit(part, inside)` for the parts of `range`, in order.
+  template <class F>
+  void divide(byte_range range, F visit) const {
+    while (!range.empty()) {
+      const auto found = first_in(range);
+      const bool inside = !found.empty() && found.begin == range.begin;
+      const auto next = found.empty() ? range.end : found.begin;
+      const byte_range part{range.begin, inside ? found.end : next};
+      visit(part, inside);
+      range.begin = part.end;
+    }
+  }
+
+  template <class F>
+  void for_each(F visit) const {
+    for (const auto& [end, begin] : ends_)
+      visit(byte_range{begin, end});
+  }
+
   void insert(byte_range range) {
+    if (first_in(range) == range)
+      return;
     erase(range);
     ends_.emplace(range.end, range.begin);
   }

@@ -11,24 +11,27 @@
 #include <algorithm>
 
 namespace regroup::runtime {
-namespace {
 
-constexpr int suspect_after = 2;
-
-} // namespace
-
-/// The rank's worker has died or got stuck, which any request that it held may have caused.
+/// The rank's worker has died or got stuck, which any request that it held may have caused. Users'
+/// code is far likelier to have than the rest, which is then not charged.
 void ledger::count_casualty(rank_id id) {
   const auto held = [&](const share& piece) {
     return piece.state == share::phase::sent && piece.runner == id &&
            piece.generation == record(id).generation;
   };
   for (auto& e : entries_) {
-    if (e.outstanding == 0 || (e.answered && !e.committed) || std::ranges::none_of(e.shares, held))
+    const auto piece = std::ranges::find_if(e.shares, held);
+    if (e.outstanding == 0 || (e.answered && !e.committed) || piece == e.shares.end())
+      continue;
+    piece->company = record(id).user_shares;
+    if (!piece->user_code && piece->company != 0)
       continue;
     if (std::exchange(e.fatal_attempt, e.attempts) == e.attempts)
       continue;
-    if (++e.casualties > settings_.max_replays)
+    ++e.casualties;
+    if (e.job.program) // it is judged once it is fenced
+      continue;
+    if (e.casualties > settings_.max_replays)
       give_up(e, id);
     else if (e.casualties >= suspect_after && (!e.answered || !check_ranks(e.job.ranks)) &&
              !std::exchange(e.suspect, true))
@@ -39,10 +42,14 @@ void ledger::count_casualty(rank_id id) {
 /// An entry that has committed can neither be finished nor undone, so its outputs are lost.
 void ledger::give_up(entry& e, rank_id culprit) {
   e.abandoned = std::exchange(e.committed, false);
-  fail(e, {errc::poisoned, culprit,
-           fmt::format(
-               "a worker died or got stuck in {} attempts at this request, and max_replays is {}",
-               e.casualties, settings_.max_replays)});
+  fail(e, poisoned(e, culprit));
+}
+
+failure ledger::poisoned(const entry& e, rank_id culprit) const {
+  return {errc::poisoned, culprit,
+          fmt::format(
+              "a worker died or got stuck in {} attempts at this request, and max_replays is {}",
+              e.casualties, settings_.max_replays)};
 }
 
 bool ledger::awaits_turn(const entry& e) const {
@@ -60,10 +67,11 @@ void ledger::clear_suspect(entry& e) {
 
 /// The worker that was sent this share can no longer write for it.
 void ledger::fence_share(entry& e, std::uint32_t member) {
+  take_back(e.shares[member]);
   e.shares[member].state = share::phase::unsent;
   --e.outstanding;
   e.fenced = now_;
-  if (e.answered && !e.committed && e.outstanding == 0)
+  if (e.answered && !e.committed && e.outstanding == 0 && !e.job.program)
     retire(e);
   else
     resume(e);
@@ -71,23 +79,31 @@ void ledger::fence_share(entry& e, std::uint32_t member) {
 
 /// Sends or queues what is left of an entry that was cut off, if nothing holds it back.
 void ledger::resume(entry& e) {
-  if ((e.answered && !e.committed) || awaits_turn(e))
-    return;
+  if (e.job.program && (e.at == stage::computing || e.at == stage::fencing))
+    drive(e);
+  else if (!e.job.program && (!e.answered || e.committed) && !awaits_turn(e))
+    send_again(e);
+}
+
+void ledger::send_again(entry& e) {
   if (e.at == stage::local) {
     for (std::uint32_t member = 0; member < e.shares.size(); ++member) {
       if (e.shares[member].state == share::phase::unsent)
         send_local(e, member);
     }
   } else if (e.at == stage::fencing && e.outstanding == 0 && !(shrinking() && shrink(e))) {
-    // Ahead of all that has not started, and else in the order of arrival.
-    auto& queue = window_of(e).queue;
-    const auto comes_later = [&](std::uint32_t index) {
-      return entries_[index].attempts == 0 || entries_[index].serial > e.serial;
-    };
     e.at = stage::queued;
-    queue.insert(std::ranges::find_if(queue, comes_later), e.index);
+    enqueue(window_of(e).queue, e);
     serve_later(e);
   }
+}
+
+void ledger::begin_attempt(entry& e) {
+  e.device_time = e.slowest = {};
+  if (e.attempts++ == 0)
+    e.started = now_;
+  else
+    note_replay(e, e.job.ranks.size() == 1 && e.job.program ? e.job.ranks.front() : no_rank);
 }
 
 void ledger::note_replay(const entry& e, rank_id rank) {

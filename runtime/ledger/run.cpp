@@ -24,7 +24,9 @@ void ledger::receive(rank_id rank, generation_id generation, const report& what,
   if (!record(rank).up() || record(rank).generation != generation)
     return;
   std::visit(overloaded{
-                 [&](const finished& r) { on_finished(rank, generation, r.ticket); },
+                 [&](const finished& r) { on_finished(rank, r); },
+                 [&](const returned& r) { on_returned(rank, r.ticket, text_of(tail)); },
+                 [&](const step_failed& r) { on_step_failed(rank, r, text_of(tail)); },
                  [&](const arena_created& r) { on_arena(rank, r.arena, std::nullopt); },
                  [&](const arena_refused& r) { on_arena(rank, r.arena, text_of(tail)); },
                  [&](const arena_dropped& r) { on_dropped(rank, r.arena); },
@@ -91,6 +93,7 @@ void ledger::settle() {
       const auto id = take_last(ranks_to_serve_);
       serve_memory(id);
       serve_transfers(record(id));
+      serve_programs(id);
     } else if (!teams_to_serve_.empty()) {
       serve_team(take_last(teams_to_serve_));
     } else {
@@ -107,32 +110,40 @@ void ledger::start(entry& e) {
 }
 
 std::optional<failure> ledger::check_not_lost(const job& work) const {
-  for (const auto& used : work.parts) {
-    for (const auto* read : {&used.input, &used.factor}) {
-      if (const auto lost = allocations_.first_lost(*read); !lost.empty()) {
-        const auto& source = allocations_[read->allocation];
-        const auto size = size_of(source.type);
-        return failure{
-            errc::data_lost, source.rank,
-            fmt::format("elements [{}, {}) of an input's allocation were lost when an earlier "
-                        "request failed: overwrite them first",
-                        lost.begin / size, lost.end / size)};
-      }
+  std::optional<failure> problem;
+  work.for_each_input([&](const region& read) {
+    if (const auto lost = allocations_.first_lost(read); !problem && !lost.empty()) {
+      const auto& source = allocations_[read.allocation];
+      const auto size = size_of(source.type);
+      problem = {errc::data_lost, source.rank,
+                 fmt::format("elements [{}, {}) of an input's allocation were lost when an earlier "
+                             "request failed: overwrite them first",
+                             lost.begin / size, lost.end / size)};
     }
-  }
-  return std::nullopt;
+  });
+  return problem;
 }
 
 void ledger::dispatch(entry& e) {
-  if (e.job.collective() || e.job.transfer()) {
+  if (e.job.program) {
+    e.job.program->phases.empty() ? succeed(e) : hold_program(e);
+  } else if (e.job.collective() || e.job.transfer()) {
     e.at = stage::queued;
-    window_of(e).queue.push_back(e.index);
+    enqueue(window_of(e).queue, e);
     serve_later(e);
   } else if (e.job.operations.empty() || e.job.is(step_kind::await)) {
     succeed(e);
   } else {
     run_locally(e);
   }
+}
+
+void ledger::enqueue(std::deque<std::uint32_t>& queue, const entry& e) {
+  const auto stays_ahead = [&](std::uint32_t index) { return !e.precedes(entries_[index]); };
+  if (queue.empty() || stays_ahead(queue.back()))
+    queue.push_back(e.index);
+  else
+    queue.insert(std::ranges::partition_point(queue, stays_ahead), e.index);
 }
 
 window& ledger::window_of(const entry& e) {
@@ -184,22 +195,29 @@ void ledger::launch_queued(team_record& team) {
     team.work.queue.pop_front();
     launch(e, team, static_cast<std::uint32_t>(batch - team.batches.begin()));
   }
+  start_batch(team);
+}
+
+void ledger::start_batch(const team_record& team) {
   if (direct())
     return;
   for (const auto id : team.ranks) {
     if (std::exchange(record(id).awaits_launch, false))
-      commands_.send(id, runtime::launch{}, {});
+      commands_.send(id, runtime::start_batch{}, {});
   }
 }
 
 void ledger::launch(entry& e, team_record& team, std::uint32_t batch) {
   e.at = stage::running;
   e.epoch = team.epoch;
-  if (e.attempts++ == 0)
-    e.started = now_;
-  else
-    note_replay(e, no_rank);
-  send_collective(e);
+  if (e.job.program) { // its steps run in order, so they share no group with others
+    start_batch(team);
+    send_collective(e);
+    start_batch(team);
+  } else {
+    begin_attempt(e);
+    send_collective(e);
+  }
   e.unfinished = e.outstanding;
   if (e.unfinished == 0) {
     succeed(e);
@@ -211,22 +229,38 @@ void ledger::launch(entry& e, team_record& team, std::uint32_t batch) {
   ++team.batches.at(batch);
 }
 
-void ledger::on_finished(rank_id id, generation_id generation, const ticket& which) {
+/// The entry that an untrusted ticket names, if this rank's worker has that share in flight.
+entry* ledger::holder_of(rank_id id, const ticket& which) {
   if (which.entry >= entries_.slots())
-    return;
+    return nullptr;
   auto& e = entries_[which.entry];
   // After an abort a stream reports success for work that it never did, so `fencing` takes none.
-  if ((e.at != stage::running && e.at != stage::local) || which.member >= e.shares.size())
+  if (e.at == stage::unused || e.at == stage::fencing || which.member >= e.shares.size())
+    return nullptr;
+  const auto& piece = e.shares[which.member];
+  const bool held = piece.state == share::phase::sent && piece.attempt == which.attempt &&
+                    piece.runner == id && piece.generation == record(id).generation;
+  return held ? &e : nullptr;
+}
+
+void ledger::on_finished(rank_id id, const finished& news) {
+  constexpr duration longest_time = std::chrono::hours{24}; // so that no sum overflows
+  auto* holder = holder_of(id, news.ticket);
+  if (holder == nullptr)
     return;
-  auto& piece = e.shares[which.member];
-  if (piece.state != share::phase::sent || piece.attempt != which.attempt || piece.runner != id ||
-      piece.generation != generation)
-    return;
+  auto& e = *holder;
+  auto& piece = e.shares[news.ticket.member];
+  take_back(piece);
   piece.state = share::phase::done;
   --e.outstanding;
-  --e.unfinished;
+  e.slowest = std::max(e.slowest, std::min(news.time, longest_time));
+  if (--e.unfinished == 0)
+    e.device_time += std::exchange(e.slowest, {});
 
-  if (e.at == stage::local) {
+  if (e.at == stage::computing) {
+    close_in(record(id).lanes.at(static_cast<std::size_t>(lane_of(e))));
+    drive(e);
+  } else if (e.at == stage::local) {
     close_in(record(id).local);
     if (e.answered && e.committed)
       complete_shares(e);
@@ -241,7 +275,10 @@ void ledger::on_finished(rank_id id, generation_id generation, const ticket& whi
     --team.batches.at(e.batch);
     if (!team.work.queue.empty())
       serve_later(e);
-    e.answered ? retire(e) : commit(e);
+    if (e.job.program)
+      drive(e);
+    else
+      e.answered ? retire(e) : commit(e);
   }
 }
 

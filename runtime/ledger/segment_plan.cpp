@@ -7,7 +7,8 @@ namespace regroup::runtime {
 void segment_plan::plan_direct(const entry& e) {
   if (planned_ == std::pair{e.serial, e.committed})
     return;
-  plan_direct(e, 0, e.job.operations.size());
+  const auto [first, end] = e.operations_due();
+  plan_direct(e, first, end);
   planned_ = {e.serial, e.committed};
 }
 

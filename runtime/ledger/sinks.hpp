@@ -20,6 +20,9 @@ struct success {
   buffer_id buffer{};
   /// Where that is, if it is in host memory.
   std::optional<place> in_host_memory{};
+  duration device_time{};
+  /// What each of `ranks` has returned, or empty. Valid during the call.
+  std::span<const std::string> returned{};
 };
 
 /// Where each request's one reply goes, and news of communicators and replays.
@@ -40,6 +43,9 @@ public:
 
   /// The ledger counts the worker as lost from now on, and still expects `worker_exited`.
   virtual void kill(rank_id rank, epitaph why) = 0;
+
+  /// Says whether the worker holds users' code, which a fault is then blamed on.
+  virtual void entrust(rank_id /*rank*/, bool /*user_code*/) {}
 
   /// The last attempt that the worker has taken from its link. It decides nothing.
   virtual std::uint64_t last_taken(rank_id /*rank*/) const { return 0; }

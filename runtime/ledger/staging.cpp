@@ -26,6 +26,11 @@ bool stage_outputs(job& work, bool direct) {
 
 std::uint64_t scratch_bytes(const job& work, std::size_t member) {
   std::uint64_t bytes = 0;
+  if (work.program) {
+    for (const auto& used : work.program->uses)
+      bytes += used.member == member && work.program->saves(used) ? scratch_bytes(used.bytes) : 0;
+    return bytes;
+  }
   for (std::size_t i = 0; i < work.operations.size(); ++i)
     bytes += scratch_bytes(work.part_of(i, member));
   return bytes;

@@ -15,7 +15,7 @@ namespace regroup::runtime {
 /// result that several ranks share only once.
 bool stage_outputs(job& work, bool direct);
 
-/// What a member's staged outputs take.
+/// What a member's staged outputs take, or its backup in a program.
 std::uint64_t scratch_bytes(const job& work, std::size_t member);
 
 /// Names the first rank whose staged outputs exceed `limit`.

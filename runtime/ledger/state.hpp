@@ -5,6 +5,7 @@
 #include "runtime/base/numbers.hpp"
 #include "runtime/ledger/heap.hpp"
 #include "runtime/ledger/job.hpp"
+#include "runtime/ledger/load_meter.hpp"
 
 #include <algorithm>
 #include <array>
@@ -33,8 +34,11 @@ struct share {
 
   rank_id rank = no_rank;
   phase state = phase::idle;
-  /// Operations in which this rank has a part.
+  /// What this rank has a part in: operations, or the steps of a program's pass.
   std::uint32_t steps = 0;
+  /// While `sent`: it has users' code, and how many such the worker held if that has been lost.
+  bool user_code = false;
+  std::uint32_t company = 0;
   /// In a join: the rank has not arrived, or has gone down since.
   bool absent = false;
   /// While `sent`: the attempt, and the worker that has it.
@@ -52,8 +56,12 @@ struct held_claim {
   bool writes = false;
 };
 
+inline std::uint64_t scratch_bytes(const region& bytes) {
+  return round_up(bytes.range.size(), heap::alignment);
+}
+
 inline std::uint64_t scratch_bytes(const part& piece) {
-  return piece.takes_scratch ? round_up(piece.output.range.size(), heap::alignment) : 0;
+  return piece.takes_scratch ? scratch_bytes(piece.output) : 0;
 }
 
 /// The stages of an entry, in the order in which it passes them.
@@ -63,6 +71,10 @@ enum class stage : std::uint8_t {
   waiting,
   /// Waits for memory.
   placing,
+  /// A program waits for its workers, for room, or for the trials of others.
+  held,
+  /// A program's pass that needs no communicator. One that does goes through the next three.
+  computing,
   /// Waits for its communicator or its worker, and for room in their window.
   queued,
   /// A collective in flight. In-place results go to scratch.
@@ -85,6 +97,8 @@ struct entry_state {
   bool committed = false;
   bool all_or_nothing = true;
   bool may_shrink = false;
+  bool timed = false;
+  regroup::priority priority = priority::normal;
   /// It has been cut off so often that it takes turns with others that have.
   bool suspect = false;
   /// It was given up past its commit point, so its in-place outputs are lost too.
@@ -122,6 +136,9 @@ struct entry_state {
   time_point accepted{};
   time_point started{};
   time_point fenced{};
+  /// The sum, over the passes that have ended, of the slowest share's time, and that time so far.
+  duration device_time{};
+  duration slowest{};
 };
 
 /// One who is owed the entry's verdict. A join has one for each member.
@@ -143,6 +160,22 @@ struct entry : entry_state {
   std::string join_name;
 
   entry_ref ref() const { return {index, serial}; }
+
+  /// The operations that go to an engine together: all, or the one of a program's phase.
+  std::pair<std::size_t, std::size_t> operations_due() const {
+    if (!job.program)
+      return {0, job.operations.size()};
+    const auto only = job.program->steps_of_phase().front().at;
+    return {only, only + 1};
+  }
+
+  /// Whether it goes before `other`, where both wait to be sent: replays first, then by priority,
+  /// and else in the order in which they came to wait.
+  bool precedes(const entry& other) const {
+    if (attempts != 0 || other.attempts != 0)
+      return attempts != 0 && (other.attempts == 0 || serial < other.serial);
+    return priority > other.priority;
+  }
 
   /// `ranks` is sorted.
   bool has_work_on(std::span<const rank_id> ranks) const {
@@ -184,6 +217,9 @@ inline constexpr std::uint64_t transfer_window = 8 * mib;
 
 inline constexpr std::uint32_t most_in_window = 256;
 
+/// An entry that has seen this many workers die takes turns with others.
+inline constexpr int suspect_after = 2;
+
 /// Arenas, with the ranks that own them.
 using loans = std::map<arena_id, rank_id>;
 
@@ -196,12 +232,21 @@ struct rank_record {
   lane local;
   window uploads;
   window downloads;
+  /// Programs whose first rank this is.
+  std::deque<std::uint32_t> programs;
+  std::array<lane, lane_count> lanes{};
+  /// Programs with this rank that are in an attempt, and that are on trial.
+  std::uint32_t attempts = 0;
+  std::uint32_t trials = 0;
+  /// The shares that its worker holds, and those of them with users' code.
+  load_meter load;
+  std::uint32_t user_shares = 0;
   std::vector<fence_debt> debts;
   std::vector<fence_debt> closings;
   /// The last worker was killed for not draining, so its death explains no failure before it.
   bool missed_fence = false;
 
-  /// It has been sent steps, and no `launch` since.
+  /// It has been sent steps, and no `start_batch` since.
   bool awaits_launch = false;
 
   heap memory;
@@ -219,6 +264,8 @@ struct rank_record {
   /// The size of an arena that was just refused, and why.
   std::uint64_t refused_bytes = 0;
   std::string refusal;
+  /// When to look for arenas that have lain unused.
+  time_point sweep_at = never;
 
   bool up() const { return state == phase::up; }
   bool down() const { return state == phase::down; }

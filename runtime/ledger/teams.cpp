@@ -144,8 +144,11 @@ void ledger::break_team(team_id id, rank_id culprit, const std::string& cause) {
     if (e.at != stage::running || e.job.team != id)
       continue;
     e.at = stage::fencing;
-    if (std::ranges::any_of(e.job.parts,
-                            [](const part& used) { return used.in_place && !used.staged; }))
+    if (e.job.program)
+      hurt(e, injury::cut_off,
+           {errc::interrupted, culprit, "its communicator was given up because " + cause});
+    else if (std::ranges::any_of(e.job.parts,
+                                 [](const part& used) { return used.in_place && !used.staged; }))
       fail(e, {errc::interrupted, culprit, cause + ", and the request had waived all_or_nothing"});
   }
 }

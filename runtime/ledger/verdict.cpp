@@ -17,6 +17,24 @@ void erase_first(std::deque<T>& queue, Predicate matches) {
     queue.erase(it);
 }
 
+/// Calls `visit` with each region that is lost if an entry that has started fails now.
+template <class F>
+void for_each_exposed(const entry& e, F visit) {
+  if (const auto* run = e.job.program.get()) {
+    for (const auto& used : run->uses) {
+      if (run->exposes(used))
+        visit(used.bytes);
+    }
+    return;
+  }
+  for (std::size_t i = 0; i < e.job.parts.size(); ++i) {
+    const auto& used = e.job.parts[i];
+    const bool let_go = e.shares[i % e.shares.size()].state == share::phase::idle;
+    if (!used.output.empty() && (e.abandoned ? !let_go : e.job.collective() && !used.staged))
+      visit(used.output);
+  }
+}
+
 } // namespace
 
 failure dependency_failure(const failure& earlier) {
@@ -44,7 +62,13 @@ void ledger::halt(const failure& why) {
 void ledger::succeed(entry& e) {
   mark_answered(e, std::nullopt);
   e.committed = true;
-  success result{.epoch = e.epoch, .attempts = std::max(e.attempts, 1U), .ranks = e.job.ranks};
+  success result{.epoch = e.epoch,
+                 .attempts = std::max(e.attempts, 1U),
+                 .ranks = e.job.ranks,
+                 .device_time = e.device_time};
+  const auto returned =
+      e.job.program ? std::move(e.job.program->returned) : std::vector<std::string>{};
+  result.returned = returned;
   if (e.creates != none) {
     if (const auto& made = allocations_[e.creates]; made.kind == memory_kind::host)
       result.in_host_memory = made.memory;
@@ -63,10 +87,13 @@ void ledger::fail(entry& e, failure why) {
   mark_answered(e, why.code);
   why.effect = effect_of(e);
   why.ranks = e.committed ? rank_set{e.job.ranks} : rank_set{};
+  why.lost = why.effect == effect::outputs_lost ? lost_ranges(e) : std::vector<buffer_id>{};
   doom_dependants(e, why);
   if (e.round != 0)
     fail_round(e, why);
-  if (e.committed)
+  if (e.job.program)
+    drive(e);
+  else if (e.committed)
     complete_shares(e);
   else if (e.outstanding == 0)
     retire(e);
@@ -94,11 +121,19 @@ effect ledger::effect_of(const entry& e) {
     return effect::committed;
   if (e.attempts == 0)
     return effect::not_started;
-  if (e.abandoned)
-    return effect::outputs_lost;
-  const auto exposed = [&](const part& used) { return !used.output.empty() && !used.staged; };
-  return e.job.collective() && std::ranges::any_of(e.job.parts, exposed) ? effect::outputs_lost
-                                                                         : effect::rolled_back;
+  bool loses = e.abandoned;
+  for_each_exposed(e, [&](const region&) { loses = true; });
+  return loses ? effect::outputs_lost : effect::rolled_back;
+}
+
+std::vector<buffer_id> ledger::lost_ranges(const entry& e) const {
+  std::vector<buffer_id> lost;
+  for_each_exposed(e, [&](const region& bytes) {
+    auto& part = lost.emplace_back(allocations_.id_of(bytes.allocation));
+    part.offset = bytes.range.begin / size_of(part.type);
+    part.count = bytes.range.size() / size_of(part.type);
+  });
+  return lost;
 }
 
 void ledger::mark_answered(entry& e, std::optional<errc> error) {
@@ -137,10 +172,11 @@ void ledger::doom_dependants(const entry& e, const failure& why) {
     doomed_.emplace_back(entries_[reader].ref(), inherited);
 }
 
-/// Lets go of the ranks on which a committed entry has taken effect, so that one rank that is down
-/// does not hold up the buffers of the others. A slice of direct work writes on every rank.
+/// Lets go of the ranks on which a committed entry has taken effect, or a program has been undone,
+/// so that one rank that is down does not hold up the buffers of the others. A slice of direct work
+/// writes on every rank.
 void ledger::complete_shares(entry& e) {
-  if (is_direct(e) && e.unfinished != 0)
+  if (is_direct(e) && e.unfinished != 0 && !e.job.program)
     return;
   const auto complete = [&](std::size_t member) {
     const auto state = e.shares[member].state;
@@ -150,10 +186,8 @@ void ledger::complete_shares(entry& e) {
     if (!complete(member))
       continue;
     return_scratch(e.shares[member]);
-    if (std::exchange(e.shares[member].state, share::phase::idle) == share::phase::idle)
-      continue;
-    for (std::size_t i = 0; allocations_.any_lost() && i < e.job.operations.size(); ++i)
-      allocations_.mark_known(e.job.part_of(i, member).output);
+    if (std::exchange(e.shares[member].state, share::phase::idle) != share::phase::idle)
+      settle_outputs(e, member);
   }
   std::erase_if(e.claims, [&](const held_claim& claim) {
     if (!complete(claim.member))
@@ -169,17 +203,28 @@ void ledger::complete_shares(entry& e) {
   });
 }
 
+void ledger::settle_outputs(const entry& e, std::size_t member) {
+  const auto* run = e.job.program.get();
+  if (run == nullptr) {
+    for (std::size_t i = 0; allocations_.any_lost() && i < e.job.operations.size(); ++i)
+      allocations_.mark_known(e.job.part_of(i, member).output);
+    return;
+  }
+  for (const auto& used : run->uses) {
+    if (used.member == member && e.committed && used.mode == access::write)
+      allocations_.mark_known(used.bytes);
+    else if (used.member == member && !e.committed && run->exposes(used))
+      allocations_.mark_lost(used.bytes);
+  }
+}
+
 void ledger::retire(entry& e) {
   ensure(e.answered && e.outstanding == 0, "an entry retires answered and fenced");
-  if (e.committed) {
+  if (e.committed || (e.job.program && e.attempts != 0)) {
+    e.unfinished = e.job.program ? 0 : e.unfinished;
     complete_shares(e);
   } else if (effect_of(e) == effect::outputs_lost) {
-    for (std::size_t i = 0; i < e.job.parts.size(); ++i) {
-      const auto& used = e.job.parts[i];
-      const bool let_go = e.shares[i % e.shares.size()].state == share::phase::idle;
-      if (!used.output.empty() && (e.abandoned ? !let_go : !used.staged))
-        allocations_.mark_lost(used.output);
-    }
+    for_each_exposed(e, [&](const region& bytes) { allocations_.mark_lost(bytes); });
   }
   withdraw(e);
   if (e.suspect)
@@ -198,18 +243,28 @@ void ledger::retire(entry& e) {
   if (e.job.collective())
     leave_team(e.job.team);
   staged_bytes_ -= std::exchange(e.job.payload, {}).bytes;
+  if (const auto run = std::move(e.job.program))
+    program_bytes_ -= run->code.size();
   e.at = stage::unused;
   entries_.recycle(e.index);
 }
 
-/// Takes an entry out of the queue that it is in, and returns its scratch.
-void ledger::withdraw(entry& e) {
+void ledger::leave_queue(entry& e) {
+  const auto is_it = [&](std::uint32_t index) { return index == e.index; };
   if (e.at == stage::queued) {
-    erase_first(window_of(e).queue, [&](std::uint32_t index) { return index == e.index; });
+    erase_first(window_of(e).queue, is_it);
+  } else if (e.at == stage::held) {
+    erase_first(record(e.job.ranks.front()).programs, is_it);
+    ranks_to_serve_.push_back(e.job.ranks.front());
   } else if (e.at == stage::local && e.job.transfer()) {
     window_of(e).load -= e.weight;
     serve_later(e);
   }
+}
+
+/// Takes an entry out of the queue that it is in, and returns its scratch.
+void ledger::withdraw(entry& e) {
+  leave_queue(e);
   for (auto& piece : e.shares) {
     if (e.at == stage::placing && piece.needs != 0 && piece.scratch.arena == 0) {
       erase_first(record(piece.rank).memory_queue,

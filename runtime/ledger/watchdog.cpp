@@ -12,6 +12,8 @@ namespace regroup::runtime {
 void ledger::excuse(duration held_up) {
   for (auto& rank : ranks_) {
     rank.local.last_progress += held_up;
+    for (auto& each : rank.lanes)
+      each.last_progress += held_up;
     for (auto* owed : {&rank.debts, &rank.closings}) {
       for (auto& debt : *owed)
         debt.due = later(debt.due, held_up);
@@ -45,6 +47,9 @@ void ledger::check_worker(rank_id id) {
   const auto overdue = [&](const std::vector<fence_debt>& owed) {
     return !owed.empty() && due(std::ranges::min(owed, {}, &fence_debt::due).due);
   };
+  const auto stalled = [&](const lane& work) {
+    return work.open != 0 && due(later(work.last_progress, settings_.run_limit));
+  };
   if (overdue(rank.debts)) {
     rank.missed_fence = true;
     kill_stuck(id,
@@ -56,10 +61,10 @@ void ledger::check_worker(rank_id id) {
                fmt::format("it did not close a communicator within start_limit ({:g} s)",
                            seconds(settings_.start_limit)),
                blame::nobody);
-  } else if (rank.local.open != 0 && due(later(rank.local.last_progress, settings_.run_limit))) {
+  } else if (stalled(rank.local) || std::ranges::any_of(rank.lanes, stalled)) {
     kill_stuck(
         id, fmt::format("it made no progress for run_limit ({:g} s)", seconds(settings_.run_limit)),
-        blame::worker);
+        rank.user_shares != 0 ? blame::request : blame::worker);
   }
 }
 
@@ -87,6 +92,10 @@ void ledger::check_team(team_id id) {
     team.collectives.last_progress = now_;
     wake_at(later(now_, settings_.run_limit));
   } else {
+    for (auto& e : entries_) {
+      if (e.at == stage::running && e.job.team == id && e.job.program)
+        e.job.program->overran = true;
+    }
     strike(
         id, no_rank,
         fmt::format("no collective finished for run_limit ({:g} s)", seconds(settings_.run_limit)));

@@ -15,7 +15,7 @@
 namespace regroup::runtime {
 
 /// Raised whenever this layout or a message changes. A worker refuses any other.
-inline constexpr std::uint32_t link_version = 3;
+inline constexpr std::uint32_t link_version = 4;
 
 /// The descriptor on which a worker finds its socket.
 inline constexpr int worker_socket_fd = 3;
@@ -71,6 +71,12 @@ struct inventory {
   std::array<gpu, 64> gpus;
 };
 
+/// What a worker has last measured, in bytes.
+struct memory_gauges {
+  std::atomic<std::uint64_t> device_total;
+  std::atomic<std::uint64_t> device_free;
+};
+
 /// What one side writes, and how the other knows to wake it.
 struct link_side {
   /// Set before this side sleeps. The side that clears it rings the doorbell.
@@ -95,6 +101,7 @@ struct link_memory {
   /// Why the worker gave up, if it could say.
   fixed_text<1024> last_words;
   inventory machine;
+  memory_gauges gauges;
   /// The last attempt that the worker has taken from its ring, for the flight recorder.
   alignas(64) std::atomic<std::uint64_t> last_taken;
   link_side service;

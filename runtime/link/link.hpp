@@ -40,11 +40,19 @@ public:
   virtual bool backlogged() const = 0;
   virtual std::uint64_t last_taken() const = 0;
 
+  /// Of the device, as the worker has last measured them. Untrusted.
+  virtual const memory_gauges& gauges() const = 0;
+
+  /// Says whether the worker holds users' code, which a fault is then blamed on.
+  virtual void entrust(bool user_code) = 0;
+
   /// The same for two links to one worker, and for no others.
   virtual std::uint64_t worker_id() const = 0;
   virtual life state() const = 0;
   /// Why a worker that is not running has ended.
   virtual fault_reason reason() const = 0;
+  /// All that is known of that, once it has exited.
+  virtual epitaph end() const = 0;
   virtual void kill(epitaph why) = 0;
 };
 

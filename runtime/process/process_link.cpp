@@ -74,6 +74,9 @@ public:
   std::uint64_t worker_id() const override { return process_->id(); }
   life state() const override { return process_->state(); }
   fault_reason reason() const override { return process_->reason(); }
+  epitaph end() const override { return process_->end(); }
+  const memory_gauges& gauges() const override { return process_->wires().shared().gauges; }
+  void entrust(bool user_code) override { process_->entrust(user_code); }
   void kill(epitaph why) override { process_->kill(std::move(why)); }
 
 private:

@@ -17,7 +17,13 @@
 namespace regroup::runtime {
 namespace {
 
-std::string describe_exit(bool signalled, int number) {
+bool from_outside(exit_status end) {
+  constexpr std::array signals{SIGKILL, SIGTERM, SIGINT, SIGHUP, SIGQUIT};
+  return end.signalled && std::ranges::count(signals, end.number) != 0;
+}
+
+std::string describe(exit_status end) {
+  const auto [signalled, number] = end;
   if (!signalled)
     return fmt::format("it exited with status {}", number);
   const char* name = ::sigabbrev_np(number);
@@ -27,7 +33,7 @@ std::string describe_exit(bool signalled, int number) {
 
 /// A process that holds a GPU context cannot be waited for until about 0.1 s after it has begun to
 /// exit. Its status is the last field of its `stat` from the start.
-std::optional<std::string> peek_exit(int pid) {
+std::optional<exit_status> peek_exit(int pid) {
   constexpr int fields_after_name = 50;
   std::string line;
   std::getline(std::ifstream{fmt::format("/proc/{}/stat", pid)}, line);
@@ -38,8 +44,8 @@ std::optional<std::string> peek_exit(int pid) {
   int status = 0;
   if (!(fields >> status) || status == 0)
     return std::nullopt;
-  return WIFSIGNALED(status) ? describe_exit(true, WTERMSIG(status))
-                             : describe_exit(false, WEXITSTATUS(status));
+  return WIFSIGNALED(status) ? exit_status{true, WTERMSIG(status)}
+                             : exit_status{false, WEXITSTATUS(status)};
 }
 
 std::uint64_t next_id() {
@@ -129,10 +135,18 @@ void worker_process::check_lost() {
   std::exchange(spec_.on_lost, {})(end);
 }
 
-epitaph worker_process::natural_end(std::optional<std::string> exit) const {
+epitaph worker_process::natural_end(std::optional<exit_status> exit) const {
   const auto last_words = channel_->shared().last_words.str();
-  return {last_words.empty() ? std::move(exit).value_or("it exited") : "it failed: " + last_words,
-          ready_ ? fault_reason::died : fault_reason::start_failed};
+  const auto seen = exit ? describe(*exit) : "it exited";
+  const bool own_fault = !last_words.empty() || !exit || !from_outside(*exit);
+  return {last_words.empty() ? seen : "it failed: " + last_words,
+          ready_ ? fault_reason::died : fault_reason::start_failed,
+          own_fault && user_code_ ? blame::request : blame::worker};
+}
+
+epitaph worker_process::end() {
+  const std::scoped_lock lock{mutex_};
+  return end_;
 }
 
 void worker_process::check_ready() {
@@ -168,10 +182,11 @@ void worker_process::try_reap() {
     pidfd_ = {};
     // A service that ignores SIGCHLD, or waits for any child, has taken the status away.
     const bool signalled = !ours || info.si_code != CLD_EXITED;
-    end = natural_end(ours ? describe_exit(signalled, info.si_status) : exit_);
+    end = natural_end(ours ? exit_status{signalled, info.si_status} : exit_);
     end.signalled = signalled;
     if (sentence_)
       end = *sentence_;
+    end_ = end;
   }
   finish(end);
 }

@@ -32,6 +32,12 @@ struct channel {
   link_memory& shared() const { return *reinterpret_cast<link_memory*>(memory.bytes().data()); }
 };
 
+/// How a process has ended: by this signal, or with this status.
+struct exit_status {
+  bool signalled = false;
+  int number = 0;
+};
+
 /// One child process. The machine's thread starts, watches and reaps it; any thread may kill it.
 class worker_process {
 public:
@@ -47,6 +53,15 @@ public:
 
   /// Valid from `on_ready` on.
   const channel& wires() const { return *channel_; }
+
+  /// Valid once it has exited.
+  epitaph end();
+
+  /// Says whether it holds users' code, which a fault of its own is then blamed on.
+  void entrust(bool user_code) {
+    if (state_.load(std::memory_order_relaxed) == life::running)
+      user_code_.store(user_code, std::memory_order_relaxed);
+  }
 
   /// The first cause given is the one reported.
   void kill(epitaph why);
@@ -64,7 +79,7 @@ private:
   void check_lost();
   void try_reap();
   void finish(const epitaph& end);
-  epitaph natural_end(std::optional<std::string> exit) const;
+  epitaph natural_end(std::optional<exit_status> exit) const;
   void send_signal(int number);
 
   worker_spec spec_;
@@ -74,17 +89,19 @@ private:
   std::atomic<fault_reason> reason_{fault_reason::died};
   std::atomic<life> state_{life::running};
   std::atomic<int> pid_{0};
+  std::atomic<bool> user_code_{false};
 
   /// Keeps a kill from racing the reaping, after which the id may be another process's.
   std::mutex mutex_;
   unique_fd pidfd_;
   std::optional<epitaph> sentence_;
+  epitaph end_;
 
   // The machine's thread alone uses these.
   bool ready_ = false;
   bool hung_up_ = false;
   /// How it seemed to end when its socket closed.
-  std::optional<std::string> exit_;
+  std::optional<exit_status> exit_;
   time_point started_at_{};
   time_point stopped_since_ = never;
 };

@@ -1,7 +1,9 @@
 #pragma once
 
+#include "runtime/base/instruction.hpp"
 #include "runtime/base/os.hpp"
-#include "runtime/base/protocol.hpp"
+
+#include <regroup/task.h>
 
 #include <memory>
 #include <stdexcept>
@@ -29,7 +31,7 @@ enum class activity : std::uint8_t {
 };
 
 /// A step whose places have become this process's addresses.
-struct task {
+struct bound_step {
   runtime::step step;
   std::byte* input = nullptr;
   std::byte* output = nullptr;
@@ -37,6 +39,11 @@ struct task {
   std::byte* factor = nullptr;
   /// The tail of an all_to_all_v.
   std::vector<std::uint64_t> counts{};
+  /// The tail of an instruction. A scalar that is given as bits has no address, and those as its
+  /// count. A kernel's argument bytes hold its addresses.
+  instruction code{};
+  std::vector<regroup_buffer> operands{};
+  std::vector<std::byte> arguments{};
 };
 
 /// A segment that outlives the call that it was given in.
@@ -65,6 +72,11 @@ public:
   virtual std::byte* base() const = 0;
 };
 
+struct device_memory {
+  std::uint64_t total = 0;
+  std::uint64_t free = 0;
+};
+
 /// Owns memory, and runs the work that waits for no other worker. An exception ends the worker.
 class backend {
 public:
@@ -74,6 +86,8 @@ public:
   virtual unique_fd create(const create_arena& wanted) = 0;
   virtual std::unique_ptr<arena> map(const unique_fd& memory, std::uint64_t bytes,
                                      memory_kind kind) = 0;
+
+  virtual device_memory measure() = 0;
 
   /// Between the link's memory and the device's. These return when the bytes have arrived. The
   /// count in `head` is what is left of the transfer.

@@ -19,7 +19,24 @@ constexpr duration idle_spin = 200us;
 /// Longer while the device has work, whose end no doorbell announces.
 constexpr duration polling_spin = 2ms;
 
+/// How old the figures of memory may get while there is work.
+constexpr duration measuring_interval = 1s;
+
+template <class T>
+T take(byte_view& bytes) {
+  T value;
+  std::memcpy(&value, bytes.data(), sizeof value);
+  bytes = bytes.subspan(sizeof value);
+  return value;
+}
+
 } // namespace
+
+comm_thread::comm_thread(port& link, backend& device, modules& code, processor& computer,
+                         engine& mover)
+    : port_{link}, backend_{device}, modules_{code}, processor_{computer}, engine_{mover} {
+  measure();
+}
 
 void comm_thread::run() {
   auto last_progress = clock::now();
@@ -28,6 +45,8 @@ void comm_thread::run() {
     const auto now = clock::now();
     if (state == activity::busy) {
       last_progress = now;
+      if (now - measured_ > measuring_interval)
+        measure();
       continue;
     }
     const auto quiet = now - last_progress;
@@ -63,52 +82,85 @@ activity comm_thread::turn() {
   }
   move_chunks();
   const auto local = backend_.poll(*this);
+  const auto computing = processor_.poll(*this);
   const auto collective = engine_.poll(*this);
-  return port_.end().flush() ? activity::busy : std::max(local, collective);
+  return port_.end().flush() ? activity::busy : std::max({local, computing, collective});
 }
 
 void comm_thread::execute(delivery<command>& next) {
-  std::visit(overloaded{
-                 [&](const step& c) { accept(c, next.tail); },
-                 [&](const launch&) {
-                   engine_.run(gathered_);
-                   gathered_.clear();
-                 },
-                 [&](const segment& c) { accept(c, next.tail); },
-                 [&](const create_arena& c) { create(c); },
-                 [&](const map_arena& c) {
-                   arenas_.add(c.arena, backend_.map(next.descriptor, c.bytes, c.kind));
-                 },
-                 [&](const drop_arena& c) {
-                   arenas_.remove(c.arena);
-                   send(arena_dropped{c.arena}, {});
-                 },
-                 [&](const connect& c) { engine_.connect(c); },
-                 [&](const rendezvous& c) { engine_.rendezvous(c.comm, next.tail); },
-                 [&](const disconnect& c) { engine_.disconnect(c.comm); },
-             },
-             next.message);
+  std::visit(
+      overloaded{
+          [&](const step& c) { accept(c, next.tail); },
+          [&](const start_batch&) {
+            engine_.run(gathered_);
+            gathered_.clear();
+          },
+          [&](const segment& c) { accept(c, next.tail); },
+          [&](const create_arena& c) { create(c); },
+          [&](const map_arena& c) {
+            arenas_.add(c.arena, backend_.map(next.descriptor, c.bytes, c.kind));
+          },
+          [&](const drop_arena& c) {
+            arenas_.remove(c.arena);
+            measure();
+            send(arena_dropped{c.arena}, {});
+          },
+          [&](const connect& c) { engine_.connect(c); },
+          [&](const rendezvous& c) { engine_.rendezvous(c.comm, next.tail); },
+          [&](const disconnect& c) { engine_.disconnect(c.comm); },
+          [&](const offer_module& c) { modules_.offer(c.module, std::move(next.descriptor)); },
+      },
+      next.message);
 }
 
 void comm_thread::accept(const step& next, byte_view tail) {
-  port_.shared().last_taken.store(next.ticket.attempt, std::memory_order_relaxed);
-  task resolved{next, arenas_.address_of(next.input), arenas_.address_of(next.output),
-                arenas_.address_of(next.factor)};
-  resolved.counts.resize(tail.size() / sizeof(std::uint64_t));
-  std::ranges::copy(tail, reinterpret_cast<std::byte*>(resolved.counts.data()));
-  if (is_collective(next.what.kind))
-    gathered_.push_back(std::move(resolved));
-  else
-    (next.what.kind == step_kind::upload ? uploads_ : downloads_).push_back(std::move(resolved));
+  if (next.ticket.attempt != 0)
+    port_.shared().last_taken.store(next.ticket.attempt, std::memory_order_relaxed);
+  bound_step bound{next, arenas_.address_of(next.input), arenas_.address_of(next.output),
+                   arenas_.address_of(next.factor)};
+  if (next.what.kind == step_kind::instruction)
+    bind_instruction(bound, tail);
+  while (next.what.kind == step_kind::all_to_all_v && !tail.empty())
+    bound.counts.push_back(take<std::uint64_t>(tail));
+
+  if (next.comm.epoch != 0) {
+    gathered_.push_back(std::move(bound));
+  } else if (next.what.kind != step_kind::instruction) {
+    (next.what.kind == step_kind::upload ? uploads_ : downloads_).push_back(std::move(bound));
+  } else if (instructions_.push_back(std::move(bound)); next.last) {
+    processor_.run(instructions_);
+    instructions_.clear();
+  }
+}
+
+void comm_thread::bind_instruction(bound_step& to, byte_view tail) {
+  to.code = take<instruction>(tail);
+  const auto arguments = tail.subspan(to.code.operands * sizeof(operand));
+  to.arguments.assign(arguments.begin(), arguments.end());
+  to.operands.resize(to.code.operands);
+  for (auto& bound : to.operands) {
+    const auto given = take<operand>(tail);
+    bound = {arenas_.address_of(given.at), given.at.arena != 0 ? given.count : given.at.offset,
+             static_cast<std::uint32_t>(given.type)};
+    if (to.code.code == opcode::kernel)
+      std::memcpy(&to.arguments.at(given.position), static_cast<void*>(&bound.data),
+                  sizeof bound.data);
+  }
+}
+
+void comm_thread::measure() {
+  const auto memory = backend_.measure();
+  port_.shared().gauges.device_total = memory.total;
+  port_.shared().gauges.device_free = memory.free;
+  measured_ = clock::now();
 }
 
 void comm_thread::accept(const segment& next, byte_view tail) {
   port_.shared().last_taken.store(next.ticket.attempt, std::memory_order_relaxed);
   addresses_.clear();
   factors_.clear();
-  for (std::size_t i = 0; i < tail.size() / sizeof(place); ++i) {
-    place where;
-    std::memcpy(&where, &tail[i * sizeof where], sizeof where);
+  for (std::size_t i = 0; !tail.empty(); ++i) {
+    const auto where = take<place>(tail);
     if (i < std::size_t{next.what.sources} + next.what.destinations)
       addresses_.push_back(arenas_.address_of(where));
     else
@@ -121,6 +173,7 @@ void comm_thread::create(const create_arena& wanted) {
   try {
     auto memory = std::make_shared<unique_fd>(backend_.create(wanted));
     arenas_.add(wanted.arena, backend_.map(*memory, wanted.bytes, wanted.kind));
+    measure();
     port_.end().send(report{arena_created{wanted.arena}}, {}, std::move(memory));
   } catch (const out_of_memory& error) {
     send(arena_refused{wanted.arena}, bytes_of(error.what()));

@@ -3,6 +3,7 @@
 #include "runtime/worker/arena_table.hpp"
 #include "runtime/worker/engine.hpp"
 #include "runtime/worker/port.hpp"
+#include "runtime/worker/processor.hpp"
 
 #include <deque>
 #include <memory>
@@ -10,12 +11,11 @@
 
 namespace regroup::runtime {
 
-/// A worker's one loop: it takes commands from the link, drives the backend and the engine, and
-/// reports. It spins briefly after progress and then sleeps.
+/// A worker's one loop: it takes commands from the link, drives the backend, the processor and the
+/// engine, and reports. It spins briefly after progress and then sleeps.
 class comm_thread final : private reporter {
 public:
-  comm_thread(port& link, backend& device, engine& mover)
-      : port_{link}, backend_{device}, engine_{mover} {}
+  comm_thread(port& link, backend& device, modules& code, processor& computer, engine& mover);
 
   /// Ends only by an exception, or with the process.
   [[noreturn]] void run();
@@ -27,21 +27,27 @@ private:
   void execute(delivery<command>& next);
   void accept(const step& next, byte_view tail);
   void accept(const segment& next, byte_view tail);
+  void bind_instruction(bound_step& to, byte_view tail);
+  void measure();
   void create(const create_arena& wanted);
   void move_chunks();
 
   port& port_;
   backend& backend_;
+  modules& modules_;
+  processor& processor_;
   engine& engine_;
   arena_table arenas_;
-  /// The collective steps since the last `launch`.
-  std::vector<task> gathered_;
+  /// The engine's steps since the last `start_batch`, and the processor's of the ticket in hand.
+  std::vector<bound_step> gathered_;
+  std::vector<bound_step> instructions_;
+  time_point measured_{};
   /// Of the segment in hand.
   std::vector<std::byte*> addresses_;
   std::vector<kernels::factor> factors_;
   /// The front of each advances as its chunks move.
-  std::deque<task> uploads_;
-  std::deque<task> downloads_;
+  std::deque<bound_step> uploads_;
+  std::deque<bound_step> downloads_;
 };
 
 } // namespace regroup::runtime

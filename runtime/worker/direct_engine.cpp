@@ -13,7 +13,7 @@ public:
 
   void rendezvous(comm_id /*comm*/, byte_view /*data*/) override {}
 
-  void run(std::span<const task> /*tasks*/) override {
+  void run(std::span<const bound_step> /*steps*/) override {
     throw std::logic_error{"the direct engine was sent steps"};
   }
 

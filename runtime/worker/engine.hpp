@@ -21,7 +21,7 @@ public:
   /// Queues the steps of one or more independent tickets on one communicator. All ranks are given
   /// the same batches, in one order across communicators, so an engine that keeps it cannot
   /// deadlock overlapping teams.
-  virtual void run(std::span<const task> tasks) = 0;
+  virtual void run(std::span<const bound_step> steps) = 0;
 
   /// Leads to `drained` and `closed`. The world ignores what finishes on it from now on.
   virtual void disconnect(comm_id comm) = 0;

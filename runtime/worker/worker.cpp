@@ -30,34 +30,40 @@ void pack(const machine_info& info, inventory& to) {
 }
 
 struct worker_parts {
-  std::unique_ptr<runtime::backend> backend;
-  std::unique_ptr<runtime::engine> engine;
+  runtime::modules modules;
+  std::unique_ptr<runtime::backend> backend{};
+  std::unique_ptr<runtime::processor> processor{};
+  std::unique_ptr<runtime::engine> engine{};
 };
 
-std::unique_ptr<engine> make_engine(port& link, backend& device) {
+std::unique_ptr<engine> make_engine(port& link, worker_parts& parts) {
   if (link.setup().engine == engine_kind::nccl)
-    return start_nccl(link);
+    return start_nccl(link, parts.modules);
   if (link.setup().engine == engine_kind::gloo)
     return make_gloo_engine(link.bell(), link.setup().connect_limit);
-  return make_direct_engine(device);
+  return make_direct_engine(*parts.backend);
 }
 
 void assemble(port& link, worker_parts& parts) {
-  parts.backend =
-      link.setup().backend == backend_kind::cuda ? start_cuda(link) : make_host_backend();
+  const bool on_gpu = link.setup().backend == backend_kind::cuda;
+  parts.backend = on_gpu ? start_cuda(link) : make_host_backend();
+  parts.processor = on_gpu ? start_cuda_processor(link, parts.modules)
+                           : make_thread_processor(parts.modules, link.bell());
   if (!link.setup().with_faults) {
-    parts.engine = make_engine(link, *parts.backend);
+    parts.engine = make_engine(link, parts);
     return;
   }
   auto& memory = *parts.backend;
   const auto faults = std::make_shared<saboteur>(link);
   parts.backend = with_faults(std::move(parts.backend), faults);
-  parts.engine = with_faults(make_engine(link, *parts.backend), memory, faults);
+  parts.processor = with_faults(std::move(parts.processor), faults);
+  parts.engine = with_faults(make_engine(link, parts), memory, faults);
   faults->pass_blocking(point::start_up);
 }
 
 [[noreturn]] void serve(port& link) {
-  worker_parts parts; // outside the `try`, so that a fault unwinds none of it
+  worker_parts parts{
+      modules{link.setup()}}; // outside the `try`, so that a fault unwinds none of it
   std::optional<comm_thread> loop;
   try {
     if (link.setup().backend == backend_kind::automatic) {
@@ -66,7 +72,7 @@ void assemble(port& link, worker_parts& parts) {
       std::_Exit(EXIT_SUCCESS);
     }
     assemble(link, parts);
-    loop.emplace(link, *parts.backend, *parts.engine);
+    loop.emplace(link, *parts.backend, parts.modules, *parts.processor, *parts.engine);
     link.announce_ready();
     loop->run();
   } catch (const std::exception& error) {

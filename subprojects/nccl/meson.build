@@ -1,4 +1,4 @@
-# Finds the headers of the CUDA Toolkit and of NCCL. Nothing is linked: workers load both libraries
+# Finds the headers of the CUDA Toolkit and of NCCL. Nothing is linked: workers load the libraries
 # when they need them, so a build with CUDA also runs where there is no driver.
 project('nccl', 'cpp')
 
@@ -14,10 +14,14 @@ flags = []
 if toolkit != '/usr'
   flags += '-isystem' + toolkit / 'include'
 endif
-cpp.has_header('cuda.h', args: flags, required: true)
+cpp.has_header_symbol('cuda.h', 'cuFuncGetParamInfo', args: flags, required: true)
+cpp.has_header('nvrtc.h', args: flags, required: true)
 cpp.has_header_symbol('nccl.h', 'ncclFloat8e4m3', args: flags, required: true)
 
 nccl_dep = declare_dependency(
-  compile_args: flags + ['-DREGROUP_NCCL_LIBDIR="@0@"'.format(toolkit / 'lib64')],
+  compile_args: flags + ['-DREGROUP_CUDA_ROOT="@0@"'.format(toolkit)],
   dependencies: cpp.find_library('dl', required: false),
 )
+
+# For an example only.
+cublas_dep = cpp.find_library('cublas', dirs: toolkit / 'lib64', required: false)

@@ -17,15 +17,21 @@ using chaos::verb;
 
 step_kind kind_of(verb what) {
   using enum step_kind;
-  constexpr std::array kinds{upload,     download, copy,      send_recv,
-                             all_reduce, reduce,   broadcast, reduce_scatter,
-                             all_gather, gather,   scatter,   all_to_all};
+  constexpr std::array kinds{upload,
+                             download,
+                             copy,
+                             step_kind::instruction,
+                             step_kind::instruction,
+                             send_recv,
+                             all_reduce,
+                             reduce,
+                             broadcast,
+                             reduce_scatter,
+                             all_gather,
+                             gather,
+                             scatter,
+                             all_to_all};
   return kinds.at(static_cast<std::size_t>(what));
-}
-
-void require(bool holds, const action& what, std::string_view promise) {
-  if (!holds)
-    throw violation{fmt::format("{}: not so that {}", to_string(what), promise)};
 }
 
 bool reads_output_of(const action& later, const action& earlier) {
@@ -65,7 +71,10 @@ terms client::open(request made, duration timeout) {
           kept.chain,
           kept.what.all_or_nothing,
           requests_.size(),
-          kept.what.may_shrink};
+          kept.what.may_shrink,
+          kept.what.replayable,
+          false,
+          kept.what.priority};
 }
 
 void client::allocate(rank_id rank) {
@@ -86,9 +95,13 @@ void client::send(action what, const manner& how) {
     ++chain_;
   const auto bytes =
       std::make_shared<words>(what.what == verb::download ? words(what.block) : what.data);
-  submit(open({.what = std::move(what), .chain = how.chained ? chain_ : 0, .bytes = bytes},
-              how.timeout),
-         how);
+  const bool program = what.users_code() || what.what == verb::fill;
+  const auto terms = open({.what = std::move(what),
+                           .chain = how.chained ? chain_ : 0,
+                           .bytes = bytes,
+                           .task = how.task},
+                          how.timeout);
+  program ? submit_program(terms, how) : submit(terms, how);
 }
 
 void client::submit(const terms& terms, const manner& how) {
@@ -159,15 +172,21 @@ void client::send_random() {
   const bool for_survivors = shrinks && shared_.one_in(2) && !std::ranges::all_of(ranks, is_down) &&
                              std::erase_if(ranks, is_down) != 0;
   auto next = chaos::random_action(random, ranks, size_);
-  next.may_shrink = next.collective() && shared_.one_in(2);
-  next.joined = next.what > verb::send_recv && !for_survivors && shared_.one_in(4);
+  if (next.what == verb::step && for_survivors)
+    return;
+  next.may_shrink = next.collective() && !next.users_code() && shared_.one_in(2);
+  next.joined =
+      next.what > verb::send_recv && !next.users_code() && !for_survivors && shared_.one_in(4);
   // It has buffers on two ranks only, so it would be taken for a request for the survivors.
   if (next.what == verb::send_recv && shrinks && std::ranges::any_of(ranks, is_down))
     return;
   shared_.marks["a request for the survivors"] += for_survivors ? 1 : 0;
   const duration timeout = shared_.one_in(4) ? duration{1ms * below(random, 8)} : 1000h;
   const bool chained = !next.joined && shared_.one_in(3);
-  send(std::move(next), {timeout, name, chained});
+  const auto task = next.users_code() && shared_.one_in(5)
+                        ? std::array{task_kind::faults, task_kind::fails}.at(below(random, 2))
+                        : task_kind::sound;
+  send(std::move(next), {timeout, name, chained, task});
 }
 
 /// Requests that are open keep the old buffer, and later ones get one that has been allocated.
@@ -205,6 +224,11 @@ void client::succeed(caller_id caller, const success& result) {
   const auto& bytes = requests_.at(caller).bytes;
   const auto& sent =
       answer(caller, {{}, {result.ranks.begin(), result.ranks.end()}, bytes ? *bytes : words{}});
+  require(sent.task == task_kind::sound, sent.what, "a bad task fails");
+  require(result.attempts == 1 || !sent.what.users_code() || sent.what.replayable, sent.what,
+          "users' code is replayed only if it may be");
+  if (sent.what.users_code() && result.attempts > 1)
+    ++shared_.marks[sent.what.from == sent.what.to ? "a replay from a backup" : "a task replayed"];
   if (result.buffer.world != 0)
     buffers_[static_cast<std::size_t>(result.buffer.rank)].push_back(result.buffer);
   for (const auto rank : sent.what.ranks) {
@@ -221,6 +245,7 @@ void client::fail(caller_id caller, failure why) {
   require(!must_succeed_ && (!sent.patient || why.code != errc::deadline_exceeded), sent.what,
           "requests make progress without faults: " + to_string(why));
   require(!sent.started || why.effect != effect::not_started, sent.what, "not_started is true");
+  check_blame(sent, why);
   ++shared_.marks["a failure"];
   ++shared_.marks[fmt::format("{} {}", name_of(why.code), name_of(why.effect))];
   if (sent.chain != 0)

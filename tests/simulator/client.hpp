@@ -5,6 +5,11 @@
 
 namespace regroup::sim {
 
+inline void require(bool holds, const chaos::action& what, std::string_view promise) {
+  if (!holds)
+    throw violation{to_string(what) + ": not so that " + std::string{promise}};
+}
+
 /// Sends requests to a simulated world, and holds every reply to the contract.
 class client final : private runtime::reply_sink {
 public:
@@ -18,6 +23,8 @@ public:
     duration timeout = std::chrono::hours{1000};
     std::string team{};
     bool chained = false;
+    /// Of the first mix on the last rank.
+    task_kind task = task_kind::sound;
   };
 
   void send(chaos::action what, const manner& how);
@@ -56,6 +63,7 @@ private:
     /// It stands for the replacing of a buffer, or for an allocation.
     bool renews = false;
     bool allocates = false;
+    task_kind task = task_kind::sound;
   };
 
   void succeed(runtime::caller_id caller, const runtime::success& result) override;
@@ -66,6 +74,8 @@ private:
 
   runtime::terms open(request made, duration timeout);
   void submit(const runtime::terms& terms, const manner& how);
+  void submit_program(const runtime::terms& terms, const manner& how);
+  void check_blame(const request& sent, const failure& why) const;
   void allocate(rank_id rank);
   void replace_buffer();
   std::string history() const;

@@ -49,6 +49,11 @@ void cluster::kill(rank_id rank, epitaph why) {
     throw violation{"a healthy worker was killed because " + why.cause};
   ++shared_.marks["a stuck worker killed"];
   stuck->dead = stuck->lost = true;
+  stuck->end = std::move(why);
+}
+
+void cluster::entrust(rank_id rank, bool user_code) {
+  current(rank)->holds_users_code = user_code;
 }
 
 bool cluster::move() {
@@ -109,8 +114,9 @@ bool cluster::supervise(worker& one) {
     ledger_.worker_lost(rank, generation);
     return true;
   }
+  const auto end = one.end;
   workers_.remove_if([&](const worker& each) { return &each == &one; });
-  ledger_.worker_exited(rank, generation);
+  ledger_.worker_exited(rank, generation, end);
   return true;
 }
 

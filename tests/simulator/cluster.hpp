@@ -49,6 +49,7 @@ private:
   void send(rank_id rank, const runtime::command& what, runtime::byte_view tail) override;
   void transfer(rank_id rank, const runtime::step& what, const runtime::payload& data) override;
   void kill(rank_id rank, runtime::epitaph why) override;
+  void entrust(rank_id rank, bool user_code) override;
 
   bool move(worker& one);
   bool deliver(worker& from);

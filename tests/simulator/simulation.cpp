@@ -23,6 +23,7 @@ config random_settings(std::mt19937_64& random) {
   settings.max_replays = static_cast<int>(below(random, 6));
   settings.scratch_limit = 256 * (1 + below(random, 4));
   settings.flight_records = 8;
+  settings.arena_idle_limit = below(random, 2) == 0 ? 3ms : 10s;
   return settings;
 }
 

@@ -11,13 +11,32 @@ TEST_CASE("the ledger keeps the contract under 10,000 seeds", "[simulator]") {
     for (const auto& [mark, times] : simulate(seed).marks)
       all[mark] += times;
   }
-  for (const char* branch :
-       {"a replay", "a rebuild", "a stale report", "a write after the kill",
-        "success after an abort", "a stuck worker killed", "shrunk", "shrunk after a fault",
-        "a request for the survivors", "deadline_exceeded committed",
-        "deadline_exceeded rolled_back", "deadline_exceeded outputs_lost", "rank_down committed",
-        "poisoned rolled_back", "poisoned outputs_lost", "interrupted outputs_lost",
-        "data_lost not_started", "communicator_failed rolled_back", "cancelled not_started"}) {
+  for (const char* branch : {"a replay",
+                             "a rebuild",
+                             "a stale report",
+                             "a write after the kill",
+                             "success after an abort",
+                             "a stuck worker killed",
+                             "shrunk",
+                             "shrunk after a fault",
+                             "a request for the survivors",
+                             "deadline_exceeded committed",
+                             "deadline_exceeded rolled_back",
+                             "deadline_exceeded outputs_lost",
+                             "rank_down committed",
+                             "poisoned rolled_back",
+                             "poisoned outputs_lost",
+                             "interrupted outputs_lost",
+                             "data_lost not_started",
+                             "communicator_failed rolled_back",
+                             "cancelled not_started",
+                             "a task replayed",
+                             "a replay from a backup",
+                             "faulted rolled_back",
+                             "faulted outputs_lost",
+                             "task_failed rolled_back",
+                             "task_failed outputs_lost",
+                             "lost ranges listed"}) {
     CAPTURE(branch);
     CHECK(all[branch] >= 10);
   }
@@ -54,7 +73,8 @@ TEST_CASE("the model tells right from wrong and from torn", "[simulator]") {
   auto waived = sum;
   waived.all_or_nothing = false;
   CHECK(model{truth}.settle(sum, {failure{errc::data_lost}}));
-  CHECK_FALSE(truth.settle(waived, {failure{errc::interrupted, 0, "", effect::outputs_lost}}));
+  CHECK_FALSE(truth.settle(
+      waived, {failure{errc::interrupted, 0, "", effect::outputs_lost, {}, {buffer_id{}}}}));
   CHECK(read({3, 4}));
 }
 

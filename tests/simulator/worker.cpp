@@ -50,11 +50,7 @@ bool worker::take() {
   const auto next = std::move(inbox.front());
   inbox.pop_front();
   std::visit(overloaded{
-                 [&](const step& c) {
-                   const job made{.ticket = c.ticket, .comm = c.comm, .step = c, .data = next.data};
-                   is_collective(c.what.kind) ? collectives_.push_back(made)
-                                              : jobs_.push_back(made);
-                 },
+                 [&](const step& c) { accept(c, next); },
                  [&](const segment& c) { accept(c, next.tail); },
                  [&](const create_arena& c) {
                    if (shared_.stormy && shared_.one_in(6)) {
@@ -77,6 +73,54 @@ bool worker::take() {
                  [](const auto&) {},
              },
              next.what);
+  return true;
+}
+
+void worker::accept(const step& head, const order& given) {
+  const job made{.ticket = head.ticket, .comm = head.comm, .step = head, .data = given.data};
+  const bool computes = head.what.kind == step_kind::instruction;
+  auto known =
+      std::ranges::find(jobs_, head.ticket.attempt, [](const job& j) { return j.ticket.attempt; });
+  auto& own = head.comm.epoch != 0   ? collectives_.emplace_back(made)
+              : known != jobs_.end() ? *known
+                                     : jobs_.emplace_back(made);
+  own.complete = head.last;
+  if (!computes)
+    return;
+  auto& added = own.instructions.emplace_back();
+  const auto* bytes = given.tail.data();
+  std::memcpy(&added.head, bytes, sizeof added.head);
+  std::memcpy(&added.operands, bytes + sizeof added.head, sizeof added.operands);
+  if (added.head.code == opcode::task)
+    std::memcpy(&added.key, bytes + sizeof added.head + sizeof added.operands, sizeof added.key);
+}
+
+/// A copy is a backup's, and counts in bytes.
+bool worker::advance_instructions(job& next) {
+  const auto [head, operands, key] = next.instructions.front();
+  const auto& [from, to] = operands;
+  const auto kind = static_cast<task_kind>(head.routine);
+  const word value =
+      head.code == opcode::fill ? static_cast<word>(from.at.offset) : at(from.at, next.moved);
+  at(to.at, next.moved) = head.code == opcode::task ? (3 * value) + key : value;
+  if (kind == task_kind::faults) {
+    if (!dead)
+      end = {"a task faulted", fault_reason::died,
+             holds_users_code ? blame::request : blame::worker};
+    dead = halted_ = true;
+    ++shared_.marks["a task that faults"];
+  } else if (kind == task_kind::fails) {
+    outbox_.emplace_back(step_failed{next.ticket, 0, 1});
+    next.instructions.clear();
+    next.ticket = {};
+    if (next.comm.epoch != 0)
+      failed_.insert(next.comm);
+  } else if (++next.moved * sizeof(word) == to.count * size_of(to.type)) {
+    next.instructions.pop_front();
+    next.moved = 0;
+    if (next.instructions.empty() && next.complete)
+      outbox_.emplace_back(finished{std::exchange(next.ticket, {})});
+  }
   return true;
 }
 
@@ -108,12 +152,17 @@ void worker::confirm_drained() {
 }
 
 bool worker::work() {
+  if (halted_)
+    return false;
   const bool stream_first = shared_.one_in(2);
   bool moved = stream_first && advance_collective();
   const auto first = jobs_.empty() ? 0 : below(shared_.random, jobs_.size());
   for (std::size_t i = 0; !moved && i < jobs_.size(); ++i) {
     auto& next = jobs_[(first + i) % jobs_.size()];
-    moved = next.step ? advance_transfer(next) : advance_segments(next);
+    if (!next.instructions.empty())
+      moved = next.complete && advance_instructions(next);
+    else
+      moved = next.step ? advance_transfer(next) : advance_segments(next);
   }
   std::erase_if(jobs_, [](const job& each) { return each.ticket.attempt == 0; });
   moved = moved || advance_collective();
@@ -167,14 +216,23 @@ bool worker::advance_collective() {
     return false;
   auto& next = collectives_.front();
   const bool aborted = aborted_.contains(next.comm);
-  if (!aborted && (failed_.contains(next.comm) || !exchange(next)))
+  if (!aborted && failed_.contains(next.comm))
+    return false;
+  if (!next.instructions.empty()) {
+    advance_instructions(next);
+    if (next.instructions.empty())
+      collectives_.pop_front();
+    return true;
+  }
+  if (!aborted && !exchange(next))
     return false;
   const auto& head = next.step.value();
   if (aborted && head.output.arena != 0 && shared_.one_in(2)) {
     at(head.output, below(shared_.random, head.what.count)) = static_cast<word>(shared_.random());
   } else if (aborted || next.moved == next.values.value().size()) {
     shared_.marks["success after an abort"] += aborted ? 1 : 0;
-    outbox_.emplace_back(finished{next.ticket});
+    if (head.last)
+      outbox_.emplace_back(finished{next.ticket});
     collectives_.pop_front();
   } else {
     at(head.output, next.moved) = next.values.value()[next.moved];

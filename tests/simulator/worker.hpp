@@ -2,7 +2,7 @@
 
 // A worker that does what the protocol allows at its worst, one small move at a time.
 
-#include "runtime/base/protocol.hpp"
+#include "runtime/base/instruction.hpp"
 #include "tools/chaos/action.hpp"
 
 #include <deque>
@@ -24,6 +24,9 @@ public:
 
 /// How often each rare branch was taken, so that a test can show that it was.
 using marks = std::map<std::string, std::uint64_t, std::less<>>;
+
+/// The tasks that a simulated worker has. Each mixes, and the bad ones only their first word.
+enum class task_kind : std::uint8_t { sound, faults, fails };
 
 /// What outlives any worker.
 struct hardware {
@@ -70,6 +73,8 @@ public:
   bool frozen = false;
   /// The ledger has been told that it is dying.
   bool lost = false;
+  bool holds_users_code = false;
+  runtime::epitaph end{};
 
 private:
   struct piece {
@@ -77,11 +82,19 @@ private:
     std::vector<runtime::place> places;
   };
 
+  struct instruction {
+    runtime::instruction head;
+    std::array<runtime::operand, 2> operands;
+    word key = 0;
+  };
+
   struct job {
     runtime::ticket ticket;
     runtime::comm_id comm;
-    /// Segments, or else one step.
+    /// Segments, or instructions, or else one step. On the stream, each instruction is a step.
     std::deque<piece> pieces{};
+    std::deque<instruction> instructions{};
+    bool complete = false;
     std::optional<runtime::step> step{};
     runtime::payload data{};
     bool posted = false;
@@ -92,6 +105,8 @@ private:
 
   word& at(runtime::place base, std::size_t index);
   void accept(const runtime::segment& head, const std::vector<std::byte>& tail);
+  void accept(const runtime::step& head, const order& given);
+  bool advance_instructions(job& next);
   void disconnect(runtime::comm_id comm);
   bool advance_segments(job& next);
   bool advance_transfer(job& next);
@@ -109,6 +124,8 @@ private:
   /// In order, on one stream for all communicators.
   std::deque<job> collectives_;
   std::vector<runtime::report> outbox_;
+  /// A task has faulted, so nothing more runs.
+  bool halted_ = false;
 };
 
 } // namespace regroup::sim

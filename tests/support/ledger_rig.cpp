@@ -121,7 +121,7 @@ void ledger_rig::send(rank_id rank, const command& what, byte_view tail) {
     steps(rank).push_back(*work);
   else if (const auto* piece = std::get_if<segment>(&what))
     take_segment(rank, *piece, tail);
-  else if (std::holds_alternative<launch>(what))
+  else if (std::holds_alternative<start_batch>(what))
     ++worker_of(rank).launches;
   else if (const auto* mapped = std::get_if<map_arena>(&what))
     worker_of(rank).mapped.insert(mapped->arena);

@@ -76,14 +76,16 @@ struct config {
 
   /// Requests that may be open at once.
   std::size_t max_open_requests = std::size_t{1} << 17U;
-  /// Bytes of open uploads and downloads that the service may hold.
+  /// Bytes of open uploads and downloads that the service may hold, and as many of arguments.
   std::size_t max_staged_bytes = std::size_t{8} << 30U;
-  /// Bytes per rank for the results of in-place collectives before they commit. Taken on demand.
+  /// Bytes per rank that keep work in place all-or-nothing. Taken on demand.
   std::size_t scratch_limit = std::size_t{16} << 30U;
   /// Bytes per rank in all, scratch included. 0 leaves the limit to the device.
   std::size_t memory_limit = 0;
   /// Bytes of host buffers per rank. 0 leaves the limit to the machine.
   std::size_t host_buffer_limit = std::size_t{16} << 30U;
+  /// Memory that nothing has used for this long goes back to the driver, within twice that time.
+  duration arena_idle_limit = std::chrono::seconds{10};
 
   /// The worker executable. Empty means `$REGROUP_WORKER`, else `regroup-worker` beside the running
   /// program, else the one that was built with the library.

@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace regroup {
 
@@ -27,7 +28,7 @@ enum class errc : std::uint8_t {
   dependency_failed,
   /// The request reads a range whose contents are unknown. Overwrite the range.
   data_lost,
-  /// A fault cut off a request that had waived all-or-nothing. Restore its buffers and retry.
+  /// A fault cut off a request that may not be replayed. Restore what is lost, and retry.
   interrupted,
   /// The communicator failed repeatedly although every worker lives. The next request tries again.
   communicator_failed,
@@ -39,7 +40,7 @@ enum class errc : std::uint8_t {
   world_stopped,
   /// `cancel` reached the request before it started.
   cancelled,
-  /// No team or barrier has that name. Create it.
+  /// No team, barrier, kernel or task has that name.
   not_found,
   /// A team or barrier of that name exists, and is different. Destroy it or use another name.
   already_exists,
@@ -53,6 +54,12 @@ enum class errc : std::uint8_t {
   destroyed,
   /// Workers that held the request died or got stuck over `max_replays` times. Do not retry.
   poisoned,
+  /// The kernel or task faulted or overran `run_limit`, with no other in its worker. Fix it.
+  faulted,
+  /// A task returned an error, which is the cause.
+  task_failed,
+  /// A module or library did not compile or load. The cause holds the log.
+  load_failed,
 };
 
 /// What a failed request did to its buffers.
@@ -63,8 +70,7 @@ enum class effect : std::uint8_t {
   rolled_back,
   /// It is past its commit point and will take effect. Do not retry.
   committed,
-  /// Its outputs cannot be read until they are overwritten. Those that are in place count only if
-  /// it had waived all-or-nothing, or is `poisoned` past its commit point.
+  /// The ranges in `failure::lost` cannot be read until they are overwritten. All else is intact.
   outputs_lost,
 };
 
@@ -77,6 +83,8 @@ struct failure {
   regroup::effect effect = regroup::effect::not_started;
   /// If it has committed: the ranks that take part.
   rank_set ranks{};
+  /// With `outputs_lost`, unless the world has stopped: the ranges, as `any_buffer::id` gives them.
+  std::vector<buffer_id> lost{};
 };
 
 std::string_view name_of(errc code);

@@ -42,4 +42,13 @@ struct buffer_id {
   friend bool operator==(const buffer_id&, const buffer_id&) = default;
 };
 
+/// Elements of a buffer, counted from its start.
+struct element_range {
+  std::size_t offset = 0;
+  std::size_t count = 0;
+};
+
+/// Work of `high` priority goes ahead of what has not started, and on a GPU has its own stream.
+enum class priority : std::uint8_t { normal, high };
+
 } // namespace regroup

@@ -65,15 +65,16 @@ enum class point : std::uint8_t {
   door,
   /// A worker is asked for an arena.
   allocation,
-  /// A worker has been sent a collective.
+  /// A worker has been sent a collective, a kernel, a task or a built-in operation.
   before_launch,
-  /// The output has begun to change. On NCCL and Gloo, a short collective may have ended.
+  /// A collective's output has begun to change. On NCCL and Gloo, a short one may have ended. Other
+  /// work has been started.
   in_flight,
   /// The worker has finished its part, and has not said so.
   before_commit,
   /// In place: past the commit point, with the buffer untouched.
   after_commit,
-  /// In place: the result has been written over half of the buffer.
+  /// In place: the result has been written over half of the buffer, or a backup is being restored.
   restore,
   /// Part of an upload, download or copy has moved.
   in_transfer,

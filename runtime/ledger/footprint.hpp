@@ -1,0 +1,64 @@
+#pragma once
+
+#include "runtime/ledger/program.hpp"
+#include "runtime/ledger/range_set.hpp"
+
+namespace regroup::runtime {
+
+/// Sums up what the steps of a program use. What it writes before it reads is no input, and so
+/// needs no backup, and may have been lost.
+class footprint {
+public:
+  /// In the order of the steps, and within a step the reads first.
+  void note_read(std::uint32_t member, const region& bytes) {
+    if (bytes.empty())
+      return;
+    auto& known = of(member, bytes);
+    known.written.divide(bytes.range, [&](byte_range part, bool written) {
+      if (!written)
+        known.inputs.insert(part);
+    });
+  }
+
+  void note_write(std::uint32_t member, const region& bytes) {
+    if (!bytes.empty())
+      of(member, bytes).written.insert(bytes.range);
+  }
+
+  std::vector<use> uses() const {
+    std::vector<use> all;
+    for (const auto& item : allocations_) {
+      const auto& known = item.second;
+      const auto add = [&](byte_range part, access mode) {
+        all.push_back({known.member, {item.first, part}, mode});
+      };
+      known.written.for_each([&](byte_range range) {
+        known.inputs.divide(range, [&](byte_range part, bool read) {
+          add(part, read ? access::update : access::write);
+        });
+      });
+      known.inputs.for_each([&](byte_range range) {
+        known.written.divide(range, [&](byte_range part, bool written) {
+          if (!written)
+            add(part, access::read);
+        });
+      });
+    }
+    return all;
+  }
+
+private:
+  struct usage {
+    std::uint32_t member = 0;
+    range_set inputs{};
+    range_set written{};
+  };
+
+  usage& of(std::uint32_t member, const region& bytes) {
+    return allocations_.try_emplace(bytes.allocation, usage{member}).first->second;
+  }
+
+  std::map<std::uint32_t, usage> allocations_;
+};
+
+} // namespace regroup::runtime

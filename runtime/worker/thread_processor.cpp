@@ -1,0 +1,108 @@
+#include "kernels/cpu_segments.hpp"
+#include "runtime/worker/interpreter.hpp"
+#include "runtime/worker/processor.hpp"
+
+#include <condition_variable>
+#include <deque>
+#include <thread>
+
+namespace regroup::runtime {
+namespace {
+
+class cpu_bench final : public workbench {
+public:
+  void run(const kernels::segment& work) override { kernels::run_on_cpu(work, 0, work.what.bytes); }
+  void run(const kernels::conversion& work) override { kernels::run_on_cpu(work); }
+  void keep_order() override {}
+};
+
+/// It is never destroyed: a worker ends with its process.
+class thread_processor final : public processor {
+public:
+  thread_processor(modules& code, const doorbell& bell, std::function<void()> prepare)
+      : modules_{code}, bell_{bell} {
+    std::thread{[this, first = std::move(prepare)] { serve(first); }}.detach();
+  }
+
+  void run(std::span<const bound_step> steps) override {
+    {
+      const std::scoped_lock lock{mutex_};
+      queue_.emplace_back(steps.begin(), steps.end());
+    }
+    queued_.notify_one();
+  }
+
+  activity poll(reporter& out) override {
+    if (!news_.load())
+      return activity::idle;
+    const std::scoped_lock lock{mutex_};
+    news_ = false;
+    for (const auto& [work, which, time] : std::exchange(over_, {}))
+      work.report_to(out, which, time);
+    if (fatal_)
+      std::rethrow_exception(fatal_);
+    return activity::busy;
+  }
+
+private:
+  struct outcome {
+    interpreter work;
+    ticket which;
+    duration time;
+  };
+
+  void serve(const std::function<void()>& prepare) try {
+    if (prepare)
+      prepare();
+    for (;;) {
+      std::unique_lock lock{mutex_};
+      queued_.wait(lock, [&] { return !queue_.empty(); });
+      const auto steps = std::move(queue_.front());
+      queue_.pop_front();
+      lock.unlock();
+      auto result = carry_out(steps);
+      lock.lock();
+      over_.push_back(std::move(result));
+      announce();
+    }
+  } catch (...) {
+    const std::scoped_lock lock{mutex_};
+    fatal_ = std::current_exception();
+    announce();
+  }
+
+  outcome carry_out(const std::vector<bound_step>& steps) {
+    using clock = std::chrono::steady_clock;
+    interpreter work{modules_, bench_, {}};
+    const auto start = clock::now();
+    for (const auto& next : steps)
+      work.execute(next);
+    const auto& head = steps.front().step;
+    return {std::move(work), head.ticket, head.timed ? clock::now() - start : duration{}};
+  }
+
+  void announce() {
+    if (!news_.exchange(true))
+      bell_.ring();
+  }
+
+  modules& modules_;
+  const doorbell& bell_;
+  cpu_bench bench_;
+  std::atomic<bool> news_{false};
+
+  std::mutex mutex_;
+  std::condition_variable queued_;
+  std::deque<std::vector<bound_step>> queue_;
+  std::vector<outcome> over_;
+  std::exception_ptr fatal_;
+};
+
+} // namespace
+
+std::unique_ptr<processor> make_thread_processor(modules& code, const doorbell& bell,
+                                                 std::function<void()> prepare) {
+  return std::make_unique<thread_processor>(code, bell, std::move(prepare));
+}
+
+} // namespace regroup::runtime
