@@ -163,7 +163,7 @@ private:
     worker_ = 0;
     last_lost_ = number;
     status_.last_fault = end.cause;
-    const auto delay = end.whom == runtime::blame::nobody ? duration::zero()
+    const auto delay = end.whom != runtime::blame::worker ? duration::zero()
                                                           : budget_.spend(clock::now(), !was_ready);
     if (!delay)
       dismiss_all();

@@ -26,6 +26,16 @@ std::shared_ptr<std::byte> allocate_bytes(std::size_t bytes) {
   return {memory, [](std::byte* unused) { ::operator delete(unused); }};
 }
 
+done done_of(const runtime::success& result) {
+  return {result.epoch, result.attempts, rank_set{result.ranks}, result.device_time};
+}
+
+task_done task_done_of(const runtime::success& result) {
+  task_done reply{done_of(result), {result.returned.begin(), result.returned.end()}};
+  reply.returned.resize(result.ranks.size());
+  return reply;
+}
+
 bool has_options(const collective& member) {
   return std::visit([](const auto& held) { return held.options != options{}; }, member);
 }
@@ -33,7 +43,7 @@ bool has_options(const collective& member) {
 } // namespace
 
 front_desk::front_desk(const config& settings)
-    : settings_{settings}, dispatcher_{settings, new_world_id(), *this} {}
+    : settings_{settings}, world_{new_world_id()}, dispatcher_{settings, world_, *this} {}
 
 time_point front_desk::catch_up() {
   now_ = std::chrono::steady_clock::now();
@@ -46,8 +56,12 @@ time_point front_desk::catch_up() {
       ledger().excuse(now_ - due + late);
   }
   ledger().advance(now_);
-  for (const auto id : releases_->take())
-    ledger().release(id);
+  for (const auto& gone : releases_->take()) {
+    if (const auto* allocation = std::get_if<allocation_id>(&gone))
+      ledger().release(*allocation);
+    else
+      dispatcher_.drop_module(std::get<runtime::module_id>(gone));
+  }
   return now_;
 }
 
@@ -81,8 +95,13 @@ world_status front_desk::describe() const {
     report.state = world_state::ready;
   for (rank_id id = 0; id < settings_.ranks; ++id) {
     const auto& rank = books.rank(id);
+    const auto* worker = dispatcher_.worker_of(id);
     report.memory.push_back({rank.memory.capacity(), rank.memory.used(),
-                             rank.host_memory.capacity(), rank.host_memory.used()});
+                             rank.host_memory.capacity(), rank.host_memory.used(),
+                             rank.scratch_used,
+                             worker != nullptr ? worker->gauges().device_total.load() : 0,
+                             worker != nullptr ? worker->gauges().device_free.load() : 0});
+    report.load.push_back({rank.load.held(), rank.load.busy(now_), rank.load.recent(now_)});
     if (rank.down())
       report.state = world_state::degraded;
   }
@@ -101,7 +120,10 @@ void front_desk::submit(const allocate_host& request, caf::response_promise prom
 }
 
 void front_desk::submit(const copy& request, caf::response_promise promise) {
-  if (const auto terms = open(request.options, std::move(promise)))
+  const auto& [from, to] = std::tie(request.from, request.to);
+  if (from.rank() != to.rank() && ledger().on_device(from.id()) && ledger().on_device(to.id()))
+    submit(send_recv{from, to, request.options}, std::move(promise));
+  else if (const auto terms = open(request.options, std::move(promise)))
     ledger().copy(*terms, request.from.id(), request.to.id());
 }
 
@@ -195,7 +217,7 @@ void front_desk::submit(const cancel& request, caf::response_promise promise) {
 
 void front_desk::submit(const capabilities& request, caf::response_promise promise) {
   if (const auto terms = open(request.options, std::move(promise))) {
-    open_[terms->caller].wants_capabilities = true;
+    open_[terms->caller].wants = answer::capabilities;
     ledger().await_hardware(*terms);
   }
 }
@@ -253,8 +275,8 @@ runtime::terms front_desk::open_regardless(const options& how, caf::response_pro
   auto deadline = how.deadline.value_or(runtime::never);
   if (how.timeout || !how.deadline)
     deadline = std::min(deadline, runtime::later(now_, how.timeout.value_or(settings_.timeout)));
-  return runtime::terms{caller,  deadline,      how.chain.id(), how.all_or_nothing,
-                        how.tag, how.may_shrink};
+  return runtime::terms{caller,         deadline,       how.chain.id(), how.all_or_nothing, how.tag,
+                        how.may_shrink, how.replayable, how.timed,      how.priority};
 }
 
 front_desk::open_request front_desk::close(runtime::caller_id caller) {
@@ -270,15 +292,19 @@ void front_desk::succeed(runtime::caller_id caller, const runtime::success& resu
     request.promise.deliver(make_error(*request.forced));
   else if (request.data)
     request.promise.deliver(std::move(*request.data));
-  else if (request.wants_capabilities)
+  else if (request.wants == answer::capabilities)
     request.promise.deliver(list_capabilities());
   else if (result.in_host_memory)
     request.promise.deliver(host_buffer{releases_->make_handle(result.buffer),
                                         dispatcher_.arenas().host_address(*result.in_host_memory)});
   else if (result.buffer.world != 0)
     request.promise.deliver(releases_->make_handle(result.buffer));
+  else if (request.code)
+    deliver_code(request, result);
+  else if (request.wants == answer::returned_bytes)
+    request.promise.deliver(task_done_of(result));
   else
-    request.promise.deliver(done{result.epoch, result.attempts, rank_set{result.ranks}});
+    request.promise.deliver(done_of(result));
 }
 
 void front_desk::fail(runtime::caller_id caller, failure why) {

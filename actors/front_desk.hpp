@@ -1,7 +1,8 @@
 #pragma once
 
-#include "actors/operands.hpp"
+#include "actors/loaded_code.hpp"
 #include "actors/release_queue.hpp"
+#include "actors/step_reader.hpp"
 #include "actors/supervision.hpp"
 #include "runtime/base/pool.hpp"
 #include "runtime/dispatcher.hpp"
@@ -45,6 +46,9 @@ public:
   void submit(const download& request, caf::response_promise promise);
   void submit(const group& request, caf::response_promise promise);
   void submit(const join& request, caf::response_promise promise);
+  void submit(const load_module& request, caf::response_promise promise);
+  void submit(const compile_module& request, caf::response_promise promise);
+  void submit(const load_library& request, caf::response_promise promise);
   void submit(const create_team& request, caf::response_promise promise);
   void submit(const destroy_team& request, caf::response_promise promise);
   void submit(const cancel& request, caf::response_promise promise);
@@ -60,13 +64,35 @@ public:
       ledger().collective(*terms, request.options.team, {&call, 1});
   }
 
+  template <class Compute>
+    requires requires(step_reader reader, Compute request) { reader.read(request); }
+  void submit(const Compute& request, caf::response_promise promise) {
+    const auto terms = open(request.options, std::move(promise));
+    if (!terms)
+      return;
+    if (std::same_as<typename Compute::reply, task_done>)
+      open_[terms->caller].wants = answer::returned_bytes;
+    ledger().compute(*terms, steps_.read(request));
+  }
+
 private:
+  /// Where the verdict does not show which reply is due.
+  enum class answer : std::uint8_t {
+    plain,
+    capabilities,
+    returned_bytes,
+    gpu_module,
+    task_library
+  };
+
   struct open_request {
     caf::response_promise promise;
     regroup::chain chain;
     /// What a download is filling, and will answer with.
     std::optional<host_data> data{};
-    bool wants_capabilities = false;
+    answer wants = answer::plain;
+    /// What a load will answer with.
+    std::shared_ptr<detail::loaded_code> code{};
     /// An injected error that takes the place of its success.
     std::shared_ptr<const failure> forced{};
   };
@@ -79,6 +105,9 @@ private:
   std::optional<runtime::terms> open(const options& how, caf::response_promise promise);
   runtime::terms open_regardless(const options& how, caf::response_promise promise);
   std::optional<failure> refusal_of(const options& how, runtime::caller_id caller);
+  void load(const options& how, caf::response_promise promise, runtime::module_kind kind,
+            std::string_view contents, std::optional<failure> problem);
+  void deliver_code(open_request& request, const runtime::success& result);
   world_capabilities list_capabilities() const;
   open_request close(runtime::caller_id caller);
 
@@ -88,7 +117,9 @@ private:
   std::vector<event> news_;
   runtime::pool<open_request> open_;
   std::shared_ptr<release_queue> releases_ = std::make_shared<release_queue>();
+  std::uint64_t world_;
   runtime::dispatcher dispatcher_;
+  step_reader steps_{world_};
   /// One for each operation of the largest group so far.
   std::vector<operands> operands_{1};
   std::vector<runtime::collective_call> calls_;

@@ -1,5 +1,7 @@
 #include "actors/operands.hpp"
 
+#include <algorithm>
+
 namespace regroup::actors {
 namespace {
 
@@ -70,13 +72,8 @@ collective_call operands::make(step_kind kind, std::span<const any_buffer> input
                                std::span<const any_buffer> outputs, rank_id root,
                                const reduction& how) {
   factors_.clear();
-  if (const auto* scalars = how.scalars()) {
-    for (const auto& one : *scalars) {
-      const auto& buffer = one.on_device();
-      factors_.push_back(
-          {one.type(), one.bits(), buffer ? std::optional{buffer->id()} : std::nullopt});
-    }
-  }
+  if (const auto* scalars = how.scalars())
+    std::ranges::transform(*scalars, std::back_inserter(factors_), factor_of);
   return {.kind = kind,
           .reduction = how.plain(),
           .root = root,

@@ -8,6 +8,11 @@
 
 namespace regroup::actors {
 
+inline runtime::factor factor_of(const scalar& given) {
+  const auto& buffer = given.on_device();
+  return {given.type(), given.bits(), buffer ? std::optional{buffer->id()} : std::nullopt};
+}
+
 /// Puts a client's collective in the ledger's terms. The call that `read` returns refers to the
 /// request and to this object, until the next `read`.
 class operands {

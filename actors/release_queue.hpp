@@ -1,6 +1,7 @@
 #pragma once
 
 #include "runtime/base/os.hpp"
+#include "runtime/base/protocol.hpp"
 
 #include <regroup/buffer.hpp>
 
@@ -11,18 +12,23 @@
 
 namespace regroup::actors {
 
-/// Carries word from the last handle of an allocation, which may die on any thread and after its
-/// actor system, to the world. It therefore uses nothing of CAF.
+/// Carries word from the last handle of an allocation or a module, which may die on any thread and
+/// after its actor system, to the world. It therefore uses nothing of CAF.
 class release_queue : public std::enable_shared_from_this<release_queue> {
 public:
+  using released = std::variant<allocation_id, runtime::module_id>;
+
   /// Must be called before the first handle is made.
   void wake_with(std::weak_ptr<const runtime::doorbell> bell) { bell_ = std::move(bell); }
 
-  any_buffer make_handle(const buffer_id& id) {
-    return {id, std::make_shared<const keeper>(weak_from_this(), id.allocation)};
+  /// The world hears when this and its copies are gone.
+  std::shared_ptr<const void> make_keeper(released what) {
+    return std::make_shared<const keeper>(weak_from_this(), what);
   }
 
-  std::vector<allocation_id> take() {
+  any_buffer make_handle(const buffer_id& id) { return {id, make_keeper(id.allocation)}; }
+
+  std::vector<released> take() {
     if (!any_.load())
       return {};
     const std::scoped_lock lock{mutex_};
@@ -32,8 +38,7 @@ public:
 
 private:
   struct keeper {
-    keeper(std::weak_ptr<release_queue> to, allocation_id allocation)
-        : queue{std::move(to)}, id{allocation} {}
+    keeper(std::weak_ptr<release_queue> to, released what) : queue{std::move(to)}, id{what} {}
     keeper(const keeper&) = delete;
     keeper& operator=(const keeper&) = delete;
     ~keeper() {
@@ -42,10 +47,10 @@ private:
     }
 
     std::weak_ptr<release_queue> queue;
-    allocation_id id;
+    released id;
   };
 
-  void push(allocation_id id) {
+  void push(released id) {
     const std::scoped_lock lock{mutex_};
     released_.push_back(id);
     if (const auto bell = bell_.lock(); !any_.exchange(true) && bell)
@@ -54,7 +59,7 @@ private:
 
   std::weak_ptr<const runtime::doorbell> bell_;
   std::mutex mutex_;
-  std::vector<allocation_id> released_;
+  std::vector<released> released_;
   std::atomic<bool> any_{false};
 };
 

@@ -76,6 +76,9 @@ public:
     return {
         [this](poll_again) { turn([this] { polling_ = false; }); },
         to_desk<all_reduce>(),
+        to_desk<regroup::launch>(),
+        to_desk<run_sequence>(),
+        to_desk<task>(),
         to_desk<regroup::group>(),
         to_desk<allocate>(),
         to_desk<allocate_host>(),
@@ -93,6 +96,14 @@ public:
         to_desk<all_to_all>(),
         to_desk<all_to_all_v>(),
         to_desk<send_recv>(),
+
+        to_desk<fill>(),
+        to_desk<cast>(),
+        to_desk<scale>(),
+        to_desk<axpy>(),
+        to_desk<load_module>(),
+        to_desk<compile_module>(),
+        to_desk<load_library>(),
 
         to_desk<regroup::join>(),
         to_desk<create_team>(),

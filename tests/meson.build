@@ -1,8 +1,13 @@
 catch2 = dependency('catch2', include_type: 'system')
-dl = cpp.find_library('dl', required: false)
 
 test_programs = [
   executable('regroup-test-service', 'support/service.cpp', dependencies: [regroup_dep, fmt, dl]),
+  shared_module(
+    'regroup-test-tasks',
+    'support/tasks.cpp',
+    name_prefix: '',
+    dependencies: [runtime_headers, dl],
+  ),
 ]
 
 if with_cuda
@@ -19,6 +24,7 @@ endif
 simulator_lib = static_library(
   'regroup-simulator',
   'simulator/client.cpp',
+  'simulator/client_programs.cpp',
   'simulator/cluster.cpp',
   'simulator/simulation.cpp',
   'simulator/worker.cpp',
@@ -59,6 +65,7 @@ tests_exe = executable(
   'regroup-tests',
   'actors/all_reduce_test.cpp',
   'actors/barrier_test.cpp',
+  'actors/blame_test.cpp',
   'actors/buffer_test.cpp',
   'actors/collective_test.cpp',
   'actors/deadline_test.cpp',
@@ -68,11 +75,14 @@ tests_exe = executable(
   'actors/harness_test.cpp',
   'actors/host_buffer_test.cpp',
   'actors/join_test.cpp',
+  'actors/kernel_test.cpp',
   'actors/lifetime_test.cpp',
   'actors/recovery_test.cpp',
   'actors/scheduler_test.cpp',
+  'actors/sequence_test.cpp',
   'actors/shrink_test.cpp',
   'actors/spare_test.cpp',
+  'actors/task_test.cpp',
   'actors/team_test.cpp',
   'actors/watchdog_test.cpp',
   '../examples/fault_test.cpp',

@@ -46,16 +46,22 @@ struct options {
   /// For a caller that has a deadline of its own. With both, the earlier one holds.
   std::optional<time_point> deadline{};
   regroup::chain chain{};
-  /// False lets an in-place collective overwrite its inputs directly. That saves scratch memory and
-  /// a copy, but a fault then fails the request and leaves its buffers lost.
+  /// False lets work in place overwrite its inputs directly. That saves scratch memory and a copy,
+  /// but a fault then fails the request and leaves its buffers lost.
   bool all_or_nothing = true;
-  /// The team that a collective runs on. Empty for all ranks.
+  /// The team that a collective runs on, and that `each_rank` means. Empty for all ranks.
   std::string team{};
   /// What `cancel` knows the request by, if not 0. Requests may share one.
   std::uint64_t tag = 0;
   /// Under `loss_policy::shrink`, lets an `all_reduce`, `reduce` or `broadcast` leave out the ranks
   /// that are down, or go down while it is open. The reply says which took part.
   bool may_shrink = false;
+  /// Lets a kernel, task or sequence that a fault has cut off run again. What it updates is saved
+  /// first, and restored before that, and if it fails.
+  bool replayable = false;
+  regroup::priority priority = priority::normal;
+  /// Fills in `done::device_time`, except for an upload. It costs a few microseconds.
+  bool timed = false;
 
   friend bool operator==(const options&, const options&) = default;
 };

@@ -6,8 +6,8 @@
 // request.
 
 #include <regroup/caf_compat.hpp>
+#include <regroup/compute.hpp>
 #include <regroup/events.hpp>
-#include <regroup/requests.hpp>
 #include <regroup/status.hpp>
 
 namespace regroup {
@@ -46,7 +46,7 @@ using device_actor = caf::typed_actor<
     compat::signature<watch, device_status>, compat::signature<unwatch, device_status>,
     compat::signature<status, device_status>>;
 
-// Requests to a world, besides those of requests.hpp.
+// Requests to a world, besides those of requests.hpp and compute.hpp.
 
 /// Answered once the workers of the team are up and connected. No other request needs it: they wait
 /// as well.
@@ -170,9 +170,10 @@ using actor_answering = caf::typed_actor<compat::signature<Requests, typename Re
 using world_actor =
     actor_answering<allocate, allocate_host, copy, await_buffer, upload, download, all_reduce,
                     reduce, reduce_scatter, broadcast, all_gather, gather, scatter, all_to_all,
-                    all_to_all_v, send_recv, group, join, create_team, destroy_team, create_barrier,
-                    wait_at_barrier, destroy_barrier, cancel, capabilities, await_ready, status,
-                    subscribe, unsubscribe, dump_flight, get_device, shutdown>;
+                    all_to_all_v, send_recv, group, join, load_module, compile_module, load_library,
+                    launch, task, fill, cast, scale, axpy, run_sequence, create_team, destroy_team,
+                    create_barrier, wait_at_barrier, destroy_barrier, cancel, capabilities,
+                    await_ready, status, subscribe, unsubscribe, dump_flight, get_device, shutdown>;
 
 } // namespace regroup
 
@@ -185,10 +186,13 @@ REGROUP_LOCAL_MESSAGE(regroup::allocate_host)
 REGROUP_LOCAL_MESSAGE(regroup::any_buffer)
 REGROUP_LOCAL_MESSAGE(regroup::await_buffer)
 REGROUP_LOCAL_MESSAGE(regroup::await_ready)
+REGROUP_LOCAL_MESSAGE(regroup::axpy)
 REGROUP_LOCAL_MESSAGE(regroup::broadcast)
 REGROUP_LOCAL_MESSAGE(regroup::cancel)
 REGROUP_LOCAL_MESSAGE(regroup::cancel_result)
 REGROUP_LOCAL_MESSAGE(regroup::capabilities)
+REGROUP_LOCAL_MESSAGE(regroup::cast)
+REGROUP_LOCAL_MESSAGE(regroup::compile_module)
 REGROUP_LOCAL_MESSAGE(regroup::copy)
 REGROUP_LOCAL_MESSAGE(regroup::create_barrier)
 REGROUP_LOCAL_MESSAGE(regroup::create_team)
@@ -200,22 +204,32 @@ REGROUP_LOCAL_MESSAGE(regroup::download)
 REGROUP_LOCAL_MESSAGE(regroup::dump_flight)
 REGROUP_LOCAL_MESSAGE(regroup::event)
 REGROUP_LOCAL_MESSAGE(regroup::failure)
+REGROUP_LOCAL_MESSAGE(regroup::fill)
 REGROUP_LOCAL_MESSAGE(regroup::flight_record)
 REGROUP_LOCAL_MESSAGE(regroup::gather)
 REGROUP_LOCAL_MESSAGE(regroup::get_device)
+REGROUP_LOCAL_MESSAGE(regroup::gpu_module)
 REGROUP_LOCAL_MESSAGE(regroup::group)
 REGROUP_LOCAL_MESSAGE(regroup::host_buffer)
 REGROUP_LOCAL_MESSAGE(regroup::host_data)
 REGROUP_LOCAL_MESSAGE(regroup::join)
+REGROUP_LOCAL_MESSAGE(regroup::launch)
+REGROUP_LOCAL_MESSAGE(regroup::load_library)
+REGROUP_LOCAL_MESSAGE(regroup::load_module)
 REGROUP_LOCAL_MESSAGE(regroup::rebuild_context)
 REGROUP_LOCAL_MESSAGE(regroup::reduce)
 REGROUP_LOCAL_MESSAGE(regroup::reduce_scatter)
 REGROUP_LOCAL_MESSAGE(regroup::revive)
+REGROUP_LOCAL_MESSAGE(regroup::run_sequence)
+REGROUP_LOCAL_MESSAGE(regroup::scale)
 REGROUP_LOCAL_MESSAGE(regroup::scatter)
 REGROUP_LOCAL_MESSAGE(regroup::send_recv)
 REGROUP_LOCAL_MESSAGE(regroup::shutdown)
 REGROUP_LOCAL_MESSAGE(regroup::status)
 REGROUP_LOCAL_MESSAGE(regroup::subscribe)
+REGROUP_LOCAL_MESSAGE(regroup::task)
+REGROUP_LOCAL_MESSAGE(regroup::task_done)
+REGROUP_LOCAL_MESSAGE(regroup::task_library)
 REGROUP_LOCAL_MESSAGE(regroup::unsubscribe)
 REGROUP_LOCAL_MESSAGE(regroup::unwatch)
 REGROUP_LOCAL_MESSAGE(regroup::upload)

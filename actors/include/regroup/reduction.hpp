@@ -1,6 +1,6 @@
 #pragma once
 
-#include <regroup/buffer.hpp>
+#include <regroup/argument.hpp>
 #include <regroup/dtype.hpp>
 
 #include <cstring>
@@ -10,14 +10,19 @@
 
 namespace regroup {
 
-/// A multiplier of the elements' own type: a value, or a buffer of one element on its rank. A
-/// buffer is an input like any other, so its value when the collective runs is what counts.
+/// A number of the elements' own type: a value, or a buffer of one element on its rank. A
+/// buffer is an input like any other, so its value when the request runs is what counts.
 class scalar {
 public:
+  scalar() : scalar{0.0F} {}
+
   template <element T>
-  scalar(T value) : type_{dtype_of<T>} {
-    std::memcpy(&bits_, &value, sizeof value);
+  scalar(T number) : type_{dtype_of<T>} {
+    std::memcpy(&bits_, &number, sizeof number);
   }
+
+  /// It has no type until the sequence is run, and its index as its bits.
+  scalar(value_parameter later) : bits_{later.index} {}
 
   scalar(any_buffer buffer) : type_{buffer.type()}, buffer_{std::move(buffer)} {}
 
@@ -29,7 +34,7 @@ public:
   const std::optional<any_buffer>& on_device() const { return buffer_; }
 
 private:
-  dtype type_;
+  dtype type_ = static_cast<dtype>(all_dtypes.size());
   std::uint64_t bits_ = 0;
   std::optional<any_buffer> buffer_;
 };

@@ -17,12 +17,14 @@ namespace regroup {
 
 /// The request has finished on every rank.
 struct done {
-  /// Of the communicator that a collective ran on. 0 for other requests.
+  /// Of the communicator that it ran on, or 0.
   epoch_id epoch = 0;
   /// More than 1 if faults made the world send work again. It took effect once all the same.
   std::uint32_t attempts = 0;
   /// Those that took part, which is what `avg` divides by.
   rank_set ranks{};
+  /// If it was `timed`: how long the slowest rank's device took.
+  duration device_time{};
 };
 
 /// A new buffer of `count` zeroes.
@@ -45,8 +47,9 @@ struct allocate_host {
   regroup::options options{};
 };
 
-/// Copies within a rank. From a host buffer it is an upload, and to one a download, with no copy in
-/// between. Types and counts must match, and the two must not overlap.
+/// Types and counts must match, and the two must not overlap. Between ranks it is a `send_recv`.
+/// From a host buffer it is an upload, and to one a download, within a rank and with no copy in
+/// between.
 struct copy {
   using reply = done;
 

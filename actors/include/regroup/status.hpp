@@ -45,6 +45,22 @@ struct memory_status {
   /// The same for host buffers.
   std::uint64_t host_reserved_bytes = 0;
   std::uint64_t host_used_bytes = 0;
+  /// The part of `used_bytes` that is scratch.
+  std::uint64_t scratch_bytes = 0;
+  /// Of the GPU, or on the host backend the machine, with all that uses it. The worker measures
+  /// them when its arenas change, and each second while it works. 0 while there is no worker.
+  std::uint64_t device_total_bytes = 0;
+  std::uint64_t device_free_bytes = 0;
+};
+
+/// On the direct engine, a collective is the load of the ranks whose workers run it.
+struct load_status {
+  /// Requests that the worker holds.
+  std::size_t in_flight = 0;
+  /// For how long in all the rank's workers have held any.
+  duration busy_time{};
+  /// The share of about the last second in which they did, from 0 to 1.
+  double utilization = 0;
 };
 
 struct world_status {
@@ -57,6 +73,7 @@ struct world_status {
   /// By rank.
   std::vector<device_status> devices{};
   std::vector<memory_status> memory{};
+  std::vector<load_status> load{};
   /// Of the communicator of all ranks.
   epoch_id epoch = 0;
   /// How often that communicator has been connected after the first time.

@@ -1,0 +1,161 @@
+#pragma once
+
+// The requests that compute in the workers. They are ordered with all others by the buffers that
+// they use.
+
+#include <regroup/argument.hpp>
+#include <regroup/code.hpp>
+#include <regroup/requests.hpp>
+
+namespace regroup {
+
+/// Loads PTX, a cubin or a fatbin on every rank.
+struct load_module {
+  using reply = gpu_module;
+
+  /// The file's bytes.
+  std::string image;
+  regroup::options options{};
+};
+
+/// Compiles CUDA source with NVRTC, once, and loads it on every rank.
+struct compile_module {
+  using reply = gpu_module;
+
+  std::string source;
+  /// For NVRTC. The architecture and the CUDA Toolkit's headers need none.
+  std::vector<std::string> flags{};
+  regroup::options options{};
+};
+
+/// Loads a shared library that keeps to <regroup/task.h> on every rank, and sets it up. Each new
+/// worker opens the file again, so it must stay as it is.
+struct load_library {
+  using reply = task_library;
+
+  std::string path;
+  regroup::options options{};
+};
+
+/// As the rank of a launch or a task: each of the team's.
+inline constexpr rank_id each_rank = -2;
+
+struct dimensions {
+  dimensions(std::size_t across = 1, std::size_t down = 1, std::size_t deep = 1)
+      : x{across}, y{down}, z{deep} {}
+
+  std::size_t x;
+  std::size_t y;
+  std::size_t z;
+};
+
+/// The arguments must match the kernel's parameters in number and size.
+struct launch {
+  using reply = done;
+
+  regroup::kernel kernel;
+  rank_id rank = 0;
+  dimensions grid{};
+  dimensions block{};
+  std::vector<argument> arguments{};
+  std::size_t shared_bytes = 0;
+  bool cooperative = false;
+  regroup::options options{};
+};
+
+struct task_done : done {
+  /// For each rank that took part, in the team's order: what its tasks returned, joined.
+  std::vector<std::string> returned{};
+};
+
+/// Calls a function of a task library. Sent to `each_rank` on the nccl engine, it gets the team's
+/// communicator, and runs in stream order with that team's collectives.
+struct task {
+  using reply = task_done;
+
+  task_function function;
+  rank_id rank = 0;
+  std::vector<argument> arguments{};
+  regroup::options options{};
+};
+
+// Built-in operations, on one rank. A scalar has the elements' type.
+
+struct fill {
+  using reply = done;
+
+  any_buffer to;
+  scalar value;
+  regroup::options options{};
+};
+
+/// Converts each element to the type of `to`. Integers wrap. A float goes toward zero into an
+/// integer and saturates, and a NaN becomes 0. Narrow floats are made from f32.
+struct cast {
+  using reply = done;
+
+  any_buffer from;
+  any_buffer to;
+  regroup::options options{};
+};
+
+/// Multiplies each element.
+struct scale {
+  using reply = done;
+
+  any_buffer buffer;
+  scalar factor;
+  /// Empty for in place.
+  any_buffer output{};
+  regroup::options options{};
+};
+
+/// y = a * x + y. The product is rounded too, for narrow floats to f32.
+struct axpy {
+  using reply = done;
+
+  scalar a;
+  any_buffer x;
+  any_buffer y;
+  regroup::options options{};
+};
+
+/// Stands, in a sequence, for `run_sequence::buffers[index]`, which must have this rank, type and
+/// count. It can be sliced.
+any_buffer buffer_parameter(std::size_t index, rank_id rank, dtype type, std::size_t count);
+
+/// Parameters from `first` on, one like each of `models`.
+buffer_list buffer_parameters(std::size_t first, const buffer_list& models);
+
+/// Steps that run one after another, none with options of its own. Copies share the list, which
+/// never changes and keeps its buffers and code alive.
+class sequence {
+public:
+  using step =
+      std::variant<launch, task, fill, copy, cast, scale, axpy, all_reduce, reduce, reduce_scatter,
+                   broadcast, all_gather, gather, scatter, all_to_all, all_to_all_v, send_recv>;
+
+  sequence() = default;
+  explicit sequence(std::vector<step> steps)
+      : steps_{std::make_shared<const std::vector<step>>(std::move(steps))} {}
+
+  /// Null for one that was made empty.
+  const std::shared_ptr<const std::vector<step>>& steps() const { return steps_; }
+
+private:
+  std::shared_ptr<const std::vector<step>> steps_;
+};
+
+/// Runs all the steps as one request, with one verdict. On the nccl engine they run in stream order
+/// with no return to the host.
+struct run_sequence {
+  using reply = task_done;
+
+  regroup::sequence sequence;
+  /// One for each parameter.
+  buffer_list buffers{};
+  std::vector<value> values{};
+  regroup::options options{};
+};
+
+} // namespace regroup
