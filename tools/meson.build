@@ -1,19 +1,57 @@
 worker_exe = executable('regroup-worker', 'worker/main.cpp', dependencies: worker_dep)
 
+cuda_flag = with_cuda ? ['-DREGROUP_WITH_CUDA'] : []
+dl = cpp.find_library('dl', required: false)
+
+# The command's own kernels and tasks.
+image_sources = files('code/image.cpp')
+if with_cuda
+  image_sources += custom_target(
+    input: custom_target(
+      input: 'code/kernels.cu',
+      output: 'kernels.fatbin',
+      depfile: 'kernels.d',
+      command: make_fatbin,
+    ),
+    output: 'kernels_image.cpp',
+    capture: true,
+    command: [embed, 'regroup_command_image'],
+  )
+endif
+image_lib = static_library(
+  'regroup-image',
+  image_sources,
+  cpp_args: cuda_flag,
+  include_directories: private_headers,
+)
+tasks_so = shared_module(
+  'regroup-tasks',
+  'code/tasks.cpp',
+  name_prefix: '',
+  link_with: image_lib,
+  include_directories: private_headers,
+  dependencies: [runtime_headers, dl],
+)
+
 # The hand-written loops that `regroup bench overhead` compares with.
 baseline_exe = executable(
   'regroup-baseline',
   ['baseline/main.cpp', 'baseline/mpi.cpp'] + (with_cuda ? ['baseline/gpu.cpp'] : []),
-  cpp_args: with_cuda ? ['-DREGROUP_WITH_CUDA'] : [],
-  dependencies: [worker_dep, cpp.find_library('dl', required: false)],
+  cpp_args: cuda_flag,
+  link_with: image_lib,
+  dependencies: [worker_dep, dl],
 )
-
 
 # The reference and trials behind `regroup check`, which the tests use too.
 check_lib = static_library(
   'regroup-check',
+  'check/compute_trial.cpp',
+  'check/plan.cpp',
   'check/reference.cpp',
   'check/trial.cpp',
+  'code/own_code.cpp',
+  cpp_pch: 'pch/actors.hpp',
+  link_with: image_lib,
   include_directories: private_headers,
   dependencies: [regroup_dep, fmt],
 )
@@ -29,11 +67,13 @@ model_lib = static_library(
 regroup_exe = executable(
   'regroup',
   'bench/baseline.cpp',
+  'bench/compute.cpp',
   'bench/driver.cpp',
   'bench/measurements.cpp',
   'bench/overhead.cpp',
   'bench/recovery.cpp',
   'bench/sweep.cpp',
+  'bench/turns.cpp',
   'bench/workload.cpp',
   'chaos/census.cpp',
   'chaos/chaos.cpp',
@@ -46,10 +86,10 @@ regroup_exe = executable(
   'command/main.cpp',
   'command/running_world.cpp',
   'command/safetensors.cpp',
-  'command/toy_model.cpp',
   'command/training.cpp',
   cpp_pch: 'pch/command.hpp',
   link_with: [check_lib, model_lib],
+  link_depends: tasks_so,
   include_directories: private_headers,
   dependencies: [regroup_testing_dep, fmt, json, dependency('CLI11', include_type: 'system')],
 )

@@ -17,7 +17,13 @@ TEST_CASE("the demo recovers, and ends with the weights of an undisturbed run", 
   std::vector<std::string> events;
   for (const auto& event : report.at("timeline"))
     events.push_back(event.at("event"));
-  CHECK(events == std::vector<std::string>{"kill", "fault", "generation", "rebuild", "replay"});
+  std::vector<std::string> due{"kill", "fault", "generation", "rebuild", "replay"};
+  if (on_gpu()) {
+    // The kernel is judged when the dead worker is reaped, which the rebuild does not wait for.
+    CHECK(std::erase(events, "blame") == 1);
+    due.insert(due.end(), {"kernel", "fault", "generation", "rebuild"});
+  }
+  CHECK(events == due);
 }
 
 TEST_CASE("check passes, with a rebuild for every kill", "[command][check]") {
@@ -28,9 +34,12 @@ TEST_CASE("check passes, with a rebuild for every kill", "[command][check]") {
   const auto report = json::parse(run.out);
   CHECK(report.at("cases") > 500);
   CHECK(report.at("failed") == 0);
-  CHECK(report.at("rebuilds") >= 14);
+  CHECK(report.at("rebuilds") >= 21);
   auto subjects = collective_names();
-  subjects.insert(subjects.end(), {"premul_sum", "barrier", "join", "group", "team"});
+  subjects.insert(subjects.end(), {"premul_sum", "barrier", "join", "group", "team", "fill", "copy",
+                                   "cast", "scale", "axpy", "task", "sequence"});
+  if (on_gpu())
+    subjects.emplace_back("launch");
   CHECK(std::ranges::is_permutation(report.at("collectives").get<std::vector<std::string>>(),
                                     subjects));
 }
@@ -61,10 +70,23 @@ TEST_CASE("a worker that is started by hand says what it is", "[command]") {
 TEST_CASE("the examples run", "[command]") {
   const auto [name, output] = GENERATE(table<const char*, const char*>(
       {{"example-client_actor", "2 4\n"},
-       {"example-collectives", "weighted: 2.5 5\ngathered: 2.5 5\njoined: 5 10\n"}}));
+       {"example-collectives", "weighted: 2.5 5\ngathered: 2.5 5\njoined: 5 10\n"},
+       {"example-training", "last weight: 31\nreplays: 1\nsame bits: yes\n"}}));
   const auto run = subprocess{{program_path(name)}}.wait();
   CHECK(run.status == 0);
   CHECK(run.out == output);
+}
+
+TEST_CASE("in the MLP example only the bad request fails", "[command][gpu]") {
+  if (!on_gpu()) {
+    skip("it needs a GPU");
+    return;
+  }
+  const auto run = subprocess{{program_path("example-mlp"), GENERATE("auto", "nccl")}}.wait();
+  CAPTURE(run.err);
+  CHECK(run.status == 0);
+  CHECK(run.out == "round 0: 32 of 32 right\nrequest 13 failed: faulted\n"
+                   "round 1: 31 of 32 right\nround 2: 32 of 32 right\n");
 }
 
 } // namespace

@@ -5,6 +5,7 @@
 #include "runtime/placement.hpp"
 #include "runtime/process/spawn.hpp"
 #include "tools/baseline/loop.hpp"
+#include "tools/code/image.hpp"
 
 #include <sys/prctl.h>
 #include <sys/socket.h>
@@ -12,6 +13,7 @@
 #include <unistd.h>
 
 #include <array>
+#include <bit>
 #include <csignal>
 #include <cstdlib>
 #include <cstring>
@@ -54,6 +56,48 @@ ncclComm_t join(const ncclUniqueId& id, rank_id rank, int members) {
   check_nccl(nccl().ncclCommInitRankConfig(&comm, members, id, rank, &blocking));
   return comm;
 }
+
+CUfunction command_kernel(const char* name) {
+  CUmodule module = nullptr;
+  CUfunction function = nullptr;
+  REGROUP_CU(cuModuleLoadData, &module, code::image().data());
+  REGROUP_CU(cuModuleGetFunction, &function, module, name);
+  return function;
+}
+
+/// Computes and reduces on one stream. It takes DEVICE COUNT ROUNDS.
+class lone_rank {
+public:
+  explicit lone_rank(const arguments& given)
+      : count_{given.at(1)}, rounds_{static_cast<std::uint32_t>(given.at(2))} {
+    become_rank({backend_kind::cuda, engine_kind::nccl, {static_cast<int>(given.at(0))}}, 0);
+    ncclUniqueId id{};
+    check_nccl(nccl().ncclGetUniqueId(&id));
+    comm_ = join(id, 0, 1);
+    churn_ = command_kernel("churn");
+    queue_ = std::make_unique<stream>();
+  }
+
+  stream& queue() const { return *queue_; }
+  std::byte* make_buffer() const { return random_on_device(count_ * sizeof(float)); }
+
+  void churn(const void* from, void* to) {
+    std::array<void*, 3> parameters{static_cast<void*>(&from), static_cast<void*>(&to), &rounds_};
+    REGROUP_CU(cuLaunchKernel, churn_, code::blocks_for(count_), 1, 1, code::block_threads, 1, 1, 0,
+               queue_->get(), parameters.data(), nullptr);
+  }
+
+  void reduce(const void* from, void* to) const {
+    check_nccl(nccl().ncclAllReduce(from, to, count_, ncclFloat32, ncclSum, comm_, queue_->get()));
+  }
+
+private:
+  std::size_t count_;
+  std::uint32_t rounds_;
+  ncclComm_t comm_ = nullptr;
+  CUfunction churn_ = nullptr;
+  std::unique_ptr<stream> queue_;
+};
 
 /// One of two ranks, and what the first tells the second.
 class pair_member {
@@ -143,7 +187,7 @@ void run_kernel(const arguments& given) {
   launcher kernel{queue};
   serve([&] {
     for (std::size_t i = 0; i < launches; ++i) {
-      kernel.add({{bytes, members, members, dtype::f32}, sets[i % sets.size()]});
+      kernel.run(kernels::segment{{bytes, members, members, dtype::f32}, sets[i % sets.size()]});
       kernel.launch();
     }
     queue.synchronize();
@@ -202,6 +246,50 @@ void run_nccl(const arguments& given) {
   else
     follow(once, share);
   std::_Exit(EXIT_SUCCESS); // NCCL's threads are still running
+}
+
+void run_launch(const arguments& given) {
+  enter_context(static_cast<int>(given.at(0)));
+  auto* nothing = command_kernel("nothing");
+  const stream queue;
+  serve([&] {
+    REGROUP_CU(cuLaunchKernel, nothing, 1, 1, 1, 1, 1, 1, 0, queue.get(), nullptr, nullptr);
+    queue.synchronize();
+  });
+}
+
+void run_step(const arguments& given) {
+  lone_rank own{given};
+  launcher axpy{own.queue()};
+  auto* weights = own.make_buffer();
+  auto* gradient = own.make_buffer();
+  const std::array addresses{gradient, weights, weights};
+  const std::array factors{kernels::factor{nullptr, std::bit_cast<std::uint32_t>(-1e-3F)},
+                           kernels::factor{nullptr, std::bit_cast<std::uint32_t>(1.0F)}};
+  const kernels::segment update{
+      {given.at(1) * sizeof(float), 2, 1, dtype::f32, op::sum, true}, addresses, factors};
+  serve([&] {
+    own.churn(weights, gradient);
+    own.reduce(gradient, gradient);
+    axpy.run(update);
+    axpy.launch();
+    own.queue().synchronize();
+  });
+  std::_Exit(EXIT_SUCCESS);
+}
+
+void run_decode(const arguments& given) {
+  lone_rank own{given};
+  auto* state = own.make_buffer();
+  auto* partial = own.make_buffer();
+  serve([&, pairs = given.at(3)] {
+    for (std::size_t i = 0; i < pairs; ++i) {
+      own.churn(state, partial);
+      own.reduce(partial, state);
+    }
+    own.queue().synchronize();
+  });
+  std::_Exit(EXIT_SUCCESS);
 }
 
 void run_nccl_recovery(const arguments& given) {

@@ -37,6 +37,15 @@ void run_copy(const arguments& given);
 /// place, and else sums.
 void run_nccl(const arguments& given);
 
+/// DEVICE: an empty kernel, and a wait.
+void run_launch(const arguments& given);
+
+/// DEVICE COUNT ROUNDS: `churn`, an all-reduce of one rank in place, an axpy, and one wait.
+void run_step(const arguments& given);
+
+/// DEVICE COUNT ROUNDS PAIRS: `churn` and an all-reduce of one rank in turns, and one wait.
+void run_decode(const arguments& given);
+
 /// BYTES DEVICE DEVICE: kills the second rank with an all-reduce in flight, and recovers the plain
 /// way. It aborts, starts `run_nccl_peer`, initialises, and reduces again.
 void run_nccl_recovery(const arguments& given);

@@ -58,6 +58,9 @@ int main(int argc, char** argv) try {
 #ifdef REGROUP_WITH_CUDA
       {"kernel", run_kernel},
       {"copy", run_copy},
+      {"launch", run_launch},
+      {"step", run_step},
+      {"decode", run_decode},
       {"nccl", run_nccl},
       {"nccl_recovery", run_nccl_recovery},
       {"nccl_peer", run_nccl_peer},

@@ -56,7 +56,7 @@ private:
       send(plan_.world, std::move(next));
     else
       compat::request(this, plan_.world, std::move(next))
-          .then([this](regroup::done) { answered(); },
+          .then([this](const Request::reply&) { answered(); },
                 [this](const caf::error& error) { give_up(error); });
   }
 

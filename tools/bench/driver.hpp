@@ -9,7 +9,7 @@
 
 namespace regroup::bench {
 
-using request = std::variant<collective, group, copy>;
+using request = std::variant<collective, group, copy, launch, run_sequence>;
 
 /// In microseconds.
 using times = std::vector<double>;

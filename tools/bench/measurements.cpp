@@ -1,6 +1,8 @@
 #include "tools/bench/measurements.hpp"
 
 #include "tools/bench/baseline.hpp"
+#include "tools/bench/compute.hpp"
+#include "tools/bench/turns.hpp"
 #include "tools/bench/workload.hpp"
 #include "tools/check/reference.hpp"
 
@@ -23,32 +25,10 @@ namespace regroup::bench {
 namespace {
 
 using cli::running_world;
-using rows = std::vector<row>;
-using timer = std::function<times(std::size_t)>;
 
 constexpr std::size_t mib = std::size_t{1} << 20U;
 constexpr std::size_t small = 4096;
 constexpr std::size_t large = 256 * mib;
-
-/// Both sides take turns in short rounds, so that a machine's moods hit them alike. The first round
-/// warms up.
-std::pair<times, times> take_turns(const timer& own, const timer& other, std::size_t rounds,
-                                   std::size_t count) {
-  std::pair<times, times> all;
-  for (std::size_t round = 0; round <= rounds; ++round) {
-    for (const auto& [run, kept] : {std::pair{&other, &all.second}, {&own, &all.first}}) {
-      const auto taken = *run ? (*run)(count) : times{};
-      if (round != 0)
-        kept->insert(kept->end(), taken.begin(), taken.end());
-    }
-  }
-  return all;
-}
-
-row time_row(std::string key, const std::pair<times, times>& both) {
-  return {std::move(key), "us", median(both.first),
-          both.second.empty() ? std::nullopt : std::optional{median(both.second)}};
-}
 
 /// `amount` is what each time was taken for, in millionths of `unit`.
 row speed_row(std::string key, std::string unit, double amount,
@@ -62,43 +42,12 @@ row slowest(const rows& candidates) {
   return std::ranges::min(candidates, {}, [](const row& r) { return r.own / r.other.value_or(1); });
 }
 
-timer one_by_one(running_world& world, std::vector<request> requests) {
-  return [&world, all = std::move(requests)](std::size_t n) { return time_each(world, all, n); };
-}
-
 /// Each time is that of one request among `count`.
 timer pipelined(running_world& world, std::vector<request> requests, std::size_t count,
                 std::size_t open, asking how) {
   return [=, &world, all = std::move(requests)](std::size_t) {
     return times{time_pipelined(world, all, count, open, how)};
   };
-}
-
-/// Each time is divided by `parts`.
-timer by_hand(const std::string& loop, const std::vector<std::size_t>& arguments,
-              std::size_t parts = 1) {
-  return [=, running = std::make_shared<baseline>(loop, arguments)](std::size_t count) {
-    auto taken = running->run(count);
-    for (auto& time : taken)
-      time /= static_cast<double>(parts);
-    return taken;
-  };
-}
-
-std::size_t gpu_of(const placement& where) {
-  if (where.backend != backend_kind::cuda)
-    throw unavailable{"it needs the cuda backend"};
-  return static_cast<std::size_t>(where.devices.front());
-}
-
-/// A world whose ranks are all where `where` has its first.
-config together(config settings, const placement& where, int ranks,
-                engine_kind engine = engine_kind::direct) {
-  settings.ranks = ranks;
-  settings.backend = where.backend;
-  settings.engine = engine;
-  settings.devices = where.devices;
-  return settings;
 }
 
 /// On the host backend the kernel alone is a function call, so nothing stands beside these.
@@ -339,10 +288,11 @@ rows memory(const config& settings, const placement& where) {
 
 const std::vector<measurement>& all_measurements() {
   static const std::vector<measurement> all{
-      {"latency", latency},       {"rate", rate},         {"group", grouped},
-      {"bandwidth", bandwidth},   {"in_place", in_place}, {"nccl_small", nccl_small},
-      {"nccl_large", nccl_large}, {"transfer", transfer}, {"host_large", host_large},
-      {"idle_cpu", idle_cpu},     {"scaling", scaling},   {"memory", memory},
+      {"latency", latency},       {"rate", rate},          {"group", grouped},
+      {"bandwidth", bandwidth},   {"in_place", in_place},  {"nccl_small", nccl_small},
+      {"nccl_large", nccl_large}, {"transfer", transfer},  {"host_large", host_large},
+      {"launch", empty_launch},   {"step", training_step}, {"decode", decode},
+      {"idle_cpu", idle_cpu},     {"scaling", scaling},    {"memory", memory},
   };
   return all;
 }

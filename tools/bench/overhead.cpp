@@ -33,6 +33,9 @@ constexpr auto targets = std::to_array<target>({
     {"nccl_large", false, 1.03},
     {"transfer", true, 0.9},
     {"host_large", false, 0.25},
+    {"launch", false, 1.3},
+    {"step", false, 1.05},
+    {"decode", false, 1.1},
     {"idle_cpu", false, 1},
 });
 

@@ -36,6 +36,12 @@ word combine(op reduction, word a, word b) {
   }
 }
 
+words mixed(words data, word key) {
+  for (auto& each : data)
+    each = each + each + each + key;
+  return data;
+}
+
 words random_words(std::mt19937_64& random, std::size_t count) {
   words data(count);
   std::ranges::generate(data, [&] { return static_cast<word>(random()); });
@@ -46,7 +52,7 @@ words random_words(std::mt19937_64& random, std::size_t count) {
 
 std::optional<extent> action::input(std::size_t member) const {
   const bool root_only = what == broadcast || what == scatter || what == send_recv;
-  if (what == upload || (root_only && member != root))
+  if (what == upload || what == verb::fill || (root_only && member != root))
     return std::nullopt;
   return side_of(*this, member, from, wide_input(what), wide_output(what));
 }
@@ -59,10 +65,25 @@ std::optional<extent> action::output(std::size_t member) const {
 }
 
 words action::result(std::size_t member, const std::vector<words>& inputs) const {
-  const auto first = wide_input(what) ? member * block : 0;
-  const auto block_of = [&](const words& whole) { return std::span{whole}.subspan(first, block); };
   if (what == upload)
     return data;
+  if (what == verb::fill)
+    return words(block, key); // NOLINT(modernize-return-braced-init-list): that would be two words
+  if (what == mix)
+    return mixed(inputs.front(), key);
+  if (what == step) {
+    std::vector<words> before(inputs.size());
+    std::ranges::transform(inputs, before.begin(),
+                           [&](const words& each) { return mixed(each, key); });
+    const action middle{.what = all_reduce, .reduction = reduction, .block = block};
+    return mixed(middle.exchanged(member, before), key + 1);
+  }
+  return exchanged(member, inputs);
+}
+
+words action::exchanged(std::size_t member, const std::vector<words>& inputs) const {
+  const auto first = wide_input(what) ? member * block : 0;
+  const auto block_of = [&](const words& whole) { return std::span{whole}.subspan(first, block); };
   words out;
   if (what == all_reduce || what == reduce || what == reduce_scatter) {
     out.assign(block_of(inputs[0]).begin(), block_of(inputs[0]).end());
@@ -82,18 +103,19 @@ words action::result(std::size_t member, const std::vector<words>& inputs) const
 }
 
 std::string to_string(const action& what) {
-  constexpr std::array names{"upload",     "download", "copy",      "send_recv",
-                             "all_reduce", "reduce",   "broadcast", "reduce_scatter",
-                             "all_gather", "gather",   "scatter",   "all_to_all"};
+  constexpr std::array names{"upload",     "download",   "copy",    "fill",       "mix",
+                             "send_recv",  "all_reduce", "reduce",  "broadcast",  "reduce_scatter",
+                             "all_gather", "gather",     "scatter", "all_to_all", "step"};
   return fmt::format("{} on {} ranks from rank {}, buffer {} to {}, blocks of {} at {}",
                      names.at(static_cast<std::size_t>(what.what)), what.ranks.size(),
                      what.ranks.front(), what.from, what.to, what.block, what.offset);
 }
 
 action random_action(std::mt19937_64& random, const std::vector<rank_id>& team, std::size_t size) {
-  constexpr auto verbs = static_cast<std::size_t>(all_to_all) + 1;
-  const auto pick = below(random, verbs + 3);
-  action made{pick < verbs ? static_cast<verb>(pick) : all_reduce, team};
+  constexpr auto verbs = static_cast<std::size_t>(step) + 1;
+  constexpr std::array favourites{all_reduce, all_reduce, all_reduce, mix, mix, step};
+  const auto pick = below(random, verbs + favourites.size());
+  action made{pick < verbs ? static_cast<verb>(pick) : favourites.at(pick - verbs), team};
   if (!made.collective())
     made.ranks = {team[below(random, team.size())]};
   made.root = below(random, made.ranks.size());
@@ -105,12 +127,15 @@ action random_action(std::mt19937_64& random, const std::vector<rank_id>& team, 
   const auto blocks = wide_input(made.what) || wide_output(made.what) ? team.size() : 1;
   made.block = below(random, 2) == 0 ? size / blocks : 1 + below(random, size / blocks);
   made.offset = below(random, size - (made.block * blocks) + 1);
-  const bool may_alias = made.what > send_recv && made.what != all_to_all;
+  const bool may_alias = made.what == mix || (made.what > send_recv && made.what != all_to_all);
   made.from = below(random, buffers_per_rank);
   made.to = may_alias && below(random, 2) == 0
                 ? made.from
                 : (made.from + 1 + below(random, buffers_per_rank - 1)) % buffers_per_rank;
   made.all_or_nothing = below(random, 8) != 0;
+  made.key = static_cast<word>(random());
+  made.replayable = below(random, 4) != 0;
+  made.priority = below(random, 4) == 0 ? priority::high : priority::normal;
   if (made.what == upload)
     made.data = random_words(random, made.block);
   return made;

@@ -22,6 +22,9 @@ enum class verb : std::uint8_t {
   upload,
   download,
   copy,
+  fill,
+  /// A task or a kernel, which gives each word three times its value plus the key.
+  mix,
   send_recv,
   all_reduce,
   reduce,
@@ -31,6 +34,8 @@ enum class verb : std::uint8_t {
   gather,
   scatter,
   all_to_all,
+  /// A sequence: on each rank a mix, then an all-reduce of its output, and a mix of that.
+  step,
 };
 
 struct extent {
@@ -64,13 +69,22 @@ struct action {
   bool joined = false;
   /// Of an upload.
   words data{};
+  /// Of a fill, a mix or a step.
+  word key = 0;
+  bool replayable = false;
+  regroup::priority priority = priority::normal;
 
   bool collective() const { return what >= verb::send_recv; }
+  bool users_code() const { return what == verb::mix || what == verb::step; }
+  /// Whether what it overwrites in place survives its failure.
+  bool guarded() const { return all_or_nothing && (replayable || !users_code()); }
   std::optional<extent> input(std::size_t member) const;
   std::optional<extent> output(std::size_t member) const;
 
   /// What a member's output is to be. `inputs` has an item for each member, which may be empty.
   words result(std::size_t member, const std::vector<words>& inputs) const;
+  /// The same for what only moves or reduces.
+  words exchanged(std::size_t member, const std::vector<words>& inputs) const;
 };
 
 std::string to_string(const action& what);

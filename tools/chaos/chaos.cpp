@@ -93,6 +93,7 @@ public:
     stage_->ranks = settings.ranks;
     stage_->teams = make_teams(world.client(), settings.ranks, world.engine());
     stage_->timeout = settings.timeout;
+    stage_->code = code::own_code{world.client()};
     for (std::size_t i = 0; i < clients_.size(); ++i)
       start_client(i);
   }

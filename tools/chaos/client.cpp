@@ -106,7 +106,12 @@ private:
       const auto& on = stage_->teams[below(random_, stage_->teams.size())];
       auto next = random_action(random_, on.ranks, size_);
       next.all_or_nothing |= last_round_;
-      options how{.chain = steps, .all_or_nothing = next.all_or_nothing, .team = on.name};
+      next.replayable |= last_round_;
+      options how{.chain = steps,
+                  .all_or_nothing = next.all_or_nothing,
+                  .team = on.name,
+                  .replayable = next.replayable,
+                  .priority = next.priority};
       if (!last_round_ && below(random_, 8) == 0)
         how.deadline = clock::now() + std::chrono::microseconds{1 << below(random_, 19)};
       send_action(std::move(next), how);
@@ -139,6 +144,11 @@ private:
     case verb::upload: return ask(upload{out[0], a.data}, how);
     case verb::download: return ask(download{in[0]}, how);
     case verb::copy: return ask(regroup::copy{in[0], out[0]}, how);
+    case verb::fill: return ask(fill{out[0], a.key}, how);
+    case verb::mix:
+      return std::visit([&](auto one) { return ask(std::move(one), how); },
+                        stage_->code.mix(in[0], out[0], a.key));
+    case verb::step: return ask(step_of(a, in, out), how);
     case verb::send_recv: return ask(send_recv{in[0], out[0]}, how);
     case verb::all_reduce: return ask(all_reduce{in, a.reduction, out}, how);
     case verb::reduce: return ask(reduce{in, root, a.reduction, out[0]}, how);
@@ -152,10 +162,23 @@ private:
     return ask(all_to_all{in, out}, how);
   }
 
+  run_sequence step_of(const action& a, const buffer_list& in, const buffer_list& out) const {
+    const auto results = buffer_parameters(0, out);
+    std::vector<sequence::step> steps;
+    for (std::size_t i = 0; i < in.size(); ++i)
+      steps.push_back(stage_->code.mix(in[i], results[i], a.key));
+    steps.emplace_back(all_reduce{results, a.reduction});
+    for (const auto& each : results)
+      steps.push_back(stage_->code.mix(each, each, a.key + 1));
+    return {sequence{std::move(steps)}, out};
+  }
+
   void take_reply(const answer& news) {
     auto& reply = round_.at(news.id).reply;
     if (news.reply.match_elements<regroup::done>()) {
       reply.ranks = news.reply.get_as<regroup::done>(0).ranks.to_vector();
+    } else if (news.reply.match_elements<task_done>()) {
+      reply.ranks = news.reply.get_as<task_done>(0).ranks.to_vector();
     } else if (news.reply.match_elements<host_data>()) {
       reply.data = news.reply.get_as<host_data>(0).to_vector<word>();
     } else {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "tools/chaos/tally.hpp"
+#include "tools/code/own_code.hpp"
 
 #include <regroup/protocol.hpp>
 
@@ -23,6 +24,7 @@ struct stage {
   int ranks = 0;
   std::vector<team> teams{};
   duration timeout{};
+  code::own_code code{};
   chaos::tally tally{};
   /// The faults are over. Each client ends after one more round, in which nothing may fail.
   std::atomic<bool> calm{false};

@@ -59,8 +59,13 @@ std::optional<finding> model::settle(const action& what, const outcome& reply) {
   const auto& why = *reply.error;
   const bool all_known = worst_input(what) == certainty::known;
   spoil(what, why);
-  if (!expected(why.code) || (why.code == errc::data_lost && all_known) ||
-      (why.code == errc::interrupted && what.all_or_nothing))
+  const bool blamed =
+      what.users_code() && (why.code == errc::faulted || why.code == errc::task_failed);
+  if ((why.effect == effect::outputs_lost) == why.lost.empty())
+    return wrong(what,
+                 fmt::format("it lists {} lost ranges, with {}", why.lost.size(), to_string(why)));
+  if ((!expected(why.code) && !blamed) || (why.code == errc::data_lost && all_known) ||
+      (why.code == errc::interrupted && what.guarded()))
     return wrong(what, "it failed with " + to_string(why));
   return std::nullopt;
 }
@@ -123,7 +128,7 @@ void model::spoil(const action& what, const failure& why) {
     const auto output = what.output(member);
     if (!output || why.effect == effect::not_started)
       continue;
-    const bool guarded = what.all_or_nothing && in_place(what, member);
+    const bool guarded = what.guarded() && in_place(what, member);
     const bool lost = why.effect == effect::outputs_lost;
     // The error does not say who had been left out, or whether a poisoned request had committed.
     if (guarded ? lost && why.code == errc::poisoned : what.may_shrink)

@@ -1,148 +1,32 @@
-// regroup check: every collective, type and op against plain loops, with a worker killed in each.
+// regroup check: every operation, type and op against plain loops, with a worker killed in each.
 
-#include "tools/check/trial.hpp"
+#include "tools/check/plan.hpp"
 #include "tools/command/progress_bar.hpp"
 #include "tools/command/running_world.hpp"
 
 #include <nlohmann/json.hpp>
 
-#include <array>
 #include <csignal>
 #include <numeric>
 
 namespace regroup::cli {
 namespace {
 
-using check::scaling;
+using check::route;
+using check::test_case;
 using check::trial;
-using check::trial_spec;
-
-/// How the trials of a case are sent.
-enum class route : std::uint8_t { plain, group, join, team, barrier };
-
-struct test_case {
-  /// What it counts toward in the report.
-  std::string subject;
-  route via = route::plain;
-  std::vector<trial_spec> trials{};
-  bool kills = false;
-};
 
 constexpr const char* team_name = "check";
 constexpr const char* barrier_name = "check";
 
-/// All ranks but the first, last first, so that no member's number is its rank.
-std::vector<rank_id> team_ranks(int ranks) {
-  std::vector<rank_id> members(static_cast<std::size_t>(std::max(ranks - 1, 1)));
-  std::ranges::generate(members, [next = ranks]() mutable { return --next; });
-  return members;
-}
-
-class planner {
-public:
-  planner(int ranks, world_capabilities offer)
-      : everyone_(static_cast<std::size_t>(ranks)), offer_{std::move(offer)} {
-    std::iota(everyone_.begin(), everyone_.end(), 0);
-  }
-
-  std::vector<test_case> plan() {
-    for (const auto& name : offer_.collectives) {
-      for (const auto type : types_for(name))
-        add_variants(name, type);
-      cases_.push_back({name, route::plain, {large(name)}, true});
-    }
-    auto scaled = large("all_reduce");
-    scaled.scaled = scaling::device_scalars;
-    cases_.push_back({"premul_sum", route::plain, {scaled}, true});
-    add_routed("group", route::group);
-    add_routed("join", route::join);
-    add_routed("team", route::team);
-    add_routed("barrier", route::barrier);
-    return std::move(cases_);
-  }
-
-private:
-  const std::vector<dtype>& types_for(const std::string& name) const {
-    return check::reduces(name) ? offer_.reducible_types : offer_.types;
-  }
-
-  /// Counts and roots take turns. With one rank, NCCL's own average is wrong at 4,097.
-  trial_spec next(const std::string& name, dtype type, bool in_place, route via = route::plain) {
-    constexpr std::array<std::size_t, 7> counts{4097, 1, 255, 0, 3, 1031, 33};
-    const auto ranks =
-        via == route::team ? team_ranks(static_cast<int>(everyone_.size())) : everyone_;
-    ++turn_;
-    return {.collective = name,
-            .ranks = ranks,
-            .type = type,
-            .count = counts[turn_ % counts.size()],
-            .in_place = in_place && check::runs_in_place(name),
-            .root = turn_ % ranks.size()};
-  }
-
-  /// Sums of integers are wrong if any part is applied twice or not at all.
-  trial_spec large(const std::string& name, route via = route::plain) {
-    auto spec = next(name, dtype::u32, true, via);
-    spec.count = (262'144 / spec.ranks.size()) + 1;
-    return spec;
-  }
-
-  void add_variants(const std::string& name, dtype type) {
-    for (const bool in_place : {false, true}) {
-      if (in_place && !check::runs_in_place(name))
-        continue;
-      // A count of 0 shows nothing about the type or op, so another count goes with it.
-      const auto add = [&](const std::string& subject, op reduction, scaling scaled) {
-        auto& trials = cases_.emplace_back(test_case{subject}).trials;
-        while (trials.empty() || trials.back().count == 0) {
-          trials.push_back(next(name, type, in_place));
-          trials.back().reduction = reduction;
-          trials.back().scaled = scaled;
-        }
-      };
-      if (!check::reduces(name)) {
-        add(name, op::sum, scaling::none);
-        continue;
-      }
-      for (const auto reduction : offer_.ops)
-        add(name, reduction, scaling::none);
-      add("premul_sum", op::sum, scaling::host_scalars);
-      add("premul_sum", op::sum, scaling::device_scalars);
-    }
-  }
-
-  /// For each type, a case with every collective in it.
-  void add_routed(const std::string& subject, route via) {
-    test_case killing{subject, via, {}, true};
-    auto names = offer_.collectives;
-    if (via == route::join)
-      std::erase(names, "send_recv");
-    for (const auto type : offer_.types) {
-      auto& trials = cases_.emplace_back(test_case{subject, via}).trials;
-      for (const auto& name : names) {
-        if (std::ranges::count(types_for(name), type) != 0)
-          trials.push_back(next(name, type, turn_ % 3 != 0, via));
-      }
-    }
-    for (const auto& name : names)
-      killing.trials.push_back(large(name, via));
-    cases_.push_back(std::move(killing));
-  }
-
-  std::vector<rank_id> everyone_;
-  world_capabilities offer_;
-  std::vector<test_case> cases_;
-  std::size_t turn_ = 0;
-};
-
 class runner {
 public:
-  runner(const client& world, int ranks, engine_kind engine)
-      : world_{world}, ranks_{ranks}, engine_{engine} {
+  runner(const client& world, const code::own_code& code, int ranks, engine_kind engine)
+      : world_{world}, code_{code}, ranks_{ranks}, engine_{engine} {
     std::vector<rank_id> everyone(static_cast<std::size_t>(ranks));
     std::iota(everyone.begin(), everyone.end(), 0);
     world.call(create_barrier{barrier_name, everyone});
-    world.call(create_team{team_name, team_ranks(ranks)});
+    world.call(create_team{team_name, check::team_ranks(ranks)});
   }
 
   /// Returns what went wrong, if anything.
@@ -152,10 +36,13 @@ public:
     for (const auto& spec : one.trials)
       trials.emplace_back(world_, spec, random_);
 
-    // The root's worker takes part in every collective, or on the direct engine the first member's.
-    const auto& first = one.trials.front();
-    const int victim =
-        one.kills ? stop(first.ranks[engine_ == engine_kind::direct ? 0 : first.root]) : 0;
+    std::vector<check::compute_trial> computes;
+    computes.reserve(one.computes.size());
+    for (const auto& spec : one.computes)
+      computes.emplace_back(world_, code_, spec, random_);
+
+    const int victim = one.kills ? stop(victim_of(one)) : 0;
+    const auto others = send_compute(one, trials, computes);
     const auto replies = send(one, trials);
     std::vector<pending<done>> waits;
     for (rank_id rank = 0; one.via == route::barrier && rank < ranks_; ++rank)
@@ -173,16 +60,47 @@ public:
     std::uint32_t attempts = 0;
     for (const auto& reply : replies)
       attempts = std::max(attempts, reply.get()->attempts);
+    for (const auto& reply : others)
+      attempts = std::max(attempts, reply()->attempts);
     if (one.kills && attempts < 2)
       return "the kill missed the request";
-    for (const auto& each : trials) {
-      if (auto wrong = each.problem(); !wrong.empty())
-        return wrong;
-    }
-    return {};
+    std::string wrong;
+    const auto inspect = [&](const auto& each) { wrong = wrong.empty() ? each.problem() : wrong; };
+    std::ranges::for_each(trials, inspect);
+    std::ranges::for_each(computes, inspect);
+    return wrong;
   }
 
 private:
+  /// The root's worker takes part in every collective, or on the direct engine the first member's.
+  rank_id victim_of(const test_case& one) const {
+    if (one.trials.empty())
+      return one.computes.front().to_rank;
+    const auto& first = one.trials.front();
+    return first.ranks[engine_ == engine_kind::direct ? 0 : first.root];
+  }
+
+  std::vector<std::function<result<done>()>>
+  send_compute(const test_case& one, const std::vector<trial>& trials,
+               const std::vector<check::compute_trial>& computes) const {
+    const options how{.replayable = true};
+    std::vector<std::function<result<done>()>> replies;
+    std::vector<sequence::step> steps;
+    for (std::size_t i = 0; i < computes.size(); ++i) {
+      if (one.via != route::sequence) {
+        replies.push_back(check::submit_step(world_, computes[i].step(), how));
+        continue;
+      }
+      steps.push_back(computes[i].step());
+      std::visit([&](const auto& held) { steps.emplace_back(held); }, trials[i].whole());
+    }
+    if (!steps.empty())
+      replies.emplace_back([reply = world_.submit(run_sequence{sequence{steps}, {}, {}, how})] {
+        return result<done>{static_cast<const done&>(reply.get().value())};
+      });
+    return replies;
+  }
+
   int stop(rank_id rank) const {
     // Leaves room for scratch. A request that had to wait for a new arena would never start.
     constexpr std::size_t room = std::size_t{16} << 20U;
@@ -213,7 +131,7 @@ private:
           replies.push_back(world_.submit(join{one.trials[i].collective, rank,
                                                trials[i].part(static_cast<std::size_t>(rank))}));
       }
-    } else {
+    } else if (one.via != route::sequence) {
       const auto submit = [&](auto request) {
         request.options.team = one.via == route::team ? team_name : "";
         replies.push_back(world_.submit(std::move(request)));
@@ -225,6 +143,7 @@ private:
   }
 
   const client& world_;
+  const code::own_code& code_;
   int ranks_;
   engine_kind engine_;
   std::mt19937_64 random_{std::random_device{}()};
@@ -242,13 +161,14 @@ bool run_check(shared_flags shared, json& report) {
   choose_default_ranks(shared);
   require_valid(shared.world);
   // The budget that the user gave is for faults other than the check's own kills.
-  constexpr int own_kills = 15;
+  constexpr int own_kills = 23;
   shared.world.max_restarts = std::min(shared.world.max_restarts, 1'000'000) + own_kills;
   const running_world world{shared.world};
   world.describe(report);
   const auto offer = world.client().call(capabilities{});
-  const auto cases = planner{shared.world.ranks, offer}.plan();
-  runner run{world.client(), shared.world.ranks, world.engine()};
+  const code::own_code code{world.client()};
+  const auto cases = check::plan_cases(shared.world.ranks, offer, code.has_kernels());
+  runner run{world.client(), code, shared.world.ranks, world.engine()};
 
   std::vector<tally> tallies;
   std::vector<std::string> problems;
@@ -257,7 +177,10 @@ bool run_check(shared_flags shared, json& report) {
     try {
       wrong = run.run(one);
     } catch (const request_failed& error) {
-      wrong = fmt::format("{}: {}", to_string(one.trials.front()), error.what());
+      wrong = fmt::format("{}: {}",
+                          one.trials.empty() ? to_string(one.computes.front())
+                                             : to_string(one.trials.front()),
+                          error.what());
     }
     auto row = std::ranges::find(tallies, one.subject, &tally::subject);
     if (row == tallies.end())

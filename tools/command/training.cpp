@@ -1,5 +1,7 @@
 #include "tools/command/training.hpp"
 
+#include "tools/code/formulas.hpp"
+
 #include <regroup/error.hpp>
 
 #include <caf/actor_system.hpp>
@@ -12,16 +14,13 @@
 namespace regroup::cli {
 namespace {
 
-/// Coach to trainer, and back when it is done: upload this step's gradient.
+/// Coach to trainer, and back when it is done: compute this step's gradient.
 struct compute {
   int step = 0;
 };
 
 /// Coach to trainer, and back when it is done: the buffer holds the average, so learn from it.
-struct learn {
-  rank_id rank = no_rank;
-  toy_model model{};
-};
+struct learn {};
 
 } // namespace
 } // namespace regroup::cli
@@ -32,60 +31,71 @@ REGROUP_LOCAL_MESSAGE(regroup::cli::learn)
 namespace regroup::cli {
 namespace {
 
+namespace toy = code::toy;
+
+constexpr float learning_rate = 0.1F;
+
 /// One replica of the model. It knows nothing of faults.
 class trainer final : public caf::event_based_actor {
 public:
-  trainer(caf::actor_config& cfg, world_actor world, any_buffer gradient)
-      : event_based_actor{cfg}, world_{std::move(world)}, gradient_{std::move(gradient)} {}
+  trainer(caf::actor_config& cfg, world_actor world, code::own_code code, any_buffer weights,
+          any_buffer gradient)
+      : event_based_actor{cfg}, world_{std::move(world)}, code_{std::move(code)},
+        weights_{std::move(weights)}, gradient_{std::move(gradient)} {}
 
   caf::behavior make_behavior() override {
     return {
         [this](compute order) {
-          ask(upload{gradient_, model_.gradient(gradient_.rank(), order.step)},
-              [order](regroup::done) { return order; });
+          const auto rank = weights_.rank();
+          const auto batch = static_cast<std::uint32_t>(1 + (order.step * max_ranks) + rank);
+          const std::vector<argument> given{reads(weights_), writes(gradient_), batch};
+          if (code_.has_kernels())
+            ask(regroup::launch{code_.kernels()["toy_gradient"], rank, 1, toy::batch_size, given},
+                order);
+          else
+            ask(task{code_.tasks()["toy_gradient"], rank, given}, order);
         },
-        [this](const learn&) {
-          ask(download{gradient_}, [this](const host_data& average) {
-            model_.descend(average.as<float>());
-            return learn{gradient_.rank(), model_};
-          });
-        },
+        [this](learn order) { ask(axpy{-learning_rate, gradient_, weights_}, order); },
     };
   }
 
 private:
-  /// Answers the current message with what `next` makes of the world's reply.
-  template <class Request, class Next>
-  void ask(Request wish, Next next) {
+  /// Answers the current message with `order` once the world has done as asked.
+  template <class Request, class Order>
+  void ask(Request wish, Order order) {
     auto promise = make_response_promise();
+    wish.options.replayable = true;
     compat::request(this, world_, std::move(wish))
-        .then([=](const Request::reply& reply) mutable { promise.deliver(next(reply)); },
+        .then([=](const Request::reply&) mutable { promise.deliver(order); },
               [=](const caf::error& problem) mutable { promise.deliver(problem); });
   }
 
   world_actor world_;
+  code::own_code code_;
+  any_buffer weights_;
   any_buffer gradient_;
-  toy_model model_;
 };
 
 struct plan {
   world_actor world;
+  code::own_code code;
+  buffer_list weights;
   buffer_list gradients;
   int steps;
-  std::optional<int> fault_step;
+  bool disturbed;
   device_actor victim;
   std::shared_ptr<std::promise<result<training_outcome>>> outcome;
 };
 
-/// Keeps the trainers in step, averages their gradients, and causes and records the fault.
+/// Keeps the trainers in step, averages their gradients, and causes and records the faults.
 class coach final : public caf::event_based_actor {
 public:
   coach(caf::actor_config& cfg, plan todo) : event_based_actor{cfg}, plan_{std::move(todo)} {}
 
   caf::behavior make_behavior() override {
-    for (const auto& gradient : plan_.gradients)
-      trainers_.push_back(system().spawn<trainer>(plan_.world, gradient));
-    outcome_.models.resize(trainers_.size());
+    for (std::size_t i = 0; i < plan_.weights.size(); ++i)
+      trainers_.push_back(
+          system().spawn<trainer>(plan_.world, plan_.code, plan_.weights[i], plan_.gradients[i]));
     ask<device_status>(plan_.victim, watch{address()}, [this](const device_status& now) {
       victim_ = now;
       begin_step();
@@ -111,9 +121,7 @@ private:
   void ask_trainers(const Order& order, Next next) {
     unanswered_ = trainers_.size();
     for (const auto& one : trainers_) {
-      ask<Order>(one, order, [this, next](const Order& answer) {
-        if constexpr (std::is_same_v<Order, learn>)
-          outcome_.models[static_cast<std::size_t>(answer.rank)] = answer.model;
+      ask<Order>(one, order, [this, next](const Order&) {
         if (--unanswered_ == 0)
           next();
       });
@@ -123,13 +131,43 @@ private:
   void begin_step() {
     if (step_ == plan_.steps)
       finish(outcome_);
+    else if (plan_.disturbed && plan_.code.has_kernels() && step_ == plan_.steps * 3 / 4)
+      launch_bad_kernel();
     else
-      ask_trainers(compute{step_}, [this] { average(); });
+      compute_gradients();
+  }
+
+  void compute_gradients() {
+    ask_trainers(compute{step_}, [this] { average(); });
+  }
+
+  /// Its output is lost with it, and the next gradient overwrites that.
+  void launch_bad_kernel() {
+    constexpr std::uint64_t far_away = std::uint64_t{1} << 40U;
+    const auto& target = plan_.gradients[static_cast<std::size_t>(victim_.rank)];
+    note("kernel", fmt::format("a kernel on rank {} writes far past its buffer", victim_.rank));
+    compat::request(
+        this, plan_.world,
+        regroup::launch{
+            plan_.code.kernels()["poke"], victim_.rank, 1, 1, {writes(target), far_away}})
+        .then(
+            [this](regroup::done) {
+              finish(failure{errc::unsupported, victim_.rank, "the bad kernel did not fault"});
+            },
+            [this](const caf::error& problem) {
+              const auto why = failure_of(problem);
+              if (why.code != errc::faulted) {
+                finish(why);
+                return;
+              }
+              note("blame", fmt::format("that launch alone fails, as {}, and loses its output",
+                                        name_of(why.code)));
+              compute_gradients();
+            });
   }
 
   void average() {
-
-    const bool sabotage = step_ == plan_.fault_step && victim_.pid != 0;
+    const bool sabotage = plan_.disturbed && step_ == plan_.steps / 2 && victim_.pid != 0;
     if (sabotage)
       stop_worker(victim_.pid);
     ask<regroup::done>(
@@ -188,22 +226,41 @@ private:
 
 } // namespace
 
-training_outcome train(running_world& world, int steps, std::optional<int> fault_step) {
+toy_weights initial_weights() {
+  toy_weights weights(toy::parameters);
+  for (std::size_t i = 0; i < weights.size(); ++i)
+    weights[i] = 0.3F * toy::noise(i);
+  return weights;
+}
+
+float loss_of(const toy_weights& weights) {
+  float sum = 0;
+  for (std::uint32_t i = 0; i < toy::batch_size; ++i)
+    sum += std::pow(toy::error(weights.data(), toy::sample_of(0, i)), 2.0F);
+  return sum / toy::batch_size;
+}
+
+training_outcome train(running_world& world, const code::own_code& code, int steps,
+                       bool disturbed) {
   const auto& front = world.client();
   const auto ranks = static_cast<rank_id>(front.call(status{}).devices.size());
   // On the direct engine, the first worker does all of so small an all-reduce.
   const rank_id victim = world.engine() == engine_kind::direct ? 0 : ranks - 1;
-  plan todo{front.world(),
-            {},
-            steps,
-            fault_step,
-            front.call(get_device{victim}),
-            std::make_shared<std::promise<result<training_outcome>>>()};
-  for (rank_id rank = 0; rank < ranks; ++rank)
-    todo.gradients.push_back(front.call(allocate{rank, dtype::f32, toy_model::parameters}));
-  auto outcome = todo.outcome->get_future();
-  const auto running = world.system().spawn<coach>(std::move(todo));
-  return outcome.get().value();
+  buffer_list weights;
+  buffer_list gradients;
+  for (rank_id rank = 0; rank < ranks; ++rank) {
+    weights.push_back(front.call(allocate{rank, dtype::f32, toy::parameters}));
+    gradients.push_back(front.call(allocate{rank, dtype::f32, toy::parameters}));
+    front.call(upload{weights.back(), initial_weights()});
+  }
+  const auto promise = std::make_shared<std::promise<result<training_outcome>>>();
+  const auto running =
+      world.system().spawn<coach>(plan{front.world(), code, weights, gradients, steps, disturbed,
+                                       front.call(get_device{victim}), promise});
+  auto outcome = promise->get_future().get().value();
+  for (const auto& replica : weights)
+    outcome.models.push_back(front.call(download{replica}).to_vector<float>());
+  return outcome;
 }
 
 } // namespace regroup::cli

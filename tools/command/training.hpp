@@ -1,9 +1,8 @@
 #pragma once
 
+#include "tools/code/own_code.hpp"
 #include "tools/command/running_world.hpp"
-#include "tools/command/toy_model.hpp"
 
-#include <optional>
 #include <string>
 #include <vector>
 
@@ -15,14 +14,22 @@ struct timeline_event {
   std::string detail;
 };
 
+using toy_weights = std::vector<float>;
+
+toy_weights initial_weights();
+
+/// The mean squared error on a batch that no rank trains on.
+float loss_of(const toy_weights& weights);
+
 struct training_outcome {
   /// Each rank's replica.
-  std::vector<toy_model> models;
+  std::vector<toy_weights> models;
   std::vector<timeline_event> timeline;
 };
 
-/// Trains `toy_model` data-parallel, with one client actor for each rank. In step `fault_step` the
-/// last rank's worker is killed with the all-reduce in flight. Throws if a request fails.
-training_outcome train(running_world& world, int steps, std::optional<int> fault_step);
+/// Trains the toy model data-parallel in the workers, with one client actor for each rank. If it is
+/// `disturbed`, a worker is killed with an all-reduce in flight, and on a GPU a kernel later writes
+/// out of bounds. Throws if any other request fails.
+training_outcome train(running_world& world, const code::own_code& code, int steps, bool disturbed);
 
 } // namespace regroup::cli

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <regroup/client.hpp>
+
+namespace regroup::code {
+
+/// The command's kernels and tasks, loaded into a world.
+class own_code {
+public:
+  own_code() = default;
+
+  /// The task library lies beside the running program, unless `library` says where. Throws
+  /// `request_failed`.
+  explicit own_code(const client& world, std::string library = {});
+
+  bool has_kernels() const { return has_kernels_; }
+  const gpu_module& kernels() const { return kernels_; }
+  const task_library& tasks() const { return tasks_; }
+
+  /// Both give `to` the `mixed` of each element of `from`, which may be the same buffer.
+  task mix_task(const any_buffer& from, const any_buffer& to, std::uint32_t key) const;
+  launch mix_kernel(const any_buffer& from, const any_buffer& to, std::uint32_t key) const;
+
+  /// Either of them, by the key.
+  sequence::step mix(const any_buffer& from, const any_buffer& to, std::uint32_t key) const;
+
+private:
+  bool has_kernels_ = false;
+  gpu_module kernels_;
+  task_library tasks_;
+};
+
+} // namespace regroup::code
