@@ -22,10 +22,10 @@ namespace {
 using runtime::never;
 
 /// How long after the last progress the world goes on polling before it sleeps. Polling from its
-/// own mailbox hears of a completion within a microsecond, where being woken takes up to 120. On
-/// the host backend, though, the workers need the core.
+/// own mailbox hears of a completion within a microsecond, where being woken takes up to 200, or 2%
+/// of this. On the host backend, though, the workers need the core.
 constexpr std::chrono::microseconds host_spin{50};
-constexpr std::chrono::microseconds gpu_spin{2000};
+constexpr std::chrono::microseconds gpu_spin{10000};
 /// For this long it makes no system call.
 constexpr std::chrono::microseconds busy_spin{20};
 

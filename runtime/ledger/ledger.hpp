@@ -392,7 +392,7 @@ private:
   // Consequences that `settle` works off, so that long chains of them need no recursion.
   std::deque<std::pair<entry_ref, failure>> doomed_;
   std::deque<std::uint32_t> ready_;
-  std::vector<entry_ref> to_resume_;
+  std::deque<entry_ref> to_resume_;
   std::vector<rank_id> ranks_to_serve_;
   std::vector<team_id> teams_to_serve_;
 };

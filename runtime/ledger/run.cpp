@@ -87,7 +87,9 @@ void ledger::settle() {
       if (e.at == stage::waiting)
         start(e);
     } else if (!to_resume_.empty()) {
-      if (auto* e = find(take_last(to_resume_)))
+      auto* e = find(to_resume_.front());
+      to_resume_.pop_front();
+      if (e != nullptr)
         resume(*e);
     } else if (!ranks_to_serve_.empty()) {
       const auto id = take_last(ranks_to_serve_);

@@ -17,7 +17,7 @@ constexpr duration busy_spin = 20us;
 /// Then it offers its core to others between polls, for a few times what it costs to be woken.
 constexpr duration idle_spin = 200us;
 /// Longer while the device has work, whose end no doorbell announces.
-constexpr duration polling_spin = 2ms;
+constexpr duration polling_spin = 10ms;
 
 /// How old the figures of memory may get while there is work.
 constexpr duration measuring_interval = 1s;

@@ -86,8 +86,8 @@ TEST_CASE("code that faults alone is blamed, and spends no budget", "[blame]") {
   CHECK(world.device(1).restarts == 3);
 
   // A kill from outside is not the request's doing.
-  world.arm(1, point::in_flight, fault_kind::kill);
-  CHECK(world.refusal(world.named("hang", 1, {}, {.replayable = true})).code == errc::rank_down);
+  world.arm(1, point::before_commit, fault_kind::kill);
+  CHECK(world.refusal(world.named("count", 1, {}, {.replayable = true})).code == errc::rank_down);
 }
 
 TEST_CASE("of several in flight, only the one that faults alone fails", "[blame]") {

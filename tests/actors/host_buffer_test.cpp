@@ -86,7 +86,7 @@ TEST_CASE("wrong uses of host buffers and copy are refused", "[host_buffers]") {
   const auto device = world.fill(dtype::u32, 10).buffers;
   CHECK(mentions(world.refusal(all_reduce{{held, device[1]}}).cause, "inputs[0] is a host buffer"));
   CHECK(mentions(world.refusal(download{held}).cause, "from is a host buffer"));
-  CHECK(mentions(world.refusal(copy{held, device[1]}).cause, "use send_recv"));
+  CHECK(mentions(world.refusal(copy{held, device[1]}).cause, "within its rank"));
   CHECK(mentions(world.refusal(copy{held.slice(0, 9), device[0]}).cause, "from has 9 of u32"));
   CHECK(mentions(world.refusal(copy{held.slice(0, 6), held.slice(4, 6)}).cause, "overlap"));
   CHECK(mentions(world.refusal(copy{held.slice(8, 3), device[0]}).cause, "past the end"));

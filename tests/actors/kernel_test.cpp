@@ -30,9 +30,9 @@ constexpr const char* source = R"(
     data[grid.thread_rank()] = held[25000 + threadIdx.x];
   }
 
-  // Gives up after some 20 s.
+  // Gives up after some 5 s.
   extern "C" __global__ void await_flag(const volatile unsigned* flag, unsigned* seen) {
-    for (const auto start = clock64(); *flag == 0 && clock64() - start < 40000000000LL;) {}
+    for (const auto start = clock64(); *flag == 0 && clock64() - start < 10000000000LL;) {}
     *seen = *flag;
   })";
 
@@ -148,6 +148,7 @@ TEST_CASE("a collective and a launch of high priority overlap a kernel", "[launc
   const auto one = world.make(0, 1);
   const auto seen = world.make(0, 1);
   for (const bool by_collective : {true, false}) {
+    CAPTURE(name_of(world.engine()), by_collective);
     const auto flag = world->call(allocate{0, dtype::u32, 1});
     const auto passed = world.faults().inject(
         {.what = fault_kind::slow, .at = point::in_flight, .tag = 1, .length = 1ms});
