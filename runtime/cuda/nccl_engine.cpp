@@ -32,7 +32,13 @@ public:
   }
 
   void run(std::span<const bound_step> steps) override {
-    queue_.push_back({&sessions_.at(steps.front().step.comm), {steps.begin(), steps.end()}});
+    auto* owner = &sessions_.at(steps.front().step.comm);
+    auto* latest = launching_ ? &*launching_ : nullptr;
+    latest = queue_.empty() ? latest : &queue_.back();
+    if (latest == nullptr || latest->owner != owner || latest->whole)
+      latest = &queue_.emplace_back(batch{owner});
+    latest->steps.insert(latest->steps.end(), steps.begin(), steps.end());
+    latest->whole = steps.back().step.last;
   }
 
   void disconnect(comm_id comm) override {
@@ -41,7 +47,7 @@ public:
     // An abort in the middle of a launch cannot be told from a launch that is still to come until
     // NCCL returns, so a launch that is already over is noticed first.
     if (launching_ && launching_->owner == &gone)
-      launching_->next = launching_->steps.size();
+      launching_->cut_short();
     finish_launch();
     gone.at = phase::aborted;
     gone.comm.abort(context_, bell_);
@@ -86,12 +92,19 @@ private:
   /// One group of collectives, or the steps of one program.
   struct batch {
     session* owner;
-    std::vector<bound_step> steps;
+    std::vector<bound_step> steps{};
+    /// No more steps are to come.
+    bool whole = false;
     /// The first step that has not been launched.
     std::size_t next = 0;
     std::optional<interpreter> program{};
     std::optional<stopwatch> watch{};
     runtime::stream::mark_id mark = 0;
+
+    void cut_short() {
+      whole = true;
+      next = steps.size();
+    }
   };
 
   /// Drives set-up, and reports a communicator's failure once.
@@ -145,7 +158,7 @@ private:
   void launch_program(reporter& out) {
     if (!launching_ || !launching_->program)
       return;
-    auto& [owner, steps, next, program, watch, mark] = *launching_;
+    auto& [owner, steps, whole, next, program, watch, mark] = *launching_;
     while (next != steps.size() && owner->comm.poll() == comm_state::ok) {
       const auto& work = steps[next++];
       if (is_collective(work.step.what.kind))
@@ -154,7 +167,7 @@ private:
         program->execute(work);
       if (!program->failed())
         continue;
-      next = steps.size();
+      launching_->cut_short();
       stream_.check_context();
       // A task that met a broken communicator is not at fault, and `watch` reports that.
       if (owner->comm.poll() == comm_state::failed && !owner->comm.misused())
@@ -169,7 +182,7 @@ private:
   bool finish_launch() {
     if (!launching_)
       return true;
-    if (launching_->next != launching_->steps.size())
+    if (!launching_->whole || launching_->next != launching_->steps.size())
       return false;
     auto& owner = *launching_->owner;
     // A broken connection shows as an error while NCCL's launching thread may still be at work.

@@ -30,9 +30,9 @@ public:
     auto& next = batches_.emplace_back(batch{{steps.begin(), steps.end()}});
     for (const auto& work : steps) {
       const auto& head = work.step;
-      if (!head.last || broken_.contains(head.comm))
+      if (broken_.contains(head.comm) ||
+          !open_.emplace(head.ticket.attempt, open_ticket{head}).second)
         continue;
-      open_.emplace(head.ticket.attempt, open_ticket{head});
       note(faults_->pass(point::before_launch, head.tag, head.ticket.entry, inner_->stream()),
            head.comm, next.holds);
     }

@@ -15,9 +15,14 @@ using clock = std::chrono::steady_clock;
 /// For this long after progress, the thread polls without any system call.
 constexpr duration busy_spin = 20us;
 /// Then it offers its core to others between polls, for a few times what it costs to be woken.
-constexpr duration idle_spin = 200us;
+/// On the host backend, other workers need that core.
+constexpr duration host_idle_spin = 200us;
+constexpr duration gpu_idle_spin = 1ms;
 /// Longer while the device has work, whose end no doorbell announces.
 constexpr duration polling_spin = 10ms;
+
+/// The device starts on a long program while the rest of it arrives.
+constexpr std::size_t steps_in_part = 8;
 
 /// How old the figures of memory may get while there is work.
 constexpr duration measuring_interval = 1s;
@@ -39,6 +44,8 @@ comm_thread::comm_thread(port& link, backend& device, modules& code, processor& 
 }
 
 void comm_thread::run() {
+  const auto idle_spin =
+      port_.setup().backend == backend_kind::cuda ? gpu_idle_spin : host_idle_spin;
   auto last_progress = clock::now();
   for (;;) {
     const auto state = turn();
@@ -125,6 +132,11 @@ void comm_thread::accept(const step& next, byte_view tail) {
 
   if (next.comm.epoch != 0) {
     gathered_.push_back(std::move(bound));
+    if (next.in_order && !next.last && gathered_.size() == steps_in_part) {
+      engine_.run(gathered_);
+      gathered_.clear();
+      engine_.poll(*this);
+    }
   } else if (next.what.kind != step_kind::instruction) {
     (next.what.kind == step_kind::upload ? uploads_ : downloads_).push_back(std::move(bound));
   } else if (instructions_.push_back(std::move(bound)); next.last) {

@@ -20,7 +20,7 @@ public:
 
   /// Queues the steps of one or more independent tickets on one communicator. All ranks are given
   /// the same batches, in one order across communicators, so an engine that keeps it cannot
-  /// deadlock overlapping teams.
+  /// deadlock overlapping teams. A long program comes in parts, one after another.
   virtual void run(std::span<const bound_step> steps) = 0;
 
   /// Leads to `drained` and `closed`. The world ignores what finishes on it from now on.

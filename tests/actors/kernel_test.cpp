@@ -30,9 +30,15 @@ constexpr const char* source = R"(
     data[grid.thread_rank()] = held[25000 + threadIdx.x];
   }
 
-  // Gives up after some 5 s.
+  __device__ unsigned long long nanoseconds() {
+    unsigned long long now;
+    asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(now));
+    return now;
+  }
+
+  // Gives up after 10 s.
   extern "C" __global__ void await_flag(const volatile unsigned* flag, unsigned* seen) {
-    for (const auto start = clock64(); *flag == 0 && clock64() - start < 10000000000LL;) {}
+    for (const auto end = nanoseconds() + 10000000000; *flag == 0 && nanoseconds() < end;) {}
     *seen = *flag;
   })";
 

@@ -49,6 +49,27 @@ TEST_CASE("a sequence takes fresh buffers and values, and survives a fault anywh
   }
 }
 
+TEST_CASE("a long sequence runs whole, is replayed whole, and stops at a step that fails",
+          "[sequences]") {
+  compute_world world{2};
+  const buffer_list data{world.make(0), world.make(1)};
+  auto due = world.words_of(data[0]);
+  std::vector<sequence::step> steps;
+  for (std::uint32_t key = 0; key < 20; ++key) {
+    steps.push_back(world.own.mix(data[0], data[0], key));
+    steps.emplace_back(broadcast{data, 0});
+    due = mixed(due, key);
+  }
+  world.arm(0, point::in_flight, fault_kind::kill);
+  CHECK(world->call(all_of(steps, {.replayable = true})).attempts == 2);
+  CHECK(world.words_of(data[1]) == due);
+
+  steps[10] = world.named("refuse");
+  CHECK(mentions(world.refusal(all_of(steps, {.replayable = true})).cause, "steps[10]"));
+  CHECK(world.words_of(data[0]) == due);
+  world.check_working();
+}
+
 TEST_CASE("a sequence has one verdict", "[sequences]") {
   compute_world world{2, EACH_ENGINE};
   const buffer_list state{world.make(0), world.make(1)};
