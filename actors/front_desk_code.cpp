@@ -29,7 +29,7 @@ std::optional<failure> check_image(std::string_view image) {
     std::uint64_t bytes;
   };
   const auto read = [&]<class Header>(Header header) {
-    std::memcpy(&header, image.data(), std::min(sizeof header, image.size()));
+    image.copy(reinterpret_cast<char*>(&header), sizeof header);
     return header;
   };
   if (image.empty())

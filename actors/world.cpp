@@ -4,6 +4,7 @@
 #include "actors/crew.hpp"
 #include "actors/front_desk.hpp"
 #include "actors/newsroom.hpp"
+#include "actors/pacer.hpp"
 #include "actors/supervision.hpp"
 #include "runtime/base/names.hpp"
 #include "runtime/placement.hpp"
@@ -14,20 +15,10 @@
 #include <caf/actor_system.hpp>
 #include <caf/typed_event_based_actor.hpp>
 
-#include <thread>
-
 namespace regroup::actors {
 namespace {
 
 using runtime::never;
-
-/// How long after the last progress the world goes on polling before it sleeps. Polling from its
-/// own mailbox hears of a completion within a microsecond, where being woken takes up to 200, or 2%
-/// of this. On the host backend, though, the workers need the core.
-constexpr std::chrono::microseconds host_spin{50};
-constexpr std::chrono::microseconds gpu_spin{10000};
-/// For this long it makes no system call.
-constexpr std::chrono::microseconds busy_spin{20};
 
 /// Messages, polls included, that the world handles before others get its scheduler thread.
 constexpr std::size_t longest_run = 32;
@@ -283,16 +274,7 @@ private:
 
   /// A poll that is in the mailbox already will send the requests before it together.
   void poll(time_point now) {
-    if (polling_)
-      return;
-    auto& links = desk_->dispatcher();
-    if (links.poll())
-      last_progress_ = now;
-    const auto spin_time = placement_.backend == backend_kind::cuda ? gpu_spin : host_spin;
-    const bool expecting = desk_->ledger().open_entries() != 0 && now - last_progress_ < spin_time;
-    if (expecting && now - last_progress_ > busy_spin)
-      std::this_thread::yield(); // the worker may be waiting for this very core
-    if (expecting || !links.try_sleep()) {
+    if (!polling_ && pacer_.poll(desk_->dispatcher(), placement_.backend, now)) {
       polling_ = true;
       compat::post(caf::actor_cast<supervising_world>(this), poll_again{});
     }
@@ -394,7 +376,7 @@ private:
       std::make_shared<barrier_definitions>();
 
   bool polling_ = false;
-  time_point last_progress_{};
+  pacer pacer_;
   time_point alarm_ = never;
 
   std::vector<caf::response_promise> shutdowns_;

@@ -158,22 +158,24 @@ private:
   void launch_program(reporter& out) {
     if (!launching_ || !launching_->program)
       return;
-    auto& [owner, steps, whole, next, program, watch, mark] = *launching_;
-    while (next != steps.size() && owner->comm.poll() == comm_state::ok) {
-      const auto& work = steps[next++];
+    auto& current = *launching_;
+    auto& program = *launching_->program;
+    auto* owner = current.owner;
+    while (current.next != current.steps.size() && owner->comm.poll() == comm_state::ok) {
+      const auto& work = current.steps[current.next++];
       if (is_collective(work.step.what.kind))
         launch_collectives(owner->comm, {&work, 1}, stream_.get(), kernels_);
       else
-        program->execute(work);
-      if (!program->failed())
+        program.execute(work);
+      if (!program.failed())
         continue;
-      launching_->cut_short();
+      current.cut_short();
       stream_.check_context();
       // A task that met a broken communicator is not at fault, and `watch` reports that.
       if (owner->comm.poll() == comm_state::failed && !owner->comm.misused())
         return;
       owner->at = phase::failed;
-      program->report_to(out, work.step.ticket);
+      program.report_to(out, work.step.ticket);
     }
   }
 

@@ -143,6 +143,7 @@ void ledger::compute(const terms& how, program_call call) {
     if (auto unknown = find_team(call.team, id))
       return unknown;
     call.on_team ? begin_draft(id) : draft_.clear();
+    draft_.program = used_program_ ? std::move(used_program_) : std::make_unique<program>();
     program_writer writer{draft_, allocations_, teams_[id].ranks, settings_.ranks,
                           engine_ == engine_kind::nccl};
     if (auto wrong = call.write(writer))

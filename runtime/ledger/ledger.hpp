@@ -4,11 +4,10 @@
 #include "runtime/ledger/call.hpp"
 #include "runtime/ledger/flight_recorder.hpp"
 #include "runtime/ledger/independence.hpp"
-#include "runtime/ledger/program_writer.hpp"
 #include "runtime/ledger/rounds.hpp"
 #include "runtime/ledger/segment_plan.hpp"
 #include "runtime/ledger/sinks.hpp"
-#include "runtime/ledger/state.hpp"
+#include "runtime/ledger/terms.hpp"
 
 #include <regroup/config.hpp>
 #include <regroup/failure.hpp>
@@ -22,31 +21,6 @@ namespace regroup::runtime {
 
 inline constexpr std::size_t most_teams = 256;
 inline constexpr std::size_t largest_group = 16384;
-
-/// What every request brings besides its operands.
-struct terms {
-  caller_id caller = 0;
-  time_point deadline = never;
-  /// Requests with the same non-zero chain run one after another, and none after a failure.
-  std::uint64_t chain = 0;
-  bool all_or_nothing = true;
-  /// What `cancel` knows it by, if not 0.
-  std::uint64_t tag = 0;
-  bool may_shrink = false;
-  bool replayable = false;
-  bool timed = false;
-  regroup::priority priority = priority::normal;
-};
-
-/// A request that becomes a program, with what adds its steps.
-struct program_call {
-  std::string_view name;
-  std::string_view team;
-  /// It has a collective, or a task for the whole team.
-  bool on_team = false;
-  std::shared_ptr<const void> keeper;
-  std::function<std::optional<failure>(program_writer&)> write;
-};
 
 /// The failure of a request that cannot run because of `earlier`.
 failure dependency_failure(const failure& earlier);
@@ -359,6 +333,8 @@ private:
   /// The only entry, if it has not claimed its ranges yet.
   std::uint32_t unclaimed_ = none;
   job draft_;
+  /// For the next one to reuse.
+  std::unique_ptr<program> used_program_;
   independence independence_;
   segment_plan plan_{allocations_};
   /// These are written field by field. Building and copying each took a quarter of the time.

@@ -60,6 +60,12 @@ struct program_state {
   std::vector<std::string> returned{};
 };
 
+template <class T>
+std::vector<T> emptied(std::vector<T>& items) {
+  items.clear();
+  return std::move(items);
+}
+
 struct program : program_state {
   /// An instruction for one member, in `code`. With no member it is the job's operation `at`.
   struct step {
@@ -89,6 +95,9 @@ struct program : program_state {
   bool replayable = false;
   /// What it updates is copied to scratch first.
   bool backs_up = false;
+
+  /// Keeps the memory of its lists.
+  void clear() { *this = {{}, {}, emptied(steps), emptied(phases), emptied(code), {}, {}}; }
 
   std::span<const step> steps_of_phase() const {
     const auto first = phase == 0 ? 0 : phases[phase - 1].end;

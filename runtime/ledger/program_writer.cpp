@@ -91,8 +91,8 @@ void for_each_region(const argument_call& given, F visit) {
 
 program_writer::program_writer(job& to, const allocations& memory, std::span<const rank_id> team,
                                int world_size, bool one_stream)
-    : job_{to}, program_{*(to.program = std::make_unique<program>())}, memory_{memory}, team_{team},
-      world_size_{world_size}, one_stream_{one_stream && to.collective()} {}
+    : job_{to}, program_{*to.program}, memory_{memory}, team_{team}, world_size_{world_size},
+      one_stream_{one_stream && to.collective()} {}
 
 verdict program_writer::add(const collective_call& call) {
   if (auto problem = add_collective(job_, call, memory_))

@@ -45,8 +45,8 @@ class program_writer {
 public:
   using verdict = std::optional<failure>;
 
-  /// Gives `to` a program. If `to` has a team, its ranks are set and no step may name another.
-  /// With `one_stream`, that team's collectives run in stream order with its instructions.
+  /// Fills the empty program of `to`. If `to` has a team, its ranks are set and no step may name
+  /// another. With `one_stream`, that team's collectives run in stream order with its instructions.
   program_writer(job& to, const allocations& memory, std::span<const rank_id> team, int world_size,
                  bool one_stream);
 

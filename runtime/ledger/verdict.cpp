@@ -243,8 +243,11 @@ void ledger::retire(entry& e) {
   if (e.job.collective())
     leave_team(e.job.team);
   staged_bytes_ -= std::exchange(e.job.payload, {}).bytes;
-  if (const auto run = std::move(e.job.program))
-    program_bytes_ -= run->code.size();
+  if (e.job.program) {
+    program_bytes_ -= e.job.program->code.size();
+    used_program_ = std::move(e.job.program);
+    used_program_->clear();
+  }
   e.at = stage::unused;
   entries_.recycle(e.index);
 }

@@ -72,7 +72,8 @@ public:
       throw refuse(fmt::format("cannot be loaded: {}", ::dlerror()));
     const auto entry =
         reinterpret_cast<decltype(&regroup_tasks)>(::dlsym(handle_.get(), "regroup_tasks"));
-    if (entry == nullptr || (table_ = entry()) == nullptr)
+    table_ = entry != nullptr ? entry() : nullptr;
+    if (table_ == nullptr)
       throw refuse("defines no regroup_tasks, or that returns null");
     if (table_->version < 1 || table_->version > REGROUP_TASK_VERSION)
       throw refuse(fmt::format("is for version {} of the task interface, and this worker has {}",

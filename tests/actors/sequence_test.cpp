@@ -8,6 +8,7 @@ sequence make_step(const compute_world& world, const buffer_list& like) {
   const auto in = buffer_parameters(0, like);
   const auto out = buffer_parameters(like.size(), like);
   std::vector<sequence::step> steps;
+  steps.reserve((2 * like.size()) + 1);
   for (std::size_t i = 0; i < like.size(); ++i)
     steps.push_back(world.own.mix(in[i], out[i], 6));
   steps.emplace_back(all_reduce{out});
@@ -42,7 +43,7 @@ TEST_CASE("a sequence takes fresh buffers and values, and survives a fault anywh
         world.faults().inject({.rank = 0, .at = point::before_commit, .skip = phase});
       const auto reply = world->call(
           run_sequence{step, {in[0], in[1], out[0], out[1]}, {factor}, {.replayable = true}});
-      CHECK(reply.attempts == (phase < phases ? 2 : 1));
+      CHECK(reply.attempts == (phase < phases ? 2U : 1U));
       CHECK(world.words_of(out[0]) == due);
       CHECK(world.words_of(out[1]) == due);
     }

@@ -10,6 +10,7 @@ using chaos::verb;
 void client::submit_program(const terms& terms, const manner& how) {
   const auto& a = requests_.back().what;
   std::vector<buffer_id> out;
+  out.reserve(a.ranks.size());
   for (std::size_t member = 0; member < a.ranks.size(); ++member)
     out.push_back(id_of(a.output(member).value()));
   const auto mix = [](program_writer& to, const buffer_id& from, const buffer_id& into, word key,

@@ -81,9 +81,11 @@ void worker::accept(const step& head, const order& given) {
   const bool computes = head.what.kind == step_kind::instruction;
   auto known =
       std::ranges::find(jobs_, head.ticket.attempt, [](const job& j) { return j.ticket.attempt; });
-  auto& own = head.comm.epoch != 0   ? collectives_.emplace_back(made)
-              : known != jobs_.end() ? *known
-                                     : jobs_.emplace_back(made);
+  if (head.comm.epoch != 0)
+    collectives_.push_back(made);
+  else if (known == jobs_.end())
+    known = jobs_.insert(known, made);
+  auto& own = head.comm.epoch != 0 ? collectives_.back() : *known;
   own.complete = head.last;
   if (!computes)
     return;

@@ -14,6 +14,7 @@
 #include <span>
 #include <stdexcept>
 #include <string>
+#include <thread>
 
 namespace {
 
@@ -93,7 +94,11 @@ constexpr auto tasks = std::to_array<regroup_task>({
     {"refuse", [](const regroup_call* call) { return call->fail(call, "the \"input\" is bad"); }},
     {"throw", [](const regroup_call*) -> int { throw std::runtime_error{"out of range"}; }},
     {"crash", [](const regroup_call*) { return std::raise(SIGSEGV); }},
-    {"hang", [](const regroup_call*) { return static_cast<int>(::sleep(600)); }},
+    {"hang",
+     [](const regroup_call*) {
+       std::this_thread::sleep_for(std::chrono::minutes{10});
+       return 0;
+     }},
 });
 
 } // namespace

@@ -165,6 +165,7 @@ private:
   run_sequence step_of(const action& a, const buffer_list& in, const buffer_list& out) const {
     const auto results = buffer_parameters(0, out);
     std::vector<sequence::step> steps;
+    steps.reserve(in.size() + 1);
     for (std::size_t i = 0; i < in.size(); ++i)
       steps.push_back(stage_->code.mix(in[i], results[i], a.key));
     steps.emplace_back(all_reduce{results, a.reduction});

@@ -11,6 +11,7 @@
 #include <algorithm>
 #include <cstring>
 #include <memory>
+#include <span>
 
 namespace {
 
@@ -27,7 +28,7 @@ public:
   }
 
   int load() {
-    const int result = call("cuModuleLoadData", &module_, image().data());
+    const int result = call("cuModuleLoadData", &module_, std::as_bytes(std::span{image()}).data());
     return result != 0 ? result : call("cuModuleGetFunction", &mix_, module_, "mix");
   }
 
