@@ -9,28 +9,49 @@ project(
 cpp = meson.get_compiler('cpp')
 add_project_arguments(
   ['-Wconversion', '-Wshadow', '-Wnon-virtual-dtor', '-Wpedantic'],
+  # Public headers raise the visibility of what they declare.
+  ['-fvisibility=hidden', '-fvisibility-inlines-hidden'],
+  # Otherwise position-independent code inlines no call, even within one file.
+  '-fno-semantic-interposition',
+  '-DREGROUP_VERSION="@0@"'.format(meson.project_version()),
   language: 'cpp',
 )
-# Otherwise position-independent code inlines no call, even within one file.
-add_project_arguments('-fno-semantic-interposition', language: 'cpp')
 
 threads = dependency('threads')
+dl = cpp.find_library('dl', required: false)
 fmt = dependency('fmt', include_type: 'system')
 json = dependency('nlohmann_json', include_type: 'system')
-caf = subproject('caf').get_variable('caf_dep')
+caf_project = subproject('caf', default_options: 'caf_prefix=' + get_option('caf_prefix'))
+caf = caf_project.get_variable('caf_dep')
 gloo = subproject('gloo').get_variable('gloo_dep')
 nccl_project = subproject('nccl', required: get_option('cuda'))
 with_cuda = nccl_project.found()
 
 # Private headers are included by their path from here, public ones as <regroup/...>.
 private_headers = include_directories('.')
+# The library looks for its worker here, or else in ../tools.
+private_dir = get_option('libdir') / 'regroup'
+
+# All that is installed finds the rest by a relative path, so that the whole can be moved.
+to_prefix = {}
+foreach kind : ['bindir', 'libdir']
+  steps = []
+  foreach _ : get_option(kind).split('/')
+    steps += '..'
+  endforeach
+  to_prefix += {kind: '/'.join(steps)}
+endforeach
 
 subdir('kernels')
 subdir('runtime')
 subdir('actors')
 subdir('tools')
-subdir('examples')
-if get_option('tests')
+subdir('packaging')
+if get_option('tests') and not meson.is_subproject()
+  httplib = dependency('cpp-httplib', include_type: 'system')
+  # For code whose own speed does not matter.
+  quick = {'override_options': ['optimization=0']}
+  subdir('examples')
   subdir('tests')
 endif
 

@@ -30,13 +30,6 @@ public:
   const char* name() const override { return "regroup.device"; }
 
   behavior_type make_behavior() override {
-    compat::on_down(this, [this](const caf::actor_addr& source, const caf::error& reason) {
-      const auto ended = std::ranges::find(
-          children_, source, [](const auto& each) { return each.second.context.address(); });
-      if (ended != children_.end())
-        on_lost(ended->first,
-                {"its context actor ended: " + to_string(reason), fault_reason::supervisor_ended});
-    });
     return {
         [this](const rebuild_context& request) {
           rebuild(make_response_promise(), request.timeout);
@@ -100,8 +93,16 @@ private:
     spec.setup.spare = spare;
     const auto number = ++contexts_;
     children_[number] = {spawn_context(system(), address(), host_, std::move(spec), number)};
-    monitor(children_[number].context);
+    compat::monitor(this, children_[number].context, &device::on_down);
     return number;
+  }
+
+  void on_down(const caf::actor_addr& source, const caf::error& reason) {
+    const auto ended = std::ranges::find(
+        children_, source, [](const auto& each) { return each.second.context.address(); });
+    if (ended != children_.end())
+      on_lost(ended->first,
+              {"its context actor ended: " + to_string(reason), fault_reason::supervisor_ended});
   }
 
   /// Takes a spare that is ready, or else the one that has had the most time, or else a new worker.

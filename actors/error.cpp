@@ -4,13 +4,13 @@
 namespace regroup {
 
 caf::error make_error(failure what) {
-  const auto code = static_cast<std::uint8_t>(what.code);
+  const auto code = what.code;
   return compat::make_error(code, std::move(what));
 }
 
 failure failure_of(const caf::error& error) {
-  if (const auto* ours = compat::error_context<failure>(error))
-    return *ours;
+  if (error && error.context().match_elements<failure>())
+    return error.context().get_as<failure>(0);
   if (error == caf::sec::request_receiver_down)
     return {errc::world_stopped, no_rank, "the actor had ended when the request arrived"};
   // The request may still be running, so nothing can be said of its outputs.

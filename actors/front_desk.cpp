@@ -1,6 +1,7 @@
 #include "actors/front_desk.hpp"
 
 #include "runtime/faults/injector.hpp"
+#include "runtime/placement.hpp"
 
 #include <regroup/error.hpp>
 
@@ -42,11 +43,23 @@ bool has_options(const collective& member) {
 
 } // namespace
 
-front_desk::front_desk(const config& settings)
-    : settings_{settings}, world_{new_world_id()}, dispatcher_{settings, world_, *this} {}
+front_desk::front_desk(const config& settings, runtime::machine& host)
+    : settings_{settings}, porter_{host.porter()}, world_{new_world_id()},
+      dispatcher_{settings, world_, *this} {
+  releases_->wake_with(host.bell());
+}
 
-time_point front_desk::catch_up() {
-  now_ = std::chrono::steady_clock::now();
+void front_desk::know_hardware(const placement& where, const machine_info& found) {
+  placement_ = where;
+  ledger().know_hardware(where, runtime::unsupported_reductions(where, found));
+  for (const auto& early : std::exchange(early_offers_, {})) {
+    if (const auto caller = ledger().caller_of(early.lease))
+      offer(*caller, early);
+  }
+}
+
+void front_desk::catch_up(time_point now) {
+  now_ = now;
   // If the machine is so busy that the world is late, the workers get as long again, and the world
   // reads their reports first. Only once in a row, so that a stuck one is still found.
   if (const auto due = ledger().next_wakeup(); now_ >= due) {
@@ -56,13 +69,15 @@ time_point front_desk::catch_up() {
       ledger().excuse(now_ - due + late);
   }
   ledger().advance(now_);
-  for (const auto& gone : releases_->take()) {
-    if (const auto* allocation = std::get_if<allocation_id>(&gone))
-      ledger().release(*allocation);
-    else
-      dispatcher_.drop_module(std::get<runtime::module_id>(gone));
-  }
-  return now_;
+  for (auto& news : releases_->take())
+    std::visit([this](auto& held) { take(held); }, news);
+}
+
+void front_desk::take(const release_queue::owned& gone) {
+  if (const auto* allocation = std::get_if<allocation_id>(&gone))
+    ledger().release(*allocation);
+  else
+    dispatcher_.drop_module(std::get<runtime::module_id>(gone));
 }
 
 void front_desk::halt(const failure& why) {
@@ -90,7 +105,8 @@ world_status front_desk::describe() const {
                       .open_requests = books.unanswered(),
                       .in_flight = books.in_flight(),
                       .live_buffers = books.live_buffers(),
-                      .staged_bytes = books.staged_bytes()};
+                      .staged_bytes = books.staged_bytes(),
+                      .leases = books.leases()};
   if (everyone.state == runtime::team_record::phase::connected)
     report.state = world_state::ready;
   for (rank_id id = 0; id < settings_.ranks; ++id) {
@@ -271,7 +287,7 @@ std::optional<failure> front_desk::refusal_of(const options& how, runtime::calle
 
 runtime::terms front_desk::open_regardless(const options& how, caf::response_promise promise) {
   const auto caller = open_.acquire();
-  open_[caller] = {std::move(promise), how.chain};
+  open_[caller] = {std::move(promise), how.chain, counting_, now_};
   auto deadline = how.deadline.value_or(runtime::never);
   if (how.timeout || !how.deadline)
     deadline = std::min(deadline, runtime::later(now_, how.timeout.value_or(settings_.timeout)));
@@ -281,15 +297,26 @@ runtime::terms front_desk::open_regardless(const options& how, caf::response_pro
 
 front_desk::open_request front_desk::close(runtime::caller_id caller) {
   open_.recycle(caller);
+  open_[caller].totals->latency.add(now_ - open_[caller].since);
   return std::exchange(open_[caller], {});
 }
 
 void front_desk::succeed(runtime::caller_id caller, const runtime::success& result) {
   auto request = close(caller);
+  const auto held = request.shared && !request.shared->borrowing
+                        ? std::optional{make_lease(*request.shared)}
+                        : std::nullopt;
   if (request.forced && result.buffer.world != 0)
     releases_->make_handle(result.buffer); // which frees it
   if (request.forced)
+    ++request.totals->errors[request.forced->code];
+  else
+    request.totals->bytes += result.bytes;
+
+  if (request.forced)
     request.promise.deliver(make_error(*request.forced));
+  else if (held)
+    request.promise.deliver(*held);
   else if (request.data)
     request.promise.deliver(std::move(*request.data));
   else if (request.wants == answer::capabilities)
@@ -309,6 +336,9 @@ void front_desk::succeed(runtime::caller_id caller, const runtime::success& resu
 
 void front_desk::fail(runtime::caller_id caller, failure why) {
   auto request = close(caller);
+  ++request.totals->errors[why.code];
+  if (request.shared)
+    porter_->let_go(std::move(request.shared->loan));
   request.chain.break_with(why);
   request.promise.deliver(make_error(std::move(why)));
 }

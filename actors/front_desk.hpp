@@ -17,14 +17,19 @@ namespace regroup::actors {
 /// Only the world actor may call it, since only its own actor may deliver a promise.
 class front_desk final : private runtime::reply_sink {
 public:
-  explicit front_desk(const config& settings);
+  front_desk(const config& settings, runtime::machine& host);
 
   runtime::dispatcher& dispatcher() { return dispatcher_; }
   runtime::ledger& ledger() { return dispatcher_.ledger(); }
-  release_queue& releases() { return *releases_; }
 
   /// Brings the ledger up to date with the time, and with the handles that have been dropped.
-  time_point catch_up();
+  /// Throws `runtime::context_lost`.
+  void catch_up(time_point now);
+
+  void know_hardware(const placement& where, const machine_info& found);
+
+  /// Where the requests that follow are counted.
+  void count_in(request_metrics& totals) { counting_ = &totals; }
 
   /// Fails every request that is open.
   void halt(const failure& why);
@@ -44,6 +49,8 @@ public:
   void submit(const await_buffer& request, caf::response_promise promise);
   void submit(const upload& request, caf::response_promise promise);
   void submit(const download& request, caf::response_promise promise);
+  void submit(const lease& request, caf::response_promise promise);
+  void submit(const borrow& request, caf::response_promise promise);
   void submit(const group& request, caf::response_promise promise);
   void submit(const join& request, caf::response_promise promise);
   void submit(const load_module& request, caf::response_promise promise);
@@ -85,9 +92,25 @@ private:
     task_library
   };
 
+  /// What a lease or a borrow needs until its reply.
+  struct handover {
+    rank_id rank = no_rank;
+    /// What a lease is for.
+    any_buffer buffer{};
+    /// The memory of a borrow, until the porter keeps it.
+    std::shared_ptr<void> loan{};
+    std::optional<borrow> borrowing{};
+    runtime::entry_ref entry{};
+    int device = host_memory;
+    std::shared_ptr<void> mapped{};
+  };
+
   struct open_request {
     caf::response_promise promise;
     regroup::chain chain;
+    request_metrics* totals = nullptr;
+    time_point since{};
+    std::unique_ptr<handover> shared{};
     /// What a download is filling, and will answer with.
     std::optional<host_data> data{};
     answer wants = answer::plain;
@@ -100,6 +123,15 @@ private:
   void succeed(runtime::caller_id caller, const runtime::success& result) override;
   void fail(runtime::caller_id caller, failure why) override;
   void tell(const event& news) override { news_.push_back(news); }
+  void offer(runtime::caller_id caller, const runtime::lease_offer& what) override;
+  void give_back(std::uint32_t slot) override { porter_->give_back(slot); }
+
+  void take(const release_queue::owned& gone);
+  void take(memory_reached& news);
+  void take(const lease_ended& news);
+  void inspect_loan(handover& shared, const runtime::lease_offer& what);
+  leased_buffer make_lease(const handover& shared);
+  runtime::porter::waiter ender_of(const handover& shared) const;
 
   /// Registers a request. Returns nothing if it has been refused.
   std::optional<runtime::terms> open(const options& how, caf::response_promise promise);
@@ -112,6 +144,11 @@ private:
   open_request close(runtime::caller_id caller);
 
   config settings_;
+  placement placement_;
+  std::shared_ptr<runtime::porter> porter_;
+  /// Loans that came before the placement was known.
+  std::vector<runtime::lease_offer> early_offers_;
+  request_metrics* counting_ = nullptr;
   time_point now_{};
   bool excused_ = false;
   std::vector<event> news_;

@@ -4,7 +4,6 @@
 #include <regroup/world.hpp>
 
 #include <caf/actor_system_config.hpp>
-#include <fmt/core.h>
 
 namespace regroup {
 namespace {
@@ -36,8 +35,16 @@ result<placement> plan_placement(const config& settings, const machine_info& mac
   return as_result(runtime::place_ranks(settings, machine));
 }
 
+std::string find_worker(const config& settings) {
+  return runtime::worker_executable(settings);
+}
+
+std::string_view version() {
+  return REGROUP_VERSION;
+}
+
 std::string caf_version() {
-  return fmt::format("{}.{}.{}", CAF_MAJOR_VERSION, CAF_MINOR_VERSION, CAF_PATCH_VERSION);
+  return compat::version();
 }
 
 } // namespace regroup

@@ -5,68 +5,22 @@
 #include <caf/actor_system.hpp>
 #include <caf/event_based_actor.hpp>
 #include <fmt/core.h>
-#include <nlohmann/json.hpp>
+
+#include <unistd.h>
 
 #include <filesystem>
 #include <fstream>
 
-namespace regroup {
-namespace {
-
-using json = nlohmann::ordered_json;
-
-json before(time_point now, time_point then) {
-  if (then == time_point{})
-    return nullptr;
-  return std::chrono::duration<double, std::milli>{now - then}.count();
-}
-
-} // namespace
-
-std::string to_json(const flight_record& record) {
-  json all{{"version", 1}, {"requests", json::array()}, {"events", json::array()}};
-  for (const auto& each : record.requests) {
-    auto ranks = json::object();
-    for (const auto& [rank, state] : each.ranks)
-      ranks[std::to_string(rank)] = name_of(state);
-    all["requests"].push_back({{"serial", each.serial},
-                               {"tag", each.tag},
-                               {"operation", each.operation},
-                               {"team", each.team},
-                               {"stage", each.stage},
-                               {"attempts", each.attempts},
-                               {"epoch", each.epoch},
-                               {"error", each.error ? json(name_of(each.error.value())) : json()},
-                               {"accepted_ms", before(record.time, each.accepted)},
-                               {"started_ms", before(record.time, each.started)},
-                               {"fenced_ms", before(record.time, each.fenced)},
-                               {"answered_ms", before(record.time, each.answered)},
-                               {"ranks", std::move(ranks)}});
-  }
-  for (const auto& each : record.events) {
-    all["events"].push_back({{"kind", name_of(each.kind)},
-                             {"ms", before(record.time, each.time)},
-                             {"rank", each.rank == no_rank ? json() : json(each.rank)},
-                             {"generation", each.generation},
-                             {"spare", each.spare},
-                             {"team", each.team},
-                             {"epoch", each.epoch},
-                             {"tag", each.tag},
-                             {"reason", name_of(each.reason)},
-                             {"cause", each.cause}});
-  }
-  return all.dump(-1, ' ', false, json::error_handler_t::replace);
-}
-
-namespace actors {
+namespace regroup::actors {
 namespace {
 
 constexpr std::size_t most_recent_events = 1024;
 
 class flight_writer final : public caf::event_based_actor {
 public:
-  flight_writer(caf::actor_config& cfg, const std::string& file)
-      : event_based_actor{cfg}, file_{std::filesystem::absolute(file)} {}
+  flight_writer(caf::actor_config& cfg, const std::string& file,
+                std::string (*format)(const flight_record&))
+      : event_based_actor{cfg}, file_{std::filesystem::absolute(file)}, format_{format} {}
 
   const char* name() const override { return "regroup.flight_writer"; }
 
@@ -75,7 +29,7 @@ public:
     return {
         [this](const event& fault) {
           if (!std::exchange(latest_, fault.flight))
-            send(this, wake_up{});
+            compat::post(caf::actor_cast<caf::actor>(this), wake_up{});
         },
         [this](wake_up) { write(*std::exchange(latest_, {})); },
     };
@@ -84,23 +38,32 @@ public:
 private:
   /// A reader sees the old record or the new one. A full disk keeps the old.
   void write(const flight_record& record) const {
-    const auto draft = fmt::format("{}.{}.new", file_.string(), id());
+    const auto draft = fmt::format("{}.{}.{}.new", file_.string(), ::getpid(), id());
     std::error_code ignored;
-    if (std::ofstream{draft} << to_json(record) << '\n' << std::flush)
+    if (std::ofstream{draft} << format_(record) << '\n' << std::flush)
       std::filesystem::rename(draft, file_, ignored);
     std::filesystem::remove(draft, ignored);
   }
 
   std::filesystem::path file_;
+  std::string (*format_)(const flight_record&);
   std::shared_ptr<const flight_record> latest_;
 };
 
 } // namespace
 
-newsroom::newsroom(caf::actor_system& system, const std::string& file, recent_requests requests)
+newsroom::newsroom(caf::actor_system& system, const config& settings, recent_requests requests)
     : requests_{std::move(requests)} {
-  if (!file.empty())
-    writer_ = system.spawn<flight_writer, caf::detached>(file);
+  if (!settings.flight_file.empty())
+    writer_ = system.spawn<flight_writer, caf::detached>(settings.flight_file, &to_json);
+  if (!settings.trace_file.empty())
+    tracer_ = system.spawn<flight_writer, caf::detached>(settings.trace_file, &to_trace);
+}
+
+void newsroom::close(bool with_trace) {
+  if (tracer_ && with_trace)
+    compat::post(tracer_, event{.flight = std::make_shared<const flight_record>(dump())});
+  writer_ = tracer_ = nullptr;
 }
 
 std::optional<failure> newsroom::subscribe(const caf::actor_addr& listener) {
@@ -120,13 +83,14 @@ void newsroom::publish(event news) {
     notify<caf::actor>(listener, news);
 }
 
-void newsroom::compare(const device_status& before, const device_status& after) {
+std::vector<event> newsroom::compare(const device_status& before, const device_status& after) {
+  std::vector<event> all;
   const auto tell = [&](event_kind kind, std::string cause = {}) {
-    publish({.kind = kind,
-             .time = std::chrono::steady_clock::now(),
-             .rank = after.rank,
-             .generation = after.generation,
-             .cause = std::move(cause)});
+    all.push_back({.kind = kind,
+                   .time = std::chrono::steady_clock::now(),
+                   .rank = after.rank,
+                   .generation = after.generation,
+                   .cause = std::move(cause)});
   };
   if (after.generation != before.generation)
     tell(event_kind::generation);
@@ -137,11 +101,11 @@ void newsroom::compare(const device_status& before, const device_status& after) 
       down_.push_back(after.rank);
     tell(event_kind::rank_down, after.last_fault);
   }
+  return all;
 }
 
 flight_record newsroom::dump() const {
   return {std::chrono::steady_clock::now(), requests_(), {recent_.begin(), recent_.end()}};
 }
 
-} // namespace actors
-} // namespace regroup
+} // namespace regroup::actors

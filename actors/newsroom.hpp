@@ -15,21 +15,21 @@ class newsroom {
 public:
   using recent_requests = std::function<std::vector<request_record>()>;
 
-  /// Unless `file` is empty, an actor with a thread of its own writes it.
-  newsroom(caf::actor_system& system, const std::string& file, recent_requests requests);
+  /// Each file that `settings` names is written by an actor with a thread of its own.
+  newsroom(caf::actor_system& system, const config& settings, recent_requests requests);
 
   std::optional<failure> subscribe(const caf::actor_addr& listener);
   void unsubscribe(const caf::actor_addr& listener) { std::erase(listeners_, listener); }
 
   void publish(event news);
 
-  /// Publishes what a change in a rank's status means.
-  void compare(const device_status& before, const device_status& after);
+  /// What a change in a rank's status means.
+  std::vector<event> compare(const device_status& before, const device_status& after);
 
   flight_record dump() const;
 
-  /// Lets the writer end, once it has written what it has been given.
-  void close() { writer_ = nullptr; }
+  /// Lets the writers end, once they have written what they have been given.
+  void close(bool with_trace);
 
 private:
   recent_requests requests_;
@@ -37,6 +37,7 @@ private:
   std::deque<event> recent_;
   std::vector<rank_id> down_;
   caf::actor writer_;
+  caf::actor tracer_;
 };
 
 } // namespace regroup::actors

@@ -1,7 +1,8 @@
 #pragma once
 
 #include "runtime/base/os.hpp"
-#include "runtime/base/protocol.hpp"
+#include "runtime/ledger/state.hpp"
+#include "runtime/process/porter.hpp"
 
 #include <regroup/buffer.hpp>
 
@@ -12,21 +13,43 @@
 
 namespace regroup::actors {
 
-/// Carries word from the last handle of an allocation or a module, which may die on any thread and
-/// after its actor system, to the world. It therefore uses nothing of CAF.
+/// The porter has mapped or inspected what a lease or a loan is about.
+struct memory_reached {
+  runtime::entry_ref lease;
+  runtime::porter::outcome memory;
+};
+
+struct lease_ended {
+  runtime::entry_ref lease;
+  rank_id rank = no_rank;
+  /// Why the service's work on it has failed.
+  std::optional<failure> problem{};
+};
+
+/// Carries word from the porter, and from the last handle of an allocation, a module or a lease, to
+/// the world. A handle may die on any thread and after its actor system, so this uses nothing of
+/// CAF.
 class release_queue : public std::enable_shared_from_this<release_queue> {
 public:
-  using released = std::variant<allocation_id, runtime::module_id>;
+  using owned = std::variant<allocation_id, runtime::module_id>;
+  using released = std::variant<owned, memory_reached, lease_ended>;
 
   /// Must be called before the first handle is made.
   void wake_with(std::weak_ptr<const runtime::doorbell> bell) { bell_ = std::move(bell); }
 
   /// The world hears when this and its copies are gone.
-  std::shared_ptr<const void> make_keeper(released what) {
+  std::shared_ptr<const void> make_keeper(owned what) {
     return std::make_shared<const keeper>(weak_from_this(), what);
   }
 
   any_buffer make_handle(const buffer_id& id) { return {id, make_keeper(id.allocation)}; }
+
+  void push(released news) {
+    const std::scoped_lock lock{mutex_};
+    released_.push_back(std::move(news));
+    if (const auto bell = bell_.lock(); !any_.exchange(true) && bell)
+      bell->ring();
+  }
 
   std::vector<released> take() {
     if (!any_.load())
@@ -38,7 +61,7 @@ public:
 
 private:
   struct keeper {
-    keeper(std::weak_ptr<release_queue> to, released what) : queue{std::move(to)}, id{what} {}
+    keeper(std::weak_ptr<release_queue> to, owned what) : queue{std::move(to)}, id{what} {}
     keeper(const keeper&) = delete;
     keeper& operator=(const keeper&) = delete;
     ~keeper() {
@@ -47,15 +70,8 @@ private:
     }
 
     std::weak_ptr<release_queue> queue;
-    released id;
+    owned id;
   };
-
-  void push(released id) {
-    const std::scoped_lock lock{mutex_};
-    released_.push_back(id);
-    if (const auto bell = bell_.lock(); !any_.exchange(true) && bell)
-      bell->ring();
-  }
 
   std::weak_ptr<const runtime::doorbell> bell_;
   std::mutex mutex_;

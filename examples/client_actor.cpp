@@ -10,7 +10,10 @@ namespace {
 
 void trainer(caf::event_based_actor* self, const regroup::world_actor& world,
              const regroup::buffer_list& grads) {
-  auto ask = [&](auto request) { return self->request(world, caf::infinite, std::move(request)); };
+  // CAF's own request with caf::infinite, in whichever way your version of CAF spells that.
+  auto ask = [&](auto request) {
+    return regroup::compat::request(self, world, std::move(request));
+  };
   auto go_on = [](regroup::done) {};
   auto print = [](const regroup::host_data& mean) {
     std::cout << mean.as<float>()[0] << ' ' << mean.as<float>()[1] << '\n';

@@ -10,6 +10,7 @@ std::optional<std::string_view> arena_keeper::keep(const create_arena& made, ran
     return "the service may open no more descriptors";
   kept next{
       {made.arena, made.bytes, made.kind}, owner, std::make_shared<unique_fd>(std::move(memory))};
+  next.for_leases = std::make_shared<service_arena>(service_arena{next.descriptor, made.bytes});
   try {
     if (made.kind == memory_kind::host)
       next.mapped = std::make_shared<mapping>(*next.descriptor, made.bytes);

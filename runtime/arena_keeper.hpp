@@ -1,6 +1,6 @@
 #pragma once
 
-#include "runtime/link/endpoint.hpp"
+#include "runtime/process/porter.hpp"
 
 #include <map>
 #include <memory>
@@ -18,6 +18,7 @@ public:
     shared_fd descriptor;
     /// Of host memory only.
     std::shared_ptr<const mapping> mapped{};
+    std::shared_ptr<service_arena> for_leases{};
     /// The ranks whose workers have mapped it, and whose spares therefore do.
     std::set<rank_id> users{};
   };
@@ -29,6 +30,10 @@ public:
 
   /// Where the service finds a place in host memory. The pointer keeps it mapped.
   std::shared_ptr<std::byte> host_address(place where) const;
+
+  std::shared_ptr<service_arena> for_leases(arena_id arena) const {
+    return arenas_.at(arena).for_leases;
+  }
 
 private:
   std::map<arena_id, kept> arenas_;

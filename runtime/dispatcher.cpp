@@ -122,6 +122,8 @@ bool dispatcher::poll() {
     // Read after the state, so that all that a dying worker had reported still counts.
     const bool lost = each.worker && each.worker->state() != life::running;
     receive_from(each);
+    if (lost && each.worker->reason() == fault_reason::context_lost)
+      throw context_lost{each.rank, each.worker->end().cause};
     if (lost)
       detach(each);
     moved |= lost;

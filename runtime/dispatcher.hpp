@@ -14,6 +14,13 @@ namespace regroup::runtime {
 
 inline constexpr std::size_t most_modules = 256;
 
+/// A worker that is a thread has found the service's context dead, so nothing can go on.
+struct context_lost : std::runtime_error {
+  context_lost(rank_id where, const std::string& cause) : runtime_error{cause}, rank{where} {}
+
+  rank_id rank;
+};
+
 /// Joins a ledger to its workers: commands go out over links, and reports and deaths come back.
 /// The ledger knows nothing of spares. They are sent the arenas that their rank's worker maps, and
 /// the modules that have loaded.
@@ -36,13 +43,16 @@ public:
   /// No request may use it any more.
   void drop_module(module_id module);
 
+  /// Whether a worker that was lost may still write.
+  bool awaits_exit() const { return !dying_.empty(); }
+
   /// Null while the rank has no worker.
   const link* worker_of(rank_id rank) const {
     return ranks_[static_cast<std::size_t>(rank)].worker.get();
   }
 
   /// Sends what the ledger has issued and feeds it what has arrived. Returns whether anything
-  /// moved.
+  /// moved. Throws `context_lost`.
   bool poll();
 
   /// For right after a `poll`, which finds out which links are full. Asks the workers to ring the

@@ -10,6 +10,8 @@ runtime_lib = static_library(
   'base/names.cpp',
   'base/os.cpp',
   'base/routine.cpp',
+  'base/side_thread.cpp',
+  'base/text.cpp',
   'arena_keeper.cpp',
   'dispatcher.cpp',
   'faults/fault.cpp',
@@ -25,6 +27,7 @@ runtime_lib = static_library(
   'ledger/independence.cpp',
   'ledger/issue.cpp',
   'ledger/joins.cpp',
+  'ledger/leases.cpp',
   'ledger/memory.cpp',
   'ledger/order.cpp',
   'ledger/program_writer.cpp',
@@ -42,23 +45,25 @@ runtime_lib = static_library(
   'link/ring.cpp',
   'names.cpp',
   'placement.cpp',
+  'process/child_process.cpp',
   'process/machine.cpp',
+  'process/porter.cpp',
   'process/probe.cpp',
   'process/process_link.cpp',
   'process/spawn.cpp',
+  'process/worker_files.cpp',
+  'process/worker_output.cpp',
   'process/worker_process.cpp',
-  cpp_args: '-DREGROUP_BUILT_WORKER="@0@"'.format(
-    meson.project_build_root() / 'tools' / 'regroup-worker',
-  ),
+  'process/worker_thread.cpp',
   cpp_pch: '../tools/pch/standard.hpp',
   include_directories: private_headers,
-  dependencies: [runtime_headers, fmt, threads],
+  dependencies: [runtime_headers, dl, fmt, threads],
 )
 
 runtime_dep = declare_dependency(
   link_with: runtime_lib,
   include_directories: private_headers,
-  dependencies: [runtime_headers, fmt, threads],
+  dependencies: [runtime_headers, dl, fmt, threads],
 )
 
 worker_sources = files(
@@ -80,7 +85,7 @@ worker_sources = files(
   'worker/thread_processor.cpp',
   'worker/worker.cpp',
 )
-worker_deps = [runtime_dep, cpu_kernels_dep, gloo, cpp.find_library('dl', required: false)]
+worker_deps = [runtime_dep, cpu_kernels_dep, gloo]
 if with_cuda
   worker_sources += files(
     'cuda/api.cpp',
@@ -95,6 +100,8 @@ if with_cuda
     'cuda/nccl_collectives.cpp',
     'cuda/nccl_communicator.cpp',
     'cuda/nccl_engine.cpp',
+    'cuda/profiled_range.cpp',
+    'cuda/service_gpus.cpp',
     'cuda/stream.cpp',
   )
   worker_sources += gpu_images

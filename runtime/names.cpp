@@ -1,4 +1,5 @@
 #include "runtime/base/names.hpp"
+#include "runtime/base/text.hpp"
 
 #include <regroup/config.hpp>
 #include <regroup/events.hpp>
@@ -34,6 +35,7 @@ std::string_view name_of(errc code) {
   case errc::faulted: return "faulted";
   case errc::task_failed: return "task_failed";
   case errc::load_failed: return "load_failed";
+  case errc::context_lost: return "context_lost";
   }
   return "unknown";
 }
@@ -67,6 +69,31 @@ std::string_view name_of(engine_kind engine) {
   return "unknown";
 }
 
+std::string_view name_of(isolation_kind isolation) {
+  switch (isolation) {
+  case isolation_kind::process: return "process";
+  case isolation_kind::thread: return "thread";
+  }
+  return "unknown";
+}
+
+std::string_view name_of(loss_policy policy) {
+  switch (policy) {
+  case loss_policy::fail: return "fail";
+  case loss_policy::shrink: return "shrink";
+  }
+  return "unknown";
+}
+
+std::string_view name_of(log_level level) {
+  switch (level) {
+  case log_level::info: return "info";
+  case log_level::warning: return "warning";
+  case log_level::error: return "error";
+  }
+  return "unknown";
+}
+
 std::string_view name_of(event_kind kind) {
   switch (kind) {
   case event_kind::fault: return "fault";
@@ -90,6 +117,8 @@ std::string_view name_of(fault_reason reason) {
   case fault_reason::supervisor_ended: return "supervisor_ended";
   case fault_reason::communicator: return "communicator";
   case fault_reason::requested: return "requested";
+  case fault_reason::wrong_version: return "wrong_version";
+  case fault_reason::context_lost: return "context_lost";
   }
   return "unknown";
 }
@@ -119,7 +148,7 @@ std::string to_string(const event& what) {
   }
   if (what.reason != fault_reason::none)
     line += fmt::format(" ({})", name_of(what.reason));
-  return what.cause.empty() ? line : line + ": " + runtime::quote(what.cause);
+  return what.cause.empty() ? line : line + ": " + runtime::one_line(what.cause);
 }
 
 std::string to_string(const failure& what) {

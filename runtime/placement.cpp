@@ -1,6 +1,8 @@
 #include "runtime/placement.hpp"
 
-#include "runtime/process/spawn.hpp"
+#include "runtime/base/names.hpp"
+#include "runtime/base/text.hpp"
+#include "runtime/process/worker_files.hpp"
 
 #include <fmt/core.h>
 
@@ -39,8 +41,9 @@ bool has_repeats(const std::vector<int>& devices) {
 std::optional<failure> check_config(const config& settings) {
   if (settings.ranks < 1 || settings.ranks > max_ranks)
     return cannot("ranks is {}, and must be from 1 to {}", settings.ranks, max_ranks);
-  if (name_of(settings.backend) == "unknown" || name_of(settings.engine) == "unknown")
-    return cannot("backend or engine is not one of its named values");
+  if (name_of(settings.backend) == "unknown" || name_of(settings.engine) == "unknown" ||
+      name_of(settings.isolation) == "unknown")
+    return cannot("backend, engine or isolation is not one of its named values");
   if (asks_for_host(settings) && asks_for_cuda(settings))
     return cannot("backend {}, engine {}{} do not go together: nccl and devices belong to the cuda "
                   "backend, gloo to the host backend",
@@ -71,6 +74,10 @@ std::optional<failure> check_config(const config& settings) {
   if (settings.max_open_requests == 0 || settings.max_open_requests > (std::size_t{1} << 24U))
     return cannot("max_open_requests is {}, and must be from 1 to 2^24",
                   settings.max_open_requests);
+  if (check_name("name", settings.name) || one_line(settings.name) != settings.name)
+    return cannot("name must be 1 to {} bytes of UTF-8, with no control character", longest_name);
+  if (settings.isolation == isolation_kind::thread && !settings.worker_environment.empty())
+    return cannot("worker_environment is set, but threads have the service's environment");
   for (const auto& entry : settings.worker_environment) {
     if (const auto equals = entry.find('='); equals == 0 || equals == std::string::npos)
       return cannot("worker_environment holds \"{}\", which is not NAME=value", entry);
@@ -81,14 +88,16 @@ std::optional<failure> check_config(const config& settings) {
 std::optional<failure> check_startable(const config& settings) {
   if (auto problem = check_config(settings))
     return problem;
-  if (const auto worker = find_worker(settings); ::access(worker.c_str(), X_OK) != 0)
+  if (const auto worker = worker_executable(settings); ::access(worker.c_str(), X_OK) != 0)
     return cannot("there is no worker executable at {}: set worker_path or REGROUP_WORKER", worker);
-  if (const std::filesystem::path file = settings.flight_file; !file.empty()) {
+  for (const auto& [name, path] :
+       {std::pair{"flight_file", settings.flight_file}, {"trace_file", settings.trace_file}}) {
+    const std::filesystem::path file = path;
     std::error_code ignored;
     if (const auto kind = symlink_status(file, ignored); exists(kind) && !is_regular_file(kind))
-      return cannot("flight_file is {}, which is no regular file", settings.flight_file);
-    if (::access((file.parent_path() / ".").c_str(), W_OK) != 0)
-      return cannot("flight_file is {}, whose folder cannot be written", settings.flight_file);
+      return cannot("{} is {}, which is no regular file", name, path);
+    if (!file.empty() && ::access((file.parent_path() / ".").c_str(), W_OK) != 0)
+      return cannot("{} is {}, whose folder cannot be written", name, path);
   }
   return std::nullopt;
 }
@@ -129,6 +138,10 @@ std::variant<placement, failure> place_ranks(const config& settings, const machi
     return cannot("the direct engine needs all ranks on one GPU: name one in devices, or use nccl");
   if (settings.engine != engine_kind::nccl && one_gpu)
     where.engine = engine_kind::direct;
+  if (where.engine == engine_kind::nccl && has_repeats(where.devices) &&
+      settings.isolation == isolation_kind::thread)
+    return cannot("NCCL takes ranks that share a GPU only as processes: use the direct engine, a "
+                  "GPU for each rank, or isolation process");
   if (!asks_for_cuda(settings))
     where.reason = fmt::format("found {}", found.gpus.front().name);
   return where;
@@ -148,10 +161,11 @@ std::map<dtype, std::string> unsupported_reductions(const placement& where,
 }
 
 worker_spec spec_for(const config& settings, const placement& where, rank_id rank) {
-  worker_spec spec{.executable = find_worker(settings),
+  worker_spec spec{.executable = worker_executable(settings),
                    .setup = {.rank = rank,
                              .backend = where.backend,
                              .engine = where.engine,
+                             .isolation = settings.isolation,
                              .connect_limit = settings.start_limit}};
   if (where.backend == backend_kind::cuda) {
     spec.setup.device = where.devices[static_cast<std::size_t>(rank)];

@@ -1,16 +1,49 @@
 catch2 = dependency('catch2', include_type: 'system')
 
 test_programs = [
-  executable('regroup-test-service', 'support/service.cpp', dependencies: [regroup_dep, fmt, dl]),
+  executable(
+    'regroup-test-service',
+    'support/service.cpp',
+    dependencies: [regroup_dep, fmt, dl],
+    kwargs: quick,
+  ),
   shared_module(
     'regroup-test-tasks',
     'support/tasks.cpp',
     name_prefix: '',
     dependencies: [runtime_headers, dl],
   ),
+  shared_module(
+    'regroup-test-bridge',
+    'torch/bridge.cpp',
+    name_prefix: '',
+    dependencies: regroup_testing_dep,
+    kwargs: quick,
+  ),
+]
+configure_file(input: 'torch/check.py', output: 'regroup-torch-check.py', copy: true)
+
+another_release = {
+  'cpp_args': ['-UREGROUP_VERSION', '-DREGROUP_VERSION="0.0.0"'],
+  'dependencies': worker_dep,
+}
+test_programs += [
+  executable('regroup-test-old-worker', '../tools/worker/main.cpp', kwargs: another_release),
+  shared_module(
+    'regroup-test-old-worker',
+    '../tools/worker/in_service.cpp',
+    name_prefix: '',
+    kwargs: another_release,
+  ),
 ]
 
 if with_cuda
+  test_programs += shared_module(
+    'regroup-test-nvtx',
+    'support/nvtx_recorder.cpp',
+    name_prefix: '',
+    dependencies: nccl_project.get_variable('nccl_dep'),
+  )
   test_programs += executable(
     'regroup-kernel-check',
     'kernels/gpu_kernel_check.cpp',
@@ -59,7 +92,7 @@ test_main = static_library(
   'regroup-test-main',
   'support/main.cpp',
   dependencies: [catch2, runtime_dep],
-  override_options: ['optimization=0'],
+  kwargs: quick,
 )
 tests_exe = executable(
   'regroup-tests',
@@ -68,6 +101,7 @@ tests_exe = executable(
   'actors/blame_test.cpp',
   'actors/buffer_test.cpp',
   'actors/collective_test.cpp',
+  'actors/config_test.cpp',
   'actors/deadline_test.cpp',
   'actors/device_test.cpp',
   'actors/direct_test.cpp',
@@ -76,7 +110,10 @@ tests_exe = executable(
   'actors/host_buffer_test.cpp',
   'actors/join_test.cpp',
   'actors/kernel_test.cpp',
+  'actors/lease_test.cpp',
   'actors/lifetime_test.cpp',
+  'actors/log_test.cpp',
+  'actors/metrics_test.cpp',
   'actors/recovery_test.cpp',
   'actors/scheduler_test.cpp',
   'actors/sequence_test.cpp',
@@ -84,8 +121,9 @@ tests_exe = executable(
   'actors/spare_test.cpp',
   'actors/task_test.cpp',
   'actors/team_test.cpp',
+  'actors/thread_test.cpp',
   'actors/watchdog_test.cpp',
-  '../examples/fault_test.cpp',
+  '../examples/consumer/fault_test.cpp',
   'kernels/cpu_segments_test.cpp',
   'kernels/narrow_float_test.cpp',
   'runtime/heap_test.cpp',
@@ -100,24 +138,26 @@ tests_exe = executable(
   'support/command.cpp',
   'support/exact.cpp',
   'support/ledger_rig.cpp',
+  'support/own_device.cpp',
   'support/system.cpp',
   'support/test_world.cpp',
   'tools/allreduce_test.cpp',
   'tools/bench_test.cpp',
   'tools/chaos_test.cpp',
   'tools/demo_test.cpp',
+  'tools/service_test.cpp',
   cpp_pch: 'support/pch/tests.hpp',
   objects: worker_lib.extract_objects('host/available_memory.cpp'),
   link_with: [check_lib, simulator_lib],
   link_whole: test_main,
-  dependencies: [catch2, cpu_kernels_dep, json, regroup_testing_dep, runtime_dep],
-  override_options: ['optimization=0'],
+  dependencies: [catch2, cpu_kernels_dep, httplib, json, prometheus, regroup_testing_dep, runtime_dep],
+  kwargs: quick,
 )
 
 test(
   'regroup',
   tests_exe,
-  depends: [test_programs, worker_exe, baseline_exe, regroup_exe, examples],
+  depends: [test_programs, worker_exe, worker_so, baseline_exe, regroup_exe, examples],
   timeout: 1200,
 )
 

@@ -1,7 +1,25 @@
-worker_exe = executable('regroup-worker', 'worker/main.cpp', dependencies: worker_dep)
+worker_exe = executable(
+  'regroup-worker',
+  'worker/main.cpp',
+  dependencies: worker_dep,
+  install: true,
+  install_dir: private_dir,
+)
+worker_so = shared_module(
+  'regroup-worker',
+  'worker/in_service.cpp',
+  name_prefix: '',
+  link_args: ['-Wl,--no-undefined', '-Wl,--exclude-libs,ALL'],
+  dependencies: worker_dep,
+  install: true,
+  install_dir: private_dir,
+)
+
+if meson.is_subproject()
+  subdir_done()
+endif
 
 cuda_flag = with_cuda ? ['-DREGROUP_WITH_CUDA'] : []
-dl = cpp.find_library('dl', required: false)
 
 # The command's own kernels and tasks.
 image_sources = files('code/image.cpp')
@@ -31,6 +49,8 @@ tasks_so = shared_module(
   link_with: image_lib,
   include_directories: private_headers,
   dependencies: [runtime_headers, dl],
+  install: true,
+  install_dir: private_dir,
 )
 
 # The hand-written loops that `regroup bench overhead` compares with.
@@ -40,6 +60,8 @@ baseline_exe = executable(
   cpp_args: cuda_flag,
   link_with: image_lib,
   dependencies: [worker_dep, dl],
+  install: true,
+  install_dir: private_dir,
 )
 
 # The reference and trials behind `regroup check`, which the tests use too.
@@ -92,4 +114,6 @@ regroup_exe = executable(
   link_depends: tasks_so,
   include_directories: private_headers,
   dependencies: [regroup_testing_dep, fmt, json, dependency('CLI11', include_type: 'system')],
+  install: true,
+  install_rpath: '$ORIGIN' / to_prefix['bindir'] / get_option('libdir'),
 )

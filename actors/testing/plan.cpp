@@ -1,3 +1,5 @@
+#include "runtime/base/text.hpp"
+
 // Plans as JSON.
 
 #include <regroup/testing/plan.hpp>
@@ -6,7 +8,6 @@
 #include <nlohmann/json.hpp>
 
 #include <cmath>
-#include <fstream>
 #include <limits>
 
 namespace regroup::testing {
@@ -108,20 +109,6 @@ nlohmann::ordered_json write_fault(const fault& what) {
   return object;
 }
 
-/// Windows saves text as UTF-16 with a mark in front. All that a plan may say is ASCII.
-std::string as_utf8(std::string_view text) {
-  const bool little = text.starts_with("\xff\xfe");
-  if (!little && !text.starts_with("\xfe\xff"))
-    return std::string{text};
-  std::string narrow;
-  for (std::size_t i = 2; i + 1 < text.size(); i += 2) {
-    const auto [low, high] =
-        little ? std::pair{text[i], text[i + 1]} : std::pair{text[i + 1], text[i]};
-    narrow += high == 0 && static_cast<unsigned char>(low) < 0x80 ? low : '?';
-  }
-  return narrow;
-}
-
 /// The parser's own callback would take time that grows with the square of a list's length.
 bool nests_too_deep(std::string_view text) {
   int depth = 0;
@@ -142,7 +129,7 @@ bool nests_too_deep(std::string_view text) {
 json parse(std::string_view text) {
   if (text.size() > largest_file)
     refuse("the plan", fmt::format("has over {} bytes, which is the limit", largest_file));
-  const auto utf8 = as_utf8(text);
+  const auto utf8 = runtime::as_utf8(text);
   if (nests_too_deep(utf8))
     refuse("the plan", fmt::format("nests deeper than {}", deepest));
   try {
@@ -220,15 +207,10 @@ plan parse_plan(std::string_view text) {
   return made;
 }
 
-plan load_plan(const std::filesystem::path& file) {
-  std::ifstream in{file, std::ios::binary};
-  std::string text;
-  for (std::array<char, 65536> block{}; in && text.size() <= largest_file;)
-    text.append(block.data(),
-                static_cast<std::size_t>(in.read(block.data(), block.size()).gcount()));
-  if (!in.is_open() || in.bad())
-    refuse(shown(file.string()), "cannot be read: " + std::generic_category().message(errno));
-  return parse_plan(text);
+plan load_plan(const std::filesystem::path& file) try {
+  return parse_plan(runtime::read_file(file, largest_file));
+} catch (const std::system_error& error) {
+  refuse(shown(file.string()), "cannot be read: " + error.code().message());
 }
 
 } // namespace regroup::testing

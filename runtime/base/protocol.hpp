@@ -36,6 +36,10 @@ struct place {
   friend auto operator<=>(const place&, const place&) = default;
 };
 
+/// The service's own memory, which workers that are its threads can reach. The offset is the
+/// address.
+inline constexpr arena_id borrowed_arena = ~arena_id{0};
+
 constexpr place operator+(place base, std::uint64_t bytes) {
   return {base.arena, base.offset + bytes};
 }
@@ -61,6 +65,7 @@ enum class step_kind : std::uint8_t {
   upload,
   download,
   await,
+  lease,
   /// A kernel, task or built-in operation, which the tail describes.
   instruction,
   // Collectives, in the order of their shapes.

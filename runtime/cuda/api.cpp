@@ -8,6 +8,8 @@
 
 #include <filesystem>
 #include <initializer_list>
+#include <map>
+#include <mutex>
 
 // Expands `name` first: cuda.h maps many names to versioned ones, such as cuMemcpyDtoDAsync_v2.
 #define REGROUP_TEXT(name) #name
@@ -81,12 +83,22 @@ int capability_of(int device) {
          attribute_of(device, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
 }
 
+CUcontext primary_context(int device) {
+  static std::mutex mutex;
+  static std::map<int, CUcontext> retained;
+  const std::scoped_lock lock{mutex};
+  auto& context = retained[device];
+  if (context == nullptr) {
+    CUdevice handle = 0;
+    REGROUP_CU(cuInit, 0);
+    REGROUP_CU(cuDeviceGet, &handle, device);
+    REGROUP_CU(cuDevicePrimaryCtxRetain, &context, handle);
+  }
+  return context;
+}
+
 CUcontext enter_context(int device) {
-  CUdevice handle = 0;
-  CUcontext context = nullptr;
-  REGROUP_CU(cuInit, 0);
-  REGROUP_CU(cuDeviceGet, &handle, device);
-  REGROUP_CU(cuDevicePrimaryCtxRetain, &context, handle);
+  auto* context = primary_context(device);
   REGROUP_CU(cuCtxSetCurrent, context);
   return context;
 }

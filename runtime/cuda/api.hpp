@@ -13,6 +13,8 @@
 
 #define REGROUP_DRIVER_FUNCTIONS(X)                                                                \
   X(cuCtxGetStreamPriorityRange)                                                                   \
+  X(cuCtxPopCurrent)                                                                               \
+  X(cuCtxPushCurrent)                                                                              \
   X(cuCtxSetCurrent)                                                                               \
   X(cuDeviceGet)                                                                                   \
   X(cuDeviceGetAttribute)                                                                          \
@@ -24,6 +26,7 @@
   X(cuEventCreate)                                                                                 \
   X(cuEventDestroy)                                                                                \
   X(cuEventElapsedTime)                                                                            \
+  X(cuEventQuery)                                                                                  \
   X(cuEventRecord)                                                                                 \
   X(cuEventSynchronize)                                                                            \
   X(cuFuncGetAttribute)                                                                            \
@@ -62,6 +65,7 @@
   X(cuModuleLoadData)                                                                              \
   X(cuModuleLoadDataEx)                                                                            \
   X(cuModuleUnload)                                                                                \
+  X(cuPointerGetAttributes)                                                                        \
   X(cuStreamCreateWithPriority)                                                                    \
   X(cuStreamDestroy)                                                                               \
   X(cuStreamQuery)                                                                                 \
@@ -133,8 +137,10 @@ const driver_api& driver();
 const nccl_api& nccl();
 const nvrtc_api& nvrtc();
 
-/// Makes a device's primary context, which NCCL uses, current on this thread. Only the end of the
-/// process releases it.
+/// The context that NCCL and the runtime API use. It is never released or reset.
+CUcontext primary_context(int device);
+
+/// Makes that current on this thread.
 CUcontext enter_context(int device);
 
 int attribute_of(int device, CUdevice_attribute which);

@@ -1,6 +1,7 @@
 // Kernels that fault or overrun, for injected faults.
 
 #include "runtime/cuda/cuda.hpp"
+#include "runtime/cuda/own_module.hpp"
 #include "runtime/cuda/stream.hpp"
 
 namespace regroup::runtime {
@@ -35,51 +36,35 @@ constexpr const char* source = R"(
     ret;
   })";
 
-struct bad_kernels {
-  bad_kernels() {
-    CUmodule module = nullptr;
-    REGROUP_CU(cuModuleLoadData, &module, source);
-    REGROUP_CU(cuModuleGetFunction, &wild_write, module, "wild_write");
-    REGROUP_CU(cuModuleGetFunction, &trap, module, "fall_into_trap");
-    REGROUP_CU(cuModuleGetFunction, &spin, module, "spin");
+class loaded_bad_kernels final : public bad_kernels {
+public:
+  void write_wildly() override { run_to_fault(wild_write_); }
+  void trap() override { run_to_fault(trap_); }
+
+  void spin(void* stream, duration length) override {
+    auto nanoseconds = static_cast<std::uint64_t>(length.count());
+    void* parameter = &nanoseconds;
+    REGROUP_CU(cuLaunchKernel, spin_, 1, 1, 1, 1, 1, 1, 0, static_cast<CUstream>(stream),
+               &parameter, nullptr);
   }
 
-  CUfunction wild_write = nullptr;
-  CUfunction trap = nullptr;
-  CUfunction spin = nullptr;
-  stream queue;
+private:
+  void run_to_fault(CUfunction kernel) const {
+    REGROUP_CU(cuLaunchKernel, kernel, 1, 1, 1, 1, 1, 1, 0, queue_.get(), nullptr, nullptr);
+    queue_.synchronize();
+  }
+
+  own_module module_{source};
+  CUfunction wild_write_ = module_["wild_write"];
+  CUfunction trap_ = module_["fall_into_trap"];
+  CUfunction spin_ = module_["spin"];
+  stream queue_;
 };
-
-/// A worker has one context, which ends with the process.
-const bad_kernels& loaded() {
-  static const bad_kernels all;
-  return all;
-}
-
-void run_to_fault(CUfunction kernel) {
-  REGROUP_CU(cuLaunchKernel, kernel, 1, 1, 1, 1, 1, 1, 0, loaded().queue.get(), nullptr, nullptr);
-  loaded().queue.synchronize();
-}
 
 } // namespace
 
-void load_bad_kernels() {
-  loaded();
-}
-
-void run_wild_kernel() {
-  run_to_fault(loaded().wild_write);
-}
-
-void run_trapping_kernel() {
-  run_to_fault(loaded().trap);
-}
-
-void launch_spinning_kernel(void* stream, duration length) {
-  auto nanoseconds = static_cast<std::uint64_t>(length.count());
-  void* parameter = &nanoseconds;
-  REGROUP_CU(cuLaunchKernel, loaded().spin, 1, 1, 1, 1, 1, 1, 0, static_cast<CUstream>(stream),
-             &parameter, nullptr);
+std::unique_ptr<bad_kernels> load_bad_kernels() {
+  return std::make_unique<loaded_bad_kernels>();
 }
 
 } // namespace regroup::runtime

@@ -82,10 +82,8 @@ machine_info inspect_gpus() {
 
 std::unique_ptr<backend> start_cuda(port& link) {
   enter_context(link.setup().device);
-  // Pinned chunks are copied faster. Where pinning is refused, they are still copied.
-  for (auto* side : {&link.shared().service, &link.shared().worker})
-    driver().cuMemHostRegister(side->chunks.data(), side->chunks.size(), 0);
-  return make_cuda_backend(link.setup().device);
+  return make_cuda_backend(link.setup().device,
+                           {link.shared().service.chunks, link.shared().worker.chunks});
 }
 
 std::unique_ptr<engine> start_nccl(port& link, modules& code) {

@@ -3,6 +3,7 @@
 // All that the rest of a worker sees of CUDA. A build without it links no_cuda.cpp instead.
 
 #include "runtime/worker/engine.hpp"
+#include "runtime/worker/in_service.hpp"
 #include "runtime/worker/port.hpp"
 #include "runtime/worker/processor.hpp"
 
@@ -11,6 +12,8 @@
 namespace regroup::runtime {
 
 machine_info inspect_gpus();
+
+const gpu_access& service_gpus();
 
 /// Makes the device's primary context current on this thread, which all that follows needs.
 std::unique_ptr<backend> start_cuda(port& link);
@@ -21,12 +24,20 @@ std::unique_ptr<engine> start_nccl(port& link, modules& code);
 std::string compile_for_gpu(std::string_view text);
 std::unique_ptr<loaded_module> load_on_gpu(byte_view image, int device);
 
+/// For injected faults.
+class bad_kernels {
+public:
+  virtual ~bad_kernels() = default;
+
+  /// These leave the context dead, and throw its error.
+  virtual void write_wildly() = 0;
+  virtual void trap() = 0;
+
+  /// It ends by itself.
+  virtual void spin(void* stream, duration length) = 0;
+};
+
 /// Loading can wait for all other kernels, so it is done before any can be stuck.
-void load_bad_kernels();
-/// These leave the context dead, and throw its error.
-void run_wild_kernel();
-void run_trapping_kernel();
-/// It ends by itself.
-void launch_spinning_kernel(void* stream, duration length);
+std::unique_ptr<bad_kernels> load_bad_kernels();
 
 } // namespace regroup::runtime

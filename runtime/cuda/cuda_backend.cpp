@@ -5,6 +5,7 @@
 #include "runtime/host/host_backend.hpp"
 
 #include <deque>
+#include <list>
 
 namespace regroup::runtime {
 namespace {
@@ -61,7 +62,8 @@ private:
 /// Kernels, uploads and downloads have a stream each, so that they overlap.
 class cuda_backend final : public backend {
 public:
-  explicit cuda_backend(int device) : device_{device} {}
+  cuda_backend(int device, std::initializer_list<std::span<std::byte>> chunks)
+      : device_{device}, pinned_{chunks.begin(), chunks.end()} {}
 
   unique_fd create(const create_arena& wanted) override {
     return wanted.kind == memory_kind::host ? host_->create(wanted)
@@ -140,6 +142,7 @@ public:
 
 private:
   int device_;
+  std::list<pinned_range> pinned_;
   std::unique_ptr<backend> host_ = make_host_backend();
   runtime::stream chunks_;
   reporting_stream uploads_;
@@ -151,8 +154,9 @@ private:
 
 } // namespace
 
-std::unique_ptr<backend> make_cuda_backend(int device) {
-  return std::make_unique<cuda_backend>(device);
+std::unique_ptr<backend> make_cuda_backend(int device,
+                                           std::initializer_list<std::span<std::byte>> chunks) {
+  return std::make_unique<cuda_backend>(device, chunks);
 }
 
 } // namespace regroup::runtime

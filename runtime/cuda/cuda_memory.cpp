@@ -51,23 +51,26 @@ private:
 class pinned_arena final : public arena {
 public:
   pinned_arena(std::unique_ptr<arena> memory, std::uint64_t bytes)
-      : memory_{std::move(memory)},
-        pinned_{driver().cuMemHostRegister(memory_->base(), bytes, 0) == CUDA_SUCCESS} {}
-  pinned_arena(const pinned_arena&) = delete;
-  pinned_arena& operator=(const pinned_arena&) = delete;
-  ~pinned_arena() override {
-    if (pinned_)
-      driver().cuMemHostUnregister(memory_->base());
-  }
+      : memory_{std::move(memory)}, pinned_{{memory_->base(), bytes}} {}
 
   std::byte* base() const override { return memory_->base(); }
 
 private:
   std::unique_ptr<arena> memory_;
-  bool pinned_;
+  pinned_range pinned_;
 };
 
 } // namespace
+
+pinned_range::pinned_range(std::span<std::byte> memory) {
+  if (driver().cuMemHostRegister(memory.data(), memory.size(), 0) == CUDA_SUCCESS)
+    base_ = memory.data();
+}
+
+pinned_range::~pinned_range() {
+  if (base_ != nullptr)
+    driver().cuMemHostUnregister(base_);
+}
 
 unique_fd create_gpu_memory(int device, std::uint64_t bytes) {
   CUmemAllocationProp properties{};

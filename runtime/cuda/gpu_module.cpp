@@ -1,8 +1,8 @@
 // A user's PTX, cubin or fatbin in this worker's context.
 
 #include "runtime/base/names.hpp"
-#include "runtime/cuda/api.hpp"
 #include "runtime/cuda/cuda.hpp"
+#include "runtime/cuda/own_module.hpp"
 
 #include <fmt/core.h>
 
@@ -89,11 +89,7 @@ public:
   }
 
 private:
-  struct unload {
-    void operator()(CUmodule module) const { driver().cuModuleUnload(module); }
-  };
-
-  std::unique_ptr<CUmod_st, unload> module_;
+  std::unique_ptr<CUmod_st, unload_module> module_;
   /// By name.
   std::vector<CUfunction> functions_;
   std::vector<routine> routines_;

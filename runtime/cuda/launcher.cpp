@@ -1,5 +1,8 @@
 #include "runtime/cuda/launcher.hpp"
 
+#include "runtime/cuda/own_module.hpp"
+#include "runtime/cuda/profiled_range.hpp"
+
 #include <algorithm>
 #include <cstring>
 
@@ -12,33 +15,25 @@ namespace {
 
 using namespace kernels;
 
-CUfunction load(const void* image, const char* name) {
-  CUmodule module = nullptr;
-  CUfunction function = nullptr;
-  REGROUP_CU(cuModuleLoadData, &module, image);
-  REGROUP_CU(cuModuleGetFunction, &function, module, name);
-  return function;
-}
-
-struct own_kernels {
-  CUfunction segments = load(regroup_segments_image, "regroup_run");
-  CUfunction conversion = load(regroup_conversion_image, "regroup_convert");
-};
-
-/// A worker has one context, which ends with the process.
-const own_kernels& loaded() {
-  static const own_kernels all;
-  return all;
-}
-
 std::uint64_t number_of(const std::byte* address) {
   return reinterpret_cast<std::uintptr_t>(address);
 }
 
 } // namespace
 
+struct launcher::own_kernels {
+  own_module segments_module{regroup_segments_image};
+  own_module conversion_module{regroup_conversion_image};
+  CUfunction segments = segments_module["regroup_run"];
+  CUfunction conversion = conversion_module["regroup_convert"];
+};
+
 launcher::launcher(stream& queue) : queue_{queue} {
-  loaded();
+  // A worker makes all its launchers on one thread, and in one context.
+  thread_local std::weak_ptr<const own_kernels> shared;
+  kernels_ = shared.lock();
+  if (!kernels_)
+    shared = kernels_ = std::make_shared<const own_kernels>();
   CUdeviceptr counter = 0;
   REGROUP_CU(cuMemAlloc, &counter, sizeof(std::uint32_t));
   arrivals_.reset(reinterpret_cast<std::uint32_t*>(counter)); // NOLINT(performance-no-int-to-ptr)
@@ -66,7 +61,7 @@ void launcher::run(const conversion& work) {
                                   : (work.count / cast_packet) + 1;
   auto given = work;
   void* parameter = &given;
-  REGROUP_CU(cuLaunchKernel, loaded().conversion,
+  REGROUP_CU(cuLaunchKernel, kernels_->conversion,
              static_cast<unsigned>(threads / block_threads) + 1, 1, 1, block_threads, 1, 1, 0,
              queue_.get(), &parameter, nullptr);
 }
@@ -105,6 +100,7 @@ stream::mark_id launcher::launch_and_mark() {
 }
 
 void launcher::launch_table(table_head head) {
+  const profiled_range range{"segments", 0};
   head.rows = std::exchange(rows_, 0);
   table_->head = head;
   const auto* end = std::ranges::copy(operands_, &table_->words[head.rows * row_words]).out;
@@ -112,7 +108,7 @@ void launcher::launch_table(table_head head) {
   auto size = sizeof head + std::span<const std::uint64_t>{table_->words.data(), end}.size_bytes();
   std::array<void*, 5> parameter{CU_LAUNCH_PARAM_BUFFER_POINTER, table_.get(),
                                  CU_LAUNCH_PARAM_BUFFER_SIZE, &size, CU_LAUNCH_PARAM_END};
-  REGROUP_CU(cuLaunchKernel, loaded().segments, std::exchange(blocks_, 0), 1, 1, block_threads, 1,
+  REGROUP_CU(cuLaunchKernel, kernels_->segments, std::exchange(blocks_, 0), 1, 1, block_threads, 1,
              1, 0, queue_.get(), nullptr, parameter.data());
 }
 

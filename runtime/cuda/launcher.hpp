@@ -28,6 +28,7 @@ public:
   stream::mark_id launch_and_mark();
 
 private:
+  struct own_kernels;
   struct free_memory {
     void operator()(std::uint32_t* memory) const { driver().cuMemFree(device_pointer(memory)); }
   };
@@ -36,6 +37,7 @@ private:
   void launch_table(kernels::table_head head);
 
   stream& queue_;
+  std::shared_ptr<const own_kernels> kernels_;
   std::unique_ptr<std::uint32_t, free_memory> arrivals_;
   /// Its rows are written as they come, and its operands once it is known where the rows end.
   std::unique_ptr<kernels::table> table_ = std::make_unique<kernels::table>();

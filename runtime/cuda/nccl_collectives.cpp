@@ -1,6 +1,7 @@
 #include "runtime/cuda/nccl_collectives.hpp"
 
 #include "runtime/base/shape.hpp"
+#include "runtime/cuda/profiled_range.hpp"
 
 namespace regroup::runtime {
 namespace {
@@ -116,6 +117,9 @@ void exchange(nccl_communicator& comm, const bound_step& work, CUstream queue) {
 
 void launch_collectives(nccl_communicator& comm, std::span<const bound_step> steps, CUstream queue,
                         launcher& kernels) {
+  const auto& first = steps.front().step;
+  const profiled_range range{
+      steps.size() == 1 ? std::string{shape_of(first.what.kind).name}.c_str() : "group", first.tag};
   comm.note(nccl().ncclGroupStart(), "ncclGroupStart");
   for (const auto& work : steps) {
     // With one rank, NCCL's PreMulSum has the faults of its average. The kernel may overtake the

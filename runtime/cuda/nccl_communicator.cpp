@@ -59,13 +59,14 @@ std::string nccl_communicator::await(int result) {
 }
 
 void nccl_communicator::abort(CUcontext context, const doorbell& bell) {
-  std::thread{[context, &bell, comm = std::exchange(comm_, nullptr), returned = abort_returned_] {
-    driver().cuCtxSetCurrent(context);
-    if (comm != nullptr)
-      nccl().ncclCommAbort(comm);
-    *returned = true;
-    bell.ring();
-  }}.detach();
+  aborting_ =
+      std::async(std::launch::async, [this, context, &bell, comm = std::exchange(comm_, nullptr)] {
+        driver().cuCtxSetCurrent(context);
+        if (comm != nullptr)
+          nccl().ncclCommAbort(comm);
+        abort_returned_ = true;
+        bell.ring();
+      });
 }
 
 } // namespace regroup::runtime

@@ -4,7 +4,7 @@
 #include "runtime/worker/backend.hpp"
 
 #include <atomic>
-#include <memory>
+#include <future>
 #include <string>
 
 namespace regroup::runtime {
@@ -48,14 +48,16 @@ public:
   void abort(CUcontext context, const doorbell& bell);
 
   /// Whether NCCL has returned from `abort`, and so has no thread left that could launch.
-  bool abort_returned() const { return abort_returned_->load(); }
+  bool abort_returned() const { return abort_returned_.load(); }
 
 private:
   connect what_;
   ncclComm_t comm_ = nullptr;
   std::string problem_;
   bool misused_ = false;
-  std::shared_ptr<std::atomic<bool>> abort_returned_ = std::make_shared<std::atomic<bool>>(false);
+  std::atomic<bool> abort_returned_{false};
+  /// Its destructor waits for the thread.
+  std::future<void> aborting_;
 };
 
 } // namespace regroup::runtime

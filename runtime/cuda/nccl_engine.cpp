@@ -22,6 +22,17 @@ public:
     nccl();
   }
 
+  nccl_engine(const nccl_engine&) = delete;
+  nccl_engine& operator=(const nccl_engine&) = delete;
+
+  /// The sessions wait for their aborts, and then the stream for what those have left on it.
+  ~nccl_engine() override {
+    for (auto& [id, open] : sessions_) {
+      if (open.at < phase::aborted)
+        open.comm.abort(context_, bell_);
+    }
+  }
+
   void connect(const runtime::connect& what) override { sessions_.try_emplace(what.comm, what); }
 
   void rendezvous(comm_id comm, byte_view data) override {
@@ -235,7 +246,8 @@ std::unique_ptr<engine> make_nccl_engine(CUcontext context, const doorbell& bell
 }
 
 void warm_nccl(CUcontext context, const doorbell& bell) {
-  nccl_communicator alone{{.members = 1}};
+  // A spare is a process, and does not wait for the abort.
+  static nccl_communicator alone{{.members = 1}};
   alone.join(alone.create_id());
   while (alone.poll() == comm_state::in_progress)
     std::this_thread::sleep_for(std::chrono::milliseconds{1});

@@ -1,5 +1,6 @@
 #include "runtime/cuda/cuda.hpp"
 #include "runtime/cuda/device_nodes.hpp"
+#include "runtime/cuda/profiled_range.hpp"
 
 #include <stdexcept>
 
@@ -14,6 +15,13 @@ constexpr const char* problem =
 machine_info inspect_gpus() {
   return {.gpu_present = gpu_node_present(), .cuda_problem = problem};
 }
+
+const gpu_access& service_gpus() {
+  throw std::runtime_error{problem};
+}
+
+profiled_range::profiled_range(const char* /*name*/, std::uint64_t /*tag*/) {}
+profiled_range::~profiled_range() = default;
 
 std::unique_ptr<backend> start_cuda(port& /*link*/) {
   throw std::runtime_error{problem};
@@ -35,10 +43,8 @@ std::unique_ptr<engine> start_nccl(port& /*link*/, modules& /*code*/) {
   throw std::runtime_error{problem};
 }
 
-// Without a context, nothing gets as far as these.
-void load_bad_kernels() {}
-void run_wild_kernel() {}
-void run_trapping_kernel() {}
-void launch_spinning_kernel(void* /*stream*/, duration /*length*/) {}
+std::unique_ptr<bad_kernels> load_bad_kernels() {
+  throw std::runtime_error{problem};
+}
 
 } // namespace regroup::runtime

@@ -14,7 +14,7 @@ inline CUdeviceptr device_pointer(const void* address) {
 }
 
 /// A CUDA stream in the current context, with numbered marks that show how far it has got. The GPU
-/// writes them to host memory, so looking costs no call.
+/// writes them to host memory, so looking costs no call. Its destructor waits for its work.
 class stream {
 public:
   using mark_id = std::uint32_t;
@@ -42,7 +42,10 @@ public:
 
 private:
   struct destroy {
-    void operator()(CUstream handle) const { driver().cuStreamDestroy(handle); }
+    void operator()(CUstream handle) const {
+      driver().cuStreamSynchronize(handle);
+      driver().cuStreamDestroy(handle);
+    }
     void operator()(mark_id* pinned) const { driver().cuMemFreeHost(pinned); }
   };
 

@@ -1,7 +1,5 @@
 #include "runtime/faults/saboteur.hpp"
 
-#include "runtime/cuda/cuda.hpp"
-
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <unistd.h>
@@ -16,28 +14,45 @@ namespace {
 
 using clock = std::chrono::steady_clock;
 
-[[noreturn]] void hang() {
-  for (;;)
-    ::pause();
-}
-
 void write_to_nowhere() {
   *static_cast<volatile int*>(::mmap(nullptr, 1, PROT_NONE, MAP_PRIVATE | MAP_ANON, -1, 0)) = 1;
-}
-
-void await_release(const fault_claim& held) {
-  while (!held.released())
-    std::this_thread::sleep_for(std::chrono::microseconds{200});
 }
 
 } // namespace
 
 saboteur::saboteur(port& link) : link_{link}, board_{link.take_descriptor(), sizeof(fault_board)} {
+  if (on_gpu())
+    kernels_ = load_bad_kernels();
+  if (link.on_thread())
+    return;
   const rlimit no_core_files{};
   ::setrlimit(RLIMIT_CORE, &no_core_files);
   static_cast<void>(std::signal(SIGSEGV, SIG_DFL)); // a sanitizer would turn it into an exit
-  if (on_gpu())
-    load_bad_kernels();
+}
+
+void saboteur::nap() {
+  link_.heed_dismissal();
+  std::this_thread::sleep_for(std::chrono::microseconds{200});
+}
+
+void saboteur::hang() {
+  for (;;)
+    nap();
+}
+
+void saboteur::await_release(const fault_claim& held) {
+  while (!held.released())
+    nap();
+}
+
+/// What would end the service ends only the thread. A GPU's kernels still fault for real.
+void saboteur::spare_service(fault_kind what) {
+  const bool in_kernel = what == fault_kind::illegal_address || what == fault_kind::trap;
+  if (in_kernel && !on_gpu())
+    link_.shared().context_lost = 1;
+  if (in_kernel ? !on_gpu()
+                : what == fault_kind::kill || what == fault_kind::stop || what == fault_kind::crash)
+    throw std::runtime_error{"an injected " + std::string{name_of(what)}};
 }
 
 std::optional<fault_claim> saboteur::pass(point at, std::uint64_t tag, std::uint32_t entry,
@@ -54,16 +69,18 @@ std::optional<fault_claim> saboteur::strike(const std::optional<fault_claim>& cl
   if (!claimed)
     return std::nullopt;
   link_.wake_service();
+  if (link_.on_thread())
+    spare_service(claimed->fault.what);
   switch (const auto& fault = claimed->fault; fault.what) {
   case fault_kind::kill: ::kill(::getpid(), SIGKILL); hang();
   case fault_kind::stop: static_cast<void>(std::raise(SIGSTOP)); break;
   case fault_kind::crash: write_to_nowhere(); break;
-  case fault_kind::illegal_address: on_gpu() ? run_wild_kernel() : write_to_nowhere(); break;
-  case fault_kind::trap: on_gpu() ? run_trapping_kernel() : __builtin_trap(); break;
+  case fault_kind::illegal_address: on_gpu() ? kernels_->write_wildly() : write_to_nowhere(); break;
+  case fault_kind::trap: on_gpu() ? kernels_->trap() : __builtin_trap(); break;
   case fault_kind::slow: std::this_thread::sleep_for(fault.length); break;
   case fault_kind::stall:
     if (on_gpu())
-      launch_spinning_kernel(stream, fault.length);
+      kernels_->spin(stream, fault.length);
     for (const auto end = clock::now() + fault.length; !on_gpu() && clock::now() < end;) {
     }
     break;

@@ -2,6 +2,7 @@
 
 // A worker's side of fault injection. Only a world that admits faults has any of it.
 
+#include "runtime/cuda/cuda.hpp"
 #include "runtime/faults/board.hpp"
 #include "runtime/worker/engine.hpp"
 #include "runtime/worker/port.hpp"
@@ -39,10 +40,15 @@ private:
   fault_board& board() const { return *reinterpret_cast<fault_board*>(board_.bytes().data()); }
   bool on_gpu() const { return link_.setup().backend == backend_kind::cuda; }
   std::optional<fault_claim> strike(const std::optional<fault_claim>& claimed, void* stream);
+  void spare_service(fault_kind what);
   void write_garbage();
+  void nap();
+  [[noreturn]] void hang();
+  void await_release(const fault_claim& held);
 
   port& link_;
   mapping board_;
+  std::unique_ptr<bad_kernels> kernels_;
 };
 
 /// Gives `filter` each report on its way, and passes on those for which it returns true.

@@ -10,70 +10,30 @@
 namespace regroup::runtime {
 namespace {
 
-/// Each communicator has a thread, which opens it, runs its collectives and closes it. Gloo needs
-/// no order between communicators, so a team never waits for another.
-class gloo_engine final : public engine {
-public:
-  gloo_engine(const doorbell& bell, duration connect_limit)
-      : bell_{bell}, connect_limit_{connect_limit} {}
+/// The switchboard's mutex guards all but `gloo`.
+struct session {
+  explicit session(const runtime::connect& what) : gloo{what} {}
 
-  void connect(const runtime::connect& what) override {
-    const auto comm = std::make_shared<session>(what);
-    sessions_[what.comm] = comm;
-    std::thread{[this, comm] { serve(*comm); }}.detach();
-  }
+  gloo_communicator gloo;
+  std::deque<std::vector<bound_step>> queue;
+  /// Only while this is set can the session touch an arena.
+  bool running = false;
+  bool disconnected = false;
+  std::condition_variable changed;
+};
 
-  void rendezvous(comm_id comm, byte_view data) override { sessions_.at(comm)->gloo.learn(data); }
-
-  void run(std::span<const bound_step> steps) override {
-    auto& comm = *sessions_.at(steps.front().step.comm);
-    const std::scoped_lock lock{mutex_};
-    for (auto first = steps.begin(), next = first; next != steps.end();) {
-      if (next++->step.last)
-        comm.queue.emplace_back(std::exchange(first, next), next);
-    }
-    comm.changed.notify_one();
-  }
-
-  void disconnect(comm_id comm) override {
-    const auto gone = std::move(sessions_.extract(comm).mapped());
-    const std::scoped_lock lock{mutex_};
-    gone->disconnected = true;
-    gone->gloo.abort();
-    gone->changed.notify_one();
-    if (!gone->running)
-      post(drained{comm});
-  }
-
-  activity poll(reporter& out) override {
-    const std::scoped_lock lock{mutex_};
-    for (const auto& [what, tail] : std::exchange(reports_, {}))
-      out.send(what, bytes_of(tail));
-    return activity::idle;
-  }
-
-private:
-  /// `mutex_` guards all but `gloo`.
-  struct session {
-    explicit session(const runtime::connect& what) : gloo{what} {}
-
-    gloo_communicator gloo;
-    std::deque<std::vector<bound_step>> queue;
-    /// Only while this is set can the session touch an arena.
-    bool running = false;
-    bool disconnected = false;
-    std::condition_variable changed;
-  };
-
-  void serve(session& comm) {
+/// What the sessions' threads share with the engine. One that waits for a peer to connect cannot be
+/// interrupted, and may outlive that.
+struct switchboard {
+  void serve(session& comm, duration connect_limit) {
     const auto id = comm.gloo.id();
     const auto publish = [&](byte_view data) {
-      const std::scoped_lock lock{mutex_};
+      const std::scoped_lock lock{mutex};
       post(runtime::rendezvous{id}, text_of(data));
     };
     std::shared_ptr<gloo::Context> context; // closed last, without the lock: that takes a while
     try {
-      context = comm.gloo.open(publish, connect_limit_);
+      context = comm.gloo.open(publish, connect_limit);
       report last = connected{id};
       while (const auto steps = next_ticket(comm, last)) {
         const auto start = std::chrono::steady_clock::now();
@@ -87,7 +47,7 @@ private:
       next_ticket(comm, comm_failed{id}, error.what());
     }
     context.reset();
-    const std::scoped_lock lock{mutex_};
+    const std::scoped_lock lock{mutex};
     post(closed{id});
   }
 
@@ -95,36 +55,99 @@ private:
   /// communicator is disconnected. After a failure it waits only for that.
   std::optional<std::vector<bound_step>> next_ticket(session& comm, const report& last,
                                                      std::string_view tail = {}) {
-    std::unique_lock lock{mutex_};
+    std::unique_lock lock{mutex};
     if (!comm.disconnected)
       post(last, tail);
     else if (comm.running)
       post(drained{comm.gloo.id()});
-    comm.running = false;
+    running -= std::exchange(comm.running, false) ? 1 : 0;
+    paused.notify_one();
     const bool failed = std::holds_alternative<comm_failed>(last);
     comm.changed.wait(lock, [&] { return comm.disconnected || (!failed && !comm.queue.empty()); });
     if (comm.disconnected)
       return std::nullopt;
     comm.running = true;
+    ++running;
     auto steps = std::move(comm.queue.front());
     comm.queue.pop_front();
     return steps;
   }
 
-  /// Needs `mutex_`.
+  /// Needs `mutex`.
   void post(const report& what, std::string_view tail = {}) {
-    reports_.emplace_back(what, tail);
-    if (reports_.size() == 1)
-      bell_.ring();
+    reports.emplace_back(what, tail);
+    if (reports.size() == 1 && bell != nullptr)
+      bell->ring();
   }
 
-  const doorbell& bell_;
+  std::mutex mutex;
+  const doorbell* bell = nullptr;
+  std::vector<std::pair<report, std::string>> reports;
+  /// Sessions that are.
+  int running = 0;
+  std::condition_variable paused;
+};
+
+/// Each communicator has a thread, which opens it, runs its collectives and closes it. Gloo needs
+/// no order between communicators, so a team never waits for another.
+class gloo_engine final : public engine {
+public:
+  gloo_engine(const doorbell& bell, duration connect_limit) : connect_limit_{connect_limit} {
+    board_->bell = &bell;
+  }
+
+  gloo_engine(const gloo_engine&) = delete;
+  gloo_engine& operator=(const gloo_engine&) = delete;
+
+  ~gloo_engine() override {
+    while (!sessions_.empty())
+      disconnect(sessions_.begin()->first);
+    std::unique_lock lock{board_->mutex};
+    board_->bell = nullptr;
+    board_->paused.wait(lock, [&] { return board_->running == 0; });
+  }
+
+  void connect(const runtime::connect& what) override {
+    const auto comm = std::make_shared<session>(what);
+    sessions_[what.comm] = comm;
+    std::thread{[board = board_, comm, limit = connect_limit_] {
+      board->serve(*comm, limit);
+    }}.detach();
+  }
+
+  void rendezvous(comm_id comm, byte_view data) override { sessions_.at(comm)->gloo.learn(data); }
+
+  void run(std::span<const bound_step> steps) override {
+    auto& comm = *sessions_.at(steps.front().step.comm);
+    const std::scoped_lock lock{board_->mutex};
+    for (auto first = steps.begin(), next = first; next != steps.end();) {
+      if (next++->step.last)
+        comm.queue.emplace_back(std::exchange(first, next), next);
+    }
+    comm.changed.notify_one();
+  }
+
+  void disconnect(comm_id comm) override {
+    const auto gone = std::move(sessions_.extract(comm).mapped());
+    const std::scoped_lock lock{board_->mutex};
+    gone->disconnected = true;
+    gone->gloo.abort();
+    gone->changed.notify_one();
+    if (!gone->running)
+      board_->post(drained{comm});
+  }
+
+  activity poll(reporter& out) override {
+    const std::scoped_lock lock{board_->mutex};
+    for (const auto& [what, tail] : std::exchange(board_->reports, {}))
+      out.send(what, bytes_of(tail));
+    return activity::idle;
+  }
+
+private:
   duration connect_limit_;
+  std::shared_ptr<switchboard> board_ = std::make_shared<switchboard>();
   std::map<comm_id, std::shared_ptr<session>> sessions_;
-
-  std::mutex mutex_;
-
-  std::vector<std::pair<report, std::string>> reports_;
 };
 
 } // namespace

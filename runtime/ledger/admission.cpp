@@ -84,6 +84,8 @@ void ledger::size_up_share(entry& e, std::uint32_t member) {
   if (e.job.program) {
     piece.state = share::phase::unsent;
     piece.needs = e.job.program->backs_up ? scratch_bytes(e.job, member) : 0;
+    for (const auto& used : e.job.program->uses)
+      e.bytes += used.member == member ? used.bytes.range.size() : 0;
     return;
   }
   std::uint64_t bytes = 0;
@@ -98,6 +100,7 @@ void ledger::size_up_share(entry& e, std::uint32_t member) {
     bytes += std::max(used.input.range.size(), used.output.range.size());
   }
   e.weight = std::max(e.weight, bytes);
+  e.bytes += bytes;
 }
 
 void ledger::claim_share(entry& e, std::uint32_t member) {

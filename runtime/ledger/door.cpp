@@ -33,19 +33,7 @@ ledger::ledger(const config& settings, std::uint64_t world, command_sink& comman
 
 void ledger::allocate(const terms& how, rank_id rank, dtype type, std::uint64_t count,
                       memory_kind kind) {
-  auto problem = [&]() -> std::optional<failure> {
-    if (auto closed = check_open())
-      return closed;
-    if (auto wrong = check_rank_list({&rank, 1}, settings_.ranks))
-      return wrong;
-    if (!is_valid(type))
-      return failure{errc::invalid_argument, rank, "type is not an element type"};
-    if (count > largest_allocation / size_of(type))
-      return failure{errc::out_of_memory, rank,
-                     fmt::format("no device holds {} elements of {}", count, name_of(type))};
-    return check_ranks({&rank, 1});
-  }();
-  if (problem) {
+  if (auto problem = check_allocation(rank, type, count)) {
     replies_.fail(how.caller, std::move(*problem));
     return;
   }
@@ -229,6 +217,20 @@ std::optional<failure> ledger::check_open() const {
         errc::overloaded, no_rank,
         fmt::format("{} requests are open, which is max_open_requests", entries_.in_use())};
   return check_order_size();
+}
+
+std::optional<failure> ledger::check_allocation(rank_id rank, dtype type,
+                                                std::uint64_t count) const {
+  if (auto closed = check_open())
+    return closed;
+  if (auto wrong = check_rank_list({&rank, 1}, settings_.ranks))
+    return wrong;
+  if (!is_valid(type))
+    return failure{errc::invalid_argument, rank, "type is not an element type"};
+  if (count > largest_allocation / size_of(type))
+    return failure{errc::out_of_memory, rank,
+                   fmt::format("no device holds {} elements of {}", count, name_of(type))};
+  return check_ranks({&rank, 1});
 }
 
 std::optional<failure> ledger::check_order_size() const {

@@ -181,6 +181,7 @@ void ledger::expire(entry& e) {
       break;
     case stage::fencing: state = "while an attempt that was cut off drained"; break;
     case stage::held: state = "behind other kernels and tasks"; break;
+    case stage::leased: state = "while the service reached the memory"; break;
     case stage::computing:
     case stage::running:
     case stage::local: state = "in flight"; break;

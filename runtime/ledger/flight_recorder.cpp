@@ -19,6 +19,7 @@ std::string_view operation_of(const job& work) {
   case step_kind::upload: return "upload";
   case step_kind::download: return "download";
   case step_kind::await: return "await_buffer";
+  case step_kind::lease: return "lease";
   default: return shape_of(kind).name;
   }
 }
@@ -26,6 +27,7 @@ std::string_view operation_of(const job& work) {
 std::string_view stage_of(const entry& e) {
   switch (e.answered ? stage::unused : e.at) {
   case stage::waiting: return e.round != 0 ? "gathering" : "waiting";
+  case stage::leased:
   case stage::placing: return "placing";
   case stage::held:
   case stage::queued: return "queued";

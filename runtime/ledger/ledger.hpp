@@ -33,7 +33,7 @@ failure dependency_failure(const failure& earlier);
 /// gathers joins by name, and faults.cpp and teams.cpp follow workers and communicators.
 /// watchdog.cpp finds those that are stuck, replay.cpp decides what is sent again, and shrink.cpp
 /// goes on without a rank. Users' own work takes a way of its own in the middle: programs.cpp takes
-/// it through its passes, and blame.cpp judges it after a fault.
+/// it through its passes, and blame.cpp judges it after a fault. leases.cpp lets the service in.
 class ledger {
 public:
   /// `settings` must have passed `check_config`. `world` tells this world's buffers from others'.
@@ -60,6 +60,10 @@ public:
   void copy(const terms& how, const buffer_id& from, const buffer_id& to);
   /// Succeeds once no earlier request uses the buffer, if it can be read.
   void await_buffer(const terms& how, const buffer_id& buffer);
+  /// When their turn comes these are offered to the sink, and wait for `grant`.
+  void lease(const terms& how, const buffer_id& buffer, access mode);
+  void borrow(const terms& how, rank_id rank, dtype type, std::uint64_t count,
+              std::uint64_t address);
   /// An empty `team` is all ranks. With no calls, it succeeds as soon as the team is connected.
   void collective(const terms& how, std::string_view team, std::span<const collective_call> calls);
   void compute(const terms& how, program_call call);
@@ -85,6 +89,11 @@ public:
 
   /// Fails the requests with this tag that have not started.
   cancelled cancel(std::uint64_t tag);
+
+  /// Answers a lease that has been offered, and that still has a `caller_of`.
+  void grant(entry_ref lease, std::optional<failure> refusal);
+  /// Of one that was granted. Unless `intact`, what it could write is lost.
+  void end_lease(entry_ref lease, bool intact);
 
   /// Frees an allocation once the requests that use it have ended.
   void release(allocation_id id);
@@ -118,8 +127,9 @@ public:
   // Figures.
 
   std::size_t unanswered() const { return unanswered_; }
-  /// Includes those that failed in flight and have not drained.
-  std::size_t open_entries() const { return entries_.in_use(); }
+  /// Includes those that failed in flight and have not drained, and no lease that is held.
+  std::size_t open_entries() const { return entries_.in_use() - leases_; }
+  std::size_t leases() const { return leases_; }
   std::size_t in_flight() const;
   /// Whether any worker owes an answer.
   bool expects_reports() const;
@@ -133,6 +143,7 @@ public:
   std::vector<request_record> recent_requests() const;
   /// Who waits for the entry that a ticket names, which may be any number.
   std::optional<caller_id> caller_of(std::uint32_t entry) const;
+  std::optional<caller_id> caller_of(entry_ref lease);
 
 private:
   // door.cpp
@@ -143,6 +154,7 @@ private:
   std::optional<failure> check_ranks(std::span<const rank_id> ranks) const;
   void transfer(const terms& how, step_kind kind, const buffer_id& buffer, dtype type,
                 payload data);
+  std::optional<failure> check_allocation(rank_id rank, dtype type, std::uint64_t count) const;
   std::optional<failure> check_order_size() const;
   std::optional<failure> check_supported(const job& work) const;
   void begin_draft(team_id team);
@@ -241,6 +253,11 @@ private:
   void on_step_failed(rank_id id, const step_failed& news, std::string_view cause);
   void judge(entry& e);
 
+  // leases.cpp
+  void offer_lease(entry& e);
+  void begin_lease(entry& e);
+  void return_borrowed(std::uint32_t slot);
+
   // verdict.cpp
   void succeed(entry& e);
   void fail(entry& e, failure why);
@@ -329,6 +346,8 @@ private:
 
   allocations allocations_;
   order order_;
+  /// The addresses of borrowed memory.
+  range_set borrowed_;
   pool<entry> entries_;
   /// The only entry, if it has not claimed its ranges yet.
   std::uint32_t unclaimed_ = none;
@@ -356,6 +375,7 @@ private:
   int ranks_down_ = 0;
 
   std::size_t unanswered_ = 0;
+  std::size_t leases_ = 0;
   std::size_t chain_inversions_ = 0;
   std::uint64_t last_serial_ = 0;
   std::uint64_t last_attempt_ = 0;

@@ -198,7 +198,9 @@ void ledger::return_scratch(share& piece) {
 
 void ledger::free_allocation(std::uint32_t slot) {
   const auto& gone = allocations_[slot];
-  if (gone.memory.arena != 0) {
+  if (gone.memory.arena == borrowed_arena) {
+    return_borrowed(slot);
+  } else if (gone.memory.arena != 0) {
     auto& rank = record(gone.rank);
     rank.heap_of(gone.kind).give(gone.memory, round_up(gone.bytes(), heap::alignment));
     sweep_later(rank);

@@ -133,6 +133,8 @@ void ledger::dispatch(entry& e) {
     e.at = stage::queued;
     enqueue(window_of(e).queue, e);
     serve_later(e);
+  } else if (e.job.is(step_kind::lease)) {
+    offer_lease(e);
   } else if (e.job.operations.empty() || e.job.is(step_kind::await)) {
     succeed(e);
   } else {

@@ -21,8 +21,17 @@ struct success {
   /// Where that is, if it is in host memory.
   std::optional<place> in_host_memory{};
   duration device_time{};
+  /// What it has covered, summed over its ranks.
+  std::uint64_t bytes = 0;
   /// What each of `ranks` has returned, or empty. Valid during the call.
   std::span<const std::string> returned{};
+};
+
+struct lease_offer {
+  entry_ref lease;
+  std::uint32_t slot = 0;
+  memory_kind kind = memory_kind::device;
+  place memory{};
 };
 
 /// Where each request's one reply goes, and news of communicators and replays.
@@ -32,6 +41,10 @@ public:
   virtual void succeed(caller_id caller, const success& result) = 0;
   virtual void fail(caller_id caller, failure why) = 0;
   virtual void tell(const event& /*news*/) {}
+
+  virtual void offer(caller_id /*caller*/, const lease_offer& /*what*/) {}
+  /// Nothing can touch this borrowed allocation any more.
+  virtual void give_back(std::uint32_t /*slot*/) {}
 };
 
 /// Where commands go: always to a rank's current worker.

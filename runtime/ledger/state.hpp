@@ -84,6 +84,8 @@ enum class stage : std::uint8_t {
   /// Each share is work for one worker, sent again if that dies. An in-place collective comes here
   /// at its commit point, to write its results.
   local,
+  /// The service is to have the range, or has it.
+  leased,
 };
 
 /// What an entry resets when it is reused.
@@ -126,7 +128,9 @@ struct entry_state {
   epoch_id epoch = 0;
   /// What it adds to its window's load.
   std::uint64_t weight = 0;
-  /// The slot that an `allocate` creates.
+  /// What it covers, summed over its ranks.
+  std::uint64_t bytes = 0;
+  /// The slot that an `allocate` or a `borrow` creates.
   std::uint32_t creates = none;
   /// While a join gathers its members: the serial of its round.
   std::uint64_t round = 0;

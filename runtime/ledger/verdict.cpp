@@ -65,7 +65,8 @@ void ledger::succeed(entry& e) {
   success result{.epoch = e.epoch,
                  .attempts = std::max(e.attempts, 1U),
                  .ranks = e.job.ranks,
-                 .device_time = e.device_time};
+                 .device_time = e.device_time,
+                 .bytes = e.bytes};
   const auto returned =
       e.job.program ? std::move(e.job.program->returned) : std::vector<std::string>{};
   result.returned = returned;
@@ -76,7 +77,7 @@ void ledger::succeed(entry& e) {
   }
   for (const auto next : e.chained)
     unblock(next);
-  retire(e);
+  e.at == stage::leased ? begin_lease(e) : retire(e);
   for (const auto& owed : e.requesters)
     replies_.succeed(owed.caller, result);
 }

@@ -14,8 +14,10 @@
 
 namespace regroup::runtime {
 
-/// Raised whenever this layout or a message changes. A worker refuses any other.
-inline constexpr std::uint32_t link_version = 4;
+/// Raised whenever this layout or a message changes. A worker refuses any other, and
+/// so it does another release of regroup. It then exits with `wrong_version_status`.
+inline constexpr std::uint32_t link_version = 5;
+inline constexpr int wrong_version_status = 3;
 
 /// The descriptor on which a worker finds its socket.
 inline constexpr int worker_socket_fd = 3;
@@ -41,18 +43,30 @@ struct fixed_text {
 
 /// What a worker is to be. One whose backend is `automatic` only takes stock of the machine.
 struct worker_setup {
+  /// These two never move, so that any worker can read them.
   std::uint32_t version = link_version;
+  fixed_text<32> release{};
   int service_pid = 0;
   rank_id rank = no_rank;
   int device = 0;
   backend_kind backend = backend_kind::automatic;
   engine_kind engine = engine_kind::automatic;
+  isolation_kind isolation = isolation_kind::process;
   duration connect_limit{};
   /// It has time to warm up before it is needed.
   bool spare = false;
   /// A fourth descriptor holds the board of faults to inject.
   bool with_faults = false;
 };
+
+inline std::string version_mismatch(std::string_view library, std::uint32_t library_link,
+                                    std::string_view worker, std::uint32_t worker_link) {
+  const auto both = [](std::string_view release, std::uint32_t link) {
+    return std::string{release} + " (link " + std::to_string(link) + ")";
+  };
+  return "the library is regroup " + both(library, library_link) + " and the worker " +
+         both(worker, worker_link) + ": install both from one build";
+}
 
 /// `machine_info` without pointers.
 struct inventory {
@@ -100,6 +114,9 @@ struct link_memory {
   std::atomic<std::uint32_t> ready;
   /// Why the worker gave up, if it could say.
   fixed_text<1024> last_words;
+  /// A thread cannot be killed, so it is told to end. It says whether the context has faulted.
+  std::atomic<std::uint32_t> dismissed;
+  std::atomic<std::uint32_t> context_lost;
   inventory machine;
   memory_gauges gauges;
   /// The last attempt that the worker has taken from its ring, for the flight recorder.

@@ -1,12 +1,10 @@
 #include "runtime/process/machine.hpp"
 
 #include <poll.h>
-#include <pthread.h>
 #include <sys/timerfd.h>
 #include <unistd.h>
 
 #include <algorithm>
-#include <csignal>
 
 namespace regroup::runtime {
 namespace {
@@ -18,31 +16,13 @@ epitaph stopping_cause() {
   return {"the world is stopping", fault_reason::requested, blame::nobody};
 }
 
-/// A thread started meanwhile inherits the mask, and so never takes one of the service's signals.
-class signals_blocked {
-public:
-  signals_blocked() {
-    sigset_t all;
-    ::sigfillset(&all);
-    ::pthread_sigmask(SIG_SETMASK, &all, &previous_);
-  }
-  signals_blocked(const signals_blocked&) = delete;
-  signals_blocked& operator=(const signals_blocked&) = delete;
-  ~signals_blocked() { ::pthread_sigmask(SIG_SETMASK, &previous_, nullptr); }
-
-private:
-  sigset_t previous_{};
-};
-
 } // namespace
 
 machine::machine(config settings, std::function<void()> wake)
     : settings_{std::move(settings)}, wake_{std::move(wake)}, bell_{std::make_shared<doorbell>()},
       alarm_{unique_fd::checked(::timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK),
-                                "timerfd_create")} {
-  const signals_blocked guard;
-  thread_ = std::thread{[this] { run(); }};
-}
+                                "timerfd_create")},
+      log_{settings_}, thread_{start_quietly("regroup-machine", [this] { run(); })} {}
 
 machine::~machine() {
   join();
@@ -76,13 +56,15 @@ void machine::stop() {
 }
 
 void machine::join() {
+  give_up_at_ = later(clock::now(), settings_.fence_grace);
   stop();
   if (thread_.joinable())
     thread_.join();
+  porter_->finish();
+  log_.close();
 }
 
 void machine::run() {
-  ::pthread_setname_np(::pthread_self(), "regroup-machine");
   // A stopped child raises no event short of SIGCHLD, which is the service's, so it is polled for.
   const auto interval =
       std::clamp<duration>(std::min(settings_.stop_grace, settings_.start_limit) / 2, 5ms, 1s);
@@ -90,7 +72,7 @@ void machine::run() {
   for (;;) {
     const bool stopping = take_requests();
     std::erase_if(children_, [](const auto& child) { return child->state() == life::exited; });
-    if (stopping && children_.empty())
+    if (stopping && wind_down())
       break;
     bool news = wait(next_check);
     if (const auto now = clock::now(); now >= next_check) {
@@ -109,6 +91,18 @@ void machine::run() {
   std::exchange(wake_, {})();
 }
 
+/// Returns whether every worker has ended, and all that was borrowed has gone back.
+bool machine::wind_down() {
+  if (clock::now() > give_up_at_.load())
+    std::erase_if(children_, [](const auto& child) { return child->pid() == 0; });
+  if (children_.empty() && !std::exchange(returning_, true))
+    porter_->give_all_back([this] {
+      returned_ = true;
+      bell_->ring();
+    });
+  return returned_;
+}
+
 /// Returns whether the machine is stopping.
 bool machine::take_requests() {
   std::unique_lock lock{mutex_};
@@ -119,7 +113,7 @@ bool machine::take_requests() {
     if (stopping)
       child->finish(stopping_cause());
     else
-      child->start(clock::now(), settings_.faults.get());
+      child->start(clock::now(), settings_.faults.get(), porter_->loans());
     children_.push_back(child);
   }
   if (stopping) {
@@ -134,8 +128,9 @@ bool machine::wait(time_point until) {
   std::vector<pollfd> watched{{bell_->fd().get(), POLLIN, 0}, {alarm_.get(), POLLIN, 0}};
   for (const auto& child : children_) {
     watched.push_back({child->hung_up_ ? -1 : child->channel_->socket.get(), 0, 0});
-    watched.push_back({child->pidfd_.get(), POLLIN, 0});
-    if (child->hung_up_ && !child->pidfd_)
+    watched.push_back({child->body_->exit_fd(), POLLIN, 0});
+    watched.push_back({child->output_.fd(), POLLIN, 0});
+    if (child->hung_up_ && child->body_->exit_fd() < 0)
       until = std::min(until, clock::now() + 1ms);
   }
   const auto timeout = std::chrono::ceil<std::chrono::milliseconds>(until - clock::now());
@@ -146,12 +141,15 @@ bool machine::wait(time_point until) {
   news |= watched[1].revents != 0 && ::read(alarm_.get(), &expirations, sizeof expirations) > 0;
   for (std::size_t i = 0; i < children_.size(); ++i) {
     auto& child = *children_[i];
-    const bool closed = watched[2 + (2 * i)].revents != 0;
-    const bool ended = watched[3 + (2 * i)].revents != 0;
+    const auto events = std::span{watched}.subspan(2 + (3 * i), 3);
+    const bool closed = events[0].revents != 0;
+    const bool ended = events[1].revents != 0;
+    if (closed || ended || events[2].revents != 0)
+      child.output_.read(log_);
     child.check_ready();
     if (closed)
       child.hang_up();
-    if (ended || (child.hung_up_ && !child.pidfd_))
+    if (ended || (child.hung_up_ && child.body_->exit_fd() < 0))
       child.try_reap();
     child.check_lost();
     news |= closed || child.state() == life::exited;

@@ -1,5 +1,7 @@
 #pragma once
 
+#include "runtime/process/porter.hpp"
+#include "runtime/process/worker_files.hpp"
 #include "runtime/process/worker_process.hpp"
 
 #include <regroup/config.hpp>
@@ -12,7 +14,7 @@
 
 namespace regroup::runtime {
 
-/// Owns a world's processes on this machine, and outlives its actors.
+/// Owns a world's workers and threads on this machine, and outlives its actors.
 ///
 /// One long-lived thread starts every worker, because the signal that kills a worker with the
 /// service follows the thread that started it. That thread also sleeps on behalf of the world.
@@ -29,6 +31,8 @@ public:
   std::shared_ptr<worker_process> spawn(worker_spec spec);
 
   std::shared_ptr<const doorbell> bell() const { return bell_; }
+  const std::shared_ptr<runtime::porter>& porter() const { return porter_; }
+  logbook& log() { return log_; }
 
   /// Sets the one alarm, replacing any other.
   void wake_at(time_point when);
@@ -38,17 +42,24 @@ public:
   bool stopped() const { return stopped_.load(); }
 
   /// Stops, and blocks until that is done. Not to be called from `wake` or a worker's callback.
+  /// A worker's thread that has not ended within `fence_grace` is left behind.
   void join();
 
 private:
   void run();
   bool take_requests();
+  bool wind_down();
   bool wait(time_point until);
 
   config settings_;
   std::function<void()> wake_;
   std::shared_ptr<const doorbell> bell_;
   unique_fd alarm_;
+  logbook log_;
+  std::shared_ptr<runtime::porter> porter_ =
+      std::make_shared<runtime::porter>(worker_executable(settings_));
+  std::atomic<time_point> give_up_at_{never};
+  std::atomic<bool> returned_{false};
   std::atomic<bool> stopped_{false};
 
   std::mutex mutex_;
@@ -56,6 +67,7 @@ private:
   bool stopping_ = false;
 
   std::vector<std::shared_ptr<worker_process>> children_;
+  bool returning_ = false;
   std::thread thread_;
 };
 

@@ -1,7 +1,5 @@
 #include "runtime/process/probe.hpp"
 
-#include "runtime/process/spawn.hpp"
-
 #include <future>
 
 namespace regroup::runtime {
@@ -42,7 +40,8 @@ void try_once(machine& host, const std::shared_ptr<attempt>& state) {
     state->process.reset();
     if (!state->done)
       return;
-    if (end.signalled && end.whom == blame::worker && --state->tries_left != 0)
+    if (end.signalled && end.reason == fault_reason::start_failed && end.whom == blame::worker &&
+        --state->tries_left != 0)
       try_once(host, state);
     else
       state->done(failure{errc::start_failed, no_rank,
@@ -55,7 +54,9 @@ void try_once(machine& host, const std::shared_ptr<attempt>& state) {
 
 void probe(machine& host, const config& settings, std::function<void(probe_result)> done) {
   const auto state = std::make_shared<attempt>();
-  state->spec = {.executable = find_worker(settings), .environment = settings.worker_environment};
+  state->spec = {.executable = worker_executable(settings),
+                 .environment = settings.worker_environment,
+                 .setup = {.isolation = settings.isolation}};
   state->done = std::move(done);
   try_once(host, state);
 }

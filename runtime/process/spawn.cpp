@@ -8,8 +8,6 @@
 
 #include <array>
 #include <csignal>
-#include <cstdlib>
-#include <filesystem>
 #include <map>
 #include <system_error>
 
@@ -65,20 +63,9 @@ std::vector<char*> as_argv(std::vector<std::string>& strings) {
 
 } // namespace
 
-std::string find_worker(const config& settings) {
-  if (!settings.worker_path.empty())
-    return settings.worker_path;
-  if (const char* path = ::secure_getenv("REGROUP_WORKER"); path != nullptr && *path != '\0')
-    return path;
-  std::error_code ignored;
-  const auto beside =
-      std::filesystem::read_symlink("/proc/self/exe", ignored).replace_filename("regroup-worker");
-  return beside.is_absolute() && ::access(beside.c_str(), X_OK) == 0 ? beside.string()
-                                                                     : REGROUP_BUILT_WORKER;
-}
-
 int spawn(const std::string& executable, const std::string& argument,
-          const std::vector<std::string>& extra_environment, const unique_fd& socket) {
+          const std::vector<std::string>& extra_environment, const unique_fd& socket,
+          const unique_fd& output) {
   spawn_options options;
   sigset_t signals;
   ::sigemptyset(&signals);
@@ -90,11 +77,16 @@ int spawn(const std::string& executable, const std::string& argument,
 
   auto* files = &options.files;
   const std::string what = "posix_spawn " + executable;
-  check(::posix_spawn_file_actions_adddup2(files, socket.get(), worker_socket_fd), what);
+  // In a daemon that has closed its standard streams, these may have the numbers that they replace.
+  const auto above = [&](const unique_fd& fd) {
+    return unique_fd::checked(::fcntl(fd.get(), F_DUPFD_CLOEXEC, worker_socket_fd + 1), "fcntl");
+  };
+  const auto high_socket = above(socket);
+  const auto high_output = output ? above(output) : unique_fd{};
+  check(::posix_spawn_file_actions_adddup2(files, high_socket.get(), worker_socket_fd), what);
   check(::posix_spawn_file_actions_addopen(files, STDIN_FILENO, "/dev/null", O_RDONLY, 0), what);
-  // A daemon may have closed standard error, and the number may since have gone to something else.
-  if (::fcntl(STDERR_FILENO, F_GETFD) != 0)
-    check(::posix_spawn_file_actions_addopen(files, STDERR_FILENO, "/dev/null", O_WRONLY, 0), what);
+  if (output)
+    check(::posix_spawn_file_actions_adddup2(files, high_output.get(), STDERR_FILENO), what);
   check(::posix_spawn_file_actions_adddup2(files, STDERR_FILENO, STDOUT_FILENO), what);
   check(::posix_spawn_file_actions_addclosefrom_np(files, worker_socket_fd + 1), what);
 

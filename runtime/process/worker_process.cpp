@@ -1,18 +1,14 @@
 #include "runtime/process/worker_process.hpp"
 
 #include "runtime/faults/injector.hpp"
-#include "runtime/process/spawn.hpp"
+#include "runtime/process/worker_files.hpp"
 
 #include <fmt/core.h>
 
-#include <sys/syscall.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 #include <csignal>
 #include <cstring>
-#include <fstream>
-#include <sstream>
 
 namespace regroup::runtime {
 namespace {
@@ -31,23 +27,6 @@ std::string describe(exit_status end) {
                          : fmt::format("it was killed by signal {}", number);
 }
 
-/// A process that holds a GPU context cannot be waited for until about 0.1 s after it has begun to
-/// exit. Its status is the last field of its `stat` from the start.
-std::optional<exit_status> peek_exit(int pid) {
-  constexpr int fields_after_name = 50;
-  std::string line;
-  std::getline(std::ifstream{fmt::format("/proc/{}/stat", pid)}, line);
-  std::istringstream fields{line.substr(line.rfind(')') + 1)};
-  std::string skipped;
-  for (int i = 1; i < fields_after_name; ++i)
-    fields >> skipped;
-  int status = 0;
-  if (!(fields >> status) || status == 0)
-    return std::nullopt;
-  return WIFSIGNALED(status) ? exit_status{true, WTERMSIG(status)}
-                             : exit_status{false, WEXITSTATUS(status)};
-}
-
 std::uint64_t next_id() {
   static std::atomic<std::uint64_t> last{0};
   return ++last;
@@ -56,7 +35,8 @@ std::uint64_t next_id() {
 } // namespace
 
 worker_process::worker_process(worker_spec spec, std::shared_ptr<const doorbell> service_bell)
-    : spec_{std::move(spec)}, service_bell_{std::move(service_bell)}, id_{next_id()} {}
+    : spec_{std::move(spec)}, service_bell_{std::move(service_bell)}, id_{next_id()},
+      output_{spec_.setup.rank} {}
 
 void worker_process::kill(epitaph why) {
   const std::scoped_lock lock{mutex_};
@@ -66,24 +46,25 @@ void worker_process::kill(epitaph why) {
   reason_ = why.reason;
   sentence_ = std::move(why);
   state_ = life::dying;
-  send_signal(SIGKILL);
+  end_body();
   service_bell_->ring();
 }
 
 void worker_process::signal(int number) {
   const std::scoped_lock lock{mutex_};
-  if (state_ == life::running)
-    send_signal(number);
+  if (state_ == life::running && body_)
+    body_->signal(number);
 }
 
-void worker_process::send_signal(int number) {
-  if (pidfd_)
-    ::syscall(SYS_pidfd_send_signal, pidfd_.get(), number, nullptr, 0);
-  else if (pid_ != 0)
-    ::kill(pid_, number);
+void worker_process::end_body() {
+  if (!body_)
+    return;
+  body_->end();
+  channel_->worker_bell.ring();
 }
 
-void worker_process::start(time_point now, testing::injector* faults) {
+void worker_process::start(time_point now, testing::injector* faults,
+                           std::shared_ptr<const void> keeper) {
   started_at_ = now;
   try {
     auto [ours, theirs] = socket_pair();
@@ -91,6 +72,7 @@ void worker_process::start(time_point now, testing::injector* faults) {
     channel_ = std::make_unique<channel>(
         channel{mapping{file, sizeof(link_memory)}, std::move(ours), doorbell{}});
     channel_->shared().setup = spec_.setup;
+    channel_->shared().setup.release.assign(REGROUP_VERSION);
     channel_->shared().setup.service_pid = ::getpid();
     channel_->shared().setup.with_faults = faults != nullptr;
     for (const auto* fd : {&file, &channel_->worker_bell.fd(), &service_bell_->fd(),
@@ -98,17 +80,20 @@ void worker_process::start(time_point now, testing::injector* faults) {
       if (fd != nullptr && !send_descriptor(channel_->socket, *fd))
         throw_errno("sendmsg");
     }
-    const auto role = spec_.setup.rank == no_rank ? std::string{"--probe"}
-                                                  : fmt::format("--rank={}", spec_.setup.rank);
     if (faults != nullptr)
       spec_.executable = faults->executable_for(spec_.setup.rank, spec_.executable);
-    const int pid = spawn(spec_.executable, role, spec_.environment, theirs);
+    auto body = spec_.setup.isolation == isolation_kind::thread
+                    ? start_thread(spec_.executable, channel_->shared(), std::move(theirs),
+                                   std::move(keeper))
+                    : start_process(spec_.executable, spec_.setup.rank, spec_.environment, theirs,
+                                    output_.open());
     const std::scoped_lock lock{mutex_};
-    pid_ = pid;
-    // Some sandboxes lack pidfds. The machine then polls once the socket has closed.
-    pidfd_ = unique_fd{static_cast<int>(::syscall(SYS_pidfd_open, pid, 0))};
+    pid_ = body->pid();
+    body_ = std::move(body);
     if (sentence_)
-      send_signal(SIGKILL);
+      end_body();
+  } catch (const wrong_version& error) {
+    finish({error.what(), fault_reason::wrong_version});
   } catch (const std::exception& error) {
     finish({fmt::format("it could not be started: {}", error.what()), fault_reason::start_failed});
   }
@@ -120,16 +105,21 @@ void worker_process::hang_up() {
   const std::scoped_lock lock{mutex_};
   if (state_ != life::running)
     return;
-  exit_ = peek_exit(pid_);
+  exit_ = body_->status();
+  if (const auto seen = natural_end(exit_); seen.reason == fault_reason::context_lost) {
+    end_ = seen;
+    reason_ = seen.reason;
+  }
   state_ = life::dying;
-  send_signal(SIGKILL);
+  end_body();
 }
 
 void worker_process::check_lost() {
-  if (state_ != life::dying || !spec_.on_lost)
+  // Why one never became ready is known only from its status, and nothing waits for its loss.
+  if (state_ != life::dying || !spec_.on_lost || (!ready_ && body_->pid() != 0))
     return;
   std::unique_lock lock{mutex_};
-  const auto end = sentence_ ? *sentence_ : natural_end(exit_);
+  const auto end = sentence_ ? with_output(*sentence_) : natural_end(exit_);
   lock.unlock();
   spec_.on_ready = {};
   std::exchange(spec_.on_lost, {})(end);
@@ -137,11 +127,22 @@ void worker_process::check_lost() {
 
 epitaph worker_process::natural_end(std::optional<exit_status> exit) const {
   const auto last_words = channel_->shared().last_words.str();
+  if (!ready_ && exit && !exit->signalled && exit->number == wrong_version_status)
+    return {output_.last_lines(), fault_reason::wrong_version};
   const auto seen = exit ? describe(*exit) : "it exited";
   const bool own_fault = !last_words.empty() || !exit || !from_outside(*exit);
-  return {last_words.empty() ? seen : "it failed: " + last_words,
-          ready_ ? fault_reason::died : fault_reason::start_failed,
-          own_fault && user_code_ ? blame::request : blame::worker};
+  epitaph end{last_words.empty() ? seen : "it failed: " + last_words,
+              ready_ ? fault_reason::died : fault_reason::start_failed,
+              own_fault && user_code_ ? blame::request : blame::worker};
+  if (spec_.setup.isolation == isolation_kind::thread && channel_->shared().context_lost != 0)
+    end.reason = fault_reason::context_lost;
+  return with_output(std::move(end));
+}
+
+epitaph worker_process::with_output(epitaph end) const {
+  if (const auto printed = output_.last_lines(); !printed.empty())
+    end.cause += ", having printed: " + printed;
+  return end;
 }
 
 epitaph worker_process::end() {
@@ -158,9 +159,7 @@ void worker_process::check_ready() {
 }
 
 void worker_process::check_liveness(time_point now, const config& settings) {
-  siginfo_t info{};
-  ::waitid(P_PID, static_cast<id_t>(pid()), &info, WSTOPPED | WNOHANG | WNOWAIT);
-  stopped_since_ = info.si_pid != 0 ? std::min(stopped_since_, now) : never;
+  stopped_since_ = body_->is_stopped() ? std::min(stopped_since_, now) : never;
   if (later(stopped_since_, settings.stop_grace) <= now)
     kill({fmt::format("it stayed stopped for stop_grace ({:g} s)", seconds(settings.stop_grace)),
           fault_reason::stopped});
@@ -174,18 +173,15 @@ void worker_process::try_reap() {
   epitaph end;
   {
     const std::scoped_lock lock{mutex_};
-    siginfo_t info{};
-    const bool ours = ::waitid(P_PID, static_cast<id_t>(pid()), &info, WEXITED | WNOHANG) == 0;
-    if (ours && info.si_pid == 0)
+    if (!body_->reap())
       return;
     state_ = life::exited;
-    pidfd_ = {};
-    // A service that ignores SIGCHLD, or waits for any child, has taken the status away.
-    const bool signalled = !ours || info.si_code != CLD_EXITED;
-    end = natural_end(ours ? exit_status{signalled, info.si_status} : exit_);
-    end.signalled = signalled;
+    const auto exit = body_->status();
+    end = natural_end(exit ? exit : exit_);
+    end.signalled = !exit || exit->signalled;
     if (sentence_)
-      end = *sentence_;
+      end = with_output(*sentence_);
+    body_.reset();
     end_ = end;
   }
   finish(end);

@@ -1,6 +1,8 @@
 #pragma once
 
 #include "runtime/link/link.hpp"
+#include "runtime/process/worker_body.hpp"
+#include "runtime/process/worker_output.hpp"
 
 #include <atomic>
 #include <functional>
@@ -32,13 +34,8 @@ struct channel {
   link_memory& shared() const { return *reinterpret_cast<link_memory*>(memory.bytes().data()); }
 };
 
-/// How a process has ended: by this signal, or with this status.
-struct exit_status {
-  bool signalled = false;
-  int number = 0;
-};
-
-/// One child process. The machine's thread starts, watches and reaps it; any thread may kill it.
+/// One worker's life, as a process or a thread. The machine's thread starts, watches and reaps it;
+/// any thread may kill it.
 class worker_process {
 public:
   /// `service_bell` wakes the machine's thread.
@@ -48,13 +45,13 @@ public:
   std::uint64_t id() const { return id_; }
   life state() const { return state_.load(); }
   fault_reason reason() const { return reason_.load(); }
-  /// 0 until the process has started.
+  /// 0 until the process has started, and for a thread.
   int pid() const { return pid_.load(); }
 
   /// Valid from `on_ready` on.
   const channel& wires() const { return *channel_; }
 
-  /// Valid once it has exited.
+  /// Valid once it has exited, or has lost the service's context.
   epitaph end();
 
   /// Says whether it holds users' code, which a fault of its own is then blamed on.
@@ -72,7 +69,7 @@ public:
 private:
   friend class machine;
 
-  void start(time_point now, testing::injector* faults);
+  void start(time_point now, testing::injector* faults, std::shared_ptr<const void> keeper);
   void hang_up();
   void check_ready();
   void check_liveness(time_point now, const config& settings);
@@ -80,7 +77,8 @@ private:
   void try_reap();
   void finish(const epitaph& end);
   epitaph natural_end(std::optional<exit_status> exit) const;
-  void send_signal(int number);
+  epitaph with_output(epitaph end) const;
+  void end_body();
 
   worker_spec spec_;
   std::shared_ptr<const doorbell> service_bell_;
@@ -91,13 +89,14 @@ private:
   std::atomic<int> pid_{0};
   std::atomic<bool> user_code_{false};
 
-  /// Keeps a kill from racing the reaping, after which the id may be another process's.
+  /// Keeps a kill from racing the start and the reaping.
   std::mutex mutex_;
-  unique_fd pidfd_;
+  std::unique_ptr<worker_body> body_;
   std::optional<epitaph> sentence_;
   epitaph end_;
 
   // The machine's thread alone uses these.
+  worker_output output_;
   bool ready_ = false;
   bool hung_up_ = false;
   /// How it seemed to end when its socket closed.

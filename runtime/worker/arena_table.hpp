@@ -24,6 +24,8 @@ public:
   std::byte* address_of(place where) {
     if (where.arena == 0)
       return nullptr;
+    if (where.arena == borrowed_arena)
+      return reinterpret_cast<std::byte*>(where.offset); // NOLINT(performance-no-int-to-ptr)
     auto& [id, base] = recent_[where.arena % recent_.size()];
     if (id != where.arena) {
       base = arenas_.at(where.arena)->base();

@@ -37,9 +37,10 @@ T take(byte_view& bytes) {
 
 } // namespace
 
-comm_thread::comm_thread(port& link, backend& device, modules& code, processor& computer,
-                         engine& mover)
-    : port_{link}, backend_{device}, modules_{code}, processor_{computer}, engine_{mover} {
+comm_thread::comm_thread(port& link, arena_table& arenas, backend& device, modules& code,
+                         processor& computer, engine& mover)
+    : port_{link}, arenas_{arenas}, backend_{device}, modules_{code}, processor_{computer},
+      engine_{mover} {
   measure();
 }
 
@@ -81,6 +82,7 @@ void comm_thread::send(const report& what, byte_view tail) {
 
 activity comm_thread::turn() {
   constexpr int most_commands = 256;
+  port_.heed_dismissal();
   for (int i = 0; i < most_commands; ++i) {
     auto next = port_.end().receive<command>();
     if (!next)

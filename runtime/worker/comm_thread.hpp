@@ -15,7 +15,8 @@ namespace regroup::runtime {
 /// engine, and reports. It spins briefly after progress and then sleeps.
 class comm_thread final : private reporter {
 public:
-  comm_thread(port& link, backend& device, modules& code, processor& computer, engine& mover);
+  comm_thread(port& link, arena_table& arenas, backend& device, modules& code, processor& computer,
+              engine& mover);
 
   /// Ends only by an exception, or with the process.
   [[noreturn]] void run();
@@ -33,11 +34,11 @@ private:
   void move_chunks();
 
   port& port_;
+  arena_table& arenas_;
   backend& backend_;
   modules& modules_;
   processor& processor_;
   engine& engine_;
-  arena_table arenas_;
   /// The engine's steps since the last `start_batch`, and the processor's of the ticket in hand.
   std::vector<bound_step> gathered_;
   std::vector<bound_step> instructions_;

@@ -1,5 +1,7 @@
 #include "runtime/worker/interpreter.hpp"
 
+#include "runtime/cuda/profiled_range.hpp"
+
 #include <fmt/core.h>
 
 #include <cstring>
@@ -39,6 +41,10 @@ void interpreter::execute(const bound_step& next) {
 
 void interpreter::dispatch(const bound_step& next) {
   const auto& code = next.code;
+  const bool users = code.code == opcode::kernel || code.code == opcode::task;
+  auto* module = users ? &modules_->get(code.module) : nullptr;
+  const profiled_range range{users ? module->routines()[code.routine].name.c_str() : "built_in",
+                             next.step.tag};
   switch (code.code) {
   case opcode::fill:
   case opcode::cast: {
@@ -52,7 +58,7 @@ void interpreter::dispatch(const bound_step& next) {
   case opcode::scale:
   case opcode::axpy: combine(next); break;
   case opcode::kernel:
-  case opcode::task: modules_->get(code.module).run(next, around_); break;
+  case opcode::task: module->run(next, around_); break;
   case opcode::compile: modules_->compile(code.module); break;
   case opcode::load: around_.returned = describe(modules_->get(code.module).routines()); break;
   case opcode::unload: modules_->unload(code.module); break;

@@ -2,18 +2,24 @@
 
 #include "runtime/link/endpoint.hpp"
 
-#include <exception>
 #include <optional>
+#include <stdexcept>
 
 namespace regroup::runtime {
+
+/// The socket that the service left open for a worker process.
+unique_fd inherited_socket();
+
+/// Makes this process end with the service's. Throws if that is not its parent.
+void tie_to_service(int service_pid);
 
 /// A worker's end of its link.
 class port {
 public:
-  /// Takes over the socket that the service left open, and ties this process's life to the
-  /// service's. Throws if no service of this version started it.
-  port();
+  /// Throws if no service is at the other end.
+  explicit port(unique_fd socket);
 
+  bool on_thread() const { return setup_.isolation == isolation_kind::thread; }
   const worker_setup& setup() const { return setup_; }
   link_memory& shared() { return *reinterpret_cast<link_memory*>(memory_.bytes().data()); }
   endpoint& end() { return end_; }
@@ -27,11 +33,17 @@ public:
   /// The next of those that the service sent before it started this process.
   unique_fd take_descriptor() const;
 
-  /// Sleeps until the doorbell rings or `limit` has passed. Exits if the service has hung up.
+  /// Sleeps until the doorbell rings or `limit` has passed. Throws if the service has hung up.
   void sleep(std::optional<duration> limit);
 
-  /// Leaves the cause for the service and exits. No destructor runs: after a fault they can hang.
-  [[noreturn]] void die(std::string_view cause);
+  /// Throws if this is a thread that has been told to end.
+  void heed_dismissal() {
+    if (shared().dismissed.load(std::memory_order_relaxed) != 0) [[unlikely]]
+      throw std::runtime_error{"it was dismissed"};
+  }
+
+  /// Tells the service that this worker is ending.
+  void hang_up() const;
 
 private:
   unique_fd socket_;

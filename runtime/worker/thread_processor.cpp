@@ -16,12 +16,23 @@ public:
   void keep_order() override {}
 };
 
-/// It is never destroyed: a worker ends with its process.
 class thread_processor final : public processor {
 public:
   thread_processor(modules& code, const doorbell& bell, std::function<void()> prepare)
-      : modules_{code}, bell_{bell} {
-    std::thread{[this, first = std::move(prepare)] { serve(first); }}.detach();
+      : modules_{code}, bell_{bell}, thread_{[this, first = std::move(prepare)] { serve(first); }} {
+  }
+
+  thread_processor(const thread_processor&) = delete;
+  thread_processor& operator=(const thread_processor&) = delete;
+
+  /// Waits for the steps in hand, and drops the rest.
+  ~thread_processor() override {
+    {
+      const std::scoped_lock lock{mutex_};
+      closed_ = true;
+    }
+    queued_.notify_one();
+    thread_.join();
   }
 
   void run(std::span<const bound_step> steps) override {
@@ -56,7 +67,9 @@ private:
       prepare();
     for (;;) {
       std::unique_lock lock{mutex_};
-      queued_.wait(lock, [&] { return !queue_.empty(); });
+      queued_.wait(lock, [&] { return closed_ || !queue_.empty(); });
+      if (closed_)
+        return;
       const auto steps = std::move(queue_.front());
       queue_.pop_front();
       lock.unlock();
@@ -96,6 +109,8 @@ private:
   std::deque<std::vector<bound_step>> queue_;
   std::vector<outcome> over_;
   std::exception_ptr fatal_;
+  bool closed_ = false;
+  std::thread thread_;
 };
 
 } // namespace

@@ -29,11 +29,16 @@ void pack(const machine_info& info, inventory& to) {
   }
 }
 
+/// On a thread they are destroyed from the last to the first. Each waits for the work that it has
+/// started, so the arenas go only when nothing can touch them.
 struct worker_parts {
+  explicit worker_parts(const worker_setup& setup) : modules{setup} {}
+
+  arena_table arenas;
   runtime::modules modules;
-  std::unique_ptr<runtime::backend> backend{};
-  std::unique_ptr<runtime::processor> processor{};
-  std::unique_ptr<runtime::engine> engine{};
+  std::unique_ptr<runtime::backend> backend;
+  std::unique_ptr<runtime::processor> processor;
+  std::unique_ptr<runtime::engine> engine;
 };
 
 std::unique_ptr<engine> make_engine(port& link, worker_parts& parts) {
@@ -61,35 +66,66 @@ void assemble(port& link, worker_parts& parts) {
   faults->pass_blocking(point::start_up);
 }
 
-[[noreturn]] void serve(port& link) {
-  worker_parts parts{
-      modules{link.setup()}}; // outside the `try`, so that a fault unwinds none of it
-  std::optional<comm_thread> loop;
-  try {
-    if (link.setup().backend == backend_kind::automatic) {
-      pack(inspect_gpus(), link.shared().machine);
-      link.announce_ready();
-      std::_Exit(EXIT_SUCCESS);
-    }
-    assemble(link, parts);
-    loop.emplace(link, *parts.backend, parts.modules, *parts.processor, *parts.engine);
+/// Returns only if it was to take stock of the machine.
+void serve(port& link, worker_parts& parts) {
+  if (link.setup().backend == backend_kind::automatic) {
+    pack(inspect_gpus(), link.shared().machine);
     link.announce_ready();
-    loop->run();
+    return;
+  }
+  assemble(link, parts);
+  comm_thread loop{link,          parts.arenas,     *parts.backend,
+                   parts.modules, *parts.processor, *parts.engine};
+  link.announce_ready();
+  loop.run();
+}
+
+/// No destructor of a part runs: after a fault they can hang.
+[[noreturn]] void serve_and_exit(port& link) {
+  worker_parts parts{link.setup()};
+  try {
+    serve(link, parts);
+    std::_Exit(EXIT_SUCCESS);
   } catch (const std::exception& error) {
-    link.die(error.what());
+    link.shared().last_words.assign(error.what());
+    std::_Exit(EXIT_FAILURE);
   }
 }
 
 } // namespace
 
-int run_worker() {
+int run_worker(std::string_view release) {
   try {
-    port link;
-    serve(link);
+    port link{inherited_socket()};
+    if (const auto& setup = link.setup();
+        setup.version != link_version || setup.release.str() != release) {
+      fmt::print(stderr, "{}\n",
+                 version_mismatch(setup.release.str(), setup.version, release, link_version));
+      std::_Exit(wrong_version_status); // before the link closes, which gets a worker killed
+    }
+    tie_to_service(link.setup().service_pid);
+    serve_and_exit(link);
   } catch (const std::exception& error) {
     fmt::print(stderr, "regroup-worker: {}\n", error.what());
     return 2;
   }
+}
+
+void run_worker_thread(unique_fd socket) try {
+  port link{std::move(socket)};
+  worker_parts parts{link.setup()};
+  try {
+    serve(link, parts);
+  } catch (const std::exception& error) {
+    const auto& setup = link.setup();
+    if (link.shared().dismissed == 0)
+      link.shared().last_words.assign(error.what());
+    if (setup.backend == backend_kind::cuda && service_gpus().has_faulted(setup.device))
+      link.shared().context_lost = 1;
+  }
+  link.hang_up();
+} catch (const std::exception&) {
+  return; // it has no link to say so on, and the service sees its socket close
 }
 
 } // namespace regroup::runtime

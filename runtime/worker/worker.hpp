@@ -1,8 +1,15 @@
 #pragma once
 
+#include "runtime/base/os.hpp"
+
+#include <string_view>
+
 namespace regroup::runtime {
 
-/// The body of the worker executable.
-int run_worker();
+/// The body of the worker executable, which serves only a library of this release.
+int run_worker(std::string_view release);
+
+/// The same worker, on a thread of the service.
+void run_worker_thread(unique_fd socket);
 
 } // namespace regroup::runtime

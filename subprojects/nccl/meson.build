@@ -23,5 +23,6 @@ nccl_dep = declare_dependency(
   dependencies: cpp.find_library('dl', required: false),
 )
 
-# For an example only.
+# For the examples only.
+cudart_dep = cpp.find_library('cudart_static', dirs: toolkit / 'lib64', required: false)
 cublas_dep = cpp.find_library('cublas', dirs: toolkit / 'lib64', required: false)

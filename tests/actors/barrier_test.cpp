@@ -113,7 +113,7 @@ TEST_CASE("a barrier actor that is killed answers its waiters, and its barriers 
   test_world world{2};
   const caf::scoped_actor self{world.system()};
   caf::actor keeper;
-  self->send(world->world(), create_barrier{"b", {0, 1}, 1h});
+  compat::send(self, world->world(), create_barrier{"b", {0, 1}, 1h});
   self->receive([&](done) { keeper = caf::actor_cast<caf::actor>(self->current_sender()); });
   REQUIRE(keeper.address() != world->world().address());
   const auto waiting = arrive(world, 0);

@@ -28,7 +28,7 @@ TEST_CASE("a subscriber hears of a fault, the generation, the rebuild and the re
     listener->receive(
         [&](const event& news) { lines.push_back(to_string(heard.emplace_back(news))); });
   CHECK(lines == std::vector<std::string>{
-                     R"(fault rank 0 generation 1 (died): "it was killed by SIGKILL")",
+                     "fault rank 0 generation 1 (died): it was killed by SIGKILL",
                      "generation rank 0 generation 2", "rebuild epoch 2", "replay epoch 2 tag 7"});
   REQUIRE(heard[0].flight);
   const auto cut = record_of(*heard[0].flight, 7);

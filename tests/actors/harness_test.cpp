@@ -99,7 +99,7 @@ TEST_CASE("a request takes effect though its client is killed", "[harness]") {
   CHECK_FALSE(world.faults().landed(exit));
 
   const caf::scoped_actor sender{world.system()};
-  sender->send(world->world(), all_reduce{in.buffers});
+  compat::send(sender, world->world(), all_reduce{in.buffers});
   sender->receive(
       [](const caf::exit_msg& order) { CHECK(order.reason == caf::exit_reason::kill); });
   world.faults().await(exit);

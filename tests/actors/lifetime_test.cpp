@@ -2,6 +2,7 @@
 
 #include <caf/actor_system.hpp>
 
+#include <malloc.h>
 #include <unistd.h>
 
 #include <csignal>
@@ -137,7 +138,7 @@ TEST_CASE("a world that cannot start says why to every request", "[lifetime]") {
   });
 }
 
-TEST_CASE("the library leaves the service's signals, children and libraries alone", "[lifetime]") {
+TEST_CASE("the library leaves the service's signals and children alone", "[lifetime]") {
   const auto handlers = [] {
     const auto status = read_file("/proc/self/status");
     return status.substr(status.find("SigIgn"), status.find("CapInh") - status.find("SigIgn"));
@@ -153,10 +154,58 @@ TEST_CASE("the library leaves the service's signals, children and libraries alon
     world.signal(0, SIGKILL);
     world.check_working();
     CHECK(handlers() == before);
-    for (const char* library : {"libcuda", "libnccl", "libgloo"})
-      CHECK(read_file("/proc/self/maps").find(library) == std::string::npos);
   }
   CHECK(own_child.wait().status == 1);
+}
+
+TEST_CASE("a thousand worlds that start and end leave nothing", "[lifetime]") {
+  auto settings = config{.backend = backend_kind::host, .isolation = EACH_ISOLATION, .spares = 0};
+  settings.log = [](const log_record&) {};
+  const auto heap = [] { return ::mallinfo2().uordblks + ::mallinfo2().hblkhd; };
+  check_leaves_nothing([&] {
+    caf::actor_system_config tuned;
+    tune_scheduler(tuned);
+    caf::actor_system system{tuned};
+    const auto live_and_die = [&](int worlds) {
+      for (int i = 0; i < worlds; ++i) {
+        const client world{spawn_world(system, settings)};
+        const auto held = world.call(lease{world.call(allocate{0, dtype::u8, 1}), usage::read});
+        world.call(all_reduce{{held.buffer()}, op::sum, {world.call(allocate{0, dtype::u8, 1})}});
+        world.call(shutdown{});
+      }
+      return eventually([&] { return system.registry().running() == 0; });
+    };
+    REQUIRE(live_and_die(100));
+    const auto warm = heap();
+    REQUIRE(live_and_die(1000));
+    // What the allocator caches for each thread counts as used.
+    CHECK(heap() < warm + (std::size_t{256} << 10U));
+  });
+}
+
+TEST_CASE("worlds in one actor system do not disturb each other", "[lifetime]") {
+  test_world victim{patient_config(2, engine_kind::direct)};
+  const auto stuck = jam(victim);
+  std::vector<client> others;
+  for (const auto isolation :
+       {isolation_kind::process, isolation_kind::thread, isolation_kind::thread})
+    others.emplace_back(spawn_world(victim.system(), isolated_config(1, isolation)));
+  const auto data = random_data(dtype::u32, 1000, victim.random());
+  buffer_list buffers;
+  for (const auto& other : others) {
+    buffers.push_back(other.call(allocate{0, dtype::u32, 1000}));
+    other.call(upload{buffers.back(), data});
+  }
+  CHECK(test_world::failure_in(others[1].submit(download{buffers[2]})).code == errc::stale_buffer);
+  others.back().call(shutdown{});
+  others.pop_back();
+  victim.signal(0, SIGKILL);
+  CHECK(stuck.back().get());
+  caf::anon_send_exit(victim->world(), caf::exit_reason::kill);
+  for (std::size_t i = 0; i < others.size(); ++i) {
+    CHECK(same_bits(others[i].call(download{buffers[i]}), data));
+    CHECK(others[i].call(dump_flight{}).events.size() == 1); // its first generation
+  }
 }
 
 TEST_CASE("a service that ignores SIGCHLD still gets its workers replaced", "[lifetime]") {
@@ -171,13 +220,18 @@ TEST_CASE("a service that ignores SIGCHLD still gets its workers replaced", "[li
   CHECK(std::signal(SIGCHLD, previous) == SIG_IGN);
 }
 
-TEST_CASE("workers outlive Ctrl-C, and die with their service even on SIGKILL", "[lifetime]") {
+TEST_CASE("a service loads no CUDA, and its workers outlive Ctrl-C but not its SIGKILL",
+          "[lifetime]") {
   subprocess service{
       {program_path("regroup-test-service"), std::string{name_of(tested_backend())}}};
   const auto says = [&](const char* line) {
     return eventually([&] { return service.err_so_far().find(line) != std::string::npos; });
   };
   REQUIRE(says("reduced: generations 1 1\n"));
+  const auto loaded = read_file("/proc/" + std::to_string(service.pid()) + "/maps");
+  CHECK(mentions(loaded, "libregroup.so"));
+  for (const char* library : {"libcuda", "libnccl", "libgloo"})
+    CHECK(loaded.find(library) == std::string::npos);
   ::kill(-service.pid(), SIGINT);
   REQUIRE(says("reduced after Ctrl-C: generations 1 1\n"));
 

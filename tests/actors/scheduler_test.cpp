@@ -35,7 +35,7 @@ TEST_CASE("a busy world shares even a single scheduler thread", "[scheduler]") {
   caf::actor_system_config settings;
   if (GENERATE(false, true))
     tune_scheduler(settings);
-  settings.set("scheduler.max-threads", 1);
+  settings.set(compat::scheduler_threads, 1);
   caf::actor_system system{settings};
   const client front{spawn_world(system, test_config(1, engine_kind::direct))};
   const auto buffer = front.call(allocate{0, dtype::f32, 8});
@@ -43,6 +43,42 @@ TEST_CASE("a busy world shares even a single scheduler thread", "[scheduler]") {
   system.spawn<flooder>(front.world(), outcome);
   CHECK(outcome->get_future().get());
   CHECK(front.submit(all_reduce{{buffer}}).get());
+}
+
+TEST_CASE("nothing that blocks round a world keeps the only scheduler thread", "[scheduler]") {
+  caf::actor_system_config settings;
+  settings.set(compat::scheduler_threads, 1);
+  caf::actor_system system{settings};
+  const auto other_actors_run = [&] {
+    const auto ran = std::make_shared<std::atomic<bool>>(false);
+    system.spawn([ran] { *ran = true; });
+    return eventually([&] { return ran->load(); });
+  };
+  testing::harness faults;
+  auto slow = faults.admit(thread_config(1));
+  std::optional<client> front;
+  std::promise<void> unblock;
+  const auto block = [gate = unblock.get_future().share()] { gate.wait(); };
+  slow.log = [block](const log_record&) { block(); };
+
+  const auto starting = faults.hold(point::start_up);
+  front.emplace(spawn_world(system, slow));
+  faults.await(starting);
+  CHECK(other_actors_run());
+  faults.release(starting);
+
+  const auto buffer = front->call(allocate{0, dtype::f32, 8});
+  const auto running = faults.hold(point::before_launch);
+  front->submit(fill{buffer, 1.0F});
+  faults.await(running);
+  CHECK_FALSE(front->submit(borrow{1, {nullptr, block}}).get());
+  CHECK(other_actors_run());
+
+  const auto stopped = front->submit(shutdown{0s});
+  CHECK(other_actors_run());
+  CHECK_FALSE(stopped.ready());
+  unblock.set_value();
+  CHECK(stopped.get());
 }
 
 } // namespace

@@ -88,7 +88,7 @@ char process_state(int pid) {
 
 std::string program_path(const std::string& name) {
   const auto here = fs::read_symlink("/proc/self/exe").parent_path();
-  for (const char* folder : {".", "../tools", "../examples"}) {
+  for (const char* folder : {".", "../tools", "../examples", "../lib/regroup"}) {
     if (const auto path = here / folder / name; fs::is_regular_file(path))
       return path.lexically_normal();
   }

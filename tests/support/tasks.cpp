@@ -11,6 +11,7 @@
 #include <cstdlib>
 #include <cstring>
 #include <fstream>
+#include <iostream>
 #include <span>
 #include <stdexcept>
 #include <string>
@@ -94,6 +95,17 @@ constexpr auto tasks = std::to_array<regroup_task>({
     {"refuse", [](const regroup_call* call) { return call->fail(call, "the \"input\" is bad"); }},
     {"throw", [](const regroup_call*) -> int { throw std::runtime_error{"out of range"}; }},
     {"crash", [](const regroup_call*) { return std::raise(SIGSEGV); }},
+    {"print",
+     [](const regroup_call* call) {
+       for (std::uint64_t line = 1; line <= number_in(call); ++line)
+         std::cerr << "line " + std::to_string(line) + " \x1b\xff\n";
+       return 0;
+     }},
+    {"complain",
+     [](const regroup_call*) {
+       std::cerr << "the weights are gone\n";
+       return std::raise(SIGSEGV);
+     }},
     {"hang",
      [](const regroup_call*) {
        std::this_thread::sleep_for(std::chrono::minutes{10});

@@ -34,8 +34,19 @@ config test_config(int ranks, engine_kind engine) {
           .devices =
               on_gpu() && engine == engine_kind::direct ? std::vector{0} : std::vector<int>{},
           .share_gpus = true,
-          .timeout = 80s,
-          .worker_path = program_path("regroup-worker")};
+          .timeout = 80s};
+}
+
+config thread_config(int ranks, engine_kind engine) {
+  auto settings = isolated_config(engine == engine_kind::nccl ? 1 : ranks, isolation_kind::thread);
+  settings.engine = engine;
+  return settings;
+}
+
+config isolated_config(int ranks, isolation_kind isolation) {
+  auto settings = test_config(ranks, engine_kind::direct);
+  settings.isolation = isolation;
+  return settings;
 }
 
 config patient_config(int ranks, engine_kind engine) {

@@ -34,6 +34,15 @@ inline engine_kind communicator_engine() {
 /// For the backend under test. On NCCL, ranks have GPUs of their own while they last.
 config test_config(int ranks, engine_kind engine = communicator_engine());
 
+/// NCCL takes only one thread on a GPU, so there it has one rank.
+config thread_config(int ranks, engine_kind engine = engine_kind::direct);
+
+/// Runs the test case once for each isolation.
+#define EACH_ISOLATION GENERATE(isolation_kind::process, isolation_kind::thread)
+
+/// On the direct engine, with all ranks on GPU 0.
+config isolated_config(int ranks, isolation_kind isolation);
+
 /// Nothing replaces a stopped worker in such a world, so only a deadline can end a wait.
 config patient_config(int ranks, engine_kind engine = communicator_engine());
 

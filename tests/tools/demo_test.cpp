@@ -69,12 +69,14 @@ TEST_CASE("a worker that is started by hand says what it is", "[command]") {
 
 TEST_CASE("the examples run", "[command]") {
   const auto [name, output] = GENERATE(table<const char*, const char*>(
-      {{"example-client_actor", "2 4\n"},
+      {{"example-first", "2 4 from worker 2\n"},
+       {"example-client_actor", "2 4\n"},
        {"example-collectives", "weighted: 2.5 5\ngathered: 2.5 5\njoined: 5 10\n"},
        {"example-training", "last weight: 31\nreplays: 1\nsame bits: yes\n"}}));
   const auto run = subprocess{{program_path(name)}}.wait();
   CHECK(run.status == 0);
   CHECK(run.out == output);
+  CHECK(run.err.empty());
 }
 
 TEST_CASE("in the MLP example only the bad request fails", "[command][gpu]") {

@@ -1,5 +1,7 @@
 #include "tools/bench/baseline.hpp"
 
+#include "tools/code/companion.hpp"
+
 #include <fmt/core.h>
 
 #include <spawn.h>
@@ -36,8 +38,7 @@ std::vector<std::string> command_line(const std::string& loop,
              "--mca",
              "oob_tcp_if_include",
              "lo"};
-  words.push_back(
-      std::filesystem::read_symlink("/proc/self/exe").replace_filename("regroup-baseline"));
+  words.push_back(code::companion("regroup-baseline"));
   words.push_back(loop);
   for (const auto number : arguments)
     words.push_back(std::to_string(number));

@@ -29,12 +29,13 @@ public:
       : event_based_actor{cfg}, plan_{std::move(plan)}, outcome_{std::move(outcome)} {}
 
   caf::behavior make_behavior() override {
-    set_error_handler([this](const caf::error& error) { give_up(error); });
     times_.reserve(plan_.each ? plan_.count : 1);
     start_ = clock::now();
     while (sent_ < std::min(plan_.open, plan_.count))
       send_next();
-    return {[this](regroup::done) { answered(); }};
+    return compat::with_errors(
+        this, [this](regroup::done) { answered(); },
+        [this](const caf::error& error) { give_up(error); });
   }
 
 private:
@@ -53,7 +54,7 @@ private:
     if (plan_.each)
       start_ = clock::now();
     if (plan_.how == asking::by_message)
-      send(plan_.world, std::move(next));
+      compat::send(this, plan_.world, std::move(next));
     else
       compat::request(this, plan_.world, std::move(next))
           .then([this](const Request::reply&) { answered(); },

@@ -160,6 +160,8 @@ rows nccl_large(const config& settings, const placement& where) {
   gpu_of(where);
   auto pair = together(settings, where, 2, engine_kind::nccl);
   pair.devices = settings.devices;
+  if (const auto fits = plan_placement(pair, inspect_machine(pair).value()); !fits)
+    throw unavailable{fits.error().cause};
   running_world world{pair};
   std::vector<std::size_t> arguments{64 * mib, 1};
   std::ranges::copy(world.client().call(status{}).placement.devices, std::back_inserter(arguments));
@@ -234,7 +236,8 @@ rows idle_cpu(const config& settings, const placement& where) {
   time_each(world, work.requests(), 1);
   work.verify();
   for (const auto& device : world.client().call(status{}).devices)
-    pids.push_back(device.pid);
+    if (device.pid != 0)
+      pids.push_back(device.pid);
   return {{"idle_cpu", "% of a core", std::max(cpu_percent(pids) - scheduler, 0.0)}};
 }
 

@@ -139,6 +139,8 @@ times by_hand(const placement& where, std::size_t kills, progress_bar& bar) {
 } // namespace
 
 bool run_recovery(shared_flags shared, const bench_flags& flags, json& report) {
+  if (shared.world.isolation == isolation_kind::thread)
+    throw bad_input{"bench recovery kills processes, so it needs --isolation process"};
   choose_default_ranks(shared);
   auto& settings = shared.world;
   settings.max_restarts = 1'000'000;

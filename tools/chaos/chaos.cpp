@@ -33,6 +33,11 @@ config impatient(config settings, backend_kind backend) {
   return settings;
 }
 
+bool survivable(fault_kind what, const config& settings) {
+  return settings.isolation == isolation_kind::process ||
+         (what != fault_kind::illegal_address && what != fault_kind::trap);
+}
+
 testing::plan choose_plan(const chaos_flags& flags, const config& settings) {
   if (!flags.plan.empty()) {
     try {
@@ -46,20 +51,23 @@ testing::plan choose_plan(const chaos_flags& flags, const config& settings) {
                               settings.ranks};
   recipe.stall = 2 * (settings.run_limit + settings.fence_grace);
   for (int kind = 0; kind <= static_cast<int>(fault_kind::client_exit); ++kind) {
-    if (kind != static_cast<int>(fault_kind::hang))
-      recipe.kinds.push_back(static_cast<fault_kind>(kind));
+    if (const auto what = static_cast<fault_kind>(kind);
+        what != fault_kind::hang && survivable(what, settings))
+      recipe.kinds.push_back(what);
   }
   for (int at = 0; at < static_cast<int>(point::shutdown); ++at)
     recipe.points.push_back(static_cast<point>(at));
   return testing::random_plan(recipe);
 }
 
-void require_fit(const testing::plan& plan, int ranks) {
+void require_fit(const testing::plan& plan, const config& settings) {
   for (const auto& wave : plan.waves) {
     for (const auto& each : wave) {
       const char* problem = nullptr;
-      if (each.rank >= ranks)
+      if (each.rank >= settings.ranks)
         problem = "the world has no such rank: give --ranks";
+      else if (!survivable(each.what, settings))
+        problem = "threads cannot survive a kernel's fault";
       else if (each.tag != 0)
         problem = "the requests of chaos have no tags";
       else if (each.what == fault_kind::error || each.where() == point::shutdown)
@@ -256,11 +264,14 @@ bool run_chaos(shared_flags shared, const chaos_flags& flags, json& report) {
   choose_default_ranks(shared);
   const auto settings = impatient(shared.world, planned_placement(shared.world).backend);
   auto plan = choose_plan(flags, settings);
-  require_fit(plan, settings.ranks);
+  require_fit(plan, settings);
   report["seed"] = plan.seed;
   report["levels"] = json::array();
 
   testing::harness faults;
+  // What the driver opens in this process when it is first used stays open.
+  if (settings.isolation == isolation_kind::thread)
+    running_world{settings}.client().call(allocate{0, dtype::u8, 1});
   const auto before = chaos::count_own();
   const auto found = [&] {
     running_world world{faults.admit(settings)};

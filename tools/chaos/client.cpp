@@ -16,7 +16,10 @@ struct answer {
 } // namespace
 } // namespace regroup::chaos
 
-REGROUP_LOCAL_MESSAGE(regroup::chaos::answer)
+REGROUP_BEGIN_MESSAGES(regroup_chaos, 200)
+REGROUP_MESSAGE(regroup_chaos, regroup::chaos::answer)
+REGROUP_END_MESSAGES(regroup_chaos)
+REGROUP_REGISTER_MESSAGES(regroup_chaos)
 
 namespace regroup::chaos {
 namespace {
@@ -41,11 +44,12 @@ public:
   }
 
   /// CAF would drop a second reply unseen, and any reply to an actor that has ended.
-  void enqueue(caf::mailbox_element_ptr mail, caf::execution_unit* context) override {
-    if (const auto id = compat::reply_id(*mail); !id)
-      event_based_actor::enqueue(std::move(mail), context);
-    else if (stage_->tally.heard(*id))
-      compat::post(caf::actor_cast<caf::actor>(this), answer{*id, compat::take_content(*mail)});
+  compat::enqueued enqueue(caf::mailbox_element_ptr mail, compat::executor* context) override {
+    if (!mail->mid.is_response())
+      return event_based_actor::enqueue(std::move(mail), context);
+    if (const auto id = mail->mid.request_id().integer_value(); stage_->tally.heard(id))
+      compat::post(caf::actor_cast<caf::actor>(this), answer{id, compat::take_content(*mail)});
+    return static_cast<compat::enqueued>(true);
   }
 
   using event_based_actor::enqueue;

@@ -1,14 +1,13 @@
 #include "tools/code/own_code.hpp"
 
+#include "tools/code/companion.hpp"
 #include "tools/code/image.hpp"
-
-#include <filesystem>
 
 namespace regroup::code {
 
 own_code::own_code(const client& world, std::string library) {
   if (library.empty())
-    library = std::filesystem::read_symlink("/proc/self/exe").replace_filename("regroup-tasks.so");
+    library = companion("regroup-tasks.so");
   tasks_ = world.call(load_library{library});
   has_kernels_ = world.call(status{}).placement.backend == backend_kind::cuda;
   if (has_kernels_)

@@ -9,7 +9,7 @@ class own_code {
 public:
   own_code() = default;
 
-  /// The task library lies beside the running program, unless `library` says where. Throws
+  /// The task library is the command's companion, unless `library` says where. Throws
   /// `request_failed`.
   explicit own_code(const client& world, std::string library = {});
 

@@ -4,6 +4,8 @@
 #include "tools/command/progress_bar.hpp"
 #include "tools/command/running_world.hpp"
 
+#include <regroup/testing/harness.hpp>
+
 #include <nlohmann/json.hpp>
 
 #include <csignal>
@@ -21,8 +23,10 @@ constexpr const char* barrier_name = "check";
 
 class runner {
 public:
-  runner(const client& world, const code::own_code& code, int ranks, engine_kind engine)
-      : world_{world}, code_{code}, ranks_{ranks}, engine_{engine} {
+  /// `faults` is for workers that are threads, which no signal can kill.
+  runner(const client& world, const code::own_code& code, int ranks, engine_kind engine,
+         testing::harness* faults)
+      : world_{world}, code_{code}, ranks_{ranks}, engine_{engine}, faults_{faults} {
     std::vector<rank_id> everyone(static_cast<std::size_t>(ranks));
     std::iota(everyone.begin(), everyone.end(), 0);
     world.call(create_barrier{barrier_name, everyone});
@@ -62,6 +66,8 @@ public:
       attempts = std::max(attempts, reply.get()->attempts);
     for (const auto& reply : others)
       attempts = std::max(attempts, reply()->attempts);
+    if (faults_ != nullptr)
+      faults_->release_all();
     if (one.kills && attempts < 2)
       return "the kill missed the request";
     std::string wrong;
@@ -101,12 +107,18 @@ private:
     return replies;
   }
 
+  /// Returns the process that is left to kill, if any.
   int stop(rank_id rank) const {
     // Leaves room for scratch. A request that had to wait for a new arena would never start.
     constexpr std::size_t room = std::size_t{16} << 20U;
     world_.call(allocate{rank, dtype::u8, room});
     world_.call(await_ready{});
     world_.call(await_ready{{.team = team_name}});
+    if (faults_ != nullptr) {
+      for (const auto at : {testing::point::before_launch, testing::point::in_transfer})
+        faults_->inject({testing::fault_kind::kill, rank, at});
+      return 0;
+    }
     const int pid = world_.call(status{}).devices[static_cast<std::size_t>(rank)].pid;
     if (pid <= 0)
       throw std::runtime_error{fmt::format("rank {} has lost its worker unasked", rank)};
@@ -146,6 +158,7 @@ private:
   const code::own_code& code_;
   int ranks_;
   engine_kind engine_;
+  testing::harness* faults_;
   std::mt19937_64 random_{std::random_device{}()};
 };
 
@@ -163,12 +176,14 @@ bool run_check(shared_flags shared, json& report) {
   // The budget that the user gave is for faults other than the check's own kills.
   constexpr int own_kills = 23;
   shared.world.max_restarts = std::min(shared.world.max_restarts, 1'000'000) + own_kills;
-  const running_world world{shared.world};
+  testing::harness faults;
+  const bool threads = shared.world.isolation == isolation_kind::thread;
+  const running_world world{threads ? faults.admit(shared.world) : shared.world};
   world.describe(report);
   const auto offer = world.client().call(capabilities{});
   const code::own_code code{world.client()};
   const auto cases = check::plan_cases(shared.world.ranks, offer, code.has_kernels());
-  runner run{world.client(), code, shared.world.ranks, world.engine()};
+  runner run{world.client(), code, shared.world.ranks, world.engine(), threads ? &faults : nullptr};
 
   std::vector<tally> tallies;
   std::vector<std::string> problems;
@@ -177,6 +192,7 @@ bool run_check(shared_flags shared, json& report) {
     try {
       wrong = run.run(one);
     } catch (const request_failed& error) {
+      faults.release_all();
       wrong = fmt::format("{}: {}",
                           one.trials.empty() ? to_string(one.computes.front())
                                              : to_string(one.trials.front()),

@@ -14,11 +14,14 @@ bool run_demo(shared_flags shared, json& report) {
   choose_default_ranks(shared);
   // The direct engine has no communicator to rebuild, and so less to show.
   placement where;
+  const bool threads = shared.world.isolation == isolation_kind::thread;
   if (auto& engine = shared.world.engine; engine == engine_kind::automatic) {
     where = planned_placement(shared.world);
-    engine = where.backend == backend_kind::cuda ? engine_kind::nccl : engine_kind::gloo;
+    const auto on_gpu = threads ? where.engine : engine_kind::nccl;
+    engine = where.backend == backend_kind::cuda ? on_gpu : engine_kind::gloo;
   }
-  running_world world{shared.world, where.reason};
+  testing::harness faults;
+  running_world world{threads ? faults.admit(shared.world) : shared.world, where.reason};
   world.describe(report);
   auto* out = shared.text();
 
@@ -31,7 +34,7 @@ bool run_demo(shared_flags shared, json& report) {
              loss_of(initial_weights()), loss_of(expected));
 
   world.await_spares();
-  const auto disturbed = train(world, code, steps, true);
+  const auto disturbed = train(world, code, steps, true, threads ? &faults : nullptr);
   report["timeline"] = json::array();
   for (const auto& [milliseconds, kind, detail] : disturbed.timeline) {
     fmt::print(out, "{:8.1f} ms  {:<11}{}\n", milliseconds, kind, detail);

@@ -1,6 +1,8 @@
 #include "tools/command/command.hpp"
 
+#include <regroup/config_file.hpp>
 #include <regroup/testing/plan.hpp>
+#include <regroup/world.hpp>
 
 #include <CLI/CLI.hpp>
 #include <fmt/core.h>
@@ -35,6 +37,22 @@ CLI::Option* add_choice(CLI::App& app, const std::string& flag, Enum& chosen,
   return app.add_option_function<std::string>(flag, store, help)->check(CLI::IsMember(names));
 }
 
+/// It runs while the line is parsed, and so before the other flags take effect.
+void apply_config(const std::string& file, shared_flags& shared) {
+  auto other = shared.world;
+  other.ranks = 2;
+  const auto loaded = load_config(file, shared.world);
+  if (!loaded)
+    throw bad_input{"--config " + loaded.error().cause};
+  shared.world = *loaded;
+  shared.ranks_given = load_config(file, other)->ranks == loaded->ranks;
+}
+
+void print_worker_output(const log_record& record) {
+  if (record.from_worker)
+    fmt::print(stderr, "regroup: rank {}: {}\n", record.rank, record.text);
+}
+
 void add_shared_flags(CLI::App& app, shared_flags& shared) {
   auto& world = shared.world;
   add_choice(app, "--backend", world.backend,
@@ -44,6 +62,9 @@ void add_shared_flags(CLI::App& app, shared_flags& shared) {
       app, "--engine", world.engine,
       std::array{engine_kind::automatic, engine_kind::direct, engine_kind::nccl, engine_kind::gloo},
       "What moves data between ranks");
+  add_choice(app, "--isolation", world.isolation,
+             std::array{isolation_kind::process, isolation_kind::thread},
+             "What a worker is (default process)");
   app.add_option("--ranks", world.ranks, "How many ranks")
       ->check(CLI::Range(1, max_ranks))
       ->each([&](const std::string&) { shared.ranks_given = true; });
@@ -61,6 +82,13 @@ void add_shared_flags(CLI::App& app, shared_flags& shared) {
       "Deadline of each request, in seconds (default 30)");
   app.add_option("--max-restarts", world.max_restarts, "Restarts of a rank a minute (default 10)");
   app.add_option("--spares", world.spares, "Workers that each rank keeps ready (default 1)");
+  app.add_option("--trace", world.trace_file, "Write the last requests to this file, for Perfetto")
+      ->type_name("FILE");
+  app.add_option_function<std::string>(
+         "--config", [&](const std::string& file) { apply_config(file, shared); },
+         "Take what no flag sets from this file's regroup section")
+      ->type_name("FILE")
+      ->trigger_on_parse();
   app.add_flag("--json", shared.json, "Print one JSON object on stdout, and all else on stderr");
 }
 
@@ -112,6 +140,8 @@ int run(int argc, char** argv, json& report, bool& wants_json) {
   app.require_subcommand(0, 1);
   shared_flags shared;
   shared.world.share_gpus = true;
+  shared.world.log = print_worker_output;
+  app.set_version_flag("--version", fmt::format("regroup {}", version()));
   add_shared_flags(app, shared);
   const auto add_command = [&](const char* name, const char* help) {
     auto* command = app.add_subcommand(name, help);
@@ -150,6 +180,8 @@ int run(int argc, char** argv, json& report, bool& wants_json) {
     throw bad_input{fmt::format("{}. See regroup --help", error.what())};
   }
   wants_json = shared.json;
+  if (constexpr std::size_t traced = 16384; !shared.world.trace_file.empty())
+    shared.world.flight_records = std::max(shared.world.flight_records, traced);
   bool succeeded = false;
   if (allreduce->parsed())
     succeeded = run_allreduce(shared, reduce, report);

@@ -24,8 +24,9 @@ struct tuned_config : caf::actor_system_config {
 
 struct running_world::state {
   explicit state(const config& settings)
-      : client{spawn_world(system, settings)}, spares{settings.spares},
-        start_limit{settings.start_limit} {}
+      : client{spawn_world(system, settings)},
+        spares{settings.isolation == isolation_kind::thread ? 0 : settings.spares},
+        start_limit{settings.start_limit}, isolation{settings.isolation} {}
   state(const state&) = delete;
   state& operator=(const state&) = delete;
   ~state() { client.submit(shutdown{duration::zero()}).get(); }
@@ -35,6 +36,7 @@ struct running_world::state {
   regroup::client client;
   int spares;
   duration start_limit;
+  isolation_kind isolation;
   world_status at_start;
 };
 
@@ -72,6 +74,7 @@ void running_world::await_spares() const {
 void running_world::describe(json& report) const {
   report["backend"] = name_of(state_->at_start.placement.backend);
   report["engine"] = name_of(state_->at_start.placement.engine);
+  report["isolation"] = name_of(state_->isolation);
   report["ranks"] = state_->at_start.devices.size();
 }
 
@@ -89,7 +92,7 @@ engine_kind running_world::engine() const {
 
 void stop_worker(int pid) {
   siginfo_t stopped{};
-  if (::kill(pid, SIGSTOP) == 0)
+  if (pid > 0 && ::kill(pid, SIGSTOP) == 0)
     ::waitid(P_PID, static_cast<id_t>(pid), &stopped, WSTOPPED | WEXITED | WNOWAIT);
 }
 

@@ -25,7 +25,7 @@ public:
   /// Blocks until every rank has its spares, whose start would disturb a measurement.
   void await_spares() const;
 
-  /// Adds `backend`, `engine` and `ranks`.
+  /// Adds `backend`, `engine`, `isolation` and `ranks`.
   void describe(json& report) const;
 
 private:

@@ -25,8 +25,11 @@ struct learn {};
 } // namespace
 } // namespace regroup::cli
 
-REGROUP_LOCAL_MESSAGE(regroup::cli::compute)
-REGROUP_LOCAL_MESSAGE(regroup::cli::learn)
+REGROUP_BEGIN_MESSAGES(regroup_training, 210)
+REGROUP_MESSAGE(regroup_training, regroup::cli::compute)
+REGROUP_MESSAGE(regroup_training, regroup::cli::learn)
+REGROUP_END_MESSAGES(regroup_training)
+REGROUP_REGISTER_MESSAGES(regroup_training)
 
 namespace regroup::cli {
 namespace {
@@ -83,6 +86,7 @@ struct plan {
   buffer_list gradients;
   int steps;
   bool disturbed;
+  testing::harness* faults;
   device_actor victim;
   std::shared_ptr<std::promise<result<training_outcome>>> outcome;
 };
@@ -131,7 +135,8 @@ private:
   void begin_step() {
     if (step_ == plan_.steps)
       finish(outcome_);
-    else if (plan_.disturbed && plan_.code.has_kernels() && step_ == plan_.steps * 3 / 4)
+    else if (plan_.disturbed && plan_.faults == nullptr && plan_.code.has_kernels() &&
+             step_ == plan_.steps * 3 / 4)
       launch_bad_kernel();
     else
       compute_gradients();
@@ -167,7 +172,13 @@ private:
   }
 
   void average() {
-    const bool sabotage = plan_.disturbed && step_ == plan_.steps / 2 && victim_.pid != 0;
+    const bool due = plan_.disturbed && step_ == plan_.steps / 2;
+    if (due && plan_.faults != nullptr) {
+      note("kill", fmt::format("rank {}'s thread is made to end in step {}'s all-reduce",
+                               victim_.rank, step_));
+      plan_.faults->inject({testing::fault_kind::kill, victim_.rank, testing::point::in_flight});
+    }
+    const bool sabotage = due && victim_.pid != 0;
     if (sabotage)
       stop_worker(victim_.pid);
     ask<regroup::done>(
@@ -240,8 +251,8 @@ float loss_of(const toy_weights& weights) {
   return sum / toy::batch_size;
 }
 
-training_outcome train(running_world& world, const code::own_code& code, int steps,
-                       bool disturbed) {
+training_outcome train(running_world& world, const code::own_code& code, int steps, bool disturbed,
+                       testing::harness* faults) {
   const auto& front = world.client();
   const auto ranks = static_cast<rank_id>(front.call(status{}).devices.size());
   // On the direct engine, the first worker does all of so small an all-reduce.
@@ -256,7 +267,7 @@ training_outcome train(running_world& world, const code::own_code& code, int ste
   const auto promise = std::make_shared<std::promise<result<training_outcome>>>();
   const auto running =
       world.system().spawn<coach>(plan{front.world(), code, weights, gradients, steps, disturbed,
-                                       front.call(get_device{victim}), promise});
+                                       faults, front.call(get_device{victim}), promise});
   auto outcome = promise->get_future().get().value();
   for (const auto& replica : weights)
     outcome.models.push_back(front.call(download{replica}).to_vector<float>());

@@ -3,6 +3,8 @@
 #include "tools/code/own_code.hpp"
 #include "tools/command/running_world.hpp"
 
+#include <regroup/testing/harness.hpp>
+
 #include <string>
 #include <vector>
 
@@ -30,6 +32,8 @@ struct training_outcome {
 /// Trains the toy model data-parallel in the workers, with one client actor for each rank. If it is
 /// `disturbed`, a worker is killed with an all-reduce in flight, and on a GPU a kernel later writes
 /// out of bounds. Throws if any other request fails.
-training_outcome train(running_world& world, const code::own_code& code, int steps, bool disturbed);
+/// Threads are disturbed through `faults`, and get no bad kernel, which they could not survive.
+training_outcome train(running_world& world, const code::own_code& code, int steps, bool disturbed,
+                       testing::harness* faults = nullptr);
 
 } // namespace regroup::cli

@@ -1,5 +1,5 @@
 #include "runtime/worker/worker.hpp"
 
 int main() {
-  return regroup::runtime::run_worker();
+  return regroup::runtime::run_worker(REGROUP_VERSION);
 }

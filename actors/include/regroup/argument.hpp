@@ -8,6 +8,7 @@
 #include <string>
 #include <variant>
 
+#pragma GCC visibility push(default)
 namespace regroup {
 
 /// Stands, in a sequence, for `run_sequence::values[index]`.
@@ -86,3 +87,4 @@ inline buffer_argument updates(buffer_argument::source buffer,
 using argument = std::variant<value, value_parameter, buffer_argument>;
 
 } // namespace regroup
+#pragma GCC visibility pop

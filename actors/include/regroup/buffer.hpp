@@ -10,6 +10,7 @@
 #include <span>
 #include <vector>
 
+#pragma GCC visibility push(default)
 namespace regroup {
 
 namespace detail {
@@ -142,3 +143,4 @@ private:
 };
 
 } // namespace regroup
+#pragma GCC visibility pop

@@ -7,6 +7,7 @@
 
 #include <future>
 
+#pragma GCC visibility push(default)
 namespace regroup {
 
 /// A reply that is on its way. It always comes, by the request's deadline. Dropping the handle
@@ -66,3 +67,4 @@ private:
 };
 
 } // namespace regroup
+#pragma GCC visibility pop

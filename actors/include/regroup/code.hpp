@@ -9,6 +9,7 @@
 #include <string_view>
 #include <vector>
 
+#pragma GCC visibility push(default)
 namespace regroup {
 
 namespace detail {
@@ -50,3 +51,4 @@ using gpu_module = detail::code_handle<kernel>;
 using task_library = detail::code_handle<task_function>;
 
 } // namespace regroup
+#pragma GCC visibility pop

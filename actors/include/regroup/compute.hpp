@@ -7,6 +7,7 @@
 #include <regroup/code.hpp>
 #include <regroup/requests.hpp>
 
+#pragma GCC visibility push(default)
 namespace regroup {
 
 /// Loads PTX, a cubin or a fatbin on every rank.
@@ -159,3 +160,4 @@ struct run_sequence {
 };
 
 } // namespace regroup
+#pragma GCC visibility pop

@@ -6,6 +6,7 @@ namespace caf {
 class error;
 } // namespace caf
 
+#pragma GCC visibility push(default)
 namespace regroup {
 
 /// The error with which an actor answers a failed request.
@@ -16,3 +17,4 @@ caf::error make_error(failure what);
 failure failure_of(const caf::error& error);
 
 } // namespace regroup
+#pragma GCC visibility pop

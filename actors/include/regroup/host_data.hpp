@@ -8,6 +8,7 @@
 #include <span>
 #include <vector>
 
+#pragma GCC visibility push(default)
 namespace regroup {
 
 /// Elements in the service's memory: what `upload` takes and `download` gives. They never change,
@@ -53,3 +54,4 @@ private:
 };
 
 } // namespace regroup
+#pragma GCC visibility pop

@@ -7,6 +7,7 @@
 #include <optional>
 #include <string>
 
+#pragma GCC visibility push(default)
 namespace regroup {
 
 /// Requests sent with one chain run one after another. After any of them fails, even at the door,
@@ -67,3 +68,4 @@ struct options {
 };
 
 } // namespace regroup
+#pragma GCC visibility pop

@@ -8,8 +8,11 @@
 #include <regroup/caf_compat.hpp>
 #include <regroup/compute.hpp>
 #include <regroup/events.hpp>
+#include <regroup/lease.hpp>
+#include <regroup/metrics.hpp>
 #include <regroup/status.hpp>
 
+#pragma GCC visibility push(default)
 namespace regroup {
 
 // Requests to a device actor.
@@ -46,7 +49,7 @@ using device_actor = caf::typed_actor<
     compat::signature<watch, device_status>, compat::signature<unwatch, device_status>,
     compat::signature<status, device_status>>;
 
-// Requests to a world, besides those of requests.hpp and compute.hpp.
+// Requests to a world, besides those of requests.hpp, compute.hpp, lease.hpp and metrics.hpp.
 
 /// Answered once the workers of the team are up and connected. No other request needs it: they wait
 /// as well.
@@ -168,72 +171,85 @@ template <class... Requests>
 using actor_answering = caf::typed_actor<compat::signature<Requests, typename Requests::reply>...>;
 
 using world_actor =
-    actor_answering<allocate, allocate_host, copy, await_buffer, upload, download, all_reduce,
-                    reduce, reduce_scatter, broadcast, all_gather, gather, scatter, all_to_all,
-                    all_to_all_v, send_recv, group, join, load_module, compile_module, load_library,
-                    launch, task, fill, cast, scale, axpy, run_sequence, create_team, destroy_team,
-                    create_barrier, wait_at_barrier, destroy_barrier, cancel, capabilities,
-                    await_ready, status, subscribe, unsubscribe, dump_flight, get_device, shutdown>;
+    actor_answering<allocate, allocate_host, copy, await_buffer, upload, download, lease, borrow,
+                    all_reduce, reduce, reduce_scatter, broadcast, all_gather, gather, scatter,
+                    all_to_all, all_to_all_v, send_recv, group, join, load_module, compile_module,
+                    load_library, launch, task, fill, cast, scale, axpy, run_sequence, create_team,
+                    destroy_team, create_barrier, wait_at_barrier, destroy_barrier, cancel,
+                    capabilities, await_ready, status, health, metrics, subscribe, unsubscribe,
+                    dump_flight, get_device, shutdown>;
 
 } // namespace regroup
+#pragma GCC visibility pop
 
-REGROUP_LOCAL_MESSAGE(regroup::all_gather)
-REGROUP_LOCAL_MESSAGE(regroup::all_reduce)
-REGROUP_LOCAL_MESSAGE(regroup::all_to_all)
-REGROUP_LOCAL_MESSAGE(regroup::all_to_all_v)
-REGROUP_LOCAL_MESSAGE(regroup::allocate)
-REGROUP_LOCAL_MESSAGE(regroup::allocate_host)
-REGROUP_LOCAL_MESSAGE(regroup::any_buffer)
-REGROUP_LOCAL_MESSAGE(regroup::await_buffer)
-REGROUP_LOCAL_MESSAGE(regroup::await_ready)
-REGROUP_LOCAL_MESSAGE(regroup::axpy)
-REGROUP_LOCAL_MESSAGE(regroup::broadcast)
-REGROUP_LOCAL_MESSAGE(regroup::cancel)
-REGROUP_LOCAL_MESSAGE(regroup::cancel_result)
-REGROUP_LOCAL_MESSAGE(regroup::capabilities)
-REGROUP_LOCAL_MESSAGE(regroup::cast)
-REGROUP_LOCAL_MESSAGE(regroup::compile_module)
-REGROUP_LOCAL_MESSAGE(regroup::copy)
-REGROUP_LOCAL_MESSAGE(regroup::create_barrier)
-REGROUP_LOCAL_MESSAGE(regroup::create_team)
-REGROUP_LOCAL_MESSAGE(regroup::destroy_barrier)
-REGROUP_LOCAL_MESSAGE(regroup::destroy_team)
-REGROUP_LOCAL_MESSAGE(regroup::device_status)
-REGROUP_LOCAL_MESSAGE(regroup::done)
-REGROUP_LOCAL_MESSAGE(regroup::download)
-REGROUP_LOCAL_MESSAGE(regroup::dump_flight)
-REGROUP_LOCAL_MESSAGE(regroup::event)
-REGROUP_LOCAL_MESSAGE(regroup::failure)
-REGROUP_LOCAL_MESSAGE(regroup::fill)
-REGROUP_LOCAL_MESSAGE(regroup::flight_record)
-REGROUP_LOCAL_MESSAGE(regroup::gather)
-REGROUP_LOCAL_MESSAGE(regroup::get_device)
-REGROUP_LOCAL_MESSAGE(regroup::gpu_module)
-REGROUP_LOCAL_MESSAGE(regroup::group)
-REGROUP_LOCAL_MESSAGE(regroup::host_buffer)
-REGROUP_LOCAL_MESSAGE(regroup::host_data)
-REGROUP_LOCAL_MESSAGE(regroup::join)
-REGROUP_LOCAL_MESSAGE(regroup::launch)
-REGROUP_LOCAL_MESSAGE(regroup::load_library)
-REGROUP_LOCAL_MESSAGE(regroup::load_module)
-REGROUP_LOCAL_MESSAGE(regroup::rebuild_context)
-REGROUP_LOCAL_MESSAGE(regroup::reduce)
-REGROUP_LOCAL_MESSAGE(regroup::reduce_scatter)
-REGROUP_LOCAL_MESSAGE(regroup::revive)
-REGROUP_LOCAL_MESSAGE(regroup::run_sequence)
-REGROUP_LOCAL_MESSAGE(regroup::scale)
-REGROUP_LOCAL_MESSAGE(regroup::scatter)
-REGROUP_LOCAL_MESSAGE(regroup::send_recv)
-REGROUP_LOCAL_MESSAGE(regroup::shutdown)
-REGROUP_LOCAL_MESSAGE(regroup::status)
-REGROUP_LOCAL_MESSAGE(regroup::subscribe)
-REGROUP_LOCAL_MESSAGE(regroup::task)
-REGROUP_LOCAL_MESSAGE(regroup::task_done)
-REGROUP_LOCAL_MESSAGE(regroup::task_library)
-REGROUP_LOCAL_MESSAGE(regroup::unsubscribe)
-REGROUP_LOCAL_MESSAGE(regroup::unwatch)
-REGROUP_LOCAL_MESSAGE(regroup::upload)
-REGROUP_LOCAL_MESSAGE(regroup::wait_at_barrier)
-REGROUP_LOCAL_MESSAGE(regroup::watch)
-REGROUP_LOCAL_MESSAGE(regroup::world_capabilities)
-REGROUP_LOCAL_MESSAGE(regroup::world_status)
+REGROUP_BEGIN_MESSAGES(regroup, 0)
+REGROUP_ERROR_CODE(regroup, regroup::errc)
+REGROUP_MESSAGE(regroup, regroup::all_gather)
+REGROUP_MESSAGE(regroup, regroup::all_reduce)
+REGROUP_MESSAGE(regroup, regroup::all_to_all)
+REGROUP_MESSAGE(regroup, regroup::all_to_all_v)
+REGROUP_MESSAGE(regroup, regroup::allocate)
+REGROUP_MESSAGE(regroup, regroup::allocate_host)
+REGROUP_MESSAGE(regroup, regroup::any_buffer)
+REGROUP_MESSAGE(regroup, regroup::await_buffer)
+REGROUP_MESSAGE(regroup, regroup::await_ready)
+REGROUP_MESSAGE(regroup, regroup::axpy)
+REGROUP_MESSAGE(regroup, regroup::borrow)
+REGROUP_MESSAGE(regroup, regroup::broadcast)
+REGROUP_MESSAGE(regroup, regroup::cancel)
+REGROUP_MESSAGE(regroup, regroup::cancel_result)
+REGROUP_MESSAGE(regroup, regroup::capabilities)
+REGROUP_MESSAGE(regroup, regroup::cast)
+REGROUP_MESSAGE(regroup, regroup::compile_module)
+REGROUP_MESSAGE(regroup, regroup::copy)
+REGROUP_MESSAGE(regroup, regroup::create_barrier)
+REGROUP_MESSAGE(regroup, regroup::create_team)
+REGROUP_MESSAGE(regroup, regroup::destroy_barrier)
+REGROUP_MESSAGE(regroup, regroup::destroy_team)
+REGROUP_HANDLE(regroup, regroup::device_actor)
+REGROUP_MESSAGE(regroup, regroup::device_status)
+REGROUP_MESSAGE(regroup, regroup::done)
+REGROUP_MESSAGE(regroup, regroup::download)
+REGROUP_MESSAGE(regroup, regroup::dump_flight)
+REGROUP_MESSAGE(regroup, regroup::event)
+REGROUP_MESSAGE(regroup, regroup::failure)
+REGROUP_MESSAGE(regroup, regroup::fill)
+REGROUP_MESSAGE(regroup, regroup::flight_record)
+REGROUP_MESSAGE(regroup, regroup::gather)
+REGROUP_MESSAGE(regroup, regroup::get_device)
+REGROUP_MESSAGE(regroup, regroup::gpu_module)
+REGROUP_MESSAGE(regroup, regroup::group)
+REGROUP_MESSAGE(regroup, regroup::health)
+REGROUP_MESSAGE(regroup, regroup::host_buffer)
+REGROUP_MESSAGE(regroup, regroup::host_data)
+REGROUP_MESSAGE(regroup, regroup::join)
+REGROUP_MESSAGE(regroup, regroup::launch)
+REGROUP_MESSAGE(regroup, regroup::lease)
+REGROUP_MESSAGE(regroup, regroup::leased_buffer)
+REGROUP_MESSAGE(regroup, regroup::load_library)
+REGROUP_MESSAGE(regroup, regroup::load_module)
+REGROUP_MESSAGE(regroup, regroup::metrics)
+REGROUP_MESSAGE(regroup, regroup::rebuild_context)
+REGROUP_MESSAGE(regroup, regroup::reduce)
+REGROUP_MESSAGE(regroup, regroup::reduce_scatter)
+REGROUP_MESSAGE(regroup, regroup::revive)
+REGROUP_MESSAGE(regroup, regroup::run_sequence)
+REGROUP_MESSAGE(regroup, regroup::scale)
+REGROUP_MESSAGE(regroup, regroup::scatter)
+REGROUP_MESSAGE(regroup, regroup::send_recv)
+REGROUP_MESSAGE(regroup, regroup::shutdown)
+REGROUP_MESSAGE(regroup, regroup::status)
+REGROUP_MESSAGE(regroup, regroup::subscribe)
+REGROUP_MESSAGE(regroup, regroup::task)
+REGROUP_MESSAGE(regroup, regroup::task_done)
+REGROUP_MESSAGE(regroup, regroup::task_library)
+REGROUP_MESSAGE(regroup, regroup::unsubscribe)
+REGROUP_MESSAGE(regroup, regroup::unwatch)
+REGROUP_MESSAGE(regroup, regroup::upload)
+REGROUP_MESSAGE(regroup, regroup::wait_at_barrier)
+REGROUP_MESSAGE(regroup, regroup::watch)
+REGROUP_MESSAGE(regroup, regroup::world_capabilities)
+REGROUP_MESSAGE(regroup, regroup::world_health)
+REGROUP_MESSAGE(regroup, regroup::world_metrics)
+REGROUP_MESSAGE(regroup, regroup::world_status)
+REGROUP_END_MESSAGES(regroup)

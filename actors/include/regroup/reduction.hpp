@@ -8,6 +8,7 @@
 #include <optional>
 #include <vector>
 
+#pragma GCC visibility push(default)
 namespace regroup {
 
 /// A number of the elements' own type: a value, or a buffer of one element on its rank. A
@@ -77,3 +78,4 @@ private:
 };
 
 } // namespace regroup
+#pragma GCC visibility pop

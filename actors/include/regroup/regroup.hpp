@@ -1,6 +1,7 @@
 #pragma once
 
 #include <regroup/client.hpp>
+#include <regroup/config_file.hpp>
 #include <regroup/error.hpp>
 #include <regroup/protocol.hpp>
 #include <regroup/world.hpp>

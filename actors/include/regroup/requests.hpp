@@ -13,6 +13,7 @@
 #include <variant>
 #include <vector>
 
+#pragma GCC visibility push(default)
 namespace regroup {
 
 /// The request has finished on every rank.
@@ -220,3 +221,4 @@ struct join {
 };
 
 } // namespace regroup
+#pragma GCC visibility pop

@@ -6,6 +6,7 @@
 #include <utility>
 #include <variant>
 
+#pragma GCC visibility push(default)
 namespace regroup {
 
 /// Thrown only where a caller has asked for the value of a `result` that has none.
@@ -49,3 +50,4 @@ private:
 };
 
 } // namespace regroup
+#pragma GCC visibility pop

@@ -9,6 +9,7 @@
 #include <string_view>
 #include <vector>
 
+#pragma GCC visibility push(default)
 namespace regroup {
 
 enum class device_state : std::uint8_t {
@@ -64,7 +65,7 @@ struct load_status {
 };
 
 struct world_status {
-  /// `degraded` while a rank is down, and `failed` if the world could not start.
+  /// `degraded` while a rank is down, and `failed` if it could not start or has lost its context.
   world_state state = world_state::starting;
   /// Why it failed.
   std::optional<failure> problem{};
@@ -86,9 +87,11 @@ struct world_status {
   std::size_t in_flight = 0;
   std::size_t live_buffers = 0;
   std::uint64_t staged_bytes = 0;
+  std::size_t leases = 0;
 };
 
 std::string_view name_of(device_state state);
 std::string_view name_of(world_state state);
 
 } // namespace regroup
+#pragma GCC visibility pop

@@ -5,6 +5,7 @@
 #include <regroup/protocol.hpp>
 #include <regroup/result.hpp>
 
+#pragma GCC visibility push(default)
 namespace regroup {
 
 /// Starts a world in `system` and returns at once. Requests wait until it is ready, or fail with
@@ -28,7 +29,14 @@ result<machine_info> inspect_machine(const config& settings = {});
 /// Where a world with these settings would run on such a machine, or why it would not start.
 result<placement> plan_placement(const config& settings, const machine_info& machine);
 
-/// Such as "0.17.6".
+/// The worker executable that a world with these settings would run, whether it exists or not.
+std::string find_worker(const config& settings = {});
+
+/// Of the library that is loaded, such as "0.1.0".
+std::string_view version();
+
+/// That it was built with, such as "0.17.6".
 std::string caf_version();
 
 } // namespace regroup
+#pragma GCC visibility pop

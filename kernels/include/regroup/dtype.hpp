@@ -8,6 +8,7 @@
 #include <string_view>
 #include <type_traits>
 
+#pragma GCC visibility push(default)
 namespace regroup {
 
 /// The type of a buffer's elements.
@@ -97,3 +98,4 @@ constexpr std::string_view name_of(op reduction) {
 }
 
 } // namespace regroup
+#pragma GCC visibility pop

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <type_traits>
 
+#pragma GCC visibility push(default)
 namespace regroup {
 
 namespace detail {
@@ -87,3 +88,4 @@ private:
 };
 
 } // namespace regroup
+#pragma GCC visibility pop

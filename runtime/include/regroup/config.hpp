@@ -1,6 +1,7 @@
 #pragma once
 
 #include <regroup/ids.hpp>
+#include <regroup/log.hpp>
 
 #include <chrono>
 #include <cstddef>
@@ -10,6 +11,11 @@
 #include <string_view>
 #include <vector>
 
+namespace regroup::testing {
+class injector;
+} // namespace regroup::testing
+
+#pragma GCC visibility push(default)
 namespace regroup {
 
 /// What owns memory and executes. `automatic` takes the GPU if the machine has one.
@@ -18,6 +24,15 @@ enum class backend_kind : std::uint8_t { automatic, cuda, host };
 /// What moves data between ranks. `direct` reads and writes the peers' memory, which needs all
 /// ranks on the host backend or on one GPU. `automatic` is `direct` there, and otherwise `nccl`.
 enum class engine_kind : std::uint8_t { automatic, nccl, gloo, direct };
+
+/// What a worker is.
+enum class isolation_kind : std::uint8_t {
+  /// A process of its own. Any fault of it is survived.
+  process,
+  /// A thread of the service, in the device's primary context. It can borrow the service's memory.
+  /// A kernel's fault ends the world, and a crash the service.
+  thread,
+};
 
 /// What becomes of a team when one of its ranks is down.
 enum class loss_policy : std::uint8_t {
@@ -28,12 +43,10 @@ enum class loss_policy : std::uint8_t {
   shrink,
 };
 
-namespace testing {
-class injector;
-} // namespace testing
-
 std::string_view name_of(backend_kind backend);
 std::string_view name_of(engine_kind engine);
+std::string_view name_of(isolation_kind isolation);
+std::string_view name_of(loss_policy policy);
 
 inline constexpr int max_ranks = 256;
 inline constexpr int max_spares = 8;
@@ -48,6 +61,7 @@ struct config {
   /// Lets several ranks use one GPU. If NCCL is their engine, it talks over loopback sockets:
   /// right, but slow.
   bool share_gpus = false;
+  isolation_kind isolation = isolation_kind::process;
 
   /// The deadline of a request that sets none.
   duration timeout = std::chrono::seconds{30};
@@ -67,12 +81,15 @@ struct config {
   /// How often a request is sent again after a worker that held it has died or got stuck.
   int max_replays = 5;
   /// Workers that each rank keeps ready to take over, up to `max_spares`. Each holds a GPU context.
+  /// Threads need none, and get none.
   int spares = 1;
 
   /// How many answered requests the flight recorder keeps, and how many open ones it shows.
   std::size_t flight_records = 1024;
   /// If not empty, this file is replaced with the flight recorder's JSON after each fault.
   std::string flight_file{};
+  /// If not empty, this file is replaced with the recorder's trace when the world ends.
+  std::string trace_file{};
 
   /// Requests that may be open at once.
   std::size_t max_open_requests = std::size_t{1} << 17U;
@@ -87,14 +104,19 @@ struct config {
   /// Memory that nothing has used for this long goes back to the driver, within twice that time.
   duration arena_idle_limit = std::chrono::seconds{10};
 
-  /// The worker executable. Empty means `$REGROUP_WORKER`, else `regroup-worker` beside the running
-  /// program, else the one that was built with the library.
+  /// The worker executable. Empty means `$REGROUP_WORKER`, else the one that came with the library.
   std::string worker_path{};
-  /// `NAME=value` entries that workers get on top of the service's environment.
+  /// `NAME=value` entries that workers get on top of the service's environment. Threads can't.
   std::vector<std::string> worker_environment{};
+
+  /// Tells this world from others in metrics and logs.
+  std::string name = "default";
+  /// Without one, neither the world nor its worker processes print anything.
+  log_sink log{};
 
   /// Set by `testing::harness::admit`. Without it, no fault can be injected.
   std::shared_ptr<testing::injector> faults{};
 };
 
 } // namespace regroup
+#pragma GCC visibility pop

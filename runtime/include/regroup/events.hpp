@@ -10,6 +10,7 @@
 #include <string_view>
 #include <vector>
 
+#pragma GCC visibility push(default)
 namespace regroup {
 
 enum class event_kind : std::uint8_t {
@@ -46,6 +47,10 @@ enum class fault_reason : std::uint8_t {
   communicator,
   /// It was healthy, and was replaced on request.
   requested,
+  /// It was built from another version of regroup.
+  wrong_version,
+  /// It is a thread, and the service's CUDA context is dead.
+  context_lost,
 };
 
 struct flight_record;
@@ -126,4 +131,8 @@ std::string to_string(const event& what);
 /// Times are in milliseconds before the record was made.
 std::string to_json(const flight_record& record);
 
+/// In the Trace Event Format, which Perfetto opens. Times are those of `CLOCK_MONOTONIC`.
+std::string to_trace(const flight_record& record);
+
 } // namespace regroup
+#pragma GCC visibility pop

@@ -8,6 +8,7 @@
 #include <string_view>
 #include <vector>
 
+#pragma GCC visibility push(default)
 namespace regroup {
 
 /// Why a request failed. Each code says what to do next.
@@ -60,6 +61,9 @@ enum class errc : std::uint8_t {
   task_failed,
   /// A module or library did not compile or load. The cause holds the log.
   load_failed,
+  /// A kernel has faulted in the context that the workers share with the service. CUDA gives this
+  /// process no other, so restart the service.
+  context_lost,
 };
 
 /// What a failed request did to its buffers.
@@ -94,3 +98,4 @@ std::string_view name_of(effect outcome);
 std::string to_string(const failure& what);
 
 } // namespace regroup
+#pragma GCC visibility pop

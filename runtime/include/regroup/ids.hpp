@@ -5,6 +5,7 @@
 #include <chrono>
 #include <cstdint>
 
+#pragma GCC visibility push(default)
 namespace regroup {
 
 using duration = std::chrono::nanoseconds;
@@ -52,3 +53,4 @@ struct element_range {
 enum class priority : std::uint8_t { normal, high };
 
 } // namespace regroup
+#pragma GCC visibility pop

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#pragma GCC visibility push(default)
 namespace regroup {
 
 struct gpu_info {
@@ -40,3 +41,4 @@ struct placement {
 };
 
 } // namespace regroup
+#pragma GCC visibility pop

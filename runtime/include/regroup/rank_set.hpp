@@ -7,6 +7,7 @@
 #include <span>
 #include <vector>
 
+#pragma GCC visibility push(default)
 namespace regroup {
 
 /// Ranks of one world. It allocates nothing.
@@ -44,3 +45,4 @@ private:
 };
 
 } // namespace regroup
+#pragma GCC visibility pop

@@ -11,6 +11,7 @@
 #include <stdexcept>
 #include <vector>
 
+#pragma GCC visibility push(default)
 namespace regroup::testing {
 
 /// A fault was planned and has not landed, so the test has not shown what it was to show.
@@ -73,3 +74,4 @@ private:
 };
 
 } // namespace regroup::testing
+#pragma GCC visibility pop

@@ -7,6 +7,7 @@
 #include <string_view>
 #include <vector>
 
+#pragma GCC visibility push(default)
 namespace regroup::testing {
 
 inline constexpr int plan_version = 1;
@@ -54,3 +55,4 @@ plan parse_plan(std::string_view text);
 plan load_plan(const std::filesystem::path& file);
 
 } // namespace regroup::testing
+#pragma GCC visibility pop

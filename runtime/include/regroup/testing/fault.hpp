@@ -9,6 +9,7 @@
 #include <string>
 #include <string_view>
 
+#pragma GCC visibility push(default)
 namespace regroup::testing {
 
 enum class fault_kind : std::uint8_t {
@@ -136,3 +137,4 @@ bool can_strike(fault_kind kind, point at);
 std::optional<std::string> check(const fault& what);
 
 } // namespace regroup::testing
+#pragma GCC visibility pop

@@ -22,8 +22,8 @@ constexpr std::uint64_t step_tag = 7;
 /// The actor under test. It sums gradients, and tries again if the world is overloaded.
 void trainer(caf::event_based_actor* self, const regroup::world_actor& world,
              const regroup::buffer_list& grads, std::promise<bool>* succeeded) {
-  self->request(world, caf::infinite,
-                regroup::all_reduce{grads, regroup::op::sum, {}, {.tag = step_tag}})
+  regroup::compat::request(self, world,
+                           regroup::all_reduce{grads, regroup::op::sum, {}, {.tag = step_tag}})
       .then([=](regroup::done) { succeeded->set_value(true); },
             [=](const caf::error& e) {
               if (regroup::failure_of(e).code == regroup::errc::overloaded)

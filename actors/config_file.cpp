@@ -1,0 +1,285 @@
+#include "runtime/base/names.hpp"
+#include "runtime/base/text.hpp"
+#include "runtime/placement.hpp"
+
+#include <regroup/caf_compat.hpp>
+#include <regroup/config_file.hpp>
+
+#include <caf/config_value.hpp>
+#include <fmt/core.h>
+
+#include <charconv>
+#include <cmath>
+#include <sstream>
+
+namespace regroup {
+namespace {
+
+using namespace std::chrono_literals;
+using caf::config_value;
+using runtime::quote;
+
+constexpr std::size_t largest_file = std::size_t{1} << 20U;
+/// CAF's parser recurses.
+constexpr int deepest_nesting = 64;
+
+/// Says what a value must be.
+struct misfit : std::runtime_error {
+  using runtime_error::runtime_error;
+};
+
+bool nests_too_deeply(std::string_view text) {
+  int depth = 0;
+  return std::ranges::any_of(text, [&](char letter) {
+    depth += letter == '{' || letter == '[' ? 1 : 0;
+    depth -= depth != 0 && (letter == '}' || letter == ']') ? 1 : 0;
+    return depth > deepest_nesting;
+  });
+}
+
+/// CAF 0.17 knows only `;` for a comment, and CAF 1 only `#` and `//`. A file should work with
+/// both.
+std::string without_comments(std::string_view text) {
+  std::string kept;
+  bool quoted = false;
+  for (std::size_t i = 0; i < text.size(); ++i) {
+    const bool slashes = text.substr(i).starts_with("//") && !kept.ends_with(':');
+    if (!quoted && (text[i] == '#' || text[i] == ';' || slashes))
+      i = std::min(text.find('\n', i), text.size() - 1);
+    else if (quoted && text[i] == '\\' && i + 1 < text.size())
+      kept += text[i++];
+    else if (text[i] == '"')
+      quoted = !quoted;
+    kept += text[i];
+  }
+  return kept;
+}
+
+/// A flag's value arrives as text and a file's with a type, so both are read as text.
+std::string text_of(const config_value& value) {
+  const auto* text = caf::get_if<std::string>(&value);
+  if (text != nullptr)
+    return *text;
+  if (const auto* time = caf::get_if<caf::timespan>(&value))
+    return fmt::format("{}ns", time->count()); // CAF would round it
+  auto shown = to_string(value);
+  std::erase(shown, '\''); // around what CAF 0.17 takes for an atom
+  return shown;
+}
+
+/// Leaves in `text` what follows the number.
+template <class Number>
+std::optional<Number> take_number(std::string_view& text) {
+  Number number{};
+  const auto [rest, error] = std::from_chars(text.begin(), text.end(), number);
+  text = {rest, text.end()};
+  return error == std::errc{} ? std::optional{number} : std::nullopt;
+}
+
+void parse(std::string_view text, int& to) {
+  const auto number = take_number<int>(text);
+  if (!number || !text.empty())
+    throw misfit{"a whole number below 2^31"};
+  to = *number;
+}
+
+void parse(std::string_view text, std::size_t& to) {
+  constexpr std::array<std::string_view, 5> units{"", "KiB", "MiB", "GiB", "TiB"};
+  const auto number = take_number<std::size_t>(text);
+  const auto* unit = std::ranges::find(units, text);
+  const auto scale = std::size_t{1} << (10 * static_cast<std::size_t>(unit - units.begin()));
+  if (!number || unit == units.end() || __builtin_mul_overflow(*number, scale, &to))
+    throw misfit{"a whole number from 0, which in quotes may end in KiB, MiB, GiB or TiB"};
+}
+
+void parse(std::string_view text, duration& to) {
+  using unit = std::pair<std::string_view, duration>;
+  constexpr auto units = std::to_array<unit>(
+      {{"ns", 1ns}, {"us", 1us}, {"ms", 1ms}, {"s", 1s}, {"min", 1min}, {"h", 1h}});
+  const auto number = take_number<double>(text);
+  const auto* known = std::ranges::find(units, text, &unit::first);
+  if (!number || known == units.end() || !(std::abs(*number) * known->second < 876'000h))
+    throw misfit{"a time below 100 years with its unit, such as 500ms, 30s or 2min"};
+  to = std::chrono::round<duration>(*number * known->second);
+}
+
+void parse(std::string_view text, bool& to) {
+  if (text != "true" && text != "false")
+    throw misfit{"true or false"};
+  to = text == "true";
+}
+
+void parse(std::string_view text, std::string& to) {
+  if (text.find('\0') != std::string_view::npos)
+    throw misfit{"text with no zero byte"};
+  to = text;
+}
+
+template <class Enum>
+  requires std::is_enum_v<Enum>
+void parse(std::string_view text, Enum& to) {
+  std::string choices;
+  for (std::uint8_t i = 0; name_of(Enum{i}) != "unknown"; ++i) {
+    if (name_of(Enum{i}) == text) {
+      to = Enum{i};
+      return;
+    }
+    (choices += i == 0 ? "one of " : ", ") += name_of(Enum{i});
+  }
+  throw misfit{choices};
+}
+
+template <class T>
+void read(const config_value& value, T& to) {
+  if (caf::holds_alternative<config_value::list>(value) ||
+      caf::holds_alternative<config_value::dictionary>(value))
+    throw misfit{"a single value"};
+  parse(text_of(value), to);
+}
+
+/// One item may stand for a list, and numbers need no brackets.
+template <class T>
+void read(const config_value& value, std::vector<T>& to) {
+  auto list = value;
+  if (auto text = text_of(value); caf::holds_alternative<std::string>(value)) {
+    if (std::is_integral_v<T> && !text.starts_with('['))
+      text = '[' + text + ']';
+    if (const auto parsed = config_value::parse(nests_too_deeply(text) ? "" : text);
+        parsed && text.starts_with('['))
+      list = *parsed;
+  }
+  to.clear();
+  for (const auto& item : list.as_list())
+    read(item, to.emplace_back());
+}
+
+struct option {
+  std::string_view key;
+  const char* help;
+  void (*store)(const config_value&, config&);
+  bool is_flag = false;
+};
+
+template <auto Field>
+void into(const config_value& value, config& to) {
+  read(value, to.*Field);
+}
+
+void check_version(const config_value& value, config& /*to*/) {
+  if (text_of(value) != std::to_string(config_version))
+    throw misfit{fmt::format("{} for this library", config_version)};
+}
+
+constexpr auto all_options = std::to_array<option>({
+    {"version", "of these settings: 1", check_version},
+    {"name", "of the world, in metrics and logs", into<&config::name>},
+    {"ranks", "how many", into<&config::ranks>},
+    {"backend", "auto, cuda or host", into<&config::backend>},
+    {"engine", "auto, nccl, gloo or direct", into<&config::engine>},
+    {"devices", "GPUs to deal out to the ranks", into<&config::devices>},
+    {"share-gpus", "let several ranks use one GPU", into<&config::share_gpus>, true},
+    {"isolation", "process or thread", into<&config::isolation>},
+    {"timeout", "of a request that sets none", into<&config::timeout>},
+    {"run-limit", "for work that makes no progress", into<&config::run_limit>},
+    {"start-limit", "for a worker or a communicator", into<&config::start_limit>},
+    {"fence-grace", "for work that was cut off to drain", into<&config::fence_grace>},
+    {"stop-grace", "for a worker that is stopped", into<&config::stop_grace>},
+    {"max-restarts", "of a rank in each window", into<&config::max_restarts>},
+    {"restart-window", "in which restarts are counted", into<&config::restart_window>},
+    {"on-rank-loss", "fail or shrink", into<&config::on_rank_loss>},
+    {"max-replays", "of a request", into<&config::max_replays>},
+    {"spares", "workers that each rank keeps ready", into<&config::spares>},
+    {"flight-records", "requests that the recorder keeps", into<&config::flight_records>},
+    {"flight-file", "gets the recorder after each fault", into<&config::flight_file>},
+    {"trace-file", "gets the recorder at the end, for Perfetto", into<&config::trace_file>},
+    {"max-open-requests", "at a time", into<&config::max_open_requests>},
+    {"max-staged-bytes", "of open uploads and downloads", into<&config::max_staged_bytes>},
+    {"scratch-limit", "bytes per rank for work in place", into<&config::scratch_limit>},
+    {"memory-limit", "bytes per rank in all", into<&config::memory_limit>},
+    {"host-buffer-limit", "bytes of host buffers per rank", into<&config::host_buffer_limit>},
+    {"arena-idle-limit", "after which unused memory is freed", into<&config::arena_idle_limit>},
+    {"worker-path", "the worker executable", into<&config::worker_path>},
+    {"worker-environment", "NAME=value entries for workers", into<&config::worker_environment>},
+});
+
+failure wrong(std::string cause) {
+  return {errc::invalid_argument, no_rank, std::move(cause)};
+}
+
+failure unknown(const std::string& key) {
+  auto meant = key;
+  std::ranges::replace(meant, '_', '-');
+  const bool close = std::ranges::count(all_options, meant, &option::key) != 0;
+  return wrong(fmt::format("regroup has no key {}{}", quote(key), close ? ": write " + meant : ""));
+}
+
+result<config> apply(const caf::settings& content, config settings) {
+  const auto section = content.find("regroup");
+  const auto given = section != content.end() ? section->second : config_value{caf::settings{}};
+  const auto* keys = caf::get_if<caf::settings>(&given);
+  if (keys == nullptr)
+    return wrong("regroup must be a section with keys in it");
+  // In the table's order, so that a later version is named before the keys that it has added.
+  for (const auto& each : all_options) {
+    const auto value = keys->find(std::string{each.key});
+    try {
+      if (value != keys->end())
+        each.store(value->second, settings);
+    } catch (const misfit& wanted) {
+      return wrong(fmt::format("regroup.{} is {}, and must be {}", each.key,
+                               quote(text_of(value->second)), wanted.what()));
+    }
+  }
+  for (const auto& entry : *keys) {
+    if (std::ranges::count(all_options, entry.first, &option::key) == 0)
+      return unknown(entry.first);
+  }
+  auto problem = runtime::check_config(settings);
+  if (!problem)
+    return settings;
+  // Each of those causes begins with the name of its field.
+  auto& cause = problem->cause;
+  std::replace(cause.begin(), std::ranges::find(cause, ' '), '_', '-');
+  return wrong("regroup." + cause);
+}
+
+} // namespace
+
+void add_options(caf::actor_system_config& settings) {
+  for (const auto& each : all_options)
+    compat::add_option(settings, "regroup", std::string{each.key}, each.help, each.is_flag);
+}
+
+result<config> read_config(const caf::actor_system_config& settings, config defaults) {
+  return apply(settings.content, std::move(defaults));
+}
+
+result<config> load_config(const std::filesystem::path& file, config defaults) {
+  const auto refuse = [&](std::string_view why) {
+    return wrong(fmt::format("{}: {}", runtime::one_line(file.string()), why));
+  };
+  std::string text;
+  try {
+    text = runtime::read_file(file, largest_file);
+  } catch (const std::system_error& error) {
+    return refuse(error.code().message());
+  }
+  if (text.size() > largest_file)
+    return refuse("it is larger than 1 MiB");
+  text = without_comments(runtime::with_line_feeds(runtime::as_utf8(text)) + '\n');
+  if (nests_too_deeply(text))
+    return refuse(fmt::format("its brackets nest more than {} deep", deepest_nesting));
+  // CAF takes a file that ends in the middle of a section for whole, unless something follows.
+  std::istringstream source{text + "end-of-file = true\n"};
+  const auto content = caf::actor_system_config::parse_config(source);
+  if (!content)
+    return refuse(compat::describe(content.error()));
+  if (content->count("end-of-file") == 0 && text.find("[regroup]") == std::string::npos)
+    return refuse("a bracket or a quote is never closed");
+  if (content->count("regroup") == 0)
+    return refuse("it has no section regroup { ... }");
+  auto settings = apply(*content, std::move(defaults));
+  return settings ? settings : refuse(settings.error().cause);
+}
+
+} // namespace regroup

@@ -1,0 +1,55 @@
+#include "runtime/base/side_thread.hpp"
+#include "runtime/process/worker_body.hpp"
+#include "runtime/process/worker_files.hpp"
+
+namespace regroup::runtime {
+namespace {
+
+class worker_thread final : public worker_body {
+public:
+  worker_thread(const in_service& code, link_memory& shared, unique_fd socket,
+                std::shared_ptr<const void> keeper)
+      : shared_{shared},
+        thread_{start_quietly("regroup-worker",
+                              [&code, given = std::make_shared<unique_fd>(std::move(socket)),
+                               kept = std::move(keeper), ended = ended_]() mutable {
+                                code.serve(std::move(*given));
+                                kept.reset();
+                                ended->ring();
+                              })} {}
+
+  worker_thread(const worker_thread&) = delete;
+  worker_thread& operator=(const worker_thread&) = delete;
+
+  /// One that is stuck owns all that it uses, and is left to end by itself.
+  ~worker_thread() override {
+    if (thread_.joinable())
+      thread_.detach();
+  }
+
+  int exit_fd() const override { return ended_->fd().get(); }
+
+  void end() override { shared_.dismissed = 1; }
+
+  bool reap() override {
+    if (!ended_->clear())
+      return false;
+    thread_.join();
+    return true;
+  }
+
+private:
+  link_memory& shared_;
+  std::shared_ptr<const doorbell> ended_ = std::make_shared<doorbell>();
+  std::thread thread_;
+};
+
+} // namespace
+
+std::unique_ptr<worker_body> start_thread(const std::string& executable, link_memory& shared,
+                                          unique_fd socket, std::shared_ptr<const void> keeper) {
+  return std::make_unique<worker_thread>(load_in_service(executable), shared, std::move(socket),
+                                         std::move(keeper));
+}
+
+} // namespace regroup::runtime
