@@ -75,8 +75,13 @@ caf::actor spawn_context(caf::actor_system& system, const caf::actor_addr& devic
   return system.spawn<context>(device, std::move(host), std::move(spec), number);
 }
 
-void spawn_reaper(caf::actor_system& system, std::shared_ptr<runtime::machine> host) {
-  system.spawn<reaper>(std::move(host));
+caf::actor spawn_reaper(caf::actor_system& system, std::shared_ptr<runtime::machine> host) {
+  return system.spawn([kept = std::move(host)](caf::event_based_actor* self) -> caf::behavior {
+    return {[self, kept](wake_up) {
+      self->system().spawn<reaper>(kept);
+      self->quit();
+    }};
+  });
 }
 
 } // namespace regroup::actors

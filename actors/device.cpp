@@ -39,7 +39,7 @@ public:
           bring_up(make_response_promise(), request.timeout);
           return caf::delegated<device_status>{};
         },
-        [this](const watch& request) -> caf::result<device_status> {
+        [this](const regroup::watch& request) -> caf::result<device_status> {
           if (auto problem = add_listener(listeners_, request.listener, status_.rank))
             return make_error(std::move(*problem));
           return status_;

@@ -147,9 +147,10 @@ caf::actor spawn_context(caf::actor_system& system, const caf::actor_addr& devic
                          std::shared_ptr<runtime::machine> host, runtime::worker_spec spec,
                          std::uint64_t number);
 
-/// Waits for the machine's last worker on a thread of its own. The actor system's destructor waits
-/// for this actor, so no worker outlives the system.
-void spawn_reaper(caf::actor_system& system, std::shared_ptr<runtime::machine> host);
+/// Once it is sent `wake_up`, it has a thread wait for the machine's last worker. The actor
+/// system's destructor waits for that, so no worker outlives the system. It must exist from the
+/// start, since CAF 1 stops waiting for a world before it calls its `on_exit`.
+caf::actor spawn_reaper(caf::actor_system& system, std::shared_ptr<runtime::machine> host);
 
 } // namespace regroup::actors
 

@@ -70,6 +70,7 @@ private:
   regroup::config settings_;
   placement placement_;
   std::shared_ptr<runtime::machine> host_;
+  caf::actor reaper_;
   statistics statistics_;
   /// Null once the world has halted.
   std::unique_ptr<front_desk> desk_;

@@ -25,6 +25,7 @@ void world::start() {
     halt({errc::start_failed, no_rank, error.what()});
     return;
   }
+  reaper_ = spawn_reaper(system(), host_);
   if (const auto problem = runtime::check_startable(settings_)) {
     halt(*problem);
     return;
@@ -214,8 +215,9 @@ void world::on_exit() {
   halt(stopped);
   for (auto& promise : std::exchange(shutdowns_, {}))
     promise.deliver(make_error(stopped));
-  if (host_)
-    spawn_reaper(system(), std::move(host_));
+  host_.reset();
+  if (reaper_)
+    compat::post(std::exchange(reaper_, {}), wake_up{});
 }
 
 } // namespace regroup::actors

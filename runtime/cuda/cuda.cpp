@@ -90,7 +90,7 @@ std::unique_ptr<engine> start_nccl(port& link, modules& code) {
   auto* context = enter_context(link.setup().device);
   if (link.setup().spare)
     warm_nccl(context, link.bell());
-  return make_nccl_engine(context, link.bell(), code);
+  return make_nccl_engine(context, link.bell(), code, link.on_thread());
 }
 
 } // namespace regroup::runtime

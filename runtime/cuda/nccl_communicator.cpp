@@ -14,6 +14,15 @@ std::string describe(ncclResult_t result, const char* call) {
                      detail.empty() ? "" : ": ", detail);
 }
 
+void await_set_up(ncclComm_t comm, duration patience) {
+  const auto limit = std::chrono::steady_clock::now() + patience;
+  for (auto state = ncclInProgress; std::chrono::steady_clock::now() < limit;) {
+    if (nccl().ncclCommGetAsyncError(comm, &state) != ncclSuccess || state != ncclInProgress)
+      return;
+    std::this_thread::sleep_for(std::chrono::milliseconds{1});
+  }
+}
+
 } // namespace
 
 ncclUniqueId nccl_communicator::create_id() {
@@ -58,15 +67,17 @@ std::string nccl_communicator::await(int result) {
   return problem_;
 }
 
-void nccl_communicator::abort(CUcontext context, const doorbell& bell) {
-  aborting_ =
-      std::async(std::launch::async, [this, context, &bell, comm = std::exchange(comm_, nullptr)] {
-        driver().cuCtxSetCurrent(context);
-        if (comm != nullptr)
-          nccl().ncclCommAbort(comm);
-        abort_returned_ = true;
-        bell.ring();
-      });
+void nccl_communicator::abort(CUcontext context, const doorbell& bell, duration patience) {
+  aborting_ = std::async(std::launch::async,
+                         [this, context, &bell, patience, comm = std::exchange(comm_, nullptr)] {
+                           driver().cuCtxSetCurrent(context);
+                           if (comm != nullptr) {
+                             await_set_up(comm, patience);
+                             nccl().ncclCommAbort(comm);
+                           }
+                           abort_returned_ = true;
+                           bell.ring();
+                         });
 }
 
 } // namespace regroup::runtime

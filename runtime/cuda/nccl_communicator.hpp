@@ -45,7 +45,10 @@ public:
 
   /// Frees the stream of this communicator's kernels within tens of milliseconds. NCCL takes up to
   /// a second to return, so it is called on a thread of its own, which then rings `bell`.
-  void abort(CUcontext context, const doorbell& bell);
+  ///
+  /// NCCL leaks three sockets if it is aborted while it sets up. That may first go on for
+  /// `patience`.
+  void abort(CUcontext context, const doorbell& bell, duration patience = {});
 
   /// Whether NCCL has returned from `abort`, and so has no thread left that could launch.
   bool abort_returned() const { return abort_returned_.load(); }

@@ -17,8 +17,8 @@ using comm_state = nccl_communicator::state;
 
 class nccl_engine final : public engine {
 public:
-  nccl_engine(CUcontext context, const doorbell& bell, modules& code)
-      : context_{context}, bell_{bell}, modules_{code} {
+  nccl_engine(CUcontext context, const doorbell& bell, modules& code, bool in_service)
+      : context_{context}, bell_{bell}, modules_{code}, in_service_{in_service} {
     nccl();
   }
 
@@ -29,7 +29,7 @@ public:
   ~nccl_engine() override {
     for (auto& [id, open] : sessions_) {
       if (open.at < phase::aborted)
-        open.comm.abort(context_, bell_);
+        abort(open);
     }
   }
 
@@ -60,8 +60,7 @@ public:
     if (launching_ && launching_->owner == &gone)
       launching_->cut_short();
     finish_launch();
-    gone.at = phase::aborted;
-    gone.comm.abort(context_, bell_);
+    abort(gone);
   }
 
   activity poll(reporter& out) override {
@@ -117,6 +116,12 @@ private:
       next = steps.size();
     }
   };
+
+  /// What a process leaks ends with it, and what a thread leaks stays in the service.
+  void abort(session& gone) const {
+    const bool connecting = std::exchange(gone.at, phase::aborted) == phase::connecting;
+    gone.comm.abort(context_, bell_, std::chrono::seconds{in_service_ && connecting ? 2 : 0});
+  }
 
   /// Drives set-up, and reports a communicator's failure once.
   void watch(session& current, reporter& out) const {
@@ -231,6 +236,7 @@ private:
   CUcontext context_;
   const doorbell& bell_;
   modules& modules_;
+  bool in_service_;
   runtime::stream stream_{priority::high};
   launcher kernels_{stream_};
   std::map<comm_id, session> sessions_;
@@ -241,8 +247,9 @@ private:
 
 } // namespace
 
-std::unique_ptr<engine> make_nccl_engine(CUcontext context, const doorbell& bell, modules& code) {
-  return std::make_unique<nccl_engine>(context, bell, code);
+std::unique_ptr<engine> make_nccl_engine(CUcontext context, const doorbell& bell, modules& code,
+                                         bool in_service) {
+  return std::make_unique<nccl_engine>(context, bell, code, in_service);
 }
 
 void warm_nccl(CUcontext context, const doorbell& bell) {

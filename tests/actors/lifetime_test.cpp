@@ -1,5 +1,6 @@
 #include "tests/support/test_world.hpp"
 
+#include <caf/actor_registry.hpp>
 #include <caf/actor_system.hpp>
 
 #include <malloc.h>

@@ -41,6 +41,7 @@ TEST_CASE("the sink gets the world's life and what workers print, as clean lines
     world->call(world.named("print", 1, {std::uint64_t{2}}));
     CHECK(log.gets("info 1 > line 1 \\x1b\\xff\ninfo 1 > line 2 \\x1b\\xff\n"));
     world.refusal(world.named("crash"));
+    world->call(await_ready{});
   }
   for (const char* part :
        {"info -1 starting: ranks 2", "warning 0 fault rank 0 generation 1 (died)",

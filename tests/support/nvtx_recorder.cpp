@@ -8,8 +8,9 @@
 namespace {
 
 int push(nvtxDomainHandle_t /*domain*/, const nvtxEventAttributes_t* range) {
-  std::cerr << "range " + std::string{range->message.ascii} + ' ' +
-                   std::to_string(range->payload.ullValue) + '\n';
+  if (range->messageType == NVTX_MESSAGE_TYPE_ASCII) // those of NCCL are not
+    std::cerr << "range " + std::string{range->message.ascii} + ' ' +
+                     std::to_string(range->payload.ullValue) + '\n';
   return 0;
 }
 

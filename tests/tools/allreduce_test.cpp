@@ -54,6 +54,7 @@ TEST_CASE("allreduce matches tensors by name, whatever their type, shape and ord
   CHECK(json::parse(run.out) == json{{"ok", true},
                                      {"backend", name_of(tested_backend())},
                                      {"engine", name_of(engine)},
+                                     {"isolation", "process"},
                                      {"ranks", ranks},
                                      {"tensors", 16},
                                      {"bytes", (15 * 44) + 13},

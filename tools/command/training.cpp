@@ -100,7 +100,7 @@ public:
     for (std::size_t i = 0; i < plan_.weights.size(); ++i)
       trainers_.push_back(
           system().spawn<trainer>(plan_.world, plan_.code, plan_.weights[i], plan_.gradients[i]));
-    ask<device_status>(plan_.victim, watch{address()}, [this](const device_status& now) {
+    ask<device_status>(plan_.victim, regroup::watch{address()}, [this](const device_status& now) {
       victim_ = now;
       begin_step();
     });
