@@ -9,6 +9,12 @@ foreach name, uses : {
   examples += executable('example-' + name, name + '.cpp', dependencies: uses, kwargs: quick)
 endforeach
 examples += executable('example-first', 'consumer/main.cpp', dependencies: regroup_dep, kwargs: quick)
+static_library(
+  'example-snippets',
+  'snippets.cpp',
+  dependencies: regroup_testing_dep,
+  kwargs: quick,
+)
 
 # A task library needs only <regroup/task.h>, and what it calls.
 libraries = {'training': []}
