@@ -49,7 +49,8 @@ public:
 
   void on_exit() override {
     fail_rounds([](const round&) { return true; },
-                {errc::world_stopped, no_rank, "the barrier actor has ended"});
+                reason_for_end(fail_state(),
+                               {errc::world_stopped, no_rank, "the barrier actor has ended"}));
   }
 
 private:

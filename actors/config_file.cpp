@@ -20,8 +20,8 @@ using caf::config_value;
 using runtime::quote;
 
 constexpr std::size_t largest_file = std::size_t{1} << 20U;
-/// CAF's parser recurses.
-constexpr int deepest_nesting = 64;
+/// CAF's parsers recurse on these without a limit.
+constexpr int most_openers = 1024;
 
 /// Says what a value must be.
 struct misfit : std::runtime_error {
@@ -29,12 +29,8 @@ struct misfit : std::runtime_error {
 };
 
 bool nests_too_deeply(std::string_view text) {
-  int depth = 0;
-  return std::ranges::any_of(text, [&](char letter) {
-    depth += letter == '{' || letter == '[' ? 1 : 0;
-    depth -= depth != 0 && (letter == '}' || letter == ']') ? 1 : 0;
-    return depth > deepest_nesting;
-  });
+  return std::ranges::count_if(text, [](char c) { return c == '{' || c == '[' || c == '.'; }) >
+         most_openers;
 }
 
 /// CAF 0.17 knows only `;` for a comment, and CAF 1 only `#` and `//`. A file should work with
@@ -268,7 +264,9 @@ result<config> load_config(const std::filesystem::path& file, config defaults) {
     return refuse("it is larger than 1 MiB");
   text = without_comments(runtime::with_line_feeds(runtime::as_utf8(text)) + '\n');
   if (nests_too_deeply(text))
-    return refuse(fmt::format("its brackets nest more than {} deep", deepest_nesting));
+    return refuse(
+        fmt::format("it has more than {} opening brackets and dots, which could nest too deeply",
+                    most_openers));
   // CAF takes a file that ends in the middle of a section for whole, unless something follows.
   std::istringstream source{text + "end-of-file = true\n"};
   const auto content = caf::actor_system_config::parse_config(source);

@@ -71,7 +71,8 @@ public:
   }
 
   void on_exit() override {
-    fail_waiting({errc::world_stopped, status_.rank, "the device actor has ended"});
+    fail_waiting(reason_for_end(fail_state(),
+                                {errc::world_stopped, status_.rank, "the device actor has ended"}));
     dismiss_all();
     host_.reset();
   }

@@ -131,7 +131,6 @@ private:
   void take(const lease_ended& news);
   void inspect_loan(handover& shared, const runtime::lease_offer& what);
   leased_buffer make_lease(const handover& shared);
-  runtime::porter::waiter ender_of(const handover& shared) const;
 
   /// Registers a request. Returns nothing if it has been refused.
   std::optional<runtime::terms> open(const options& how, caf::response_promise promise);

@@ -27,6 +27,15 @@ auto report_to(std::shared_ptr<release_queue> queue, runtime::entry_ref lease) {
   };
 }
 
+/// It keeps `memory` mapped.
+runtime::porter::waiter report_end(std::shared_ptr<release_queue> queue, lease_ended which,
+                                   std::shared_ptr<void> memory) {
+  return [to = std::move(queue), news = std::move(which),
+          kept = std::move(memory)](std::optional<failure> problem) {
+    to->push(lease_ended{news.lease, news.rank, news.touched, std::move(problem)});
+  };
+}
+
 } // namespace
 
 void front_desk::submit(const lease& request, caf::response_promise promise) {
@@ -114,7 +123,7 @@ void front_desk::take(memory_reached& news) {
   }
   // The event is the service's, and lives as long as the loan.
   std::shared_ptr<void> ready{std::exchange(shared.loan, {}), shared.borrowing->ready};
-  const auto end = ender_of(shared);
+  const auto end = report_end(releases_, {shared.entry, shared.rank}, nullptr);
   const int device = shared.device;
   ledger().grant(news.lease, std::nullopt);
   if (ready)
@@ -128,24 +137,21 @@ void front_desk::take(const lease_ended& news) {
   if (news.problem && news.problem->code == errc::context_lost &&
       settings_.isolation == isolation_kind::thread)
     throw runtime::context_lost{news.rank, news.problem->cause};
-  ledger().end_lease(news.lease, !news.problem);
-}
-
-runtime::porter::waiter front_desk::ender_of(const handover& shared) const {
-  return [to = releases_, ended = lease_ended{shared.entry, shared.rank},
-          mapped = shared.mapped](std::optional<failure> problem) {
-    to->push(lease_ended{ended.lease, ended.rank, std::move(problem)});
-  };
+  using enum runtime::lease_outcome;
+  const auto unharmed = news.touched ? written : untouched;
+  ledger().end_lease(news.lease, news.problem ? lost : unharmed);
 }
 
 leased_buffer front_desk::make_lease(const handover& shared) {
-  auto finish = [porter = porter_, device = shared.mapped ? shared.device : host_memory,
-                 end = ender_of(shared)](void* stream, bool now) {
-    if (device == host_memory)
-      end(std::nullopt);
-    else
-      porter->await_stream(device, stream, now, end);
-  };
+  auto finish =
+      [porter = porter_, queue = releases_, mapped = shared.mapped, device = shared.device,
+       ended = lease_ended{shared.entry, shared.rank}](void* stream, bool now, bool touched) {
+        const auto end = report_end(queue, {ended.lease, ended.rank, touched}, mapped);
+        if (device == host_memory || !mapped)
+          end(std::nullopt);
+        else
+          porter->await_stream(device, stream, now, end);
+      };
   return leased_buffer{std::make_shared<leased_buffer::state>(shared.buffer, shared.mapped,
                                                               shared.device, std::move(finish))};
 }

@@ -10,7 +10,10 @@ const any_buffer& leased_buffer::buffer() const {
 }
 
 void* leased_buffer::data() const {
-  return state_ ? state_->memory.get() : nullptr;
+  if (!state_)
+    return nullptr;
+  state_->touched = true;
+  return state_->memory.get();
 }
 
 int leased_buffer::device() const {

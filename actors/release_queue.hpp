@@ -22,6 +22,8 @@ struct memory_reached {
 struct lease_ended {
   runtime::entry_ref lease;
   rank_id rank = no_rank;
+  /// False if nobody has asked for the pointer, as when the reply was never read.
+  bool touched = true;
   /// Why the service's work on it has failed.
   std::optional<failure> problem{};
 };

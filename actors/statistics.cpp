@@ -49,7 +49,7 @@ std::string statistics::obstacle(const config& settings, const world_status& now
     return fmt::format("rank {} is down, because {}", down->rank, down->last_fault);
   if (disturbed_ && std::chrono::steady_clock::now() - *disturbed_ > settings.timeout)
     return "a recovery has lasted longer than timeout";
-  if (now.open_requests >= settings.max_open_requests)
+  if (now.open_requests + now.leases >= settings.max_open_requests)
     return "max_open_requests are open";
   return {};
 }

@@ -6,6 +6,7 @@
 #include "runtime/process/machine.hpp"
 #include "runtime/process/probe.hpp"
 
+#include <regroup/error.hpp>
 #include <regroup/protocol.hpp>
 
 #include <caf/actor.hpp>
@@ -96,6 +97,18 @@ template <class Handle, class Message>
 void notify(const caf::actor_addr& receiver, Message message) {
   if (const auto handle = caf::actor_cast<Handle>(receiver))
     compat::post(handle, std::move(message));
+}
+
+/// Ends a child of the world, which gives `why` to those who wait for it.
+template <class Handle>
+void dismiss(const Handle& child, const failure& why) {
+  compat::post(caf::actor_cast<caf::actor>(child), caf::exit_msg{child.address(), make_error(why)});
+}
+
+/// What `dismiss` has said, or else `otherwise`.
+inline failure reason_for_end(const caf::error& reason, failure otherwise) {
+  auto given = failure_of(reason);
+  return given.code != errc::world_stopped ? std::move(given) : std::move(otherwise);
 }
 
 /// Forgets the listeners that have ended, and adds this one unless it is there.

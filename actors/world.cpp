@@ -49,6 +49,10 @@ template <class Request>
 void world::refuse(const Request& request) {
   if constexpr (requires { request.options; })
     request.options.chain.break_with(halted_by_);
+  if constexpr (std::same_as<Request, borrow>) {
+    if (host_)
+      host_->porter()->let_go(request.memory.take());
+  }
   make_response_promise().deliver(make_error(halted_by_));
 }
 
@@ -100,7 +104,7 @@ world::behavior_type world::make_behavior() {
       to_barriers<wait_at_barrier>(),
       to_barriers<destroy_barrier>(),
       [this](status) { return describe(); },
-      [this](health) { return statistics_.judge(settings_, describe()); },
+      [this](health) { return check_health(); },
       [this](regroup::metrics) {
         auto report = statistics_.report(settings_, describe());
         report.dropped_logs = host_ ? host_->log().dropped() : 0;
@@ -211,6 +215,15 @@ caf::result<device_actor> world::find_device(rank_id rank) const {
   if (auto wrong = runtime::check_rank_list({&rank, 1}, settings_.ranks))
     return make_error(std::move(*wrong));
   return device_actor{crew_[static_cast<std::size_t>(rank)].device};
+}
+
+/// A communicator that has failed too often waits for a request, which a service that is not ready
+/// would never get.
+world_health world::check_health() {
+  const auto now = describe();
+  if (desk_ && desk_->ledger().team(runtime::whole_world).dormant)
+    compat::post(caf::actor_cast<supervising_world>(this), await_ready{});
+  return statistics_.judge(settings_, now);
 }
 
 world_status world::describe() {

@@ -49,6 +49,7 @@ private:
   bool whole();
   void set_alarm(time_point now);
   caf::result<device_actor> find_device(rank_id rank) const;
+  world_health check_health();
   world_status describe();
 
   // world_life.cpp: its start, its children and its end.

@@ -202,9 +202,9 @@ void world::halt(const failure& why) {
     last_requests_ = desk->ledger().recent_requests();
   }
   for (const auto& member : std::exchange(crew_, {}))
-    caf::anon_send_exit(member.device, caf::exit_reason::user_shutdown);
+    dismiss(member.device, why);
   if (barriers_)
-    caf::anon_send_exit(std::exchange(barriers_, {}), caf::exit_reason::user_shutdown);
+    dismiss(std::exchange(barriers_, {}), why);
   news_.close(desk != nullptr);
   if (host_)
     host_->stop();

@@ -61,7 +61,10 @@ public:
     const context_scope scope{primary_context(device)};
     CUevent event = nullptr;
     REGROUP_CU(cuEventCreate, &event, CU_EVENT_DISABLE_TIMING);
-    std::shared_ptr<void> owner{event, driver().cuEventDestroy};
+    std::shared_ptr<void> owner{event, [](CUevent over) {
+                                  driver().cuEventSynchronize(over);
+                                  driver().cuEventDestroy(over);
+                                }};
     REGROUP_CU(cuEventRecord, event, static_cast<CUstream>(stream));
     return owner;
   }

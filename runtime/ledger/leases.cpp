@@ -88,10 +88,11 @@ void ledger::begin_lease(entry& e) {
     unblock(waiter);
 }
 
-void ledger::end_lease(entry_ref lease, bool intact) {
+void ledger::end_lease(entry_ref lease, lease_outcome how) {
   auto& e = entries_[lease.index];
-  if (const auto& written = e.job.parts.front().output; !written.empty())
-    intact ? allocations_.mark_known(written) : allocations_.mark_lost(written);
+  if (const auto& range = e.job.parts.front().output;
+      !range.empty() && how != lease_outcome::untouched)
+    how == lease_outcome::written ? allocations_.mark_known(range) : allocations_.mark_lost(range);
   --leases_;
   retire(e);
   settle();

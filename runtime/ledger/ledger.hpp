@@ -92,8 +92,8 @@ public:
 
   /// Answers a lease that has been offered, and that still has a `caller_of`.
   void grant(entry_ref lease, std::optional<failure> refusal);
-  /// Of one that was granted. Unless `intact`, what it could write is lost.
-  void end_lease(entry_ref lease, bool intact);
+  /// Of one that was granted.
+  void end_lease(entry_ref lease, lease_outcome how);
 
   /// Frees an allocation once the requests that use it have ended.
   void release(allocation_id id);

@@ -27,6 +27,9 @@ struct success {
   std::span<const std::string> returned{};
 };
 
+/// What has become of the range that a lease could write.
+enum class lease_outcome : std::uint8_t { untouched, written, lost };
+
 struct lease_offer {
   entry_ref lease;
   std::uint32_t slot = 0;

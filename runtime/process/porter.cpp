@@ -75,7 +75,12 @@ void porter::await_event(int device, std::shared_ptr<void> event, waiter then) {
 void porter::await_stream(int device, void* stream, bool now, waiter then) {
   const auto record = [this, device, stream, next = std::move(then)] {
     try {
-      await_event(device, gpus().record(device, stream), next);
+      // If the world ends first, what `next` holds must still outlast the service's work.
+      auto event = gpus().record(device, stream);
+      auto* handle = event.get();
+      await_event(device,
+                  {handle, [owned = std::move(event), next](void*) mutable { owned.reset(); }},
+                  next);
     } catch (const std::exception& error) {
       next(explain(device, errc::invalid_argument, error));
     }

@@ -23,7 +23,7 @@ public:
   /// Throws `std::invalid_argument` unless all of it is that device's memory.
   virtual void check_memory(int device, byte_view memory) const = 0;
 
-  /// An event behind all that is on the stream.
+  /// An event behind all that is on the stream. Destroying it waits until it has happened.
   virtual std::shared_ptr<void> record(int device, void* stream) const = 0;
   virtual bool has_happened(int device, void* event) const = 0;
 

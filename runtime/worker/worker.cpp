@@ -95,6 +95,8 @@ void serve(port& link, worker_parts& parts) {
 } // namespace
 
 int run_worker(std::string_view release) {
+  // It is a pipe, and a worker never ends in a way that would flush it.
+  static_cast<void>(std::setvbuf(stdout, nullptr, _IOLBF, 0));
   try {
     port link{inherited_socket()};
     if (const auto& setup = link.setup();

@@ -120,7 +120,10 @@ TEST_CASE("a file is read however it was saved, and a broken one is refused", "[
   CHECK(mentions(from_file("\n\nregroup { ranks = = }").error().cause, "line"));
   CHECK(mentions(from_file("regroup {\n ranks = 5\n").error().cause, "never closed"));
   CHECK(mentions(from_file("ranks = 5").error().cause, "no section regroup"));
-  CHECK(mentions(from_file("a = " + std::string(500'000, '[')).error().cause, "nest"));
+  std::string deep = "a = ";
+  while (deep.size() < 500'000)
+    deep += R"(["]",)";
+  CHECK(mentions(from_file(deep).error().cause, "nest"));
   CHECK(mentions(load_config("/dev/zero").error().cause, "larger than"));
   CHECK(mentions(load_config("/no/such").error().cause, "No such file"));
   CHECK(mentions(through_caf("", {"--regroup.rnaks=2"}).error().cause, "rnaks"));

@@ -5,6 +5,8 @@
 
 #include <dlpack/dlpack.h>
 
+#include <thread>
+
 namespace regroup::test {
 namespace {
 
@@ -100,6 +102,7 @@ TEST_CASE("a lost range can be leased only to be overwritten", "[lease]") {
   const auto in = world.fill(dtype::f32, 1000);
   world.arm(0, point::in_flight, fault_kind::kill);
   world.refusal(all_reduce{in.buffers, op::sum, {}, {.all_or_nothing = false}});
+  world->submit(lease{in.buffers[1], usage::write}); // which nobody receives
   CHECK(world.refusal(lease{in.buffers[1]}).code == errc::data_lost);
   own_device::write(world->call(lease{in.buffers[1], usage::write}).data(), in.data[0]);
   CHECK(same_bits(world.read(in.buffers[1]), in.data[0]));
@@ -137,6 +140,33 @@ TEST_CASE("a lease ends behind the work on the service's stream", "[lease][gpu]"
   CHECK(world.refusal(download{in.buffers[0], {.timeout = 200ms}}).code == errc::deadline_exceeded);
   own.open_gate();
   CHECK(same_bits(world.read(in.buffers[0]), data));
+}
+
+TEST_CASE("memory stays mapped for work that outlasts its lease and its world", "[lease][gpu]") {
+  if (!on_gpu()) {
+    skip("it needs a GPU");
+    return;
+  }
+  own_device own;
+  const auto target = own_device::allocate(4000);
+  host_data data;
+  std::jthread opener;
+  {
+    test_world world{isolated_config(1, isolation_kind::process)};
+    const auto in = world.fill(dtype::u32, 1000);
+    data = in.data[0];
+    const auto held = world->call(lease{in.buffers[0]});
+    own.close_gate();
+    own.enqueue_copy(target.get(), held.data(), 4000);
+    held.end(own.stream());
+    world->call(shutdown{});
+    // The later the gate opens, the surer an early unmapping would show. No order fails the test.
+    opener = std::jthread{[&] {
+      std::this_thread::sleep_for(500ms);
+      own.open_gate();
+    }};
+  }
+  CHECK(same_bits(own_device::read(target.get(), dtype::u32, 1000), data));
 }
 
 TEST_CASE("a DLPack tensor describes its lease, holds it, and can be borrowed back", "[lease]") {

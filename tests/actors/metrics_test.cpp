@@ -161,6 +161,16 @@ TEST_CASE("a world is not ready while it starts, and is through a short rebuild"
   CHECK(mentions(failed.reason, "ranks is 0"));
 }
 
+TEST_CASE("a probe alone brings back a communicator that has been given up", "[metrics]") {
+  test_world world{1, engine_kind::direct};
+  const auto in = world.fill(dtype::f32, 8);
+  world.arm(0, point::before_launch, fault_kind::comm_error, 3);
+  CHECK(world.refusal(all_reduce{in.buffers}).code == errc::communicator_failed);
+  CHECK(world.status().state == world_state::rebuilding);
+  world->call(health{});
+  CHECK(eventually([&] { return world.status().state == world_state::ready; }));
+}
+
 TEST_CASE("worlds share their families, and a name stays text", "[metrics]") {
   auto settings = test_config(1, engine_kind::direct);
   settings.name = R"(a"} 1\)";

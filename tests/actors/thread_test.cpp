@@ -194,6 +194,8 @@ TEST_CASE("lose the context", "[.]") {
   world.faults().await(held);
   open.push_back(world->submit(all_reduce{in.buffers}));
   open.push_back(world->submit(join{"alone", 0, all_reduce{{in.buffers[0]}}}));
+  world->call(create_barrier{"b", {0, 1}});
+  open.push_back(world->submit(wait_at_barrier{"b", 0}));
   world.arm(1, point::before_launch, fault_kind::illegal_address);
   open.push_back(world->submit(fill{borrowed, 1U}));
   for (const auto& reply : open) {
@@ -205,6 +207,9 @@ TEST_CASE("lose the context", "[.]") {
   CHECK(world.status().state == world_state::failed);
   CHECK_FALSE(world->call(health{}).live);
   CHECK(lent.comes_back());
+  const auto late = lent.offer(0);
+  CHECK(world.refusal(late).code == errc::context_lost);
+  CHECK(lent.comes_back(2));
   world->call(shutdown{});
 }
 

@@ -98,7 +98,7 @@ constexpr auto tasks = std::to_array<regroup_task>({
     {"print",
      [](const regroup_call* call) {
        for (std::uint64_t line = 1; line <= number_in(call); ++line)
-         std::cerr << "line " + std::to_string(line) + " \x1b\xff\n";
+         std::cout << "line " + std::to_string(line) + " \x1b\xff\n";
        return 0;
      }},
     {"complain",
