@@ -272,9 +272,9 @@ result<config> load_config(const std::filesystem::path& file, config defaults) {
   const auto content = caf::actor_system_config::parse_config(source);
   if (!content)
     return refuse(compat::describe(content.error()));
-  if (content->count("end-of-file") == 0 && text.find("[regroup]") == std::string::npos)
+  if (!content->contains("end-of-file") && text.find("[regroup]") == std::string::npos)
     return refuse("a bracket or a quote is never closed");
-  if (content->count("regroup") == 0)
+  if (!content->contains("regroup"))
     return refuse("it has no section regroup { ... }");
   auto settings = apply(*content, std::move(defaults));
   return settings ? settings : refuse(settings.error().cause);

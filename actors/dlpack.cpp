@@ -62,7 +62,7 @@ struct exported {
   leased_buffer held;
   std::vector<std::int64_t> shape;
   std::vector<std::int64_t> strides;
-  DLManagedTensor managed{};
+  DLManagedTensor managed;
 };
 
 } // namespace
@@ -78,14 +78,20 @@ DLManagedTensor* to_dlpack(leased_buffer held, std::vector<std::int64_t> shape) 
   std::vector<std::int64_t> strides(shape.size(), 1);
   for (auto i = shape.size() - 1; count != 0 && i != 0; --i)
     strides[i - 1] = strides[i] * shape[i];
-  auto* made = new exported{std::move(held), std::move(shape), std::move(strides)};
-  const int device = made->held.device();
-  made->managed = {{made->held.data(),
-                    device == host_memory ? DLDevice{kDLCPU, 0} : DLDevice{kDLCUDA, device},
-                    static_cast<int>(made->shape.size()), describe(made->held.buffer().type()),
-                    made->shape.data(), made->strides.data(), 0},
-                   made,
-                   [](DLManagedTensor* self) { delete static_cast<exported*>(self->manager_ctx); }};
+  const int device = held.device();
+  const DLTensor view{held.data(),
+                      device == host_memory ? DLDevice{kDLCPU, 0} : DLDevice{kDLCUDA, device},
+                      static_cast<int>(shape.size()),
+                      describe(held.buffer().type()),
+                      shape.data(),
+                      strides.data(),
+                      0};
+  const auto release = [](DLManagedTensor* self) {
+    delete static_cast<exported*>(self->manager_ctx);
+  };
+  auto* made =
+      new exported{std::move(held), std::move(shape), std::move(strides), {view, nullptr, release}};
+  made->managed.manager_ctx = made;
   return &made->managed;
 }
 

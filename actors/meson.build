@@ -8,7 +8,10 @@ prometheus = dependency('prometheus-cpp-core', include_type: 'system')
 
 exported = {
   'version': meson.project_version(),
-  'link_args': '-Wl,--version-script=' + meson.current_source_dir() / 'exports.map',
+  'link_args': [
+    '-Wl,--version-script=' + meson.current_source_dir() / 'exports.map',
+    '-Wl,-Bsymbolic-functions',
+  ],
   'link_depends': files('exports.map'),
   'install': true,
   'install_rpath': '$ORIGIN',

@@ -92,8 +92,10 @@ void serve(const client& world, int ranks, int port, const sigset_t& stop) {
     ::setsockopt(socket, SOL_SOCKET, SO_REUSEADDR, &yes, sizeof yes);
   });
   add_routes(server, world, ranks);
-  if (port == 0 ? (port = server.bind_to_any_port("127.0.0.1")) < 0
-                : !server.bind_to_port("127.0.0.1", port))
+  const bool any = port == 0;
+  if (any)
+    port = server.bind_to_any_port("127.0.0.1");
+  if (any ? port < 0 : !server.bind_to_port("127.0.0.1", port))
     throw std::runtime_error{"cannot listen on port " + std::to_string(port)};
   const std::jthread listener{[&] { server.listen_after_bind(); }};
   while (!server.is_running())

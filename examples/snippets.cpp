@@ -8,6 +8,8 @@
 
 #include <iostream>
 
+// NOLINTBEGIN(misc-use-internal-linkage, misc-const-correctness, bugprone-unused-local-*):
+// fragments
 namespace snippets {
 
 using namespace regroup;
@@ -125,3 +127,4 @@ void shrinking(caf::actor_system& system, const buffer_list& grads) {
 }
 
 } // namespace snippets
+// NOLINTEND(misc-use-internal-linkage, misc-const-correctness, bugprone-unused-local-*)

@@ -15,7 +15,7 @@ namespace fs = std::filesystem;
 
 /// Settled as the library is loaded, since its path may be relative to a folder that the service
 /// will leave.
-// NOLINTNEXTLINE(bugprone-throwing-static-initialization): only without any memory
+// NOLINTNEXTLINE(bugprone-throwing-static-initialization, cert-err58-cpp): only without any memory
 const fs::path library_folder = [] {
   Dl_info found{};
   std::error_code ignored;

@@ -35,7 +35,7 @@ TEST_CASE("a busy world shares even a single scheduler thread", "[scheduler]") {
   caf::actor_system_config settings;
   if (GENERATE(false, true))
     tune_scheduler(settings);
-  settings.set(compat::scheduler_threads, 1);
+  compat::limit_scheduler(settings, 1);
   caf::actor_system system{settings};
   const client front{spawn_world(system, test_config(1, engine_kind::direct))};
   const auto buffer = front.call(allocate{0, dtype::f32, 8});
@@ -47,7 +47,7 @@ TEST_CASE("a busy world shares even a single scheduler thread", "[scheduler]") {
 
 TEST_CASE("nothing that blocks round a world keeps the only scheduler thread", "[scheduler]") {
   caf::actor_system_config settings;
-  settings.set(compat::scheduler_threads, 1);
+  compat::limit_scheduler(settings, 1);
   caf::actor_system system{settings};
   const auto other_actors_run = [&] {
     const auto ran = std::make_shared<std::atomic<bool>>(false);

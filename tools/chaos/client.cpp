@@ -44,6 +44,7 @@ public:
   }
 
   /// CAF would drop a second reply unseen, and any reply to an actor that has ended.
+  // NOLINTBEGIN(readability-avoid-return-with-void-value): it is void only in CAF 0.17
   compat::enqueued enqueue(caf::mailbox_element_ptr mail, compat::executor* context) override {
     if (!mail->mid.is_response())
       return event_based_actor::enqueue(std::move(mail), context);
@@ -51,6 +52,7 @@ public:
       compat::post(caf::actor_cast<caf::actor>(this), answer{id, compat::take_content(*mail)});
     return static_cast<compat::enqueued>(true);
   }
+  // NOLINTEND(readability-avoid-return-with-void-value)
 
   using event_based_actor::enqueue;
 

@@ -53,7 +53,9 @@ using notice = caf::result<void>(Message);
 using executor = caf::scheduler;
 using enqueued = bool;
 
-inline constexpr const char* scheduler_threads = "caf.scheduler.max-threads";
+inline void limit_scheduler(caf::actor_system_config& settings, std::int64_t threads) {
+  settings.set("caf.scheduler.max-threads", threads);
+}
 
 inline std::string version() {
   return std::to_string(CAF_VERSION_MAJOR) + '.' + std::to_string(CAF_VERSION_MINOR) + '.' +
@@ -129,8 +131,8 @@ void tune_scheduler(Config& settings, std::int64_t longest_run) {
 }
 
 /// An option that keeps whatever it is given, and has no environment variable.
-inline void add_option(caf::actor_system_config& to, const char* category, const std::string& name,
-                       const char* help, bool is_flag) {
+inline void add_option(caf::actor_system_config& to, const std::string& category,
+                       const std::string& name, const std::string& help, bool is_flag) {
   constexpr auto keep = [](void*, caf::config_value&) { return caf::error{}; };
   static const caf::config_option::meta_state flag{keep, nullptr, "bool"};
   static const caf::config_option::meta_state value{keep, nullptr, "value"};
@@ -169,7 +171,9 @@ using notice = caf::reacts_to<Message>;
 using executor = caf::execution_unit;
 using enqueued = void;
 
-inline constexpr const char* scheduler_threads = "scheduler.max-threads";
+inline void limit_scheduler(caf::actor_system_config& settings, std::int64_t threads) {
+  settings.set("scheduler.max-threads", threads);
+}
 
 inline std::string version() {
   return std::to_string(CAF_MAJOR_VERSION) + '.' + std::to_string(CAF_MINOR_VERSION) + '.' +
@@ -239,8 +243,8 @@ void tune_scheduler(Config& settings, std::int64_t longest_run) {
 }
 
 /// With a type of its own, an option would drop a value of another in silence.
-inline void add_option(caf::actor_system_config& to, const char* category, const std::string& name,
-                       const char* help, bool is_flag) {
+inline void add_option(caf::actor_system_config& to, const std::string& category,
+                       const std::string& name, const std::string& help, bool is_flag) {
   struct opened : caf::actor_system_config {
     using actor_system_config::custom_options_;
   };
@@ -250,7 +254,8 @@ inline void add_option(caf::actor_system_config& to, const char* category, const
   };
   static const caf::config_option::meta_state flag{any, nullptr, nullptr, keep, "boolean"};
   static const caf::config_option::meta_state value{any, nullptr, nullptr, keep, "value"};
-  (to.*&opened::custom_options_).add({category, name, help, is_flag ? &flag : &value});
+  (to.*&opened::custom_options_)
+      .add(caf::config_option{category, name, help, is_flag ? &flag : &value});
 }
 
 inline std::string describe(const caf::error& problem) {
