@@ -61,12 +61,11 @@ def plot(samples: list[Sample], kills: list[float], title: str, output: Path) ->
     pyplot.rcParams |= {"svg.fonttype": "none", "svg.hashsalt": "regroup"}
     figure, axes = pyplot.subplots(figsize=(7, 3.5), layout="constrained")
     times = [(number + 0.5) * BIN_SECONDS for number in bins]
-    axes.semilogy(times, [max(each) for each in bins.values()], label="slowest")
-    axes.semilogy(times, [sorted(each)[len(each) // 2] for each in bins.values()], label="median")
+    axes.plot(times, [max(each) for each in bins.values()], label="slowest")
+    axes.plot(times, [sorted(each)[len(each) // 2] for each in bins.values()], label="median")
     marks = [kill - start for kill in kills]
     axes.vlines(marks, 0, 0.04, "red", transform=axes.get_xaxis_transform(), label="SIGKILL")
-    axes.minorticks_off()
-    axes.yaxis.set_major_formatter("{x:g}")
+    axes.set_ylim(bottom=0)
     axes.set(title=title, xlabel="time (s)", ylabel=f"latency (ms), in each {BIN_SECONDS} s")
     figure.legend(loc="outside lower center", ncols=3, frameon=False)
     figure.savefig(output, metadata={"Date": None, "Creator": None})
