@@ -118,16 +118,20 @@ void world::follow_device(const device_context_changed& news) {
   follow(crew_, news, desk_->dispatcher());
 }
 
-void world::take_fault(const event& fault) {
+void world::take_fault(const event& fault) try {
   if (fault.reason == fault_reason::context_lost) {
     lose_context(fault.rank, fault.cause);
     return;
   }
+  // The device may have seen the loss first, and the event's flight record has to show it.
+  desk_->dispatcher().poll();
   publish(fault);
   // Later on, the worker's file may be in the middle of an upgrade.
   if (fault.reason == fault_reason::wrong_version &&
       crew_[static_cast<std::size_t>(fault.rank)].status.generation == 0)
     halt({errc::start_failed, fault.rank, fault.cause});
+} catch (const runtime::context_lost& lost) {
+  lose_context(lost.rank, lost.what());
 }
 
 void world::publish(const event& news) {
