@@ -67,6 +67,15 @@ private:
   std::shared_ptr<runtime::machine> host_;
 };
 
+// Takes no thread until it is woken. The machine is an argument, not a capture, since CAF 0.17
+// dereferences a null pointer when it starts a function that has no arguments.
+caf::behavior idle_reaper(caf::event_based_actor* self, std::shared_ptr<runtime::machine> host) {
+  return {[self, kept = std::move(host)](wake_up) {
+    self->system().spawn<reaper>(kept);
+    self->quit();
+  }};
+}
+
 } // namespace
 
 caf::actor spawn_context(caf::actor_system& system, const caf::actor_addr& device,
@@ -76,12 +85,7 @@ caf::actor spawn_context(caf::actor_system& system, const caf::actor_addr& devic
 }
 
 caf::actor spawn_reaper(caf::actor_system& system, std::shared_ptr<runtime::machine> host) {
-  return system.spawn([kept = std::move(host)](caf::event_based_actor* self) -> caf::behavior {
-    return {[self, kept](wake_up) {
-      self->system().spawn<reaper>(kept);
-      self->quit();
-    }};
-  });
+  return system.spawn(idle_reaper, std::move(host));
 }
 
 } // namespace regroup::actors
