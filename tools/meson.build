@@ -9,7 +9,8 @@ worker_so = shared_module(
   'regroup-worker',
   'worker/in_service.cpp',
   name_prefix: '',
-  link_args: ['-Wl,--no-undefined', '-Wl,--exclude-libs,ALL'],
+  # Meson passes b_lundef on to libraries, but not to modules.
+  link_args: ['-Wl,--exclude-libs,ALL', get_option('b_lundef') ? '-Wl,--no-undefined' : []],
   dependencies: worker_dep,
   install: true,
   install_dir: private_dir,
