@@ -1,12 +1,16 @@
 #include "runtime/host/gloo_communicator.hpp"
 
-#include <gloo/rendezvous/context.h>
-#include <gloo/rendezvous/store.h>
-#include <gloo/transport/context.h>
+#include "runtime/base/ensure.hpp"
+
+#include <gloo/common/error.h>
+#include <gloo/transport/pair.h>
 #include <gloo/transport/tcp/device.h>
 #include <gloo/transport/unbound_buffer.h>
 
+#include <cstring>
+#include <future>
 #include <stdexcept>
+#include <thread>
 
 namespace regroup::runtime {
 namespace {
@@ -18,38 +22,15 @@ namespace wire = gloo::transport;
   throw std::runtime_error{"the communicator was aborted"};
 }
 
+/// Ends any wait for a peer to connect. Gloo closes every pair when one wait times out, and unlike
+/// `Pair::close` that sends no reset, which can make a peer that is just connecting terminate.
+void hang_up(wire::Context& pairs) try {
+  pairs.createUnboundBuffer(nullptr, 0)->waitRecv(milliseconds{1});
+} catch (const gloo::IoException&) {
+  return;
+}
+
 } // namespace
-
-/// Gloo's rendezvous, carried by the world. An entry travels as its key, a zero and its value.
-class gloo_communicator::store final : public gloo::rendezvous::Store {
-public:
-  store(gloo_communicator& owner, const std::function<void(byte_view)>& publish)
-      : owner_{owner}, publish_{publish} {}
-
-  void set(const std::string& key, const std::vector<char>& data) override {
-    const auto entry = key + '\0' + std::string(data.begin(), data.end());
-    owner_.learn(bytes_of(entry));
-    publish_(bytes_of(entry));
-  }
-
-  std::vector<char> get(const std::string& key) override {
-    std::unique_lock lock{owner_.mutex_};
-    owner_.changed_.wait(lock, [&] { return owner_.aborted_ || owner_.learned_.contains(key); });
-    if (owner_.aborted_)
-      throw_aborted();
-    return owner_.learned_[key];
-  }
-
-  using Store::wait;
-  void wait(const std::vector<std::string>& keys) override {
-    for (const auto& key : keys)
-      get(key);
-  }
-
-private:
-  gloo_communicator& owner_;
-  const std::function<void(byte_view)>& publish_;
-};
 
 /// Gloo's algorithms ignore that a wait was aborted, so this turns it into an exception.
 class gloo_communicator::buffer final : public wire::UnboundBuffer {
@@ -120,16 +101,15 @@ private:
   std::shared_ptr<wire::Context> inner_;
 };
 
-class gloo_communicator::context final : public gloo::rendezvous::Context {
+class gloo_communicator::context final : public gloo::Context {
 public:
-  using Context::Context;
-
-  /// From here on the ledger keeps the time, and Gloo waits until it is aborted.
-  void make_abortable(gloo_communicator& owner) {
+  /// The ledger keeps the time, so Gloo waits until it is aborted.
+  context(gloo_communicator& owner, const std::shared_ptr<wire::Context>& pairs)
+      : Context{pairs->rank, pairs->size} {
     constexpr std::chrono::hours a_year{24 * 365};
     setTimeout(a_year);
-    transportContext_->setTimeout(a_year);
-    transportContext_ = std::make_shared<transport>(owner, transportContext_);
+    pairs->setTimeout(a_year);
+    transportContext_ = std::make_shared<transport>(owner, pairs);
   }
 };
 
@@ -137,23 +117,73 @@ std::shared_ptr<gloo::Context>
 gloo_communicator::open(const std::function<void(byte_view)>& publish, duration limit) {
   wire::tcp::attr loopback;
   loopback.hostname = "127.0.0.1";
-  auto device = wire::tcp::CreateDevice(loopback);
-  auto opened = std::make_shared<context>(what_.member, what_.members);
-  opened->setTimeout(
+  const auto pairs = wire::tcp::CreateDevice(loopback)->createContext(what_.member, what_.members);
+  pairs->setTimeout(
       std::chrono::ceil<milliseconds>(std::min<duration>(limit, std::chrono::hours{1})));
-  store rendezvous{*this, publish};
-  opened->connectFullMesh(rendezvous, device);
-  opened->make_abortable(*this);
-  return opened;
+  addresses own;
+  for (int peer = 0; peer < what_.members; ++peer)
+    own.push_back(peer == what_.member ? std::vector<char>{}
+                                       : pairs->createPair(peer)->address().bytes());
+  connect_pairs(*pairs, exchange(own, publish));
+  return std::make_shared<context>(*this, pairs);
+}
+
+/// What travels is the member's number, and then its addresses, which are of one length.
+gloo_communicator::addresses
+gloo_communicator::exchange(const addresses& own, const std::function<void(byte_view)>& publish) {
+  std::vector<char> entry(sizeof what_.member);
+  std::memcpy(entry.data(), &what_.member, entry.size());
+  for (const auto& address : own)
+    entry.insert(entry.end(), address.begin(), address.end());
+  publish(std::as_bytes(std::span{entry}));
+
+  std::unique_lock lock{mutex_};
+  changed_.wait(lock, [&] { return aborted_ || learned_.size() + 1 >= own.size(); });
+  if (aborted_)
+    throw_aborted();
+  addresses theirs(own.size());
+  for (const auto& [peer, address] : learned_)
+    theirs.at(static_cast<std::size_t>(peer)) = address;
+  return theirs;
 }
 
 void gloo_communicator::learn(byte_view published) {
-  const auto entry = text_of(published);
-  const auto key = entry.substr(0, entry.find('\0'));
-  const auto value = entry.substr(std::min(entry.size(), key.size() + 1));
+  int peer = 0;
+  ensure(published.size() > sizeof peer && what_.members > 1, "Gloo's rendezvous has addresses");
+  std::memcpy(&peer, published.data(), sizeof peer);
+  const auto all = text_of(published).substr(sizeof peer);
+  const auto length = all.size() / static_cast<std::size_t>(what_.members - 1);
+  const auto place = static_cast<std::size_t>(what_.member - (peer < what_.member ? 1 : 0));
+  const auto address = all.substr(place * length, length);
   const std::scoped_lock lock{mutex_};
-  learned_[std::string{key}].assign(value.begin(), value.end());
+  learned_[peer].assign(address.begin(), address.end());
   changed_.notify_all();
+}
+
+/// The side of a pair that listens blocks until its peer calls, so a second thread does that.
+void gloo_communicator::connect_pairs(wire::Context& pairs, const addresses& theirs) {
+  std::packaged_task<void()> connect_all{[&] {
+    for (int peer = 0; peer < pairs.size; ++peer) {
+      if (peer != pairs.rank)
+        pairs.getPair(peer)->connect(theirs[static_cast<std::size_t>(peer)]);
+    }
+  }};
+  auto outcome = connect_all.get_future();
+  bool ended = false;
+  const std::jthread caller{[&] {
+    connect_all();
+    const std::scoped_lock lock{mutex_};
+    ended = true;
+    changed_.notify_all();
+  }};
+  std::unique_lock lock{mutex_};
+  changed_.wait(lock, [&] { return aborted_ || ended; });
+  if (!ended) {
+    lock.unlock();
+    hang_up(pairs);
+    throw_aborted();
+  }
+  outcome.get();
 }
 
 void gloo_communicator::abort() {

@@ -3,6 +3,7 @@
 #include "runtime/base/protocol.hpp"
 
 #include <gloo/context.h>
+#include <gloo/transport/context.h>
 
 #include <condition_variable>
 #include <functional>
@@ -10,7 +11,6 @@
 #include <memory>
 #include <mutex>
 #include <set>
-#include <string>
 #include <vector>
 
 namespace regroup::runtime {
@@ -32,21 +32,27 @@ public:
 
   void learn(byte_view published);
 
-  /// Makes every collective on this context throw, now and later. Once one has thrown, no thread
-  /// touches its memory.
+  /// Makes `open` and every collective throw, now and later. Once a collective has thrown, no
+  /// thread touches its memory.
   void abort();
 
 private:
-  class store;
   class buffer;
   class transport;
   class context;
+
+  /// One for each member, but empty for oneself.
+  using addresses = std::vector<std::vector<char>>;
+
+  /// Gives each member the address that is meant for it, and returns those meant for this one.
+  addresses exchange(const addresses& own, const std::function<void(byte_view)>& publish);
+  void connect_pairs(gloo::transport::Context& pairs, const addresses& theirs);
 
   connect what_;
   std::mutex mutex_;
   std::condition_variable changed_;
   bool aborted_ = false;
-  std::map<std::string, std::vector<char>> learned_;
+  std::map<int, std::vector<char>> learned_;
   std::set<gloo::transport::UnboundBuffer*> buffers_;
 };
 

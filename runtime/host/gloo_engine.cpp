@@ -4,8 +4,9 @@
 #include "runtime/host/gloo_communicator.hpp"
 
 #include <deque>
+#include <future>
+#include <list>
 #include <optional>
-#include <thread>
 
 namespace regroup::runtime {
 namespace {
@@ -22,9 +23,10 @@ struct session {
   std::condition_variable changed;
 };
 
-/// What the sessions' threads share with the engine. One that waits for a peer to connect cannot be
-/// interrupted, and may outlive that.
+/// What the sessions' threads share with the engine.
 struct switchboard {
+  explicit switchboard(const doorbell& to_ring) : bell{to_ring} {}
+
   void serve(session& comm, duration connect_limit) {
     const auto id = comm.gloo.id();
     const auto publish = [&](byte_view data) {
@@ -60,14 +62,12 @@ struct switchboard {
       post(last, tail);
     else if (comm.running)
       post(drained{comm.gloo.id()});
-    running -= std::exchange(comm.running, false) ? 1 : 0;
-    paused.notify_one();
+    comm.running = false;
     const bool failed = std::holds_alternative<comm_failed>(last);
     comm.changed.wait(lock, [&] { return comm.disconnected || (!failed && !comm.queue.empty()); });
     if (comm.disconnected)
       return std::nullopt;
     comm.running = true;
-    ++running;
     auto steps = std::move(comm.queue.front());
     comm.queue.pop_front();
     return steps;
@@ -76,25 +76,21 @@ struct switchboard {
   /// Needs `mutex`.
   void post(const report& what, std::string_view tail = {}) {
     reports.emplace_back(what, tail);
-    if (reports.size() == 1 && bell != nullptr)
-      bell->ring();
+    if (reports.size() == 1)
+      bell.ring();
   }
 
+  const doorbell& bell;
   std::mutex mutex;
-  const doorbell* bell = nullptr;
   std::vector<std::pair<report, std::string>> reports;
-  /// Sessions that are.
-  int running = 0;
-  std::condition_variable paused;
 };
 
 /// Each communicator has a thread, which opens it, runs its collectives and closes it. Gloo needs
 /// no order between communicators, so a team never waits for another.
 class gloo_engine final : public engine {
 public:
-  gloo_engine(const doorbell& bell, duration connect_limit) : connect_limit_{connect_limit} {
-    board_->bell = &bell;
-  }
+  gloo_engine(const doorbell& bell, duration connect_limit)
+      : connect_limit_{connect_limit}, board_{bell} {}
 
   gloo_engine(const gloo_engine&) = delete;
   gloo_engine& operator=(const gloo_engine&) = delete;
@@ -102,24 +98,23 @@ public:
   ~gloo_engine() override {
     while (!sessions_.empty())
       disconnect(sessions_.begin()->first);
-    std::unique_lock lock{board_->mutex};
-    board_->bell = nullptr;
-    board_->paused.wait(lock, [&] { return board_->running == 0; });
   }
 
   void connect(const runtime::connect& what) override {
     const auto comm = std::make_shared<session>(what);
     sessions_[what.comm] = comm;
-    std::thread{[board = board_, comm, limit = connect_limit_] {
-      board->serve(*comm, limit);
-    }}.detach();
+    threads_.remove_if([](const auto& thread) {
+      return thread.wait_for(duration::zero()) == std::future_status::ready;
+    });
+    threads_.push_back(
+        std::async(std::launch::async, [this, comm] { board_.serve(*comm, connect_limit_); }));
   }
 
   void rendezvous(comm_id comm, byte_view data) override { sessions_.at(comm)->gloo.learn(data); }
 
   void run(std::span<const bound_step> steps) override {
     auto& comm = *sessions_.at(steps.front().step.comm);
-    const std::scoped_lock lock{board_->mutex};
+    const std::scoped_lock lock{board_.mutex};
     for (auto first = steps.begin(), next = first; next != steps.end();) {
       if (next++->step.last)
         comm.queue.emplace_back(std::exchange(first, next), next);
@@ -129,25 +124,27 @@ public:
 
   void disconnect(comm_id comm) override {
     const auto gone = std::move(sessions_.extract(comm).mapped());
-    const std::scoped_lock lock{board_->mutex};
+    const std::scoped_lock lock{board_.mutex};
     gone->disconnected = true;
     gone->gloo.abort();
     gone->changed.notify_one();
     if (!gone->running)
-      board_->post(drained{comm});
+      board_.post(drained{comm});
   }
 
   activity poll(reporter& out) override {
-    const std::scoped_lock lock{board_->mutex};
-    for (const auto& [what, tail] : std::exchange(board_->reports, {}))
+    const std::scoped_lock lock{board_.mutex};
+    for (const auto& [what, tail] : std::exchange(board_.reports, {}))
       out.send(what, bytes_of(tail));
     return activity::idle;
   }
 
 private:
   duration connect_limit_;
-  std::shared_ptr<switchboard> board_ = std::make_shared<switchboard>();
+  switchboard board_;
   std::map<comm_id, std::shared_ptr<session>> sessions_;
+  /// Destroying one joins its thread, so nothing outlives the engine.
+  std::list<std::future<void>> threads_;
 };
 
 } // namespace

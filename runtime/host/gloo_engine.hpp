@@ -7,7 +7,7 @@
 namespace regroup::runtime {
 
 /// Gloo over loopback. Its calls block, so they run on threads of their own, which ring `bell`
-/// when there is something to report. The engine must last as long as the process.
+/// when there is something to report.
 std::unique_ptr<engine> make_gloo_engine(const doorbell& bell, duration connect_limit);
 
 } // namespace regroup::runtime
