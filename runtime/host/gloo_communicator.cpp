@@ -1,11 +1,13 @@
 #include "runtime/host/gloo_communicator.hpp"
 
 #include "runtime/base/ensure.hpp"
+#include "runtime/base/os.hpp"
 
 #include <gloo/common/error.h>
 #include <gloo/transport/pair.h>
 #include <gloo/transport/tcp/device.h>
 #include <gloo/transport/unbound_buffer.h>
+#include <sys/epoll.h>
 
 #include <cstring>
 #include <future>
@@ -20,6 +22,19 @@ namespace wire = gloo::transport;
 
 [[noreturn]] void throw_aborted() {
   throw std::runtime_error{"the communicator was aborted"};
+}
+
+/// Each ring turns the device's event loop once. A pair that calls its peer waits for a turn, and
+/// an idle loop makes one only every 10 ms.
+doorbell bell_of(wire::Device& device) {
+  struct ignoring final : wire::tcp::Handler {
+    void handleEvents(int /*events*/) override {}
+  };
+  static auto* const handler = new ignoring; // never destroyed: the process may exit meanwhile
+  doorbell bell;
+  dynamic_cast<wire::tcp::Device&>(device).registerDescriptor(
+      bell.fd().get(), static_cast<int>(EPOLLIN | EPOLLET), handler);
+  return bell;
 }
 
 /// Ends any wait for a peer to connect. Gloo closes every pair when one wait times out, and unlike
@@ -117,14 +132,15 @@ std::shared_ptr<gloo::Context>
 gloo_communicator::open(const std::function<void(byte_view)>& publish, duration limit) {
   wire::tcp::attr loopback;
   loopback.hostname = "127.0.0.1";
-  const auto pairs = wire::tcp::CreateDevice(loopback)->createContext(what_.member, what_.members);
+  const auto device = wire::tcp::CreateDevice(loopback);
+  const auto pairs = device->createContext(what_.member, what_.members);
   pairs->setTimeout(
       std::chrono::ceil<milliseconds>(std::min<duration>(limit, std::chrono::hours{1})));
   addresses own;
   for (int peer = 0; peer < what_.members; ++peer)
     own.push_back(peer == what_.member ? std::vector<char>{}
                                        : pairs->createPair(peer)->address().bytes());
-  connect_pairs(*pairs, exchange(own, publish));
+  connect_pairs(*device, *pairs, exchange(own, publish));
   return std::make_shared<context>(*this, pairs);
 }
 
@@ -161,7 +177,9 @@ void gloo_communicator::learn(byte_view published) {
 }
 
 /// The side of a pair that listens blocks until its peer calls, so a second thread does that.
-void gloo_communicator::connect_pairs(wire::Context& pairs, const addresses& theirs) {
+void gloo_communicator::connect_pairs(wire::Device& device, wire::Context& pairs,
+                                      const addresses& theirs) {
+  const auto loop = bell_of(device);
   std::packaged_task<void()> connect_all{[&] {
     for (int peer = 0; peer < pairs.size; ++peer) {
       if (peer != pairs.rank)
@@ -177,7 +195,9 @@ void gloo_communicator::connect_pairs(wire::Context& pairs, const addresses& the
     changed_.notify_all();
   }};
   std::unique_lock lock{mutex_};
-  changed_.wait(lock, [&] { return aborted_ || ended; });
+  while (
+      !changed_.wait_for(lock, std::chrono::microseconds{200}, [&] { return aborted_ || ended; }))
+    loop.ring();
   if (!ended) {
     lock.unlock();
     hang_up(pairs);

@@ -46,7 +46,8 @@ private:
 
   /// Gives each member the address that is meant for it, and returns those meant for this one.
   addresses exchange(const addresses& own, const std::function<void(byte_view)>& publish);
-  void connect_pairs(gloo::transport::Context& pairs, const addresses& theirs);
+  void connect_pairs(gloo::transport::Device& device, gloo::transport::Context& pairs,
+                     const addresses& theirs);
 
   connect what_;
   std::mutex mutex_;
