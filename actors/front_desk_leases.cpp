@@ -15,12 +15,6 @@ std::string name_of_device(int device) {
   return device == host_memory ? "the host" : fmt::format("GPU {}", device);
 }
 
-runtime::access access_of(usage use) {
-  if (use == usage::read)
-    return runtime::access::read;
-  return use == usage::write ? runtime::access::write : runtime::access::update;
-}
-
 auto report_to(std::shared_ptr<release_queue> queue, runtime::entry_ref lease) {
   return [to = std::move(queue), lease](runtime::porter::outcome memory) {
     to->push(memory_reached{lease, std::move(memory)});

@@ -30,12 +30,6 @@ std::array<std::uint32_t, 3> narrowed(const dimensions& sizes) {
   return {narrowed(sizes.x), narrowed(sizes.y), narrowed(sizes.z)};
 }
 
-runtime::access access_of(usage given) {
-  if (given == usage::read)
-    return runtime::access::read;
-  return given == usage::write ? runtime::access::write : runtime::access::update;
-}
-
 const any_buffer* on_rank(const buffer_argument& given, rank_id rank) {
   const auto* list = std::get_if<buffer_list>(&given.buffer);
   if (list == nullptr)

@@ -6,6 +6,12 @@
 
 namespace regroup::actors {
 
+inline runtime::access access_of(usage given) {
+  if (given == usage::read)
+    return runtime::access::read;
+  return given == usage::write ? runtime::access::write : runtime::access::update;
+}
+
 /// Puts a client's compute in the ledger's terms. The call that `read` returns refers to the
 /// request and to this object, until the next `read`.
 class step_reader {

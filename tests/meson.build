@@ -148,24 +148,9 @@ tests_exe = executable(
   'tools/demo_test.cpp',
   'tools/service_test.cpp',
   cpp_pch: 'support/pch/tests.hpp',
-  objects: worker_lib.extract_objects(
-    'host/available_memory.cpp',
-    'host/gloo_collectives.cpp',
-    'host/gloo_communicator.cpp',
-    'host/gloo_engine.cpp',
-  ),
   link_with: [check_lib, simulator_lib],
   link_whole: test_main,
-  dependencies: [
-    catch2,
-    cpu_kernels_dep,
-    gloo,
-    httplib,
-    json,
-    prometheus,
-    regroup_testing_dep,
-    runtime_dep,
-  ],
+  dependencies: [catch2, httplib, json, prometheus, regroup_testing_dep, worker_dep],
   kwargs: quick,
 )
 

@@ -17,7 +17,7 @@ struct header {
 /// A record never wraps. This tag fills the space up to the end of the ring instead.
 constexpr std::uint32_t filler = 0xffffffff;
 
-constexpr std::uint64_t footprint(std::uint64_t bytes) {
+constexpr std::uint64_t room_for(std::uint64_t bytes) {
   return sizeof(header) + round_up(bytes, sizeof(header));
 }
 
@@ -35,9 +35,9 @@ std::byte* ring_writer::reserve(std::size_t bytes) {
   const auto capacity = ring_.storage.size();
   ensure(bytes <= capacity / 4, "a record fits its ring");
   const auto to_end = capacity - offset_of(ring_, written_);
-  reserved_at_ = written_ + (footprint(bytes) > to_end ? to_end : 0);
+  reserved_at_ = written_ + (room_for(bytes) > to_end ? to_end : 0);
   reserved_bytes_ = static_cast<std::uint32_t>(bytes);
-  const auto end = reserved_at_ + footprint(bytes);
+  const auto end = reserved_at_ + room_for(bytes);
   if (end - known_read_ > capacity) {
     const auto read = ring_.positions->read.load(std::memory_order_acquire);
     if (read < known_read_ || read > written_)
@@ -54,7 +54,7 @@ void ring_writer::commit(std::uint32_t tag) {
     put(ring_, written_,
         {filler, static_cast<std::uint32_t>(reserved_at_ - written_ - sizeof(header))});
   put(ring_, reserved_at_, {tag, reserved_bytes_});
-  written_ = reserved_at_ + footprint(reserved_bytes_);
+  written_ = reserved_at_ + room_for(reserved_bytes_);
 }
 
 void ring_writer::publish() {
@@ -74,7 +74,7 @@ std::optional<ring_record> ring_reader::peek() {
     const auto offset = offset_of(ring_, read_);
     header next{};
     std::memcpy(&next, &ring_.storage[offset], sizeof next);
-    const auto size = footprint(next.bytes);
+    const auto size = room_for(next.bytes);
     if (size > known_written_ - read_ || size > capacity - offset)
       throw link_corrupt{"a record is longer than its ring allows"};
     if (next.tag != filler) {

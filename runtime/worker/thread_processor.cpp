@@ -85,13 +85,13 @@ private:
   }
 
   outcome carry_out(const std::vector<bound_step>& steps) {
-    using clock = std::chrono::steady_clock;
+    using std::chrono::steady_clock;
     interpreter work{modules_, bench_, {}};
-    const auto start = clock::now();
+    const auto start = steady_clock::now();
     for (const auto& next : steps)
       work.execute(next);
     const auto& head = steps.front().step;
-    return {std::move(work), head.ticket, head.timed ? clock::now() - start : duration{}};
+    return {std::move(work), head.ticket, head.timed ? steady_clock::now() - start : duration{}};
   }
 
   void announce() {

@@ -3,8 +3,6 @@
 namespace regroup::test {
 namespace {
 
-constexpr auto direct = engine_kind::direct;
-
 /// With no budget, a restart that is not blamed on a request takes the rank down.
 config strict_config(int ranks, engine_kind engine) {
   auto settings = test_config(ranks, engine);

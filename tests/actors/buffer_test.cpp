@@ -5,8 +5,6 @@
 namespace regroup::test {
 namespace {
 
-constexpr std::size_t mib = 1U << 20U;
-
 TEST_CASE("a buffer starts as zeroes, even in memory that was used before", "[buffers]") {
   test_world world{1};
   for (int round = 0; round < 3; ++round) {

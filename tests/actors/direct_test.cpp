@@ -6,9 +6,6 @@
 namespace regroup::test {
 namespace {
 
-constexpr auto direct = engine_kind::direct;
-constexpr std::size_t mib = std::size_t{1} << 20U;
-
 /// Each rank's slice starts `shift` elements further in than that of the rank before.
 buffer_list staggered(const buffer_list& whole, std::size_t first, std::size_t shift,
                       std::size_t count) {

@@ -5,7 +5,7 @@
 namespace regroup::test {
 namespace {
 
-constexpr std::size_t large = 3'000'017;
+constexpr std::size_t many_chunks = 3'000'017;
 
 host_data view(const host_buffer& held) {
   return {held.type(), held.data(), nullptr};
@@ -19,7 +19,7 @@ host_buffer random_host_buffer(test_world& world, std::size_t count) {
 
 TEST_CASE("copies between host and device run in order, at any offset", "[host_buffers]") {
   test_world world{1, engine_kind::direct};
-  const std::size_t count = GENERATE(0U, 1U, large);
+  const std::size_t count = GENERATE(0U, 1U, many_chunks);
   const auto source = random_host_buffer(world, count + 3).slice(3, count);
   const auto first = world->call(allocate{0, dtype::u32, count + 1}).slice(1, count);
   const auto second = world->call(allocate{0, dtype::u32, count});
@@ -51,9 +51,9 @@ TEST_CASE("a host buffer starts as zeroes, is pooled, and outlives its world", "
 
 TEST_CASE("a copy that is cut off halfway is repeated", "[host_buffers]") {
   test_world world{1, engine_kind::direct};
-  const auto source = random_host_buffer(world, large);
-  const auto back = random_host_buffer(world, large);
-  const auto device = world->call(allocate{0, dtype::u32, large});
+  const auto source = random_host_buffer(world, many_chunks);
+  const auto back = random_host_buffer(world, many_chunks);
+  const auto device = world->call(allocate{0, dtype::u32, many_chunks});
   world.arm(0, point::in_transfer, fault_kind::kill);
   CHECK(world->call(copy{source, device}).attempts == 2);
   world.arm(0, point::in_transfer, fault_kind::kill);
@@ -64,8 +64,8 @@ TEST_CASE("a copy that is cut off halfway is repeated", "[host_buffers]") {
 
 TEST_CASE("after a copy expires in flight, await_buffer says when it is whole", "[host_buffers]") {
   test_world world{patient_config(1, engine_kind::direct)};
-  const auto in = world.fill(dtype::u32, large);
-  const auto back = random_host_buffer(world, large);
+  const auto in = world.fill(dtype::u32, many_chunks);
+  const auto back = random_host_buffer(world, many_chunks);
   world.arm(0, point::in_transfer, fault_kind::stop);
   CHECK(world.refusal(copy{in.buffers[0], back, {.timeout = 200ms}}).effect == effect::committed);
   const auto impatient = world->submit(await_buffer{back, {.timeout = 10ms}});
@@ -91,7 +91,8 @@ TEST_CASE("wrong uses of host buffers and copy are refused", "[host_buffers]") {
   CHECK(mentions(world.refusal(copy{held.slice(0, 6), held.slice(4, 6)}).cause, "overlap"));
   CHECK(mentions(world.refusal(copy{held.slice(8, 3), device[0]}).cause, "past the end"));
   CHECK(world.refusal(await_buffer{}).code == errc::stale_buffer);
-  CHECK(mentions(world.refusal(allocate_host{0, dtype::u32, large}).cause, "host_buffer_limit"));
+  CHECK(mentions(world.refusal(allocate_host{0, dtype::u32, many_chunks}).cause,
+                 "host_buffer_limit"));
   world.check_working();
 }
 

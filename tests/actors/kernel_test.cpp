@@ -6,9 +6,7 @@
 namespace regroup::test {
 namespace {
 
-constexpr auto direct = engine_kind::direct;
-
-constexpr const char* source = R"(
+constexpr const char* kernel_text = R"(
   #include <cooperative_groups.h>
   #include <cuda_fp16.h>
 
@@ -74,7 +72,7 @@ TEST_CASE("source is compiled once, and its kernels outlive any worker", "[launc
   auto settings = test_config(2, direct);
   settings.spares = GENERATE(0, 1);
   compute_world world{settings};
-  const auto code = world->call(compile_module{source, {"-include", folder / "bias.h"}});
+  const auto code = world->call(compile_module{kernel_text, {"-include", folder / "bias.h"}});
   std::filesystem::remove(folder / "bias.h"); // so a second compilation would fail
   world.await_spares(settings.spares);
   world->submit(world->call(get_device{1}), rebuild_context{}).get().value();
@@ -150,7 +148,7 @@ TEST_CASE("a collective and a launch of high priority overlap a kernel", "[launc
   if (!has_gpu())
     return;
   compute_world world{1, EACH_ENGINE};
-  const auto code = world->call(compile_module{source, {"-DBIAS=0"}});
+  const auto code = world->call(compile_module{kernel_text, {"-DBIAS=0"}});
   const auto one = world.make(0, 1);
   const auto seen = world.make(0, 1);
   for (const bool by_collective : {true, false}) {
@@ -189,7 +187,7 @@ TEST_CASE("an image that is empty or cut short is refused, as are kernels with n
   if (on_gpu())
     return;
   CHECK(world.refusal(load_module{ptx}).code == errc::unsupported);
-  CHECK(world.refusal(compile_module{source}).code == errc::unsupported);
+  CHECK(world.refusal(compile_module{kernel_text}).code == errc::unsupported);
 }
 
 } // namespace

@@ -6,12 +6,12 @@ namespace regroup::test {
 namespace {
 
 /// Large enough to take many milliseconds between processes.
-constexpr std::size_t large = 2'000'003;
+constexpr std::size_t long_count = 2'000'003;
 
 /// An in-place sum of integers, which is wrong if any part of it is applied twice or not at all.
 void check_survives(test_world& world, rank_id victim, point where, fault_kind what) {
   CAPTURE(world.engine(), world.ranks(), victim, where, what);
-  const auto in = world.fill(dtype::u32, large);
+  const auto in = world.fill(dtype::u32, long_count);
   const auto bystanders = world.fill(dtype::f64, 333);
   const auto epoch = world->call(await_ready{}).epoch;
   const auto before = world.status();
@@ -51,7 +51,7 @@ TEST_CASE("a worker killed at any point of an in-place all_reduce leaves it appl
 TEST_CASE("a worker killed before or after an all_reduce loses no buffer", "[recovery]") {
   const auto engine = EACH_ENGINE;
   test_world world{GENERATE(1, 2, 3), engine};
-  const auto in = world.fill(dtype::u32, large);
+  const auto in = world.fill(dtype::u32, long_count);
   world.signal(0, SIGKILL);
   world->call(all_reduce{in.buffers});
   world.signal(world.ranks() - 1, SIGKILL);
@@ -95,7 +95,7 @@ TEST_CASE("a worker killed during a rebuild starts the next one", "[recovery]") 
   settings.spares = 0;
   test_world world{settings};
   const rank_id last = world.ranks() - 1;
-  const auto in = world.fill(dtype::u32, large);
+  const auto in = world.fill(dtype::u32, long_count);
   world->call(await_ready{});
   world.arm(0, point::in_flight, fault_kind::kill);
   world.arm(0, point::start_up, fault_kind::kill);
@@ -135,8 +135,8 @@ TEST_CASE("all workers killed at once, with dependent requests open, lose nothin
 
 TEST_CASE("a transfer that is cut off halfway is repeated", "[recovery]") {
   test_world world{1};
-  const auto buffer = world->call(allocate{0, dtype::u32, large});
-  const auto data = random_data(dtype::u32, large, world.random());
+  const auto buffer = world->call(allocate{0, dtype::u32, long_count});
+  const auto data = random_data(dtype::u32, long_count, world.random());
   world.arm(0, point::in_transfer, fault_kind::kill);
   CHECK(world->call(upload{buffer, data}).attempts == 2);
   world.arm(0, point::in_transfer, fault_kind::kill);
@@ -170,7 +170,7 @@ TEST_CASE("garbage in a ring ends the worker and not the service", "[recovery]")
 
 TEST_CASE("waiving all_or_nothing turns a fault into lost buffers", "[recovery]") {
   test_world world{2, EACH_ENGINE};
-  const auto in = world.fill(dtype::u32, large);
+  const auto in = world.fill(dtype::u32, long_count);
   world.arm(world.involved(1), point::in_flight, fault_kind::kill);
   const auto why = world.refusal(all_reduce{in.buffers, op::sum, {}, {.all_or_nothing = false}});
   CHECK(why.code == errc::interrupted);

@@ -9,8 +9,6 @@ namespace {
 
 using strings = std::vector<std::string>;
 
-constexpr auto direct = engine_kind::direct;
-
 TEST_CASE("a task gets its rank, buffers and arguments, and returns bytes", "[tasks]") {
   compute_world world{3, EACH_ENGINE};
   const auto all = world.fill(dtype::f32, 10).buffers;

@@ -10,7 +10,7 @@ namespace regroup::test {
 namespace {
 
 template <class T>
-T from_bits(std::uint64_t bits) {
+T with_bits(std::uint64_t bits) {
   T value;
   std::memcpy(static_cast<void*>(&value), &bits, sizeof value);
   return value;
@@ -49,7 +49,7 @@ T exact_element(op reduction, const std::vector<host_data>& inputs,
   }
   if (reduction == op::avg)
     total = static_cast<number>(total / static_cast<number>(inputs.size()));
-  return std::isnan(total) ? from_bits<T>(~0ULL >> (65 - (8 * sizeof(T)))) : static_cast<T>(total);
+  return std::isnan(total) ? with_bits<T>(~0ULL >> (65 - (8 * sizeof(T)))) : static_cast<T>(total);
 }
 
 } // namespace
@@ -67,7 +67,7 @@ host_data awkward_data(dtype type, std::size_t count, std::mt19937_64& random) {
       const std::array<std::uint64_t, 4> choices{bits, bits & (sign | 3U), (bits & sign) | top,
                                                  (bits & sign) | (top - 1)};
       if (kind < choices.size())
-        x = from_bits<T>(choices[kind]);
+        x = with_bits<T>(choices[kind]);
     }
     return host_data{std::move(values)};
   });

@@ -16,6 +16,9 @@ using namespace check;
 using testing::fault_kind;
 using testing::point;
 
+inline constexpr auto direct = engine_kind::direct;
+inline constexpr std::size_t mib = std::size_t{1} << 20U;
+
 /// The backend under test: $REGROUP_TEST_BACKEND, or else the one that `automatic` chooses.
 backend_kind tested_backend();
 

@@ -209,9 +209,9 @@ double cpu_percent(const std::vector<int>& pids) {
   const auto used = [&] {
     double seconds = 0;
     for (const int pid : pids) {
-      clockid_t clock{};
+      clockid_t cpu{};
       timespec time{};
-      if (::clock_getcpuclockid(pid, &clock) != 0 || ::clock_gettime(clock, &time) != 0)
+      if (::clock_getcpuclockid(pid, &cpu) != 0 || ::clock_gettime(cpu, &time) != 0)
         throw unavailable{"this system does not tell a process's CPU time"};
       seconds += static_cast<double>(time.tv_sec) + (static_cast<double>(time.tv_nsec) / 1e9);
     }

@@ -14,15 +14,11 @@
 
 namespace regroup::cli {
 
-namespace {
-
-struct tuned_config : caf::actor_system_config {
-  tuned_config() { tune_scheduler(*this); }
-};
-
-} // namespace
-
 struct running_world::state {
+  struct tuned_config : caf::actor_system_config {
+    tuned_config() { tune_scheduler(*this); }
+  };
+
   explicit state(const config& settings)
       : client{spawn_world(system, settings)},
         spares{settings.isolation == isolation_kind::thread ? 0 : settings.spares},
