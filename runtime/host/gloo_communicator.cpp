@@ -12,7 +12,6 @@
 #include <cstring>
 #include <future>
 #include <stdexcept>
-#include <thread>
 
 namespace regroup::runtime {
 namespace {
@@ -180,30 +179,21 @@ void gloo_communicator::learn(byte_view published) {
 void gloo_communicator::connect_pairs(wire::Device& device, wire::Context& pairs,
                                       const addresses& theirs) {
   const auto loop = bell_of(device);
-  std::packaged_task<void()> connect_all{[&] {
+  auto connecting = std::async(std::launch::async, [&] {
     for (int peer = 0; peer < pairs.size; ++peer) {
       if (peer != pairs.rank)
         pairs.getPair(peer)->connect(theirs[static_cast<std::size_t>(peer)]);
     }
-  }};
-  auto outcome = connect_all.get_future();
-  bool ended = false;
-  const std::jthread caller{[&] {
-    connect_all();
-    const std::scoped_lock lock{mutex_};
-    ended = true;
-    changed_.notify_all();
-  }};
-  std::unique_lock lock{mutex_};
-  while (
-      !changed_.wait_for(lock, std::chrono::microseconds{200}, [&] { return aborted_ || ended; }))
+  });
+  while (connecting.wait_for(std::chrono::microseconds{200}) != std::future_status::ready) {
+    if (std::unique_lock lock{mutex_}; aborted_) {
+      lock.unlock();
+      hang_up(pairs);
+      throw_aborted();
+    }
     loop.ring();
-  if (!ended) {
-    lock.unlock();
-    hang_up(pairs);
-    throw_aborted();
   }
-  outcome.get();
+  connecting.get();
 }
 
 void gloo_communicator::abort() {
