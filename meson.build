@@ -23,6 +23,7 @@ fmt = dependency('fmt', include_type: 'system')
 json = dependency('nlohmann_json', include_type: 'system')
 caf_project = subproject('caf', default_options: 'caf_prefix=' + get_option('caf_prefix'))
 caf = caf_project.get_variable('caf_dep')
+caf_network = [caf_project.get_variable('caf_network_dep'), dependency('openssl', version: '>=3')]
 gloo = subproject('gloo').get_variable('gloo_dep')
 nccl_project = subproject('nccl', required: get_option('cuda'))
 with_cuda = nccl_project.found()

@@ -196,6 +196,9 @@ constexpr auto all_options = std::to_array<option>({
     {"arena-idle-limit", "after which unused memory is freed", into<&config::arena_idle_limit>},
     {"worker-path", "the worker executable", into<&config::worker_path>},
     {"worker-environment", "NAME=value entries for workers", into<&config::worker_environment>},
+    {"nodes", "HOST:PORT of each machine with ranks", into<&config::nodes>},
+    {"certs", "the folder with the certificates for nodes", into<&config::certs>},
+    {"node-timeout", "of silence, after which a node is lost", into<&config::node_timeout>},
 });
 
 failure wrong(std::string cause) {

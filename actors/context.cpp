@@ -56,21 +56,21 @@ private:
 
 class reaper final : public caf::blocking_actor {
 public:
-  reaper(caf::actor_config& cfg, std::shared_ptr<runtime::machine> host)
-      : blocking_actor{cfg}, host_{std::move(host)} {}
+  reaper(caf::actor_config& cfg, std::function<void()> wait)
+      : blocking_actor{cfg}, wait_{std::move(wait)} {}
 
   const char* name() const override { return "regroup.reaper"; }
 
-  void act() override { std::exchange(host_, {})->join(); }
+  void act() override { std::exchange(wait_, {})(); }
 
 private:
-  std::shared_ptr<runtime::machine> host_;
+  std::function<void()> wait_;
 };
 
-// Takes no thread until it is woken. The machine is an argument, not a capture, since CAF 0.17
+// Takes no thread until it is woken. `wait` is an argument, not a capture, since CAF 0.17
 // dereferences a null pointer when it starts a function that has no arguments.
-caf::behavior idle_reaper(caf::event_based_actor* self, std::shared_ptr<runtime::machine> host) {
-  return {[self, kept = std::move(host)](wake_up) {
+caf::behavior idle_reaper(caf::event_based_actor* self, std::function<void()> wait) {
+  return {[self, kept = std::move(wait)](wake_up) {
     self->system().spawn<reaper>(kept);
     self->quit();
   }};
@@ -84,8 +84,8 @@ caf::actor spawn_context(caf::actor_system& system, const caf::actor_addr& devic
   return system.spawn<context>(device, std::move(host), std::move(spec), number);
 }
 
-caf::actor spawn_reaper(caf::actor_system& system, std::shared_ptr<runtime::machine> host) {
-  return system.spawn(idle_reaper, std::move(host));
+caf::actor spawn_reaper(caf::actor_system& system, std::function<void()> wait) {
+  return system.spawn(idle_reaper, std::move(wait));
 }
 
 } // namespace regroup::actors

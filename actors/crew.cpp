@@ -1,5 +1,6 @@
 #include "actors/crew.hpp"
 
+#include "actors/front_desk.hpp"
 #include "runtime/faults/injector.hpp"
 #include "runtime/process/process_link.hpp"
 
@@ -13,10 +14,7 @@ namespace {
 using testing::fault_kind;
 
 void crash_supervisor(const crew_member& of, testing::supervisor which) {
-  if (which == testing::supervisor::device)
-    caf::anon_send_exit(of.device, caf::exit_reason::kill);
-  else
-    compat::post(of.device, crash_context{});
+  compat::post(caf::actor_cast<caf::actor>(of.device), crash{which});
 }
 
 /// The return address of a `client` is no actor that could be ended.
@@ -29,22 +27,36 @@ bool end_client(const caf::strong_actor_ptr& sender) {
 
 } // namespace
 
-void follow(crew& ranks, const device_context_changed& news, runtime::dispatcher& links) {
-  auto& member = ranks[static_cast<std::size_t>(news.status.rank)];
+void follow(crew_member& member, const device_context_changed& news, runtime::dispatcher& links) {
   const auto& device = member.status = news.status;
   member.process = news.process;
   if (device.state == device_state::up)
     links.attach(device.rank, device.generation, runtime::link_to(news.process));
-  else if (device.state == device_state::down)
-    links.ledger().rank_down(device.rank, down_failure(device).cause);
-  else
-    links.ledger().rank_revived(device.rank);
 }
 
-void follow(crew& ranks, const device_changed& news, runtime::dispatcher& links) {
-  ranks[static_cast<std::size_t>(news.status.rank)].status = news.status;
+void follow(crew_member& member, const device_changed& news, runtime::dispatcher& links) {
+  member.status = news.status;
   if (news.spare)
     links.add_spare(news.status.rank, runtime::link_to(news.spare));
+}
+
+crew_member* find_by_device(crew& ranks, const caf::actor_addr& device) {
+  const auto found =
+      std::ranges::find(ranks, device, [](const auto& each) { return each.device.address(); });
+  return found == ranks.end() ? nullptr : &*found;
+}
+
+std::pair<device_status, event> after_crash(device_status last, const caf::error& reason) {
+  last.state = device_state::starting;
+  last.pid = last.spares = 0;
+  last.down_cause.clear();
+  last.last_fault = "its device actor ended: " + to_string(reason);
+  return {last,
+          {.time = std::chrono::steady_clock::now(),
+           .rank = last.rank,
+           .generation = last.generation,
+           .reason = fault_reason::supervisor_ended,
+           .cause = last.last_fault}};
 }
 
 void serve_faults(testing::injector& faults, const crew& ranks, front_desk& desk) {

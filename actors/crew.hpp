@@ -1,15 +1,18 @@
 #pragma once
 
-#include "actors/front_desk.hpp"
 #include "actors/supervision.hpp"
+#include "runtime/dispatcher.hpp"
 
 #include <vector>
 
 namespace regroup::actors {
 
-/// What a world knows of one rank's supervision.
+class front_desk;
+
+/// What a world or a node's session knows of one rank's supervision.
 struct crew_member {
-  supervised_device device;
+  /// The device, or its stand-in.
+  device_actor device;
   device_status status;
   /// The worker, while the rank is up.
   process_ptr process{};
@@ -18,8 +21,15 @@ struct crew_member {
 using crew = std::vector<crew_member>;
 
 /// Take note of what a device has said, and pass its workers on.
-void follow(crew& ranks, const device_context_changed& news, runtime::dispatcher& links);
-void follow(crew& ranks, const device_changed& news, runtime::dispatcher& links);
+void follow(crew_member& member, const device_context_changed& news, runtime::dispatcher& links);
+void follow(crew_member& member, const device_changed& news, runtime::dispatcher& links);
+
+/// Null if none has that device.
+crew_member* find_by_device(crew& ranks, const caf::actor_addr& device);
+
+/// A device actor ends only if it crashes or is sent an exit. Its worker goes with it, and the
+/// rank's memory does not. Returns where its successor starts, and the fault.
+std::pair<device_status, event> after_crash(device_status last, const caf::error& reason);
 
 /// Carries out the injected faults that a worker has reached and cannot carry out itself.
 void serve_faults(testing::injector& faults, const crew& ranks, front_desk& desk);

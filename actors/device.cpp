@@ -1,11 +1,10 @@
+#include "actors/device_clients.hpp"
 #include "actors/restart_budget.hpp"
-#include "actors/supervision.hpp"
 
 #include <regroup/error.hpp>
 
 #include <caf/actor_system.hpp>
 #include <caf/typed_event_based_actor.hpp>
-#include <fmt/core.h>
 
 #include <map>
 #include <ranges>
@@ -16,16 +15,13 @@ namespace {
 
 using clock = std::chrono::steady_clock;
 
-/// The most requests that wait for a worker.
-constexpr std::size_t most_clients = 4096;
-
 class device final : public supervised_device::base {
 public:
-  device(caf::actor_config& cfg, caf::actor_addr world, std::shared_ptr<runtime::machine> host,
+  device(caf::actor_config& cfg, caf::actor_addr parent, std::shared_ptr<runtime::machine> host,
          const regroup::config& settings, device_status last)
-      : supervised_device::base{cfg}, world_{std::move(world)}, host_{std::move(host)},
+      : supervised_device::base{cfg}, parent_{std::move(parent)}, host_{std::move(host)},
         settings_{settings}, budget_{settings.max_restarts, settings.restart_window},
-        status_{std::move(last)} {}
+        status_{std::move(last)}, clients_{status_.rank, settings.timeout} {}
 
   const char* name() const override { return "regroup.device"; }
 
@@ -39,19 +35,16 @@ public:
           bring_up(make_response_promise(), request.timeout);
           return caf::delegated<device_status>{};
         },
-        [this](const regroup::watch& request) -> caf::result<device_status> {
-          if (auto problem = add_listener(listeners_, request.listener, status_.rank))
-            return make_error(std::move(*problem));
-          return status_;
-        },
+        [this](const regroup::watch& request) { return clients_.watch(request.listener, status_); },
         [this](const unwatch& request) {
-          std::erase(listeners_, request.listener);
+          clients_.unwatch(request.listener);
           return status_;
         },
         [this](status) { return status_; },
         [this](const placed& news) {
           spec_ = news.spec;
-          start();
+          if (status_.state != device_state::down)
+            start();
         },
         [this](const child_ready& news) { on_ready(news.context, news.process); },
         [this](const child_lost& news) { on_lost(news.context, news.end); },
@@ -62,17 +55,18 @@ public:
         },
         [this](start_context) { start(); },
         [this](start_spares) { refill(); },
-        [this](crash_context) {
-          if (const auto known = children_.find(worker_); known != children_.end())
+        [this](crash order) {
+          if (order.which == testing::supervisor::device)
+            quit(caf::exit_reason::kill);
+          else if (const auto known = children_.find(worker_); known != children_.end())
             caf::anon_send_exit(known->second.context, caf::exit_reason::kill);
         },
-        [this](check_deadlines) { expire(); },
+        [this](check_deadlines) { clients_.expire(this, "a worker was starting"); },
     };
   }
 
   void on_exit() override {
-    fail_waiting(reason_for_end(fail_state(),
-                                {errc::world_stopped, status_.rank, "the device actor has ended"}));
+    clients_.dismiss(fail_state());
     dismiss_all();
     host_.reset();
   }
@@ -137,8 +131,6 @@ private:
     failed_spares_ = 0;
     ++status_.generation;
     change_to(device_state::up);
-    for (auto& [deadline, promise] : std::exchange(waiting_, {}))
-      promise.deliver(status_);
     refill_later();
   }
 
@@ -149,13 +141,12 @@ private:
       return;
     const bool was_ready = gone.mapped().process != nullptr;
     const bool spare = number != worker_;
-    notify<supervising_world>(world_,
-                              event{.time = clock::now(),
-                                    .rank = status_.rank,
-                                    .generation = was_ready && !spare ? status_.generation : 0,
-                                    .spare = spare,
-                                    .reason = end.reason,
-                                    .cause = end.cause});
+    notify<caf::actor>(parent_, event{.time = clock::now(),
+                                      .rank = status_.rank,
+                                      .generation = was_ready && !spare ? status_.generation : 0,
+                                      .spare = spare,
+                                      .reason = end.reason,
+                                      .cause = end.cause});
     if (spare) {
       ++failed_spares_;
       publish();
@@ -171,7 +162,7 @@ private:
       dismiss_all();
     change_to(delay ? device_state::starting : device_state::down);
     if (!delay)
-      fail_waiting(down_failure(status_));
+      clients_.fail_waiting(down_failure(status_));
     else if (*delay == duration::zero())
       start();
     else
@@ -207,24 +198,27 @@ private:
 
   void publish(process_ptr new_spare = {}) {
     count_spares();
-    notify<supervising_world>(world_, device_changed{status_, std::move(new_spare)});
+    notify<caf::actor>(parent_, device_changed{status_, std::move(new_spare)});
   }
 
   /// The world hears first, so that a client which reacts to the news finds the world up to date.
   void change_to(device_state state) {
     status_.state = state;
+    status_.down_cause = state != device_state::down
+                             ? ""
+                             : "its restart budget is spent, and its last worker ended because " +
+                                   status_.last_fault;
     const auto worker = process();
     status_.pid = worker ? worker->pid() : 0;
     count_spares();
-    notify<supervising_world>(world_, device_context_changed{status_, worker});
-    for (const auto& listener : listeners_)
-      notify<caf::actor>(listener, status_);
+    notify<caf::actor>(parent_, device_context_changed{status_, worker});
+    clients_.announce(status_);
   }
 
   void rebuild(caf::response_promise promise, std::optional<duration> timeout) {
     if (status_.state == device_state::down)
       promise.deliver(make_error(down_failure(status_)));
-    else if (await_worker(std::move(promise), timeout) && process())
+    else if (clients_.await_worker(this, std::move(promise), timeout) && process())
       process()->kill(
           {"rebuild_context asked for another", fault_reason::requested, runtime::blame::nobody});
   }
@@ -232,52 +226,15 @@ private:
   void bring_up(caf::response_promise promise, std::optional<duration> timeout) {
     if (status_.state == device_state::up) {
       promise.deliver(status_);
-    } else if (await_worker(std::move(promise), timeout) && status_.state == device_state::down) {
+    } else if (clients_.await_worker(this, std::move(promise), timeout) &&
+               status_.state == device_state::down) {
       budget_.refill();
       change_to(device_state::starting);
       start();
     }
   }
 
-  /// Returns whether the request was accepted.
-  bool await_worker(caf::response_promise promise, std::optional<duration> timeout) {
-    const auto limit = timeout.value_or(settings_.timeout);
-    if (waiting_.size() >= most_clients) {
-      promise.deliver(make_error({errc::overloaded, status_.rank,
-                                  fmt::format("{} requests wait for this rank", most_clients)}));
-      return false;
-    }
-    if (limit <= duration::zero()) {
-      promise.deliver(make_error({errc::deadline_exceeded, status_.rank,
-                                  "the deadline passed before the request arrived"}));
-      return false;
-    }
-    waiting_.emplace(runtime::later(clock::now(), limit), std::move(promise));
-    arm_timer();
-    return true;
-  }
-
-  void arm_timer() {
-    if (!waiting_.empty())
-      timer_.ring_by(this, waiting_.begin()->first);
-  }
-
-  void expire() {
-    while (!waiting_.empty() && waiting_.begin()->first <= clock::now()) {
-      waiting_.begin()->second.deliver(
-          make_error({errc::deadline_exceeded, status_.rank,
-                      "the deadline passed while a worker was starting", effect::committed}));
-      waiting_.erase(waiting_.begin());
-    }
-    arm_timer();
-  }
-
-  void fail_waiting(const failure& why) {
-    for (auto& [deadline, promise] : std::exchange(waiting_, {}))
-      promise.deliver(make_error(why));
-  }
-
-  caf::actor_addr world_;
+  caf::actor_addr parent_;
   std::shared_ptr<runtime::machine> host_;
   regroup::config settings_;
   restart_budget budget_;
@@ -292,18 +249,15 @@ private:
   std::uint64_t last_lost_ = 0;
   bool refilling_ = false;
   int failed_spares_ = 0;
-  std::vector<caf::actor_addr> listeners_;
-  /// Requests that the next ready worker answers, by deadline.
-  std::multimap<time_point, caf::response_promise> waiting_;
-  deadline_timer timer_;
+  device_clients clients_;
 };
 
 } // namespace
 
-supervised_device spawn_device(caf::actor_system& system, const caf::actor_addr& world,
+supervised_device spawn_device(caf::actor_system& system, const caf::actor_addr& parent,
                                std::shared_ptr<runtime::machine> host, const config& settings,
                                device_status last) {
-  return system.spawn<device>(world, std::move(host), settings, std::move(last));
+  return system.spawn<device>(parent, std::move(host), settings, std::move(last));
 }
 
 } // namespace regroup::actors

@@ -43,13 +43,13 @@ bool has_options(const collective& member) {
 
 } // namespace
 
-front_desk::front_desk(const config& settings, runtime::machine& host)
+front_desk::front_desk(const config& settings, runtime::machine& host, const recruiter& recruit)
     : settings_{settings}, porter_{host.porter()}, world_{new_world_id()},
-      dispatcher_{settings, world_, *this} {
+      workers_{recruit(ledger_)}, ledger_{settings, world_, *workers_, *this} {
   releases_->wake_with(host.bell());
 }
 
-void front_desk::know_hardware(const placement& where, const machine_info& found) {
+void front_desk::know_hardware(const placement& where, std::span<const machine_info> found) {
   placement_ = where;
   ledger().know_hardware(where, runtime::unsupported_reductions(where, found));
   for (const auto& early : std::exchange(early_offers_, {})) {
@@ -74,10 +74,12 @@ void front_desk::catch_up(time_point now) {
 }
 
 void front_desk::take(const release_queue::owned& gone) {
-  if (const auto* allocation = std::get_if<allocation_id>(&gone))
+  if (const auto* allocation = std::get_if<allocation_id>(&gone)) {
     ledger().release(*allocation);
-  else
-    dispatcher_.drop_module(std::get<runtime::module_id>(gone));
+  } else {
+    workers_->drop_module(std::get<runtime::module_id>(gone));
+    --modules_;
+  }
 }
 
 void front_desk::halt(const failure& why) {
@@ -95,7 +97,7 @@ caf::strong_actor_ptr front_desk::sender_of(std::uint32_t entry) {
 }
 
 world_status front_desk::describe() const {
-  const auto& books = dispatcher_.ledger();
+  const auto& books = ledger_;
   const auto& everyone = books.team(runtime::whole_world);
   world_status report{.state =
                           everyone.builds == 0 ? world_state::starting : world_state::rebuilding,
@@ -111,12 +113,10 @@ world_status front_desk::describe() const {
     report.state = world_state::ready;
   for (rank_id id = 0; id < settings_.ranks; ++id) {
     const auto& rank = books.rank(id);
-    const auto* worker = dispatcher_.worker_of(id);
+    const auto device = workers_->device_memory(id);
     report.memory.push_back({rank.memory.capacity(), rank.memory.used(),
                              rank.host_memory.capacity(), rank.host_memory.used(),
-                             rank.scratch_used,
-                             worker != nullptr ? worker->gauges().device_total.load() : 0,
-                             worker != nullptr ? worker->gauges().device_free.load() : 0});
+                             rank.scratch_used, device.total, device.free});
     report.load.push_back({rank.load.held(), rank.load.busy(now_), rank.load.recent(now_)});
     if (rank.down())
       report.state = world_state::degraded;
@@ -254,7 +254,7 @@ world_capabilities front_desk::list_capabilities() const {
                            .largest_group = runtime::largest_group,
                            .most_teams = runtime::most_teams};
   std::ranges::copy_if(all_dtypes, std::back_inserter(offer.reducible_types),
-                       [this](dtype type) { return dispatcher_.ledger().can_reduce(type); });
+                       [this](dtype type) { return ledger_.can_reduce(type); });
   return offer;
 }
 
@@ -323,7 +323,7 @@ void front_desk::succeed(runtime::caller_id caller, const runtime::success& resu
     request.promise.deliver(list_capabilities());
   else if (result.in_host_memory)
     request.promise.deliver(host_buffer{releases_->make_handle(result.buffer),
-                                        dispatcher_.arenas().host_address(*result.in_host_memory)});
+                                        workers_->arenas().host_address(*result.in_host_memory)});
   else if (result.buffer.world != 0)
     request.promise.deliver(releases_->make_handle(result.buffer));
   else if (request.code)

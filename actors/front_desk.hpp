@@ -5,7 +5,8 @@
 #include "actors/step_reader.hpp"
 #include "actors/supervision.hpp"
 #include "runtime/base/pool.hpp"
-#include "runtime/dispatcher.hpp"
+#include "runtime/ledger/ledger.hpp"
+#include "runtime/workforce.hpp"
 
 #include <regroup/protocol.hpp>
 
@@ -17,16 +18,19 @@ namespace regroup::actors {
 /// Only the world actor may call it, since only its own actor may deliver a promise.
 class front_desk final : private runtime::reply_sink {
 public:
-  front_desk(const config& settings, runtime::machine& host);
+  /// Is given the ledger that its result is to report to, before that has been constructed.
+  using recruiter = std::function<std::unique_ptr<runtime::workforce>(runtime::ledger&)>;
 
-  runtime::dispatcher& dispatcher() { return dispatcher_; }
-  runtime::ledger& ledger() { return dispatcher_.ledger(); }
+  front_desk(const config& settings, runtime::machine& host, const recruiter& recruit);
+
+  runtime::workforce& workers() { return *workers_; }
+  runtime::ledger& ledger() { return ledger_; }
 
   /// Brings the ledger up to date with the time, and with the handles that have been dropped.
   /// Throws `runtime::context_lost`.
   void catch_up(time_point now);
 
-  void know_hardware(const placement& where, const machine_info& found);
+  void know_hardware(const placement& where, std::span<const machine_info> found);
 
   /// Where the requests that follow are counted.
   void count_in(request_metrics& totals) { counting_ = &totals; }
@@ -138,6 +142,7 @@ private:
   std::optional<failure> refusal_of(const options& how, runtime::caller_id caller);
   void load(const options& how, caf::response_promise promise, runtime::module_kind kind,
             std::string_view contents, std::optional<failure> problem);
+  std::optional<failure> add_module(runtime::module_kind kind, std::string_view contents);
   void deliver_code(open_request& request, const runtime::success& result);
   world_capabilities list_capabilities() const;
   open_request close(runtime::caller_id caller);
@@ -154,7 +159,10 @@ private:
   runtime::pool<open_request> open_;
   std::shared_ptr<release_queue> releases_ = std::make_shared<release_queue>();
   std::uint64_t world_;
-  runtime::dispatcher dispatcher_;
+  std::unique_ptr<runtime::workforce> workers_;
+  runtime::ledger ledger_;
+  runtime::module_id last_module_ = 0;
+  std::size_t modules_ = 0;
   step_reader steps_{world_};
   /// One for each operation of the largest group so far.
   std::vector<operands> operands_{1};

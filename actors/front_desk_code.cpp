@@ -5,6 +5,7 @@
 
 #include <elf.h>
 
+#include <climits>
 #include <cstring>
 #include <filesystem>
 
@@ -67,9 +68,13 @@ void front_desk::submit(const compile_module& request, caf::response_promise pro
 
 void front_desk::submit(const load_library& request, caf::response_promise promise) {
   std::error_code ignored;
-  const auto path = std::filesystem::absolute(request.path, ignored).string();
+  // A node looks for it among its own files.
+  const bool here = settings_.nodes.empty();
+  const auto path =
+      here ? std::filesystem::absolute(request.path, ignored).string() : std::string{request.path};
   std::optional<failure> problem;
-  if (path.find('\0') != std::string::npos || !runtime::stamp_of(path))
+  if (path.find('\0') != std::string::npos || path.size() > PATH_MAX ||
+      (here && !runtime::stamp_of(path)))
     problem = failure{errc::load_failed, no_rank,
                       fmt::format("there is no file {}", runtime::quote(request.path))};
   load(request.options, std::move(promise), module_kind::library, path, std::move(problem));
@@ -83,12 +88,11 @@ void front_desk::load(const options& how, caf::response_promise promise, module_
   if (contents.size() > runtime::largest_module)
     problem = invalid(no_rank, "the code has {} bytes, and the limit is {}", contents.size(),
                       runtime::largest_module);
-  auto added = problem ? std::move(*problem) : dispatcher_.add_module(kind, contents);
-  if (auto* refusal = std::get_if<failure>(&added)) {
+  if (auto refusal = problem ? std::move(problem) : add_module(kind, contents)) {
     fail(terms->caller, std::move(*refusal));
     return;
   }
-  const auto id = std::get<runtime::module_id>(added);
+  const auto id = last_module_;
   auto& request = open_[terms->caller];
   request.wants = kind == module_kind::library ? answer::task_library : answer::gpu_module;
   request.code = std::make_shared<detail::loaded_code>(
@@ -96,10 +100,35 @@ void front_desk::load(const options& how, caf::response_promise promise, module_
   ledger().load(*terms, id, kind == module_kind::source, request.code);
 }
 
+std::optional<failure> front_desk::add_module(module_kind kind, std::string_view contents) try {
+  if (modules_ == runtime::most_modules)
+    return failure{
+        errc::overloaded, no_rank,
+        fmt::format("{} modules and libraries are loaded, which is the limit", modules_)};
+  workers_->add_module(++last_module_, kind, contents);
+  ++modules_;
+  return std::nullopt;
+} catch (const std::system_error& error) {
+  return failure{errc::out_of_memory, no_rank,
+                 fmt::format("the service cannot hold the code: {}", error.what())};
+}
+
 void front_desk::deliver_code(open_request& request, const runtime::success& result) {
+  // Routines are called by number, and each node has a file of its own.
+  if (const auto odd = std::ranges::adjacent_find(result.returned, std::not_equal_to{});
+      odd != result.returned.end()) {
+    const auto next = static_cast<std::size_t>(odd - result.returned.begin()) + 1;
+    const failure why{
+        errc::load_failed, result.ranks[next],
+        fmt::format("its node's file has other routines than rank {}'s", result.ranks[next - 1])};
+    ++request.totals->errors[why.code];
+    request.chain.break_with(why);
+    request.promise.deliver(make_error(why));
+    return;
+  }
   if (!result.returned.empty())
     request.code->routines = runtime::read_routines(result.returned.front());
-  dispatcher_.warm_module(request.code->id);
+  workers_->warm_module(request.code->id);
   if (request.wants == answer::task_library)
     request.promise.deliver(task_library{std::move(request.code)});
   else

@@ -33,7 +33,12 @@ runtime::porter::waiter report_end(std::shared_ptr<release_queue> queue, lease_e
 } // namespace
 
 void front_desk::submit(const lease& request, caf::response_promise promise) {
-  if (const auto terms = open(request.options, std::move(promise))) {
+  const auto terms = open(request.options, std::move(promise));
+  if (terms && !settings_.nodes.empty() && ledger().on_device(request.buffer.id())) {
+    fail(terms->caller,
+         {errc::unsupported, request.buffer.rank(),
+          "buffer is on a node, out of the service's reach: copy it to a host buffer"});
+  } else if (terms) {
     open_[terms->caller].shared =
         std::make_unique<handover>(handover{request.buffer.rank(), request.buffer});
     ledger().lease(*terms, request.buffer.id(), access_of(request.usage));
@@ -76,7 +81,7 @@ void front_desk::offer(runtime::caller_id caller, const runtime::lease_offer& wh
   } else if (what.memory.arena == runtime::borrowed_arena) {
     report(porter_->borrowed(what.slot, what.memory.offset));
   } else {
-    porter_->reach(dispatcher_.arenas().for_leases(what.memory.arena), shared.device,
+    porter_->reach(workers_->arenas().for_leases(what.memory.arena), shared.device,
                    what.memory.offset, report);
   }
 }

@@ -1,25 +1,29 @@
 #pragma once
 
-#include "runtime/dispatcher.hpp"
+#include "runtime/workforce.hpp"
+
+#include <regroup/config.hpp>
 
 #include <thread>
 
 namespace regroup::actors {
 
-/// Decides whether the world polls again or sleeps. Polling from its own mailbox hears of a
-/// completion within a microsecond, where being woken takes up to 200.
+/// Decides whether a world or a session polls again or sleeps. Polling from its own mailbox hears
+/// of a completion within a microsecond, where being woken takes up to 200.
 class pacer {
 public:
-  /// Polls the links once. Returns whether the world must do so again without being woken.
-  bool poll(runtime::dispatcher& links, backend_kind backend, time_point now) {
-    if (links.poll())
+  /// Polls the workers once. Returns whether that must be done again without a wake-up. `busy` says
+  /// whether news is worth spinning for, and `owed` whether any can come at all.
+  template <class Busy, class Owed>
+  bool poll(runtime::workforce& workers, backend_kind backend, time_point now, Busy busy,
+            Owed owed) {
+    if (workers.poll(now))
       last_progress_ = now;
     const auto quiet = now - last_progress_;
-    const bool expecting = links.ledger().open_entries() != 0 &&
-                           quiet < (backend == backend_kind::cuda ? gpu_spin : host_spin);
+    const bool expecting = busy() && quiet < (backend == backend_kind::cuda ? gpu_spin : host_spin);
     if (expecting && quiet > busy_spin)
       std::this_thread::yield(); // the worker may be waiting for this very core
-    return expecting || !links.try_sleep();
+    return expecting || !workers.try_sleep(now, owed());
   }
 
 private:

@@ -66,6 +66,11 @@ private:
   }
 
   void add_ranks(const world_status& now) {
+    for (const auto& each : now.nodes) {
+      const labels node{{"node", each.address}};
+      gauge("node_up", "1 if the node is connected", node, each.connected);
+      gauge("incarnation", "How often the node has connected", node, each.incarnation);
+    }
     for (std::size_t i = 0; i < now.devices.size(); ++i) {
       const labels rank{{"rank", std::to_string(i)}};
       const auto& device = now.devices[i];

@@ -2,12 +2,15 @@
 
 // What the world, device and context actors say to each other. Parents hold handles to their
 // children and children only addresses of their parents, so that a world ends with its last handle.
+// On a node, a session takes the world's part.
 
+#include "actors/remote/device_wish.hpp"
 #include "runtime/process/machine.hpp"
 #include "runtime/process/probe.hpp"
 
 #include <regroup/error.hpp>
 #include <regroup/protocol.hpp>
+#include <regroup/testing/fault.hpp>
 
 #include <caf/actor.hpp>
 
@@ -45,7 +48,9 @@ struct start_context {};
 struct start_spares {};
 
 /// World to device, for an injected fault.
-struct crash_context {};
+struct crash {
+  testing::supervisor which = testing::supervisor::context;
+};
 
 /// From an actor's `deadline_timer`.
 struct check_deadlines {};
@@ -83,14 +88,17 @@ using supervised_device =
     device_actor::extend<compat::notice<placed>, compat::notice<child_ready>,
                          compat::notice<child_lost>, compat::notice<child_ended>,
                          compat::notice<start_context>, compat::notice<start_spares>,
-                         compat::notice<crash_context>, compat::notice<check_deadlines>>;
+                         compat::notice<crash>, compat::notice<check_deadlines>>;
+
+/// The world sends it each status of its device.
+using device_stand_in = device_actor::extend<compat::notice<device_status>, compat::notice<crash>,
+                                             compat::notice<check_deadlines>>;
 
 /// Devices send it the `event` of each fault.
-using supervising_world =
-    world_actor::extend<compat::signature<flush_ranks, done>,
-                        compat::notice<device_context_changed>, compat::notice<device_changed>,
-                        compat::notice<event>, compat::notice<machine_inspected>,
-                        compat::notice<wake_up>, compat::notice<poll_again>>;
+using supervising_world = world_actor::extend<
+    compat::signature<flush_ranks, done>, compat::notice<device_context_changed>,
+    compat::notice<device_changed>, compat::notice<event>, compat::notice<machine_inspected>,
+    compat::notice<remote::device_wish>, compat::notice<wake_up>, compat::notice<poll_again>>;
 
 /// Sends to an actor if it still exists.
 template <class Handle, class Message>
@@ -140,30 +148,35 @@ public:
     compat::post_after(self, due_ - now, check_deadlines{});
   }
 
+  /// False for a message that an earlier deadline has overtaken.
+  bool is_due() const { return due_ <= std::chrono::steady_clock::now(); }
+
 private:
   time_point due_{};
 };
 
 /// The error for requests that need a rank which is down.
 inline failure down_failure(const device_status& device) {
-  return {errc::rank_down, device.rank,
-          "its restart budget is spent, and its last worker ended because " + device.last_fault};
+  return {errc::rank_down, device.rank, device.down_cause};
 }
 
 /// `last` is where a predecessor left off, or a fresh status with the rank.
-supervised_device spawn_device(caf::actor_system& system, const caf::actor_addr& world,
+supervised_device spawn_device(caf::actor_system& system, const caf::actor_addr& parent,
                                std::shared_ptr<runtime::machine> host, const config& settings,
                                device_status last);
+
+device_stand_in spawn_stand_in(caf::actor_system& system, const caf::actor_addr& world,
+                               duration timeout, device_status last);
 
 /// Lives as long as one worker. If it is made to end first, it kills the worker.
 caf::actor spawn_context(caf::actor_system& system, const caf::actor_addr& device,
                          std::shared_ptr<runtime::machine> host, runtime::worker_spec spec,
                          std::uint64_t number);
 
-/// Once it is sent `wake_up`, it has a thread wait for the machine's last worker. The actor
+/// Once it is sent `wake_up`, it has a thread `wait` for the last worker. The actor
 /// system's destructor waits for that, so no worker outlives the system. It must exist from the
 /// start, since CAF 1 stops waiting for a world before it calls its `on_exit`.
-caf::actor spawn_reaper(caf::actor_system& system, std::shared_ptr<runtime::machine> host);
+caf::actor spawn_reaper(caf::actor_system& system, std::function<void()> wait);
 
 } // namespace regroup::actors
 
@@ -172,7 +185,7 @@ REGROUP_MESSAGE(regroup_supervision, regroup::actors::check_deadlines)
 REGROUP_MESSAGE(regroup_supervision, regroup::actors::child_ended)
 REGROUP_MESSAGE(regroup_supervision, regroup::actors::child_lost)
 REGROUP_MESSAGE(regroup_supervision, regroup::actors::child_ready)
-REGROUP_MESSAGE(regroup_supervision, regroup::actors::crash_context)
+REGROUP_MESSAGE(regroup_supervision, regroup::actors::crash)
 REGROUP_MESSAGE(regroup_supervision, regroup::actors::device_changed)
 REGROUP_MESSAGE(regroup_supervision, regroup::actors::device_context_changed)
 REGROUP_MESSAGE(regroup_supervision, regroup::actors::flush_ranks)
@@ -182,4 +195,6 @@ REGROUP_MESSAGE(regroup_supervision, regroup::actors::poll_again)
 REGROUP_MESSAGE(regroup_supervision, regroup::actors::start_context)
 REGROUP_MESSAGE(regroup_supervision, regroup::actors::start_spares)
 REGROUP_MESSAGE(regroup_supervision, regroup::actors::wake_up)
+REGROUP_MESSAGE(regroup_supervision, regroup::log_record)
+REGROUP_MESSAGE(regroup_supervision, regroup::remote::device_wish)
 REGROUP_END_MESSAGES(regroup_supervision)

@@ -130,13 +130,14 @@ world::behavior_type world::make_behavior() {
       },
       [this](const device_context_changed& news) { turn([&] { follow_device(news); }); },
       [this](const device_changed& news) {
-        turn([&] { follow(crew_, news, desk_->dispatcher()); });
+        turn([&] { follow(crew_[static_cast<std::size_t>(news.status.rank)], news, *here_); });
       },
       [this](const event& fault) { turn([&] { take_fault(fault); }); },
       [this](const machine_inspected& news) { turn([&] { place(news.found); }); },
+      [this](const remote::device_wish& wish) { turn([&] { fleet_->tell(wish); }); },
       [this](wake_up) {
         turn([this] {
-          desk_->dispatcher().tend_spares();
+          desk_->workers().look_around();
           if (settings_.faults)
             serve_faults(*settings_.faults, crew_, *desk_);
         });
@@ -163,6 +164,8 @@ void world::catch_up(time_point now) try {
 void world::end_turn(time_point now) {
   if (desk_)
     poll(now);
+  if (const auto obstacle = fleet_ != nullptr ? fleet_->obstacle() : std::nullopt)
+    halt(*obstacle);
   if (desk_ && !desk_->news().empty()) {
     for (const auto& news : std::exchange(desk_->news(), {}))
       publish(news);
@@ -176,7 +179,10 @@ void world::end_turn(time_point now) {
 void world::poll(time_point now) try {
   if (polling_)
     return;
-  polling_ = pacer_.poll(desk_->dispatcher(), placement_.backend, now);
+  const auto& books = desk_->ledger();
+  polling_ = pacer_.poll(
+      desk_->workers(), placement_.backend, now, [&] { return books.open_entries() != 0; },
+      [&] { return books.expects_reports(); });
   if (polling_)
     compat::post(caf::actor_cast<supervising_world>(this), poll_again{});
   if (statistics_.recovering() && whole())
@@ -195,14 +201,16 @@ bool world::whole() {
       return false;
     any_down |= rank.down();
   }
-  return !desk_->dispatcher().awaits_exit() &&
+  return !desk_->workers().awaits_exit() &&
          (any_down ||
           books.team(runtime::whole_world).state == runtime::team_record::phase::connected);
 }
 
 /// A delayed message would keep the world alive after its last handle, so the machine keeps time.
 void world::set_alarm(time_point now) {
-  const auto when = std::min(desk_ ? desk_->dispatcher().next_wakeup() : never, shutdown_due_);
+  auto when = shutdown_due_;
+  if (desk_)
+    when = std::min({when, desk_->ledger().next_wakeup(), desk_->workers().next_wakeup()});
   if (alarm_ <= now)
     alarm_ = never;
   if (when < alarm_ && host_)
@@ -214,7 +222,7 @@ caf::result<device_actor> world::find_device(rank_id rank) const {
     return make_error(halted_by_);
   if (auto wrong = runtime::check_rank_list({&rank, 1}, settings_.ranks))
     return make_error(std::move(*wrong));
-  return device_actor{crew_[static_cast<std::size_t>(rank)].device};
+  return crew_[static_cast<std::size_t>(rank)].device;
 }
 
 /// A communicator that has failed too often waits for a request, which a service that is not ready
@@ -230,6 +238,7 @@ world_status world::describe() {
   turn([] {});
   auto report = desk_ ? desk_->describe() : world_status{.state = world_state::stopping};
   report.placement = placement_;
+  report.nodes = fleet_ != nullptr ? fleet_->describe() : last_nodes_;
   for (const auto& member : crew_)
     report.devices.push_back(member.status);
   if (!desk_ && halted_by_.code != errc::world_stopped) {

@@ -5,6 +5,7 @@
 #include "actors/front_desk.hpp"
 #include "actors/newsroom.hpp"
 #include "actors/pacer.hpp"
+#include "actors/remote/fleet.hpp"
 #include "actors/statistics.hpp"
 #include "actors/supervision.hpp"
 
@@ -54,11 +55,14 @@ private:
 
   // world_life.cpp: its start, its children and its end.
   void start();
+  void start_here();
   void place(const runtime::probe_result& found);
+  void adopt(const placement& where, std::span<const machine_info> found);
   void start_barriers();
   supervised_device make_device(const device_status& last);
   void start_device(rank_id rank);
   void on_down(const caf::actor_addr& ended, const caf::error& reason);
+  void note_device(const device_status& now);
   void follow_device(const device_context_changed& news);
   void take_fault(const event& fault);
   void publish(const event& news);
@@ -68,6 +72,10 @@ private:
   void continue_shutdown(time_point now);
   void halt(const failure& why);
 
+  // world_nodes.cpp: the same where its ranks are on nodes.
+  void start_on_nodes();
+  device_actor make_stand_in(const device_status& last);
+
   regroup::config settings_;
   placement placement_;
   std::shared_ptr<runtime::machine> host_;
@@ -75,9 +83,14 @@ private:
   statistics statistics_;
   /// Null once the world has halted.
   std::unique_ptr<front_desk> desk_;
+  /// The desk's workers are one of these.
+  runtime::dispatcher* here_ = nullptr;
+  remote::fleet* fleet_ = nullptr;
+  remote::lines lines_;
   failure halted_by_;
-  /// What the flight recorder held then.
+  /// What the flight recorder held then, and what was known of the nodes.
   std::vector<request_record> last_requests_;
+  std::vector<node_status> last_nodes_;
   crew crew_;
   newsroom news_;
   barrier_actor barriers_;

@@ -18,21 +18,40 @@ world::world(caf::actor_config& cfg, regroup::config settings)
             [this] { return desk_ ? desk_->ledger().recent_requests() : last_requests_; }} {}
 
 void world::start() {
+  auto problem = runtime::check_startable(settings_);
+  if (!problem && !settings_.nodes.empty()) {
+    if (auto cause = remote::credentials{settings_.certs, "world"}.check())
+      problem = {errc::start_failed, no_rank, std::move(*cause)};
+  }
   try {
-    host_ = std::make_shared<runtime::machine>(
-        settings_, [self = address()] { notify<supervising_world>(self, wake_up{}); });
+    const auto wake = [self = address()] { notify<supervising_world>(self, wake_up{}); };
+    host_ = std::make_shared<runtime::machine>(settings_, wake);
+    for (std::size_t i = 0; !problem && i < settings_.nodes.size(); ++i)
+      lines_.push_back(std::make_shared<remote::line>(
+          runtime::parse_address(settings_.nodes[i]).value(), settings_, wake));
   } catch (const std::system_error& error) {
-    halt({errc::start_failed, no_rank, error.what()});
-    return;
+    problem = {errc::start_failed, no_rank, error.what()};
   }
-  reaper_ = spawn_reaper(system(), host_);
-  if (const auto problem = runtime::check_startable(settings_)) {
+  if (host_)
+    reaper_ = spawn_reaper(system(), [host = host_, lines = lines_] {
+      std::ranges::for_each(lines, &remote::line::join);
+      host->join();
+    });
+  if (problem)
     halt(*problem);
-    return;
-  }
+  else
+    lines_.empty() ? start_here() : start_on_nodes();
+}
+
+void world::start_here() {
   if (settings_.isolation == isolation_kind::thread)
     settings_.spares = 0;
-  desk_ = std::make_unique<front_desk>(settings_, *host_);
+  desk_ = std::make_unique<front_desk>(settings_, *host_, [this](runtime::ledger& books) {
+    auto workers =
+        std::make_unique<runtime::dispatcher>(0, settings_.ranks, settings_.fence_grace, books);
+    here_ = workers.get();
+    return workers;
+  });
   for (rank_id rank = 0; rank < settings_.ranks; ++rank)
     crew_.push_back({make_device({.rank = rank}), {.rank = rank}});
   start_barriers();
@@ -56,14 +75,18 @@ void world::place(const runtime::probe_result& found) {
     halt(*problem);
     return;
   }
-  placement_ = std::get<placement>(outcome);
-  desk_->know_hardware(placement_, machine);
+  adopt(std::get<placement>(outcome), {&machine, 1});
+  for (rank_id rank = 0; rank < settings_.ranks; ++rank)
+    start_device(rank);
+}
+
+void world::adopt(const placement& where, std::span<const machine_info> found) {
+  placement_ = where;
+  desk_->know_hardware(where, found);
   write_log(log_level::info, no_rank,
             fmt::format("starting: ranks {}, backend {}, engine {}, isolation {} ({})",
                         settings_.ranks, name_of(placement_.backend), name_of(placement_.engine),
                         name_of(settings_.isolation), placement_.reason));
-  for (rank_id rank = 0; rank < settings_.ranks; ++rank)
-    start_device(rank);
 }
 
 void world::start_barriers() {
@@ -80,42 +103,45 @@ supervised_device world::make_device(const device_status& last) {
 }
 
 void world::start_device(rank_id rank) {
-  compat::post(crew_[static_cast<std::size_t>(rank)].device,
+  compat::post(caf::actor_cast<supervised_device>(crew_[static_cast<std::size_t>(rank)].device),
                placed{runtime::spec_for(settings_, placement_, rank)});
 }
 
-/// A device actor ends only if it crashes or is sent an exit. Its worker goes with it, and the
-/// rank's memory does not.
 void world::on_down(const caf::actor_addr& ended, const caf::error& reason) {
   if (barriers_ && ended == barriers_.address())
     start_barriers();
-  const auto member =
-      std::ranges::find(crew_, ended, [](const auto& m) { return m.device.address(); });
-  if (member == crew_.end())
+  auto* member = find_by_device(crew_, ended);
+  if (member == nullptr)
     return;
-  auto last = member->status;
-  last.state = device_state::starting;
-  last.pid = last.spares = 0;
-  last.last_fault = "its device actor ended: " + to_string(reason);
-  member->device = make_device(last);
+  if (fleet_ != nullptr) {
+    member->device = make_stand_in(member->status);
+    return;
+  }
+  const auto after = after_crash(member->status, reason);
+  member->device = make_device(after.first);
   if (placement_.backend != backend_kind::automatic)
-    start_device(last.rank);
+    start_device(after.first.rank);
   turn([&] {
-    publish({.time = std::chrono::steady_clock::now(),
-             .rank = last.rank,
-             .generation = last.generation,
-             .reason = fault_reason::supervisor_ended,
-             .cause = last.last_fault});
-    follow_device({last, nullptr});
+    publish(after.second);
+    follow_device({after.first, nullptr});
   });
 }
 
-void world::follow_device(const device_context_changed& news) {
-  for (const auto& change :
-       news_.compare(crew_[static_cast<std::size_t>(news.status.rank)].status, news.status))
+void world::note_device(const device_status& now) {
+  auto& known = crew_[static_cast<std::size_t>(now.rank)].status;
+  for (const auto& change : news_.compare(std::exchange(known, now), now))
     publish(change);
-  compat::post(barriers_, news.status);
-  follow(crew_, news, desk_->dispatcher());
+  compat::post(barriers_, now);
+}
+
+void world::follow_device(const device_context_changed& news) {
+  const auto& device = news.status;
+  note_device(device);
+  follow(crew_[static_cast<std::size_t>(device.rank)], news, *here_);
+  if (device.state == device_state::down)
+    desk_->ledger().rank_down(device.rank, device.down_cause);
+  else
+    desk_->ledger().rank_revived(device.rank);
 }
 
 void world::take_fault(const event& fault) try {
@@ -124,7 +150,7 @@ void world::take_fault(const event& fault) try {
     return;
   }
   // The device may have seen the loss first, and the event's flight record has to show it.
-  desk_->dispatcher().poll();
+  here_->poll(desk_->ledger().now());
   publish(fault);
   // Later on, the worker's file may be in the middle of an upgrade.
   if (fault.reason == fault_reason::wrong_version &&
@@ -180,7 +206,8 @@ void world::continue_shutdown(time_point now) {
     halt({errc::world_stopped, no_rank, "the world was shut down"});
     shutdown_due_ = runtime::later(now, settings_.timeout);
   }
-  const bool reaped = !host_ || host_->stopped();
+  const bool reaped =
+      (!host_ || host_->stopped()) && std::ranges::all_of(lines_, &remote::line::ended);
   if (!reaped && now < shutdown_due_)
     return;
   for (auto& promise : std::exchange(shutdowns_, {})) {
@@ -200,6 +227,10 @@ void world::halt(const failure& why) {
   halted_by_ = why;
   write_log(why.code == errc::world_stopped ? log_level::info : log_level::error, why.rank,
             why.cause);
+  if (fleet_ != nullptr)
+    last_nodes_ = fleet_->describe();
+  here_ = nullptr;
+  fleet_ = nullptr;
   const auto desk = std::move(desk_);
   if (desk) {
     desk->halt(why);
@@ -210,6 +241,7 @@ void world::halt(const failure& why) {
   if (barriers_)
     dismiss(std::exchange(barriers_, {}), why);
   news_.close(desk != nullptr);
+  std::ranges::for_each(lines_, &remote::line::finish);
   if (host_)
     host_->stop();
 }
@@ -220,6 +252,7 @@ void world::on_exit() {
   for (auto& promise : std::exchange(shutdowns_, {}))
     promise.deliver(make_error(stopped));
   host_.reset();
+  lines_.clear();
   if (reaper_)
     compat::post(std::exchange(reaper_, {}), wake_up{});
 }

@@ -3,13 +3,12 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <system_error>
 
 namespace regroup::runtime {
 
-dispatcher::dispatcher(const config& settings, std::uint64_t world, reply_sink& replies)
-    : fence_grace_{settings.fence_grace}, ledger_{settings, world, *this, replies},
-      ranks_(static_cast<std::size_t>(settings.ranks)) {}
+dispatcher::dispatcher(rank_id first, int ranks, duration fence_grace, worker_sink& news)
+    : first_{first}, news_{news}, fence_grace_{fence_grace},
+      ranks_(static_cast<std::size_t>(ranks)) {}
 
 /// Uses a link, if there is one. A worker that has written garbage there is killed.
 template <class F>
@@ -48,7 +47,7 @@ void dispatcher::attach(rank_id rank, generation_id generation, std::unique_ptr<
     slot.generation = generation;
     spares_.erase(spare);
   }
-  ledger_.worker_ready(rank, generation);
+  news_.worker_ready(rank, generation);
 }
 
 void dispatcher::add_spare(rank_id rank, std::unique_ptr<link> worker) {
@@ -61,25 +60,13 @@ void dispatcher::add_spare(rank_id rank, std::unique_ptr<link> worker) {
   tending_ = true;
 }
 
-std::variant<module_id, failure> dispatcher::add_module(module_kind kind,
-                                                        std::string_view contents) {
-  if (modules_.size() == most_modules)
-    return failure{
-        errc::overloaded, no_rank,
-        fmt::format("{} modules and libraries are loaded, which is the limit", most_modules)};
-  shared_fd file;
-  try {
-    file = std::make_shared<unique_fd>(module_file::create(kind, contents));
-  } catch (const std::system_error& error) {
-    return failure{errc::out_of_memory, no_rank,
-                   fmt::format("the service cannot hold the code: {}", error.what())};
-  }
-  modules_[++last_module_] = {file};
+void dispatcher::add_module(module_id module, module_kind kind, std::string_view contents) {
+  const auto file = std::make_shared<unique_fd>(module_file::create(kind, contents));
+  modules_[module] = {file};
   for_each_connection([&](connection& each) {
-    guarded(each, [&](link& worker) { worker.send(offer_module{last_module_}, {}, file); });
+    guarded(each, [&](link& worker) { worker.send(offer_module{module}, {}, file); });
   });
   tending_ = true;
-  return last_module_;
 }
 
 void dispatcher::warm_module(module_id module) {
@@ -112,7 +99,7 @@ void dispatcher::instruct(connection& to, opcode code, module_id module) {
   tending_ = true;
 }
 
-bool dispatcher::poll() {
+bool dispatcher::poll(time_point now) {
   bool moved = sent_ && flush();
   if (std::exchange(asleep_, false)) {
     for (auto& each : ranks_)
@@ -129,7 +116,7 @@ bool dispatcher::poll() {
     moved |= lost;
   }
   moved |= notice_exits();
-  moved |= tending_ && poll_spares();
+  moved |= tending_ && poll_spares(now);
   return flush() || moved;
 }
 
@@ -139,13 +126,13 @@ bool dispatcher::flush() {
     guarded(each, [&](link& worker) {
       moved |= worker.flush();
       if (worker.transferred())
-        ledger_.transfer_moved(each.rank);
+        news_.transfer_moved(each.rank);
     });
   }
   return moved;
 }
 
-bool dispatcher::poll_spares() {
+bool dispatcher::poll_spares(time_point now) {
   std::erase_if(spares_, [](const connection& c) { return c.worker->state() == life::exited; });
   bool moved = tending_ = false;
   wakeup_ = never;
@@ -155,20 +142,20 @@ bool dispatcher::poll_spares() {
     tending_ |= spare.worker->backlogged() || !spare.dropping.empty();
   }
   for (auto& each : ranks_) {
-    create_when_free(each);
-    tending_ |= each.deferred.has_value();
+    create_when_free(each, now);
+    tending_ |= each.deferred;
   }
   return moved;
 }
 
-bool dispatcher::try_sleep() {
-  if (!tending_ && !ledger_.expects_reports())
+bool dispatcher::try_sleep(time_point now, bool expected) {
+  if (!tending_ && !expected)
     return true;
   for (auto& each : ranks_)
     guarded(each, [](link& worker) { worker.request_wakeup(); });
   for (std::size_t i = 0; tending_ && i < spares_.size(); ++i)
     guarded(spares_[i], [](link& worker) { worker.request_wakeup(); });
-  const bool moved = poll();
+  const bool moved = poll(now);
   asleep_ = true;
   return !moved;
 }
@@ -180,8 +167,9 @@ void dispatcher::send(rank_id rank, const command& what, byte_view tail) {
   } else if (const auto* dropped = std::get_if<drop_arena>(&what)) {
     drop(dropped->arena);
   } else if (const auto* wanted = std::get_if<create_arena>(&what)) {
-    current(rank).deferred = *wanted;
-    current(rank).deferred_until = later(ledger_.now(), fence_grace_);
+    current(rank).growing = *wanted;
+    current(rank).deferred = true;
+    current(rank).deferred_until = never;
     tending_ = true;
   } else {
     guarded(current(rank), [&](link& worker) { worker.send(what, tail, {}); });
@@ -203,8 +191,14 @@ void dispatcher::entrust(rank_id rank, bool user_code) {
 }
 
 std::uint64_t dispatcher::last_taken(rank_id rank) const {
-  const auto* worker = worker_of(rank);
-  return worker != nullptr ? worker->last_taken() : 0;
+  const auto& worker = current(rank).worker;
+  return worker ? worker->last_taken() : 0;
+}
+
+memory_reading dispatcher::device_memory(rank_id rank) const {
+  const auto& worker = current(rank).worker;
+  return worker ? memory_reading{worker->gauges().device_total, worker->gauges().device_free}
+                : memory_reading{};
 }
 
 void dispatcher::receive_from(connection& from) {
@@ -220,21 +214,21 @@ void dispatcher::receive_from(connection& from) {
       if (from.generation == 0)
         continue;
       keep_arena(from, *news);
-      ledger_.receive(from.rank, from.generation, news->message, news->tail);
+      news_.receive(from.rank, from.generation, news->message, news->tail);
     }
   });
 }
 
 void dispatcher::detach(connection& from) {
   const auto& gone = dying_.emplace_back(std::exchange(from, {}));
-  ledger_.worker_lost(gone.rank, gone.generation, gone.worker->reason());
+  news_.worker_lost(gone.rank, gone.generation, gone.worker->reason());
 }
 
 bool dispatcher::notice_exits() {
   return 0 != std::erase_if(dying_, [&](const connection& gone) {
            if (gone.worker->state() != life::exited)
              return false;
-           ledger_.worker_exited(gone.rank, gone.generation, gone.worker->end());
+           news_.worker_exited(gone.rank, gone.generation, gone.worker->end());
            return true;
          });
 }
@@ -242,9 +236,10 @@ bool dispatcher::notice_exits() {
 /// An arena whose descriptor did not arrive would die with its worker, so it counts as refused.
 void dispatcher::keep_arena(connection& from, delivery<report>& news) {
   const auto* created = std::get_if<arena_created>(&news.message);
-  const auto& wanted = ledger_.rank(from.rank).growing;
-  if (created == nullptr || created->arena == 0 || created->arena != wanted.arena)
+  if (created == nullptr || created->arena == 0 || created->arena != from.growing.arena ||
+      !news_.awaits_arena(from.rank, created->arena))
     return;
+  const auto wanted = std::exchange(from.growing, {});
   if (const auto refusal = arenas_.keep(wanted, from.rank, std::move(news.descriptor))) {
     from.worker->send(drop_arena{wanted.arena}, {}, {});
     news.message = arena_refused{wanted.arena};
@@ -285,10 +280,11 @@ void dispatcher::drop(arena_id arena) {
   tending_ = true;
 }
 
-void dispatcher::create_when_free(connection& in) {
+void dispatcher::create_when_free(connection& in, time_point now) {
   if (!in.deferred)
     return;
-  const bool overdue = in.deferred_until <= ledger_.now();
+  in.deferred_until = std::min(in.deferred_until, later(now, fence_grace_));
+  const bool overdue = in.deferred_until <= now;
   bool held = false;
   for_each_connection([&](const connection& other) {
     if (std::ranges::none_of(other.dropping, [&](auto arena) { return arena.second == in.rank; }))
@@ -301,8 +297,9 @@ void dispatcher::create_when_free(connection& in) {
                                       seconds(fence_grace_)),
                           fault_reason::stuck, blame::nobody});
   });
+  in.deferred = held;
   if (!held)
-    guarded(in, [&](link& worker) { worker.send(*std::exchange(in.deferred, {}), {}, {}); });
+    guarded(in, [&](link& worker) { worker.send(in.growing, {}, {}); });
 }
 
 } // namespace regroup::runtime

@@ -1,9 +1,8 @@
 #pragma once
 
-#include "runtime/arena_keeper.hpp"
-#include "runtime/base/module_file.hpp"
-#include "runtime/ledger/ledger.hpp"
+#include "runtime/base/instruction.hpp"
 #include "runtime/link/link.hpp"
+#include "runtime/workforce.hpp"
 
 #include <map>
 #include <memory>
@@ -12,58 +11,38 @@
 
 namespace regroup::runtime {
 
-inline constexpr std::size_t most_modules = 256;
-
-/// A worker that is a thread has found the service's context dead, so nothing can go on.
-struct context_lost : std::runtime_error {
-  context_lost(rank_id where, const std::string& cause) : runtime_error{cause}, rank{where} {}
-
-  rank_id rank;
-};
-
-/// Joins a ledger to its workers: commands go out over links, and reports and deaths come back.
+/// The workers on this machine: commands go out over links, and reports and deaths come back.
 /// The ledger knows nothing of spares. They are sent the arenas that their rank's worker maps, and
 /// the modules that have loaded.
-class dispatcher final : private command_sink {
+class dispatcher final : public workforce {
 public:
-  dispatcher(const config& settings, std::uint64_t world, reply_sink& replies);
-
-  runtime::ledger& ledger() { return ledger_; }
-  const runtime::ledger& ledger() const { return ledger_; }
-  const arena_keeper& arenas() const { return arenas_; }
+  /// It has the ranks from `first` on. `news` is not used before the first call.
+  dispatcher(rank_id first, int ranks, duration fence_grace, worker_sink& news);
 
   /// Makes `worker`, which may be one of its spares, the rank's current one.
   void attach(rank_id rank, generation_id generation, std::unique_ptr<link> worker);
   void add_spare(rank_id rank, std::unique_ptr<link> worker);
 
-  /// Offers users' code to every worker, now and from now on.
-  std::variant<module_id, failure> add_module(module_kind kind, std::string_view contents);
-  /// It has loaded, so spares load it before they are needed.
-  void warm_module(module_id module);
-  /// No request may use it any more.
-  void drop_module(module_id module);
+  /// 0 while the rank has no worker.
+  generation_id generation_of(rank_id rank) const { return current(rank).generation; }
 
-  /// Whether a worker that was lost may still write.
-  bool awaits_exit() const { return !dying_.empty(); }
+  void send(rank_id rank, const command& what, byte_view tail) override;
+  void transfer(rank_id rank, const step& what, const payload& data) override;
+  void kill(rank_id rank, epitaph why) override;
+  void entrust(rank_id rank, bool user_code) override;
+  std::uint64_t last_taken(rank_id rank) const override;
 
-  /// Null while the rank has no worker.
-  const link* worker_of(rank_id rank) const {
-    return ranks_[static_cast<std::size_t>(rank)].worker.get();
-  }
+  bool poll(time_point now) override;
+  bool try_sleep(time_point now, bool expected) override;
+  void look_around() override { tending_ = true; }
+  time_point next_wakeup() const override { return wakeup_; }
+  bool awaits_exit() const override { return !dying_.empty(); }
+  memory_reading device_memory(rank_id rank) const override;
+  const arena_keeper& arenas() const override { return arenas_; }
 
-  /// Sends what the ledger has issued and feeds it what has arrived. Returns whether anything
-  /// moved. Throws `context_lost`.
-  bool poll();
-
-  /// For right after a `poll`, which finds out which links are full. Asks the workers to ring the
-  /// doorbell for news. The caller may sleep only if this returns true.
-  bool try_sleep();
-
-  /// Neither this nor the ledger has anything to do before then.
-  time_point next_wakeup() const { return std::min(ledger_.next_wakeup(), wakeup_); }
-
-  /// Makes the next `poll` look at the spares, which it otherwise does only while they have work.
-  void tend_spares() { tending_ = true; }
+  void add_module(module_id module, module_kind kind, std::string_view contents) override;
+  void warm_module(module_id module) override;
+  void drop_module(module_id module) override;
 
 private:
   struct connection {
@@ -73,8 +52,10 @@ private:
     std::set<arena_id> mapped{};
     /// What it has been told to drop and has not confirmed, with the owners.
     std::map<arena_id, rank_id> dropping{};
-    /// Waits until the memory of the arenas that the rank has dropped is free.
-    std::optional<create_arena> deferred{};
+    /// The arena that it is to create. That is deferred until the memory of those that the rank has
+    /// dropped is free.
+    create_arena growing{};
+    bool deferred = false;
     /// Whoever still maps one of them then is killed.
     time_point deferred_until = never;
   };
@@ -84,12 +65,6 @@ private:
     bool warm = false;
   };
 
-  void send(rank_id rank, const command& what, byte_view tail) override;
-  void transfer(rank_id rank, const step& what, const payload& data) override;
-  void kill(rank_id rank, epitaph why) override;
-  void entrust(rank_id rank, bool user_code) override;
-  std::uint64_t last_taken(rank_id rank) const override;
-
   template <class F>
   static void guarded(connection& to, F use);
   template <class F>
@@ -97,7 +72,7 @@ private:
 
   bool flush();
   void receive_from(connection& from);
-  bool poll_spares();
+  bool poll_spares(time_point now);
   void detach(connection& from);
   bool notice_exits();
 
@@ -105,19 +80,22 @@ private:
   void map(rank_id rank, arena_id arena);
   static void map_into(connection& to, const arena_keeper::kept& arena);
   void drop(arena_id arena);
-  void create_when_free(connection& in);
+  void create_when_free(connection& in, time_point now);
 
   void offer_modules(connection& to);
   void instruct(connection& to, opcode code, module_id module);
 
-  connection& current(rank_id rank) { return ranks_[static_cast<std::size_t>(rank)]; }
+  connection& current(rank_id rank) { return ranks_[static_cast<std::size_t>(rank - first_)]; }
+  const connection& current(rank_id rank) const {
+    return ranks_[static_cast<std::size_t>(rank - first_)];
+  }
 
+  rank_id first_;
+  worker_sink& news_;
   duration fence_grace_;
   time_point wakeup_ = never;
-  runtime::ledger ledger_;
   arena_keeper arenas_;
   std::map<module_id, kept_module> modules_;
-  module_id last_module_ = 0;
   std::vector<connection> ranks_;
   std::vector<connection> spares_;
   /// Workers that are lost and not yet reaped.

@@ -119,6 +119,7 @@ std::string_view name_of(fault_reason reason) {
   case fault_reason::requested: return "requested";
   case fault_reason::wrong_version: return "wrong_version";
   case fault_reason::context_lost: return "context_lost";
+  case fault_reason::node_lost: return "node_lost";
   }
   return "unknown";
 }

@@ -1,6 +1,7 @@
 #include "runtime/placement.hpp"
 
 #include "runtime/base/names.hpp"
+#include "runtime/base/network.hpp"
 #include "runtime/base/text.hpp"
 #include "runtime/process/worker_files.hpp"
 
@@ -34,6 +35,42 @@ bool asks_for_cuda(const config& settings) {
 
 bool has_repeats(const std::vector<int>& devices) {
   return std::set(devices.begin(), devices.end()).size() < devices.size();
+}
+
+std::optional<failure> check_nodes(const config& settings) {
+  using namespace std::chrono_literals;
+  const auto& nodes = settings.nodes;
+  if (settings.node_timeout < 10ms || settings.node_timeout > 1h)
+    return cannot("node_timeout is {:g} s, and must be from 10 ms to 1 h",
+                  seconds(settings.node_timeout));
+  if (nodes.empty())
+    return std::nullopt;
+  if (std::ssize(nodes) > settings.ranks)
+    return cannot("ranks is {}, which leaves some of the {} nodes without one", settings.ranks,
+                  nodes.size());
+  for (const auto& node : nodes) {
+    if (const auto address = parse_address(node); !address || address->port == 0)
+      return cannot("nodes holds {}, which is not HOST:PORT", quote(node));
+    if (std::ranges::count(nodes, node) > 1)
+      return cannot("nodes holds {} twice", quote(node));
+  }
+  if (settings.certs.empty())
+    return cannot("certs is not set, and nodes are reached only with mutual TLS: regroup certs DIR "
+                  "makes a set");
+  if (settings.isolation == isolation_kind::thread)
+    return cannot("isolation is thread, but a thread of this process cannot run on a node");
+  if (settings.engine == engine_kind::direct && nodes.size() > 1)
+    return cannot("engine is direct, which needs all ranks on one node");
+  if (!settings.worker_path.empty() || !settings.worker_environment.empty())
+    return cannot("{} is set, but on a node it is the operator who chooses that",
+                  settings.worker_path.empty() ? "worker_environment" : "worker_path");
+  return std::nullopt;
+}
+
+const gpu_info& gpu_of(const placement& where, std::span<const machine_info> found,
+                       std::size_t rank) {
+  const auto node = where.nodes.empty() ? 0 : where.nodes[rank];
+  return found[static_cast<std::size_t>(node)].gpus[static_cast<std::size_t>(where.devices[rank])];
 }
 
 } // namespace
@@ -82,13 +119,14 @@ std::optional<failure> check_config(const config& settings) {
     if (const auto equals = entry.find('='); equals == 0 || equals == std::string::npos)
       return cannot("worker_environment holds \"{}\", which is not NAME=value", entry);
   }
-  return std::nullopt;
+  return check_nodes(settings);
 }
 
 std::optional<failure> check_startable(const config& settings) {
   if (auto problem = check_config(settings))
     return problem;
-  if (const auto worker = worker_executable(settings); ::access(worker.c_str(), X_OK) != 0)
+  if (const auto worker = worker_executable(settings);
+      settings.nodes.empty() && ::access(worker.c_str(), X_OK) != 0)
     return cannot("there is no worker executable at {}: set worker_path or REGROUP_WORKER", worker);
   for (const auto& [name, path] :
        {std::pair{"flight_file", settings.flight_file}, {"trace_file", settings.trace_file}}) {
@@ -130,7 +168,8 @@ std::variant<placement, failure> place_ranks(const config& settings, const machi
   placement where{backend_kind::cuda, engine_kind::nccl, {}, "as configured"};
   for (std::size_t rank = 0; std::cmp_less(rank, settings.ranks); ++rank)
     where.devices.push_back(usable[rank % usable.size()]);
-  if (has_repeats(where.devices) && !settings.share_gpus)
+  where.shares_gpus = has_repeats(where.devices);
+  if (where.shares_gpus && !settings.share_gpus)
     return cannot("{} ranks would have to share GPUs: set share_gpus, or use fewer ranks",
                   settings.ranks);
   const bool one_gpu = std::ranges::count(where.devices, where.devices.front()) == settings.ranks;
@@ -138,7 +177,7 @@ std::variant<placement, failure> place_ranks(const config& settings, const machi
     return cannot("the direct engine needs all ranks on one GPU: name one in devices, or use nccl");
   if (settings.engine != engine_kind::nccl && one_gpu)
     where.engine = engine_kind::direct;
-  if (where.engine == engine_kind::nccl && has_repeats(where.devices) &&
+  if (where.engine == engine_kind::nccl && where.shares_gpus &&
       settings.isolation == isolation_kind::thread)
     return cannot("NCCL takes ranks that share a GPU only as processes: use the direct engine, a "
                   "GPU for each rank, or isolation process");
@@ -147,10 +186,49 @@ std::variant<placement, failure> place_ranks(const config& settings, const machi
   return where;
 }
 
+std::vector<rank_id> ranks_on(const config& settings, std::size_t node) {
+  const auto first = [&](std::size_t of) {
+    const auto nodes = settings.nodes.size();
+    return ((of * static_cast<std::size_t>(settings.ranks)) + nodes - 1) / nodes;
+  };
+  std::vector<rank_id> ranks(first(node + 1) - first(node));
+  std::iota(ranks.begin(), ranks.end(), static_cast<rank_id>(first(node)));
+  return ranks;
+}
+
+std::variant<placement, failure> place_on_nodes(const config& settings,
+                                                std::span<const machine_info> found) {
+  placement all;
+  for (std::size_t node = 0; node < found.size(); ++node) {
+    auto part = settings;
+    part.ranks = static_cast<int>(ranks_on(settings, node).size());
+    const auto outcome = place_ranks(part, found[node]);
+    if (const auto* problem = std::get_if<failure>(&outcome))
+      return cannot("on node {}, {}", settings.nodes[node], problem->cause);
+    const auto& there = std::get<placement>(outcome);
+    if (node == 0)
+      all = {there.backend, there.engine, {}, there.reason};
+    if (there.backend != all.backend)
+      return cannot("of the nodes {} and {}, only one has a GPU: ask for the host backend",
+                    settings.nodes.front(), settings.nodes[node]);
+    all.devices.insert(all.devices.end(), there.devices.begin(), there.devices.end());
+    all.nodes.insert(all.nodes.end(), static_cast<std::size_t>(part.ranks), static_cast<int>(node));
+  }
+  if (found.size() > 1)
+    all.engine = all.backend == backend_kind::cuda ? engine_kind::nccl : engine_kind::gloo;
+  std::set<std::string> cards;
+  for (std::size_t rank = 0; rank < all.devices.size(); ++rank)
+    all.shares_gpus |= !cards.insert(gpu_of(all, found, rank).uuid).second;
+  if (all.shares_gpus && !settings.share_gpus)
+    return cannot("two nodes offer the same GPU: set share_gpus, or give each its own with "
+                  "CUDA_VISIBLE_DEVICES");
+  return all;
+}
+
 std::map<dtype, std::string> unsupported_reductions(const placement& where,
-                                                    const machine_info& found) {
-  for (const int device : where.devices) {
-    if (const auto& gpu = found.gpus[static_cast<std::size_t>(device)];
+                                                    std::span<const machine_info> found) {
+  for (std::size_t rank = 0; rank < where.devices.size(); ++rank) {
+    if (const auto& gpu = gpu_of(where, found, rank);
         gpu.compute_capability < 90 && where.engine == engine_kind::nccl) {
       const auto reason = fmt::format("NCCL reduces fp8 only on sm_90 and later, and {} is sm_{}",
                                       gpu.name, gpu.compute_capability);
@@ -173,7 +251,7 @@ worker_spec spec_for(const config& settings, const placement& where, rank_id ran
       spec.environment = {"NCCL_SOCKET_IFNAME==lo", "NCCL_RAS_ENABLE=0"};
     // NCCL refuses two ranks on one GPU unless it takes them for different hosts. That would cost
     // ranks on GPUs of their own their NVLink, so they are left alone.
-    if (has_repeats(where.devices))
+    if (where.shares_gpus)
       spec.environment.insert(spec.environment.end(), {fmt::format("NCCL_HOSTID=regroup-{}", rank),
                                                        "NCCL_NET=Socket", "NCCL_IB_DISABLE=1"});
   }

@@ -9,6 +9,7 @@
 
 #include <map>
 #include <optional>
+#include <span>
 #include <variant>
 
 namespace regroup::runtime {
@@ -16,7 +17,7 @@ namespace regroup::runtime {
 /// Names the first setting that no machine could satisfy.
 std::optional<failure> check_config(const config& settings);
 
-/// The same, and that the worker executable is there.
+/// The same, and that the worker executable is there if it is to run here.
 std::optional<failure> check_startable(const config& settings);
 
 /// Whether `place_ranks` needs to know the machine.
@@ -24,9 +25,17 @@ bool needs_probe(const config& settings);
 
 std::variant<placement, failure> place_ranks(const config& settings, const machine_info& found);
 
-/// The types that cannot be reduced where the ranks are, each with the reason.
+/// The ranks that `config::nodes[node]` has.
+std::vector<rank_id> ranks_on(const config& settings, std::size_t node);
+
+/// `found` has one entry for each node.
+std::variant<placement, failure> place_on_nodes(const config& settings,
+                                                std::span<const machine_info> found);
+
+/// The types that cannot be reduced where the ranks are, each with the reason. `found` has this
+/// machine, or each node.
 std::map<dtype, std::string> unsupported_reductions(const placement& where,
-                                                    const machine_info& found);
+                                                    std::span<const machine_info> found);
 
 /// The worker for `rank`, without callbacks.
 worker_spec spec_for(const config& settings, const placement& where, rank_id rank);

@@ -57,12 +57,14 @@ tasks_so = shared_module(
 # The hand-written loops that `regroup bench overhead` compares with.
 baseline_exe = executable(
   'regroup-baseline',
-  ['baseline/main.cpp', 'baseline/mpi.cpp'] + (with_cuda ? ['baseline/gpu.cpp'] : []),
+  ['baseline/main.cpp', 'baseline/mpi.cpp', 'baseline/network.cpp']
+  + (with_cuda ? ['baseline/gpu.cpp'] : []),
   cpp_args: cuda_flag,
   link_with: image_lib,
-  dependencies: [worker_dep, dl],
+  dependencies: [caf_network, regroup_dep, worker_dep, dl],
   install: true,
   install_dir: private_dir,
+  install_rpath: '$ORIGIN/..',
 )
 
 # The reference and trials behind `regroup check`, which the tests use too.
@@ -95,6 +97,7 @@ regroup_exe = executable(
   'bench/measurements.cpp',
   'bench/overhead.cpp',
   'bench/recovery.cpp',
+  'bench/remote.cpp',
   'bench/sweep.cpp',
   'bench/turns.cpp',
   'bench/workload.cpp',
@@ -107,6 +110,7 @@ regroup_exe = executable(
   'command/doctor.cpp',
   'command/files.cpp',
   'command/main.cpp',
+  'command/node.cpp',
   'command/running_world.cpp',
   'command/safetensors.cpp',
   'command/training.cpp',

@@ -22,6 +22,8 @@ enum class module_kind : std::uint8_t {
   source,
   /// The text is the path of a task library.
   library,
+  /// The text says why this machine does not load it.
+  refused,
 };
 
 /// Changes when the file at `path` does. Nothing if that is no regular file.

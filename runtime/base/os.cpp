@@ -68,6 +68,17 @@ mapping::~mapping() {
     ::munmap(bytes_.data(), bytes_.size());
 }
 
+file_lock::file_lock(const unique_fd& file) : file_{file} {
+  while (::lockf(file.get(), F_LOCK, 0) != 0) {
+    if (errno != EINTR)
+      throw_errno("lockf");
+  }
+}
+
+file_lock::~file_lock() {
+  [[maybe_unused]] const int unlocked = ::lockf(file_.get(), F_ULOCK, 0);
+}
+
 doorbell::doorbell()
     : fd_{unique_fd::checked(::eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "eventfd")} {}
 

@@ -25,6 +25,8 @@ public:
   static unique_fd checked(int fd, const char* call);
 
   int get() const { return fd_; }
+  /// For another owner.
+  int release() { return std::exchange(fd_, -1); }
   explicit operator bool() const { return fd_ >= 0; }
 
 private:
@@ -46,6 +48,18 @@ public:
 
 private:
   std::span<std::byte> bytes_;
+};
+
+/// Keeps other processes from locking the file, until its destruction or this one's death.
+class file_lock {
+public:
+  explicit file_lock(const unique_fd& file);
+  file_lock(const file_lock&) = delete;
+  file_lock& operator=(const file_lock&) = delete;
+  ~file_lock();
+
+private:
+  const unique_fd& file_;
 };
 
 /// Wakes a thread that polls its descriptor, from any thread or process. Rings coalesce.

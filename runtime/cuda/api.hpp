@@ -19,6 +19,7 @@
   X(cuDeviceGet)                                                                                   \
   X(cuDeviceGetAttribute)                                                                          \
   X(cuDeviceGetCount)                                                                              \
+  X(cuDeviceGetUuid)                                                                               \
   X(cuDeviceGetName)                                                                               \
   X(cuDevicePrimaryCtxRetain)                                                                      \
   X(cuDeviceTotalMem)                                                                              \

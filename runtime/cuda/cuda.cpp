@@ -55,7 +55,11 @@ std::string inspect_driver(machine_info& info) {
       REGROUP_CU(cuDeviceGet, &device, i);
       REGROUP_CU(cuDeviceGetName, name.data(), name.size(), device);
       REGROUP_CU(cuDeviceTotalMem, &bytes, device);
-      info.gpus.push_back({name.data(), bytes, capability_of(i)});
+      CUuuid id{};
+      REGROUP_CU(cuDeviceGetUuid, &id, device);
+      auto& gpu = info.gpus.emplace_back(gpu_info{name.data(), bytes, capability_of(i)});
+      for (const char byte : id.bytes)
+        gpu.uuid += fmt::format("{:02x}", static_cast<unsigned char>(byte));
       if (attribute_of(i, CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED) == 0)
         return fmt::format("GPU {} cannot share its memory by descriptor: hide it with "
                            "CUDA_VISIBLE_DEVICES",

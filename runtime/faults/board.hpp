@@ -59,6 +59,16 @@ struct fault_board {
     bool released() const { return from->now.load() != struck; }
   };
 
+  /// Takes the place of whatever the slot holds.
+  void post(std::size_t index, const testing::fault& what, state armed) {
+    auto& each = slots.at(index);
+    each.now = state{};
+    each.fault = what;
+    each.passes = 0;
+    each.now = armed;
+    high_water = static_cast<std::uint32_t>(std::max(used(), index + 1));
+  }
+
   /// Whether a fault may strike here, which does not count as passing.
   bool armed(const passage& here, std::optional<fault_kind> kind = {}) const {
     for (std::size_t i = 0; i < used(); ++i) {

@@ -50,12 +50,9 @@ std::uint64_t injector::post(const fault& what, bool in_wave) {
   while (posted_.contains(index))
     ++index;
   const fault_board::state armed{static_cast<std::uint32_t>(++last_id_)};
-  auto& slot = board().slots.at(index);
-  slot.fault = what;
-  slot.passes = 0;
-  slot.now = armed;
-  board().high_water = static_cast<std::uint32_t>(std::max(board().used(), index + 1));
+  board().post(index, what, armed);
   posted_.emplace(index, posted{last_id_, what, armed, in_wave});
+  ring();
   return last_id_;
 }
 
@@ -73,6 +70,17 @@ void injector::withdraw(std::optional<std::uint64_t> id) {
              now.compare_exchange_strong(expected, {});
     });
   }
+  ring();
+}
+
+void injector::wake_with(std::weak_ptr<const runtime::doorbell> bell) {
+  const std::scoped_lock lock{mutex_};
+  bell_ = std::move(bell);
+}
+
+void injector::ring() const {
+  if (const auto bell = bell_.lock())
+    bell->ring();
 }
 
 void injector::serve(const executor& execute) {

@@ -7,6 +7,7 @@
 #include <deque>
 #include <functional>
 #include <map>
+#include <memory>
 #include <mutex>
 #include <vector>
 
@@ -38,6 +39,9 @@ public:
 
   // For a world.
 
+  /// Has the bell rung whenever a fault is armed or withdrawn, which nodes must be told.
+  void wake_with(std::weak_ptr<const runtime::doorbell> bell);
+
   const runtime::unique_fd& board_file() const { return file_; }
   runtime::fault_board& board() const;
 
@@ -61,12 +65,14 @@ private:
   std::uint64_t post(const fault& what, bool in_wave);
   void collect(const executor& execute);
   std::size_t unlanded() const;
+  void ring() const;
 
   runtime::unique_fd file_;
   runtime::mapping memory_;
 
   std::mutex mutex_;
   std::condition_variable changed_;
+  std::weak_ptr<const runtime::doorbell> bell_;
   /// By slot. A hold stays until it is withdrawn.
   std::map<std::size_t, posted> posted_;
   std::deque<std::vector<fault>> waves_;

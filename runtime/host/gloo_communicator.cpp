@@ -128,10 +128,11 @@ public:
 };
 
 std::shared_ptr<gloo::Context>
-gloo_communicator::open(const std::function<void(byte_view)>& publish, duration limit) {
-  wire::tcp::attr loopback;
-  loopback.hostname = "127.0.0.1";
-  const auto device = wire::tcp::CreateDevice(loopback);
+gloo_communicator::open(const std::string& address, const std::function<void(byte_view)>& publish,
+                        duration limit) {
+  wire::tcp::attr where;
+  where.hostname = address;
+  const auto device = wire::tcp::CreateDevice(where);
   const auto pairs = device->createContext(what_.member, what_.members);
   pairs->setTimeout(
       std::chrono::ceil<milliseconds>(std::min<duration>(limit, std::chrono::hours{1})));

@@ -11,11 +11,12 @@
 #include <memory>
 #include <mutex>
 #include <set>
+#include <string>
 #include <vector>
 
 namespace regroup::runtime {
 
-/// A Gloo context on loopback that another thread can abort.
+/// A Gloo context that another thread can abort.
 ///
 /// Gloo has no abort of its own, and a transfer that is half done when its peer dies waits out the
 /// whole timeout. So every buffer that a collective waits on is registered here and can be woken.
@@ -27,8 +28,8 @@ public:
 
   /// Blocks until all members are connected, and throws if they cannot be. `publish` is given what
   /// the other members must `learn`.
-  std::shared_ptr<gloo::Context> open(const std::function<void(byte_view)>& publish,
-                                      duration limit);
+  std::shared_ptr<gloo::Context>
+  open(const std::string& address, const std::function<void(byte_view)>& publish, duration limit);
 
   void learn(byte_view published);
 

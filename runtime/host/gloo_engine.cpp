@@ -27,7 +27,7 @@ struct session {
 struct switchboard {
   explicit switchboard(const doorbell& to_ring) : bell{to_ring} {}
 
-  void serve(session& comm, duration connect_limit) {
+  void serve(session& comm, duration connect_limit, const std::string& address) {
     const auto id = comm.gloo.id();
     const auto publish = [&](byte_view data) {
       const std::scoped_lock lock{mutex};
@@ -35,7 +35,7 @@ struct switchboard {
     };
     std::shared_ptr<gloo::Context> context; // closed last, without the lock: that takes a while
     try {
-      context = comm.gloo.open(publish, connect_limit);
+      context = comm.gloo.open(address, publish, connect_limit);
       report last = connected{id};
       while (const auto steps = next_ticket(comm, last)) {
         const auto start = std::chrono::steady_clock::now();
@@ -89,8 +89,8 @@ struct switchboard {
 /// no order between communicators, so a team never waits for another.
 class gloo_engine final : public engine {
 public:
-  gloo_engine(const doorbell& bell, duration connect_limit)
-      : connect_limit_{connect_limit}, board_{bell} {}
+  gloo_engine(const doorbell& bell, duration connect_limit, std::string address)
+      : connect_limit_{connect_limit}, address_{std::move(address)}, board_{bell} {}
 
   gloo_engine(const gloo_engine&) = delete;
   gloo_engine& operator=(const gloo_engine&) = delete;
@@ -106,8 +106,8 @@ public:
     threads_.remove_if([](const auto& thread) {
       return thread.wait_for(duration::zero()) == std::future_status::ready;
     });
-    threads_.push_back(
-        std::async(std::launch::async, [this, comm] { board_.serve(*comm, connect_limit_); }));
+    threads_.push_back(std::async(std::launch::async,
+                                  [this, comm] { board_.serve(*comm, connect_limit_, address_); }));
   }
 
   void rendezvous(comm_id comm, byte_view data) override { sessions_.at(comm)->gloo.learn(data); }
@@ -141,6 +141,7 @@ public:
 
 private:
   duration connect_limit_;
+  std::string address_;
   switchboard board_;
   std::map<comm_id, std::shared_ptr<session>> sessions_;
   /// Destroying one joins its thread, so nothing outlives the engine.
@@ -149,8 +150,10 @@ private:
 
 } // namespace
 
-std::unique_ptr<engine> make_gloo_engine(const doorbell& bell, duration connect_limit) {
-  return std::make_unique<gloo_engine>(bell, connect_limit);
+std::unique_ptr<engine> make_gloo_engine(const doorbell& bell, duration connect_limit,
+                                         std::string address) {
+  return std::make_unique<gloo_engine>(bell, connect_limit,
+                                       address.empty() ? "127.0.0.1" : std::move(address));
 }
 
 } // namespace regroup::runtime

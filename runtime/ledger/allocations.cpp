@@ -17,12 +17,21 @@ std::uint32_t allocations::add(rank_id rank, memory_kind kind, dtype type, std::
 
 void allocations::remove(std::uint32_t slot) {
   lost_.erase(slot);
+  slots_[slot].rank = no_rank;
   slots_.recycle(slot);
 }
 
 byte_range allocations::first_lost(const region& bytes) const {
   const auto lost = lost_.find(bytes.allocation);
   return lost == lost_.end() ? byte_range{} : lost->second.first_in(bytes.range);
+}
+
+void allocations::mark_lost(rank_id rank) {
+  for (std::uint32_t slot = 0; slot < slots_.slots(); ++slot) {
+    if (const auto& whole = slots_[slot];
+        whole.rank == rank && whole.kind == memory_kind::device && whole.count != 0)
+      mark_lost(region{slot, {0, whole.bytes()}});
+  }
 }
 
 void allocations::mark_known(const region& bytes) {

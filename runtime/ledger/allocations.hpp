@@ -74,6 +74,8 @@ public:
   /// The first of `bytes` that are lost. Empty if none are.
   byte_range first_lost(const region& bytes) const;
   void mark_lost(const region& bytes) { lost_[bytes.allocation].insert(bytes.range); }
+  /// All that the rank has in device memory.
+  void mark_lost(rank_id rank);
   void mark_known(const region& bytes);
 
 private:

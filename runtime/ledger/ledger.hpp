@@ -33,8 +33,9 @@ failure dependency_failure(const failure& earlier);
 /// gathers joins by name, and faults.cpp and teams.cpp follow workers and communicators.
 /// watchdog.cpp finds those that are stuck, replay.cpp decides what is sent again, and shrink.cpp
 /// goes on without a rank. Users' own work takes a way of its own in the middle: programs.cpp takes
-/// it through its passes, and blame.cpp judges it after a fault. leases.cpp lets the service in.
-class ledger {
+/// it through its passes, and blame.cpp judges it after a fault. leases.cpp lets the service in,
+/// and machines.cpp writes off what a lost machine held.
+class ledger final : public worker_sink {
 public:
   /// `settings` must have passed `check_config`. `world` tells this world's buffers from others'.
   ledger(const config& settings, std::uint64_t world, command_sink& commands, reply_sink& replies);
@@ -109,20 +110,19 @@ public:
   /// Closes, and fails all that is open. No input may follow but requests, which are refused.
   void halt(const failure& why);
 
-  // Workers. Input about a generation that is not current is ignored, except for its exit.
+  // Workers.
 
-  void worker_ready(rank_id rank, generation_id generation);
-  /// The worker is dying. Its queued work may still write.
+  void worker_ready(rank_id rank, generation_id generation) override;
   void worker_lost(rank_id rank, generation_id generation,
-                   fault_reason reason = fault_reason::died);
-  /// The worker has been reaped, so nothing that it started can write.
-  void worker_exited(rank_id rank, generation_id generation, const epitaph& end = {});
+                   fault_reason reason = fault_reason::died) override;
+  void worker_exited(rank_id rank, generation_id generation, const epitaph& end = {}) override;
   void rank_down(rank_id rank, std::string cause);
   void rank_revived(rank_id rank);
-  /// Bytes of a transfer have crossed the link, which counts as progress for `run_limit`.
-  void transfer_moved(rank_id rank);
-  /// `what` is untrusted: a report that matches nothing open is ignored.
-  void receive(rank_id rank, generation_id generation, const report& what, byte_view tail);
+  void transfer_moved(rank_id rank) override;
+  void receive(rank_id rank, generation_id generation, const report& what, byte_view tail) override;
+  bool awaits_arena(rank_id rank, arena_id arena) const override;
+  /// These ranks go down with their device memory. Their next workers must find its arenas again.
+  void machine_lost(std::span<const rank_id> ranks, const std::string& cause);
 
   // Figures.
 
@@ -279,6 +279,10 @@ private:
   void expire(entry& e);
   bool due(time_point when);
   void wake_at(time_point when) { wakeup_ = std::min(wakeup_, when); }
+
+  // machines.cpp
+  bool wiped(const entry& e, const share& piece) const;
+  void write_off(entry& e);
 
   // watchdog.cpp
   void kill_stuck(rank_id id, std::string cause, blame whom);

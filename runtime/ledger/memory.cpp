@@ -167,9 +167,13 @@ void ledger::on_dropped(rank_id id, arena_id arena) {
   close_in(record(id).local);
 }
 
+bool ledger::awaits_arena(rank_id rank, arena_id arena) const {
+  return arena != 0 && arena == this->rank(rank).growing.arena;
+}
+
 void ledger::on_arena(rank_id id, arena_id arena, std::optional<std::string_view> refusal) {
   auto& rank = record(id);
-  if (arena == 0 || arena != rank.growing.arena)
+  if (!awaits_arena(id, arena))
     return;
   const auto wanted = std::exchange(rank.growing, {});
   close_in(rank.local);

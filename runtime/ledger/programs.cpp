@@ -131,7 +131,7 @@ void ledger::begin_pass(entry& e, program::pass_kind pass) {
   e.unfinished = 0;
   for (std::uint32_t member = 0; member < e.shares.size(); ++member) {
     auto& piece = e.shares[member];
-    piece.steps = steps_in_pass(e.job, member);
+    piece.steps = wiped(e, piece) ? 0 : steps_in_pass(e.job, member);
     piece.state = piece.steps == 0 ? share::phase::done : share::phase::unsent;
     piece.attempt = 0;
     piece.user_code = run.user_code && pass == running && !only_communicates;

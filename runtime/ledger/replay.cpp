@@ -91,7 +91,7 @@ void ledger::send_again(entry& e) {
       if (e.shares[member].state == share::phase::unsent)
         send_local(e, member);
     }
-  } else if (e.at == stage::fencing && e.outstanding == 0 && !(shrinking() && shrink(e))) {
+  } else if (e.at == stage::fencing && e.outstanding == 0 && !(e.may_shrink && shrink(e))) {
     e.at = stage::queued;
     enqueue(window_of(e).queue, e);
     serve_later(e);

@@ -119,7 +119,7 @@ std::optional<failure> ledger::check_not_lost(const job& work) const {
       const auto size = size_of(source.type);
       problem = {errc::data_lost, source.rank,
                  fmt::format("elements [{}, {}) of an input's allocation were lost when an earlier "
-                             "request failed: overwrite them first",
+                             "request or their node failed: overwrite them first",
                              lost.begin / size, lost.end / size)};
     }
   });

@@ -1,6 +1,6 @@
 #pragma once
 
-// What comes out of the ledger. No call may call back into it.
+// What comes out of the ledger, and what it hears of workers. No call may call back.
 
 #include "runtime/ledger/state.hpp"
 
@@ -65,6 +65,27 @@ public:
 
   /// The last attempt that the worker has taken from its link. It decides nothing.
   virtual std::uint64_t last_taken(rank_id /*rank*/) const { return 0; }
+};
+
+/// Where news of workers goes: to the ledger, or on a node to the world that has it. News of a
+/// generation that is not current is ignored, except for its exit.
+class worker_sink {
+public:
+  virtual ~worker_sink() = default;
+
+  virtual void worker_ready(rank_id rank, generation_id generation) = 0;
+  /// The worker is dying. Its queued work may still write.
+  virtual void worker_lost(rank_id rank, generation_id generation, fault_reason reason) = 0;
+  /// The worker has been reaped, so nothing that it started can write.
+  virtual void worker_exited(rank_id rank, generation_id generation, const epitaph& end) = 0;
+
+  /// Bytes of a transfer have crossed the link, which counts as progress for `run_limit`.
+  virtual void transfer_moved(rank_id rank) = 0;
+  /// `what` is untrusted: a report that matches nothing open is ignored.
+  virtual void receive(rank_id rank, generation_id generation, const report& what,
+                       byte_view tail) = 0;
+  /// Whether `arena_created` would be taken. If not, nobody will ever drop that arena.
+  virtual bool awaits_arena(rank_id rank, arena_id arena) const = 0;
 };
 
 } // namespace regroup::runtime

@@ -253,6 +253,9 @@ struct rank_record {
   /// It has been sent steps, and no `start_batch` since.
   bool awaits_launch = false;
 
+  /// The last entry that there was when its machine was lost.
+  std::uint64_t wiped_after = 0;
+
   heap memory;
   heap host_memory;
   /// The arenas of other ranks that its worker maps, and that lost ones do until they have exited.

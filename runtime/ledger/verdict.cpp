@@ -206,6 +206,8 @@ void ledger::complete_shares(entry& e) {
 
 void ledger::settle_outputs(const entry& e, std::size_t member) {
   const auto* run = e.job.program.get();
+  if (wiped(e, e.shares[member]))
+    return;
   if (run == nullptr) {
     for (std::size_t i = 0; allocations_.any_lost() && i < e.job.operations.size(); ++i)
       allocations_.mark_known(e.job.part_of(i, member).output);

@@ -3,9 +3,6 @@
 namespace regroup::runtime {
 namespace {
 
-/// Leaves room to pass any record on to another worker.
-constexpr std::size_t longest_record = sizeof(link_side::messages) / 4;
-
 constexpr std::size_t burst_bytes = 8 * kib;
 
 } // namespace

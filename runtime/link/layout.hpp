@@ -14,9 +14,9 @@
 
 namespace regroup::runtime {
 
-/// Raised whenever this layout or a message changes. A worker refuses any other, and
-/// so it does another release of regroup. It then exits with `wrong_version_status`.
-inline constexpr std::uint32_t link_version = 5;
+/// Raised whenever this layout, a message or a node's record changes. A worker refuses any other,
+/// and so it does another release of regroup. It then exits with `wrong_version_status`.
+inline constexpr std::uint32_t link_version = 6;
 inline constexpr int wrong_version_status = 3;
 
 /// The descriptor on which a worker finds its socket.
@@ -57,6 +57,8 @@ struct worker_setup {
   bool spare = false;
   /// A fourth descriptor holds the board of faults to inject.
   bool with_faults = false;
+  /// The IP address at which Gloo's peers reach it. Empty means loopback.
+  fixed_text<64> address{};
 };
 
 inline std::string version_mismatch(std::string_view library, std::uint32_t library_link,
@@ -74,6 +76,7 @@ struct inventory {
     fixed_text<96> name;
     std::uint64_t memory_bytes;
     int compute_capability;
+    fixed_text<32> uuid;
   };
 
   int built_with_cuda;
@@ -106,6 +109,9 @@ struct link_side {
   ring_view message_ring() { return {&message_positions, messages}; }
   ring_view chunk_ring() { return {&chunk_positions, chunks}; }
 };
+
+/// Leaves room to pass any record on to another worker.
+inline constexpr std::size_t longest_record = sizeof(link_side::messages) / 4;
 
 /// All zeroes is its initial state.
 struct link_memory {

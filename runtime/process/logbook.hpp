@@ -16,7 +16,8 @@ public:
 
   bool kept() const { return sink_ != nullptr; }
 
-  void write(log_level level, rank_id rank, std::string_view text, bool from_worker = false) {
+  void write(log_level level, rank_id rank, std::string_view text, bool from_worker = false,
+             std::string_view node = {}) {
     if (!kept())
       return;
     if (thread_.backlog() >= longest_backlog) {
@@ -24,7 +25,9 @@ public:
       return;
     }
     thread_.post([this, record = log_record{std::chrono::system_clock::now(), level, world_, rank,
-                                            from_worker, one_line(text)}] { deliver(record); });
+                                            from_worker, one_line(text), std::string{node}}] {
+      deliver(record);
+    });
   }
 
   std::uint64_t dropped() const { return dropped_; }

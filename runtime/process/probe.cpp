@@ -13,7 +13,7 @@ machine_info unpack(const inventory& found) {
                     .cuda_problem = found.cuda_problem.str()};
   const auto count = std::min<std::size_t>(found.gpu_count, found.gpus.size());
   for (const auto& gpu : std::span{found.gpus}.first(count))
-    info.gpus.push_back({gpu.name.str(), gpu.memory_bytes, gpu.compute_capability});
+    info.gpus.push_back({gpu.name.str(), gpu.memory_bytes, gpu.compute_capability, gpu.uuid.str()});
   return info;
 }
 

@@ -6,6 +6,24 @@
 #include <fmt/core.h>
 
 namespace regroup::runtime {
+namespace {
+
+/// Workers that share the file take turns, so that one image is stored.
+void compile_once(const unique_fd& memory) {
+  const module_file file{memory};
+  if (!file.image().empty())
+    return;
+  const file_lock turn{memory};
+  if (!file.image().empty())
+    return;
+  const auto image = compile_for_gpu(file.text());
+  if (image.size() > largest_module)
+    throw step_error{errc::load_failed,
+                     fmt::format("the source compiles to over {} bytes", largest_module)};
+  file.store_image(bytes_of(image));
+}
+
+} // namespace
 
 void modules::offer(module_id id, unique_fd file) {
   const std::scoped_lock lock{mutex_};
@@ -16,14 +34,7 @@ void modules::compile(module_id id) {
   require_gpu();
   auto& known = find(id);
   const std::scoped_lock lock{known.mutex};
-  const module_file file{known.file};
-  if (!file.image().empty())
-    return;
-  const auto image = compile_for_gpu(file.text());
-  if (image.size() > largest_module)
-    throw step_error{errc::load_failed,
-                     fmt::format("the source compiles to over {} bytes", largest_module)};
-  file.store_image(bytes_of(image));
+  compile_once(known.file);
 }
 
 loaded_module& modules::get(module_id id) {
@@ -33,8 +44,11 @@ loaded_module& modules::get(module_id id) {
     return *known.loaded;
   if (const module_file file{known.file}; file.kind() == module_kind::library) {
     known.loaded = open_task_library(std::string{file.text()}, file.stamp(), setup_);
+  } else if (file.kind() == module_kind::refused) {
+    throw step_error{errc::load_failed, std::string{file.text()}};
   } else {
     require_gpu();
+    compile_once(known.file); // the worker that was asked to may be on another machine
     known.loaded = load_on_gpu(file.image(), setup_.device);
   }
   return *known.loaded;

@@ -26,6 +26,7 @@ void pack(const machine_info& info, inventory& to) {
     to.gpus[i].name.assign(info.gpus[i].name);
     to.gpus[i].memory_bytes = info.gpus[i].memory_bytes;
     to.gpus[i].compute_capability = info.gpus[i].compute_capability;
+    to.gpus[i].uuid.assign(info.gpus[i].uuid);
   }
 }
 
@@ -45,7 +46,7 @@ std::unique_ptr<engine> make_engine(port& link, worker_parts& parts) {
   if (link.setup().engine == engine_kind::nccl)
     return start_nccl(link, parts.modules);
   if (link.setup().engine == engine_kind::gloo)
-    return make_gloo_engine(link.bell(), link.setup().connect_limit);
+    return make_gloo_engine(link.bell(), link.setup().connect_limit, link.setup().address.str());
   return make_direct_engine(*parts.backend);
 }
 

@@ -25,3 +25,11 @@ caf_dep = declare_dependency(
     dependency('threads'),
   ],
 )
+
+caf_network_dep = declare_dependency(
+  dependencies: [
+    meson.get_compiler('cpp').find_library('caf_openssl', dirs: folders),
+    meson.get_compiler('cpp').find_library('caf_io', dirs: folders),
+    caf_dep,
+  ],
+)

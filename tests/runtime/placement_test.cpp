@@ -61,9 +61,11 @@ TEST_CASE("NCCL is confined to sockets only for ranks that share a GPU", "[place
 
 TEST_CASE("fp8 reductions need sm_90 on NCCL", "[placement]") {
   const placement where{backend_kind::cuda, engine_kind::nccl, {0}};
-  CHECK(unsupported_reductions(where, with_gpus(1)).empty());
-  CHECK(mentions(unsupported_reductions(where, with_gpus(1, 80)).at(dtype::f8e5m2), "sm_80"));
-  CHECK(unsupported_reductions({backend_kind::cuda, engine_kind::direct, {0}}, with_gpus(1, 80))
+  CHECK(unsupported_reductions(where, std::array{with_gpus(1)}).empty());
+  CHECK(mentions(unsupported_reductions(where, std::array{with_gpus(1, 80)}).at(dtype::f8e5m2),
+                 "sm_80"));
+  CHECK(unsupported_reductions({backend_kind::cuda, engine_kind::direct, {0}},
+                               std::array{with_gpus(1, 80)})
             .empty());
 }
 

@@ -52,6 +52,7 @@ client::client(const config& settings, hardware& shared, std::size_t size)
       model_{settings.ranks, size, true}, buffers_(static_cast<std::size_t>(settings.ranks)) {
   shared.stormy = false;
   cluster_.on_sent = [this](std::uint64_t tag) { on_sent(tag); };
+  cluster_.on_wiped = [this](rank_id rank) { on_wiped(rank); };
   std::vector<rank_id> all(buffers_.size());
   std::iota(all.begin(), all.end(), 0);
   teams_ = {{"", all}, {"back", {all.rbegin(), all.rend() - (all.size() > 2 ? 1 : 0)}}};
@@ -198,9 +199,18 @@ void client::replace_buffer() {
   const auto buffer = below(shared_.random, buffers_per_rank);
   const auto old = std::exchange(own[buffer], own.back());
   own.pop_back();
-  requests_.push_back(
-      {.what = {.ranks = {static_cast<rank_id>(rank)}, .to = buffer}, .renews = true});
+  requests_.push_back({.what = {.ranks = {static_cast<rank_id>(rank)}, .to = buffer},
+                       .renews = true,
+                       .wipes = wiped_.contains(own[buffer].allocation.serial)});
   cluster_.books().release(old.allocation);
+}
+
+void client::on_wiped(rank_id rank) {
+  last_down_[rank] = requests_.size();
+  for (const auto& each : buffers_[static_cast<std::size_t>(rank)])
+    wiped_.insert(each.allocation.serial);
+  for (std::size_t buffer = 0; buffer < buffers_per_rank; ++buffer)
+    requests_.push_back({.what = {.ranks = {rank}, .to = buffer}, .renews = true, .wipes = true});
 }
 
 void client::on_sent(std::uint64_t tag) {
@@ -265,6 +275,8 @@ void client::check() {
     const auto& next = requests_[checked_];
     if (next.renews)
       model_.renew(next.what.ranks.front(), next.what.to);
+    if (next.wipes)
+      model_.lose(next.what.ranks.front(), next.what.to);
     if (next.renews || next.allocates)
       continue;
     if (const auto found = model_.settle(next.what, next.reply.value()))

@@ -63,6 +63,8 @@ private:
     /// It stands for the replacing of a buffer, or for an allocation.
     bool renews = false;
     bool allocates = false;
+    /// The buffer that it renews holds nothing: it was on a node that has been lost.
+    bool wipes = false;
     task_kind task = task_kind::sound;
   };
 
@@ -78,6 +80,7 @@ private:
   void check_blame(const request& sent, const failure& why) const;
   void allocate(rank_id rank);
   void replace_buffer();
+  void on_wiped(rank_id rank);
   std::string history() const;
   void check_order(std::size_t index);
   buffer_id id_of(const chaos::extent& where) const;
@@ -98,6 +101,8 @@ private:
   std::set<std::uint64_t> checked_broken_;
   /// How many requests had been sent when a rank was last seen to be down.
   std::map<rank_id, std::size_t> last_down_;
+  /// The serials of the allocations that have been on a lost node.
+  std::set<std::uint64_t> wiped_;
   bool must_succeed_ = false;
 };
 

@@ -1,5 +1,7 @@
 #include "tests/simulator/cluster.hpp"
 
+#include "runtime/placement.hpp"
+
 #include <algorithm>
 
 namespace regroup::sim {
@@ -10,6 +12,8 @@ using chaos::below;
 cluster::cluster(const config& settings, hardware& shared, reply_sink& replies)
     : shared_{shared}, current_(static_cast<std::size_t>(settings.ranks)),
       generations_(current_.size()), ledger_{settings, 1, *this, replies} {
+  for (std::size_t i = 0; i < settings.nodes.size(); ++i)
+    nodes_.push_back({ranks_on(settings, i)});
   ledger_.advance(now_);
   ledger_.know_hardware({settings.backend, settings.engine}, {});
   for (rank_id rank = 0; rank < settings.ranks; ++rank)
@@ -18,8 +22,20 @@ cluster::cluster(const config& settings, hardware& shared, reply_sink& replies)
 
 void cluster::start_worker(rank_id rank) {
   const auto generation = ++generations_[static_cast<std::size_t>(rank)];
-  current(rank) = &workers_.emplace_back(shared_, rank, generation);
+  const auto* home = node_of(rank);
+  current(rank) =
+      &workers_.emplace_back(shared_, rank, generation, home != nullptr ? home->incarnation : 0);
   ledger_.worker_ready(rank, generation);
+}
+
+cluster::node* cluster::node_of(rank_id rank) {
+  const auto found =
+      std::ranges::find_if(nodes_, [&](const node& each) { return each.ranks.back() >= rank; });
+  return found == nodes_.end() ? nullptr : &*found;
+}
+
+bool cluster::reachable(rank_id rank) {
+  return nodes_.empty() || !node_of(rank)->cut_off;
 }
 
 void cluster::count(std::uint64_t message) {
@@ -63,17 +79,18 @@ bool cluster::move() {
                             static_cast<std::ptrdiff_t>(below(
                                 shared_.random, std::min<std::size_t>(workers_.size(), 8) + 1))));
   const auto rank = static_cast<rank_id>(below(shared_.random, current_.size()));
-  if (current(rank) == nullptr && !down(rank) && shared_.one_in(2)) {
+  if (can_start(rank) && shared_.one_in(2)) {
     start_worker(rank);
     return true;
   }
   if (std::ranges::any_of(workers_, [&](worker& one) { return move(one); }))
     return true;
-  const auto dead = std::ranges::find(workers_, true, &worker::dead);
+  const auto dead = std::ranges::find_if(
+      workers_, [&](const worker& one) { return one.dead && reachable(one.rank); });
   if (dead != workers_.end())
     return supervise(*dead);
   for (rank_id next = 0; next < std::ssize(current_); ++next) {
-    if (current(next) == nullptr && !down(next)) {
+    if (can_start(next)) {
       start_worker(next);
       return true;
     }
@@ -83,6 +100,11 @@ bool cluster::move() {
 
 /// The worker may be gone if this returns true.
 bool cluster::move(worker& one) {
+  if (one.orphan || !reachable(one.rank)) {
+    const bool works = (one.orphan && one.take()) || one.work();
+    shared_.marks["a write on a lost node"] += works && one.orphan ? 1 : 0;
+    return works;
+  }
   if (one.dead && shared_.one_in(one.lost ? 12 : 3))
     return supervise(one);
   // A dead worker's device is slow, so that its writes land late.
@@ -109,6 +131,10 @@ bool cluster::deliver(worker& from) {
 bool cluster::supervise(worker& one) {
   const auto rank = one.rank;
   const auto generation = one.generation;
+  if (one.orphan) {
+    workers_.remove_if([&](const worker& each) { return &each == &one; });
+    return true;
+  }
   if (!std::exchange(one.lost, true)) {
     current(rank) = nullptr;
     ledger_.worker_lost(rank, generation);
@@ -131,7 +157,9 @@ void cluster::strike() {
   const auto rank = static_cast<rank_id>(below(shared_.random, current_.size()));
   auto* victim = current(rank);
   const auto kind = below(shared_.random, 16);
-  if (down(rank)) {
+  if (auto* home = node_of(rank); home != nullptr && (home->cut_off || shared_.one_in(6))) {
+    strike_node(*home);
+  } else if (down(rank)) {
     if (kind < 6)
       ledger_.rank_revived(rank);
   } else if (kind < 4 && !echoes_.empty()) {
@@ -152,8 +180,39 @@ void cluster::strike() {
   }
 }
 
+void cluster::strike_node(node& victim) {
+  if (shared_.one_in(2)) {
+    shared_.marks["a partition that heals in time"] += victim.cut_off ? 1 : 0;
+    victim.cut_off = !victim.cut_off;
+  } else {
+    ++shared_.marks[victim.cut_off ? "a node cut off and given up" : "a node killed"];
+    lose(victim, !victim.cut_off);
+  }
+}
+
+/// Its ranks come back one by one, as any that are down.
+void cluster::lose(node& victim, bool killed) {
+  for (auto& each : workers_) {
+    if (node_of(each.rank) == &victim) {
+      each.orphan = true;
+      each.dead |= killed;
+    }
+  }
+  for (const auto rank : victim.ranks) {
+    current(rank) = nullptr;
+    on_wiped(rank);
+  }
+  ++victim.incarnation;
+  victim.cut_off = false;
+  ledger_.machine_lost(victim.ranks, "its node was unlucky");
+}
+
 void cluster::calm_down() {
   shared_.stormy = false;
+  for (auto& each : nodes_) {
+    if (each.cut_off)
+      lose(each, false);
+  }
   for (rank_id rank = 0; rank < std::ssize(current_); ++rank)
     ledger_.rank_revived(rank);
 }

@@ -23,8 +23,8 @@ public:
   /// Wakes the ledger exactly when it has asked to be, and no more often.
   void pass(duration time);
 
-  /// A kill, a freeze, a communicator's error, a rank that goes down or comes back, or an echo of
-  /// an old report.
+  /// A kill, a freeze, a communicator's error, a rank that goes down or comes back, an echo of an
+  /// old report, or a node that is cut off, reached again or lost.
   void strike();
   void kill_worker(rank_id rank) { current(rank)->dead = true; }
 
@@ -35,11 +35,20 @@ public:
 
   /// Told the tag of each piece of work that is sent.
   std::function<void(std::uint64_t)> on_sent;
+  /// Told of each rank whose memory is lost.
+  std::function<void(rank_id)> on_wiped;
   /// Commands and reports, and a hash of them.
   std::uint64_t messages = 0;
   std::uint64_t trace = 0;
 
 private:
+  struct node {
+    std::vector<rank_id> ranks;
+    std::uint64_t incarnation = 0;
+    /// Its workers go on with what they have taken, and nothing passes either way.
+    bool cut_off = false;
+  };
+
   struct echo {
     rank_id rank;
     generation_id generation;
@@ -51,6 +60,13 @@ private:
   void kill(rank_id rank, runtime::epitaph why) override;
   void entrust(rank_id rank, bool user_code) override;
 
+  void strike_node(node& victim);
+  void lose(node& victim, bool killed);
+  node* node_of(rank_id rank);
+  bool reachable(rank_id rank);
+  bool can_start(rank_id rank) {
+    return current(rank) == nullptr && !down(rank) && reachable(rank);
+  }
   bool move(worker& one);
   bool deliver(worker& from);
   bool supervise(worker& one);
@@ -59,6 +75,8 @@ private:
   worker*& current(rank_id rank) { return current_[static_cast<std::size_t>(rank)]; }
 
   hardware& shared_;
+  /// Empty where all is on one machine.
+  std::vector<node> nodes_;
   std::list<worker> workers_;
   /// Null from when a worker is lost until the next is ready.
   std::vector<worker*> current_;

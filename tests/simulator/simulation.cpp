@@ -24,6 +24,10 @@ config random_settings(std::mt19937_64& random) {
   settings.scratch_limit = 256 * (1 + below(random, 4));
   settings.flight_records = 8;
   settings.arena_idle_limit = below(random, 2) == 0 ? 3ms : 10s;
+  // Only their number matters here.
+  const auto most_nodes = settings.engine == engine_kind::direct ? 1 : settings.ranks;
+  if (below(random, 3) == 0)
+    settings.nodes.resize(1 + below(random, static_cast<std::size_t>(most_nodes)));
   return settings;
 }
 

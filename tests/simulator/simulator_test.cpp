@@ -36,7 +36,11 @@ TEST_CASE("the ledger keeps the contract under 10,000 seeds", "[simulator]") {
                              "faulted outputs_lost",
                              "task_failed rolled_back",
                              "task_failed outputs_lost",
-                             "lost ranges listed"}) {
+                             "lost ranges listed",
+                             "a node killed",
+                             "a node cut off and given up",
+                             "a partition that heals in time",
+                             "a write on a lost node"}) {
     CAPTURE(branch);
     CHECK(all[branch] >= 10);
   }

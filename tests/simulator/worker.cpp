@@ -40,7 +40,8 @@ T take_any(std::vector<T>& items, std::mt19937_64& random) {
 word& worker::at(place base, std::size_t index) {
   if (!mapped_.contains(base.arena))
     throw violation{"a worker was sent work on an arena that it does not map"};
-  const auto key = (std::uint64_t{base.arena} << 40U) + base.offset + (index * sizeof(word));
+  const auto key = (incarnation_ << 52U) + (std::uint64_t{base.arena} << 32U) + base.offset +
+                   (index * sizeof(word));
   return shared_.memory.try_emplace(key, static_cast<word>(key * 2654435761U)).first->second;
 }
 

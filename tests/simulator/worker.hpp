@@ -50,8 +50,9 @@ public:
     runtime::payload data{};
   };
 
-  worker(hardware& shared, rank_id its_rank, generation_id its_generation)
-      : rank{its_rank}, generation{its_generation}, shared_{shared} {}
+  worker(hardware& shared, rank_id its_rank, generation_id its_generation,
+         std::uint64_t incarnation)
+      : rank{its_rank}, generation{its_generation}, shared_{shared}, incarnation_{incarnation} {}
 
   /// Takes its next command, unless it is dead or frozen. Returns whether it had one.
   bool take();
@@ -73,6 +74,8 @@ public:
   bool frozen = false;
   /// The ledger has been told that it is dying.
   bool lost = false;
+  /// Its node has been given up, and nobody has told it.
+  bool orphan = false;
   bool holds_users_code = false;
   runtime::epitaph end{};
 
@@ -115,6 +118,8 @@ private:
   void confirm_drained();
 
   hardware& shared_;
+  /// Of its node. Each has memory of its own.
+  std::uint64_t incarnation_;
   std::set<runtime::arena_id> mapped_;
   std::map<runtime::comm_id, runtime::connect> comms_;
   std::set<runtime::comm_id> failed_;

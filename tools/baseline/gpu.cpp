@@ -5,9 +5,9 @@
 #include "runtime/placement.hpp"
 #include "runtime/process/spawn.hpp"
 #include "tools/baseline/loop.hpp"
+#include "tools/baseline/ranks.hpp"
 #include "tools/code/image.hpp"
 
-#include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -17,6 +17,7 @@
 #include <csignal>
 #include <cstdlib>
 #include <cstring>
+#include <set>
 
 namespace regroup::baseline {
 namespace {
@@ -42,7 +43,9 @@ void check_nccl(ncclResult_t result) {
 }
 
 /// With the same settings as a worker's, which NCCL needs where ranks share a GPU.
-void become_rank(const placement& where, rank_id rank) {
+void become_rank(placement where, rank_id rank) {
+  where.shares_gpus =
+      std::set(where.devices.begin(), where.devices.end()).size() < where.devices.size();
   for (const auto& entry : spec_for({.share_gpus = true}, where, rank).environment) {
     const auto equals = entry.find('=');
     ::setenv(entry.substr(0, equals).c_str(), &entry[equals + 1], 1); // NOLINT(*-mt-unsafe)
@@ -131,43 +134,6 @@ private:
   std::byte* input_ = nullptr;
   std::byte* output_ = nullptr;
   std::unique_ptr<stream> queue_;
-};
-
-/// Forks a process for each rank after the first, which can send them all values.
-class ranks {
-public:
-  explicit ranks(std::size_t count) {
-    for (std::size_t next = 1; next < count && own_ == 0; ++next) {
-      auto [parent, child] = socket_pair();
-      const auto pid = ::fork();
-      if (pid < 0)
-        throw_errno("fork");
-      if (pid == 0) {
-        ::prctl(PR_SET_PDEATHSIG, SIGKILL);
-        own_ = next;
-        sockets_.clear();
-      }
-      sockets_.push_back(std::move(pid == 0 ? child : parent));
-    }
-  }
-
-  std::size_t own() const { return own_; }
-
-  /// Returns the first rank's `value`.
-  template <class T>
-  T share(T value) const {
-    for (const auto& socket : sockets_) {
-      const auto moved = own_ == 0 ? ::send(socket.get(), &value, sizeof value, MSG_NOSIGNAL)
-                                   : ::recv(socket.get(), &value, sizeof value, 0);
-      if (moved != sizeof value)
-        throw std::runtime_error{"another rank has ended"};
-    }
-    return value;
-  }
-
-private:
-  std::size_t own_ = 0;
-  std::vector<unique_fd> sockets_;
 };
 
 } // namespace

@@ -22,6 +22,9 @@ std::vector<float> random_floats(std::size_t bytes);
 void serve(const std::function<void()>& once,
            const std::function<void(std::uint64_t)>& announce = {});
 
+/// The same for a loop that takes its own times.
+void serve_times(const std::function<std::vector<double>(std::uint64_t)>& run);
+
 /// What the other ranks do meanwhile. `hear` ignores its argument, and returns what was announced.
 void follow(const std::function<void()>& once,
             const std::function<std::uint64_t(std::uint64_t)>& hear);
@@ -53,5 +56,11 @@ void run_nccl_peer(const arguments& given);
 
 /// BYTES: an all-reduce out of place, under mpirun.
 void run_mpi(const arguments& given);
+
+/// BYTES: an all-reduce of two ranks out of place, on Gloo over loopback.
+void run_gloo(const arguments& given);
+
+/// BYTES: a message to an actor in another process and back, with `caf::openssl`'s own calls.
+void run_round_trip(const arguments& given);
 
 } // namespace regroup::baseline

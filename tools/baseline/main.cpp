@@ -20,9 +20,20 @@ std::vector<float> random_floats(std::size_t bytes) {
   return values;
 }
 
+void serve_times(const std::function<std::vector<double>(std::uint64_t)>& run) {
+  for (std::uint64_t count = 0; std::cin >> count && count != 0;) {
+    const auto times = run(count);
+    // Libraries print too, so the answer says what it is.
+    std::cout << "\ntimes";
+    for (const auto time : times)
+      std::cout << ' ' << time;
+    std::cout << '\n' << std::flush;
+  }
+}
+
 void serve(const std::function<void()>& once, const std::function<void(std::uint64_t)>& announce) {
   using clock = std::chrono::steady_clock;
-  for (std::uint64_t count = 0; std::cin >> count && count != 0;) {
+  serve_times([&](std::uint64_t count) {
     if (announce)
       announce(count);
     std::vector<double> times(count);
@@ -31,12 +42,8 @@ void serve(const std::function<void()>& once, const std::function<void(std::uint
       once();
       time = std::chrono::duration<double, std::micro>{clock::now() - start}.count();
     }
-    // Libraries print too, so the answer says what it is.
-    std::cout << "\ntimes";
-    for (const auto time : times)
-      std::cout << ' ' << time;
-    std::cout << '\n' << std::flush;
-  }
+    return times;
+  });
   if (announce)
     announce(0);
 }
@@ -55,6 +62,8 @@ int main(int argc, char** argv) try {
   using namespace regroup::baseline;
   const std::map<std::string, void (*)(const arguments&)> loops{
       {"mpi", run_mpi},
+      {"gloo", run_gloo},
+      {"round_trip", run_round_trip},
 #ifdef REGROUP_WITH_CUDA
       {"kernel", run_kernel},
       {"copy", run_copy},

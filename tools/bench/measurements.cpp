@@ -2,6 +2,7 @@
 
 #include "tools/bench/baseline.hpp"
 #include "tools/bench/compute.hpp"
+#include "tools/bench/remote.hpp"
 #include "tools/bench/turns.hpp"
 #include "tools/bench/workload.hpp"
 #include "tools/check/reference.hpp"
@@ -291,11 +292,23 @@ rows memory(const config& settings, const placement& where) {
 
 const std::vector<measurement>& all_measurements() {
   static const std::vector<measurement> all{
-      {"latency", latency},       {"rate", rate},          {"group", grouped},
-      {"bandwidth", bandwidth},   {"in_place", in_place},  {"nccl_small", nccl_small},
-      {"nccl_large", nccl_large}, {"transfer", transfer},  {"host_large", host_large},
-      {"launch", empty_launch},   {"step", training_step}, {"decode", decode},
-      {"idle_cpu", idle_cpu},     {"scaling", scaling},    {"memory", memory},
+      {"latency", latency},
+      {"rate", rate},
+      {"group", grouped},
+      {"bandwidth", bandwidth},
+      {"in_place", in_place},
+      {"nccl_small", nccl_small},
+      {"nccl_large", nccl_large},
+      {"transfer", transfer},
+      {"host_large", host_large},
+      {"launch", empty_launch},
+      {"step", training_step},
+      {"decode", decode},
+      {"remote_small", remote_small},
+      {"remote_large", remote_large},
+      {"idle_cpu", idle_cpu},
+      {"scaling", scaling},
+      {"memory", memory},
   };
   return all;
 }

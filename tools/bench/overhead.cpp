@@ -36,6 +36,8 @@ constexpr auto targets = std::to_array<target>({
     {"launch", false, 1.3},
     {"step", false, 1.05},
     {"decode", false, 1.1},
+    {"remote_small", false, 1.5},
+    {"remote_large", false, 1.1},
     {"idle_cpu", false, 1},
 });
 
@@ -88,6 +90,9 @@ bool run_overhead(const shared_flags& shared, const bench_flags& flags, json& re
   require_known(flags.only);
   if (shared.ranks_given || shared.world.engine != engine_kind::automatic)
     throw bad_input{"bench overhead sets the ranks and the engine of each row itself"};
+  if (!shared.world.nodes.empty())
+    throw bad_input{"bench overhead starts nodes of its own, since its baselines run on this "
+                    "machine: time other nodes with bench all_reduce"};
   const auto where = planned_placement(shared.world);
   report["backend"] = name_of(where.backend);
   if (where.backend == backend_kind::cuda)

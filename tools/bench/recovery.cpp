@@ -33,7 +33,8 @@ struct recoveries {
 class firing_range {
 public:
   explicit firing_range(const config& settings)
-      : world_{faults_.admit(settings)}, ranks_{settings.ranks} {
+      : world_{faults_.admit(settings)}, ranks_{settings.ranks},
+        signals_{has_own_workers(settings)} {
     const auto& world = world_.client();
     for (rank_id rank = 0; rank < ranks_; ++rank) {
       victim_.push_back(
@@ -80,7 +81,9 @@ private:
 
     // The worker stands still until all requests are there.
     const int pid = world.call(status{}).devices.at(static_cast<std::size_t>(rank)).pid;
-    stop_worker(pid);
+    if (signals_)
+      stop_worker(pid);
+    const auto hold = signals_ ? 0 : faults_.hold(testing::point::before_launch, tag_ + 1, rank);
     const auto kill =
         faults_.inject({testing::fault_kind::kill, rank, testing::point::in_flight, ++tag_});
     const auto reply = world.submit(all_reduce{victim_, op::sum, {}, {.tag = tag_}});
@@ -89,7 +92,12 @@ private:
       others.push_back(world.submit(all_reduce{inputs_.slice(at, backlog_count), op::sum,
                                                outputs_.slice(at, backlog_count)}));
     world.call(status{});
-    ::kill(pid, SIGCONT);
+    if (signals_) {
+      ::kill(pid, SIGCONT);
+    } else {
+      faults_.await(hold);
+      faults_.release(hold);
+    }
 
     const auto attempts = reply.get()->attempts;
     const auto answered = std::chrono::steady_clock::now();
@@ -119,6 +127,7 @@ private:
   testing::harness faults_;
   running_world world_;
   int ranks_;
+  bool signals_;
   std::mt19937_64 random_{std::random_device{}()};
   buffer_list victim_;
   buffer_list inputs_;
@@ -161,7 +170,7 @@ bool run_recovery(shared_flags shared, const bench_flags& flags, json& report) {
       lone = warm.shoot(flags.kills, 0, bar);
       behind = warm.shoot(flags.kills, backlog, bar);
     }
-    raw_nccl = where.engine == engine_kind::nccl && settings.ranks == 2;
+    raw_nccl = where.engine == engine_kind::nccl && settings.ranks == 2 && settings.nodes.empty();
     settings.spares = 0;
     cold = raw_nccl ? by_hand(where, flags.kills, bar)
                     : firing_range{settings}.shoot(flags.kills, 0, bar).reply;

@@ -10,6 +10,7 @@
 #include <fmt/core.h>
 #include <nlohmann/json.hpp>
 
+#include <csignal>
 #include <numeric>
 #include <thread>
 
@@ -30,7 +31,19 @@ config impatient(config settings, backend_kind backend) {
   settings.stop_grace = 100ms;
   settings.start_limit = gpu ? 30s : 10s;
   settings.max_restarts = settings.max_replays = 1'000'000;
+  settings.on_rank_loss = loss_policy::fail; // so that a node which is back needs no reviving
   return settings;
+}
+
+volatile std::sig_atomic_t interrupted = 0;
+
+/// The first such signal ends the faults, and the run is judged as usual. The second kills.
+void calm_down_on_signal() {
+  struct sigaction once{};
+  once.sa_handler = [](int) { interrupted = 1; };
+  once.sa_flags = static_cast<int>(SA_RESETHAND | SA_RESTART);
+  for (const int number : {SIGINT, SIGTERM})
+    ::sigaction(number, &once, nullptr);
 }
 
 bool survivable(fault_kind what, const config& settings) {
@@ -100,6 +113,7 @@ public:
     stage_->world = world.client().world();
     stage_->ranks = settings.ranks;
     stage_->teams = make_teams(world.client(), settings.ranks, world.engine());
+    stage_->on_nodes = !settings.nodes.empty();
     stage_->timeout = settings.timeout;
     stage_->code = code::own_code{world.client()};
     for (std::size_t i = 0; i < clients_.size(); ++i)
@@ -134,7 +148,7 @@ public:
             {left.front().where() == point::abort ? fault_kind::comm_error : fault_kind::kill,
              left.front().rank});
       }
-      return left.empty();
+      return left.empty() || interrupted != 0;
     });
   }
 
@@ -205,6 +219,7 @@ chaos::tally::figures weather(running_world& world, testing::harness& faults,
                               const config& settings, testing::plan& plan, double seconds,
                               json& report) {
   storm raging{world, faults, settings, plan.seed};
+  calm_down_on_signal();
   const auto start = clock::now();
   const auto total = seconds > 0 ? seconds : static_cast<double>(plan.size());
   progress_bar bar{total};
@@ -228,7 +243,7 @@ chaos::tally::figures weather(running_world& world, testing::harness& faults,
       if (!bar.visible())
         fmt::print(stderr, "regroup: {} faults, {} replies\n", armed, so_far.replies);
     }
-    if (!so_far.clean())
+    if (!so_far.clean() || interrupted != 0)
       break;
   }
   plan.waves.resize(waves);
@@ -245,7 +260,11 @@ chaos::tally::figures weather(running_world& world, testing::harness& faults,
   }
   if (!problem.empty())
     figures.problems.push_back(problem);
-  report["rebuilds"] = world.client().call(status{}).rebuilds;
+  const auto after = world.client().call(status{});
+  report["rebuilds"] = after.rebuilds;
+  for (const auto& node : after.nodes)
+    report["nodes_lost"] =
+        report.value("nodes_lost", 0U) + node.incarnation - (node.connected ? 1 : 0);
   return figures;
 }
 
@@ -286,6 +305,8 @@ bool run_chaos(shared_flags shared, const chaos_flags& flags, json& report) {
     ++landed[name_of(each.fault.what)];
   for (const auto& [kind, count] : landed)
     fmt::print(out, "{:<20}{:>6}\n", kind, count);
+  if (report.contains("nodes_lost"))
+    fmt::print(out, "{:<20}{:>6}\n", "nodes lost", report["nodes_lost"].get<int>());
   fmt::print(
       out,
       "Seed {}: {} faults, {} requests, {} replies: {} wrong, {} torn, {} late, {} missing, {} "

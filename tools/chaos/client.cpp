@@ -38,6 +38,8 @@ public:
     return {[this](const answer& news) {
       if (buffers_.size() < all_buffers())
         take_buffer(news.reply);
+      else if (open_ == 0)
+        end_round(shaken_ranks(news.reply));
       else
         take_reply(news);
     }};
@@ -77,6 +79,11 @@ private:
     const auto deadline = how.deadline.value_or(clock::now() + stage_->timeout);
     wish.options = std::move(how);
     wish.options.deadline = deadline;
+    return send_by(deadline, std::move(wish));
+  }
+
+  template <class Request>
+  std::uint64_t send_by(time_point deadline, Request wish) {
     const auto id = stage_->tally.sent(deadline);
     compat::enqueue_request(*caf::actor_cast<caf::abstract_actor*>(stage_->world),
                             caf::actor_cast<caf::actor>(this), id,
@@ -195,22 +202,53 @@ private:
     }
     if (--open_ != 0)
       return;
-    check_round();
+    if (stage_->on_nodes)
+      send_by(clock::now() + stage_->timeout, status{});
+    else
+      end_round({});
+  }
+
+  /// Those whose nodes have been away at any time since the last call.
+  std::vector<rank_id> shaken_ranks(const caf::message& reply) {
+    std::vector<rank_id> shaken;
+    if (!reply.match_elements<world_status>())
+      return shaken;
+    const auto& now = reply.get_as<world_status>(0);
+    incarnations_.resize(now.placement.nodes.size(), 1);
+    for (rank_id rank = 0; const int index : now.placement.nodes) {
+      const auto& node = now.nodes.at(static_cast<std::size_t>(index));
+      if (std::exchange(incarnations_.at(static_cast<std::size_t>(rank)), node.incarnation) !=
+              node.incarnation ||
+          !node.connected)
+        shaken.push_back(rank);
+      ++rank;
+    }
+    return shaken;
+  }
+
+  void end_round(const std::vector<rank_id>& shaken) {
+    last_round_ &= shaken.empty();
+    check_round(shaken);
     last_round_ ? quit() : begin_round();
   }
 
-  void check_round() {
+  /// The `shaken` may have lost their buffers between any two requests. No other rank may have.
+  void check_round(const std::vector<rank_id>& shaken) {
+    const auto doubt = [&] { std::ranges::for_each(shaken, [&](rank_id r) { model_.doubt(r); }); };
     bool chain_broken = false;
+    doubt();
     for (const auto& [id, sent] : round_) {
       const auto& error = sent.reply.error;
       if (auto problem = model_.settle(sent.what, sent.reply))
         stage_->tally.found(std::move(*problem));
+      doubt();
       if (sent.chained && chain_broken && (!error || error->effect != effect::not_started))
         stage_->tally.found({false, to_string(sent.what) + ": it ran after its chain had failed"});
       // No budget runs out here and nothing is cancelled, so faults must be absorbed.
       constexpr std::array causeless{errc::rank_down, errc::poisoned, errc::cancelled,
                                      errc::overloaded};
-      if (error && std::ranges::count(causeless, error->code) != 0)
+      if (error && std::ranges::count(causeless, error->code) != 0 &&
+          (error->code != errc::rank_down || std::ranges::count(shaken, error->rank) == 0))
         stage_->tally.found({false, "a request failed with " + to_string(*error)});
       if (last_round_ && error)
         stage_->tally.found(
@@ -228,6 +266,8 @@ private:
   std::vector<any_buffer> buffers_;
   /// By id, and so in the order sent.
   std::map<std::uint64_t, sent_action> round_;
+  /// By rank: of its node, after the last round.
+  std::vector<std::uint64_t> incarnations_;
   std::size_t open_ = 0;
   bool last_round_ = false;
 };

@@ -23,6 +23,7 @@ struct stage {
   world_actor world;
   int ranks = 0;
   std::vector<team> teams{};
+  bool on_nodes = false;
   duration timeout{};
   code::own_code code{};
   chaos::tally tally{};

@@ -44,6 +44,15 @@ void model::renew(rank_id rank, std::size_t buffer) {
   std::ranges::fill(cells({rank, buffer, 0, size_}), cell{});
 }
 
+void model::lose(rank_id rank, std::size_t buffer) {
+  std::ranges::fill(cells({rank, buffer, 0, size_}), cell{0, certainty::lost});
+}
+
+void model::doubt(rank_id rank) {
+  for (std::size_t buffer = 0; buffer < buffers_per_rank; ++buffer)
+    doubt({rank, buffer, 0, size_});
+}
+
 model::certainty model::worst_input(const action& what) {
   auto worst = certainty::known;
   for (std::size_t member = 0; member < what.ranks.size(); ++member) {

@@ -38,6 +38,12 @@ public:
   /// The buffer has been replaced by a new one.
   void renew(rank_id rank, std::size_t buffer);
 
+  /// The buffer has been lost with its node.
+  void lose(rank_id rank, std::size_t buffer);
+
+  /// All of the rank's buffers may have been.
+  void doubt(rank_id rank);
+
 private:
   /// An `unsure` word may be lost, and else has its value.
   enum class certainty : std::uint8_t { known, unsure, lost };

@@ -6,8 +6,9 @@
 namespace regroup::code {
 
 own_code::own_code(const client& world, std::string library) {
-  if (library.empty())
-    library = companion("regroup-tasks.so");
+  // A node has it in a folder of its own.
+  if (constexpr auto name = "regroup-tasks.so"; library.empty())
+    library = world.call(status{}).nodes.empty() ? companion(name) : name;
   tasks_ = world.call(load_library{library});
   has_kernels_ = world.call(status{}).placement.backend == backend_kind::cuda;
   if (has_kernels_)

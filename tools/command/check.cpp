@@ -23,7 +23,7 @@ constexpr const char* barrier_name = "check";
 
 class runner {
 public:
-  /// `faults` is for workers that are threads, which no signal can kill.
+  /// `faults` is for workers that are threads or on nodes, which no signal from here can kill.
   runner(const client& world, const code::own_code& code, int ranks, engine_kind engine,
          testing::harness* faults)
       : world_{world}, code_{code}, ranks_{ranks}, engine_{engine}, faults_{faults} {
@@ -177,13 +177,13 @@ bool run_check(shared_flags shared, json& report) {
   constexpr int own_kills = 23;
   shared.world.max_restarts = std::min(shared.world.max_restarts, 1'000'000) + own_kills;
   testing::harness faults;
-  const bool threads = shared.world.isolation == isolation_kind::thread;
-  const running_world world{threads ? faults.admit(shared.world) : shared.world};
+  const bool injects = !has_own_workers(shared.world);
+  const running_world world{injects ? faults.admit(shared.world) : shared.world};
   world.describe(report);
   const auto offer = world.client().call(capabilities{});
   const code::own_code code{world.client()};
   const auto cases = check::plan_cases(shared.world.ranks, offer, code.has_kernels());
-  runner run{world.client(), code, shared.world.ranks, world.engine(), threads ? &faults : nullptr};
+  runner run{world.client(), code, shared.world.ranks, world.engine(), injects ? &faults : nullptr};
 
   std::vector<tally> tallies;
   std::vector<std::string> problems;

@@ -4,6 +4,7 @@
 
 #include <regroup/config.hpp>
 #include <regroup/dtype.hpp>
+#include <regroup/node.hpp>
 
 #include <nlohmann/json_fwd.hpp>
 
@@ -77,6 +78,8 @@ bool run_chaos(shared_flags shared, const chaos_flags& flags, json& report);
 bool run_check(shared_flags shared, json& report);
 bool run_demo(shared_flags shared, json& report);
 bool run_doctor(const shared_flags& shared, json& report);
+bool run_node(const shared_flags& shared, node_config settings, json& report);
+bool run_certs(const shared_flags& shared, const std::string& folder, json& report);
 
 /// With commas between them.
 template <class Names>

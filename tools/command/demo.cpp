@@ -21,7 +21,8 @@ bool run_demo(shared_flags shared, json& report) {
     engine = where.backend == backend_kind::cuda ? on_gpu : engine_kind::gloo;
   }
   testing::harness faults;
-  running_world world{threads ? faults.admit(shared.world) : shared.world, where.reason};
+  const bool injects = !has_own_workers(shared.world);
+  running_world world{injects ? faults.admit(shared.world) : shared.world, where.reason};
   world.describe(report);
   auto* out = shared.text();
 
@@ -34,7 +35,7 @@ bool run_demo(shared_flags shared, json& report) {
              loss_of(initial_weights()), loss_of(expected));
 
   world.await_spares();
-  const auto disturbed = train(world, code, steps, true, threads ? &faults : nullptr);
+  const auto disturbed = train(world, code, steps, true, injects ? &faults : nullptr);
   report["timeline"] = json::array();
   for (const auto& [milliseconds, kind, detail] : disturbed.timeline) {
     fmt::print(out, "{:8.1f} ms  {:<11}{}\n", milliseconds, kind, detail);

@@ -48,9 +48,11 @@ void apply_config(const std::string& file, shared_flags& shared) {
   shared.ranks_given = load_config(file, other)->ranks == loaded->ranks;
 }
 
-void print_worker_output(const log_record& record) {
+void print_from_afar(const log_record& record) {
   if (record.from_worker)
     fmt::print(stderr, "regroup: rank {}: {}\n", record.rank, record.text);
+  else if (!record.node.empty())
+    fmt::print(stderr, "regroup: {}\n", record.text);
 }
 
 void add_shared_flags(CLI::App& app, shared_flags& shared) {
@@ -71,6 +73,12 @@ void add_shared_flags(CLI::App& app, shared_flags& shared) {
   app.add_option("--devices", world.devices, "GPUs to deal out to the ranks, such as 0,1")
       ->delimiter(',')
       ->allow_extra_args(false);
+  app.add_option("--nodes", world.nodes, "Machines to deal the ranks out to, such as a:7600,b:7600")
+      ->type_name("HOST:PORT")
+      ->delimiter(',')
+      ->allow_extra_args(false);
+  app.add_option("--certs", world.certs, "The certificates for nodes, as regroup certs makes them")
+      ->type_name("DIR");
   app.add_option_function<double>(
       "--timeout",
       [&](double limit) {
@@ -134,13 +142,26 @@ void add_chaos_flags(CLI::App& app, chaos_flags& flags) {
       ->excludes(seed, faults, seconds);
 }
 
+void add_node_flags(CLI::App& app, node_config& node, shared_flags& shared) {
+  app.add_option("--listen", node.listen, "Where worlds reach it (default " + node.listen + ")")
+      ->type_name("HOST:PORT");
+  app.add_option("--certs", shared.world.certs, "The folder with ca.pem, node.pem and node.key")
+      ->type_name("DIR");
+  app.add_option("--libraries", node.libraries, "A folder from which it loads task libraries")
+      ->type_name("DIR")
+      ->allow_extra_args(false);
+  app.add_option("--interface", node.interface,
+                 "For NCCL and Gloo (default: the one at which the world reaches it)")
+      ->type_name("NAME");
+}
+
 /// Returns the exit status.
 int run(int argc, char** argv, json& report, bool& wants_json) {
   CLI::App app{"Supervised collectives that survive a dead GPU context.", "regroup"};
   app.require_subcommand(0, 1);
   shared_flags shared;
   shared.world.share_gpus = true;
-  shared.world.log = print_worker_output;
+  shared.world.log = print_from_afar;
   app.set_version_flag("--version", fmt::format("regroup {}", version()));
   add_shared_flags(app, shared);
   const auto add_command = [&](const char* name, const char* help) {
@@ -170,6 +191,13 @@ int run(int argc, char** argv, json& report, bool& wants_json) {
   auto* check = add_command("check", "Check every collective, type and op, with faults");
   auto* demo = add_command("demo", "Train a model, kill a worker, and compare the weights");
   auto* doctor = add_command("doctor", "Show what this machine offers and what it lacks");
+  node_config offered;
+  auto* node = app.add_subcommand("node", "Offer this machine's devices to worlds on others");
+  add_node_flags(*node, offered, shared);
+  std::string folder;
+  auto* certs = app.add_subcommand("certs", "Make a set of certificates for a first try of nodes");
+  certs->add_option("folder", folder, "Where to write them")->required();
+  certs->add_flag("--json", shared.json, "Print one JSON object on stdout");
 
   try {
     app.parse(argc, argv);
@@ -199,6 +227,10 @@ int run(int argc, char** argv, json& report, bool& wants_json) {
     succeeded = run_demo(shared, report);
   else if (doctor->parsed())
     succeeded = run_doctor(shared, report);
+  else if (node->parsed())
+    succeeded = run_node(shared, offered, report);
+  else if (certs->parsed())
+    succeeded = run_certs(shared, folder, report);
   else
     throw bad_input{"a subcommand is needed. See regroup --help"};
   return succeeded ? 0 : exit_failure;

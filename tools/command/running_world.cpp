@@ -27,6 +27,12 @@ struct running_world::state {
   state& operator=(const state&) = delete;
   ~state() { client.submit(shutdown{duration::zero()}).get(); }
 
+  /// It waits longer than the world does for its nodes, so as to hear which has not come.
+  const world_status& await_start(const config& settings) {
+    client.call(await_ready{{.timeout = std::max(settings.timeout, 2 * settings.start_limit)}});
+    return at_start = client.call(status{});
+  }
+
   tuned_config system_config;
   caf::actor_system system{system_config};
   regroup::client client;
@@ -39,12 +45,10 @@ struct running_world::state {
 running_world::running_world(const config& settings, std::string_view reason) {
   require_valid(settings);
   state_ = std::make_unique<state>(settings);
-  client().call(await_ready{{.timeout = std::max(settings.timeout, settings.start_limit)}});
-  state_->at_start = client().call(status{});
-  const auto& where = state_->at_start.placement;
-  fmt::print(stderr, "regroup: {} rank{} on the {} backend with {} ({})\n", settings.ranks,
-             settings.ranks == 1 ? "" : "s", name_of(where.backend), name_of(where.engine),
-             reason.empty() ? where.reason : reason);
+  const auto& where = state_->await_start(settings).placement;
+  fmt::print(stderr, "regroup: {} rank{}{} on the {} backend with {} ({})\n", settings.ranks,
+             settings.ranks == 1 ? "" : "s", settings.nodes.empty() ? "" : " on nodes,",
+             name_of(where.backend), name_of(where.engine), reason.empty() ? where.reason : reason);
 }
 
 running_world::~running_world() = default;
@@ -72,10 +76,18 @@ void running_world::describe(json& report) const {
   report["engine"] = name_of(state_->at_start.placement.engine);
   report["isolation"] = name_of(state_->isolation);
   report["ranks"] = state_->at_start.devices.size();
+  for (const auto& node : state_->at_start.nodes)
+    report["nodes"].push_back(node.address);
 }
 
 placement planned_placement(const config& settings) {
   require_valid(settings);
+  if (!settings.nodes.empty()) {
+    auto brief = settings;
+    brief.spares = 0;
+    brief.trace_file.clear();
+    return running_world::state{brief}.await_start(brief).placement;
+  }
   const bool on_host =
       settings.backend == backend_kind::host || settings.engine == engine_kind::gloo;
   return plan_placement(settings, on_host ? machine_info{} : inspect_machine(settings).value())
@@ -93,8 +105,9 @@ void stop_worker(int pid) {
 }
 
 void choose_default_ranks(shared_flags& shared) {
+  const auto count = [](const auto& list) { return std::max(1, static_cast<int>(list.size())); };
   if (!shared.ranks_given)
-    shared.world.ranks = std::max(2, static_cast<int>(shared.world.devices.size()));
+    shared.world.ranks = std::max(2, count(shared.world.devices) * count(shared.world.nodes));
 }
 
 void require_valid(const config& settings) {

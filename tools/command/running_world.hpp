@@ -25,11 +25,12 @@ public:
   /// Blocks until every rank has its spares, whose start would disturb a measurement.
   void await_spares() const;
 
-  /// Adds `backend`, `engine`, `isolation` and `ranks`.
+  /// Adds `backend`, `engine`, `isolation` and `ranks`, and any `nodes`.
   void describe(json& report) const;
 
 private:
   struct state;
+  friend placement planned_placement(const config& settings);
 
   std::unique_ptr<state> state_;
 };
@@ -37,11 +38,16 @@ private:
 /// Where a world would run. Throws if it could not start.
 placement planned_placement(const config& settings);
 
+/// Whether its workers are processes of this one, which it may signal.
+inline bool has_own_workers(const config& settings) {
+  return settings.isolation == isolation_kind::process && settings.nodes.empty();
+}
+
 /// Stops a worker, so that a kill which follows is sure to find its work unfinished. Returns once
 /// all its threads stand still, which the signal alone does not promise.
 void stop_worker(int pid);
 
-/// Without --ranks: two, or one for each of --devices if those are more.
+/// Without --ranks: one for each of --devices on each of --nodes, and at least two.
 void choose_default_ranks(shared_flags& shared);
 
 /// Throws `bad_input` for settings that no machine could satisfy.

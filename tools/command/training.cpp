@@ -174,11 +174,11 @@ private:
   void average() {
     const bool due = plan_.disturbed && step_ == plan_.steps / 2;
     if (due && plan_.faults != nullptr) {
-      note("kill", fmt::format("rank {}'s thread is made to end in step {}'s all-reduce",
+      note("kill", fmt::format("rank {}'s worker is made to end in step {}'s all-reduce",
                                victim_.rank, step_));
       plan_.faults->inject({testing::fault_kind::kill, victim_.rank, testing::point::in_flight});
     }
-    const bool sabotage = due && victim_.pid != 0;
+    const bool sabotage = due && plan_.faults == nullptr && victim_.pid != 0;
     if (sabotage)
       stop_worker(victim_.pid);
     ask<regroup::done>(

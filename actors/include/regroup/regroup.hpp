@@ -3,5 +3,6 @@
 #include <regroup/client.hpp>
 #include <regroup/config_file.hpp>
 #include <regroup/error.hpp>
+#include <regroup/node.hpp>
 #include <regroup/protocol.hpp>
 #include <regroup/world.hpp>

@@ -16,7 +16,7 @@ enum class device_state : std::uint8_t {
   /// It has no worker yet, or is replacing one. Requests wait.
   starting,
   up,
-  /// Its restart budget is spent. Requests that need it fail until `revive`.
+  /// Its restart budget is spent, or its node is lost. Requests that need it fail until `revive`.
   down,
 };
 
@@ -26,7 +26,7 @@ struct device_status {
   device_state state = device_state::starting;
   /// Raised when a new worker is ready. 0 before the first.
   generation_id generation = 0;
-  /// The worker's process id while the rank is up, else 0.
+  /// The worker's process id on its own machine while the rank is up, else 0.
   int pid = 0;
   /// Workers started after the first.
   std::uint64_t restarts = 0;
@@ -34,6 +34,20 @@ struct device_status {
   std::string last_fault{};
   /// Those that are ready to take over.
   int spares = 0;
+  /// Why it is down, as errors give it. Empty in any other state.
+  std::string down_cause{};
+};
+
+struct node_status {
+  /// As in `config::nodes`.
+  std::string address{};
+  bool connected = false;
+  /// Counts its connections to this world, each of which begins with no memory. 0 before the first.
+  std::uint64_t incarnation = 0;
+  /// Why it is not connected, if that is known.
+  std::string problem{};
+  /// What it last said of itself. Empty if the world has asked for the host backend.
+  machine_info machine{};
 };
 
 enum class world_state : std::uint8_t { starting, ready, rebuilding, degraded, stopping, failed };
@@ -88,6 +102,8 @@ struct world_status {
   std::size_t live_buffers = 0;
   std::uint64_t staged_bytes = 0;
   std::size_t leases = 0;
+  /// In the order of `config::nodes`.
+  std::vector<node_status> nodes{};
 };
 
 std::string_view name_of(device_state state);

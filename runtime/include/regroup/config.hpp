@@ -22,7 +22,8 @@ namespace regroup {
 enum class backend_kind : std::uint8_t { automatic, cuda, host };
 
 /// What moves data between ranks. `direct` reads and writes the peers' memory, which needs all
-/// ranks on the host backend or on one GPU. `automatic` is `direct` there, and otherwise `nccl`.
+/// ranks on one machine, on the host backend or on one GPU. `automatic` is `direct` there, and
+/// otherwise `nccl` or `gloo`.
 enum class engine_kind : std::uint8_t { automatic, nccl, gloo, direct };
 
 /// What a worker is.
@@ -56,7 +57,8 @@ struct config {
   int ranks = 1;
   backend_kind backend = backend_kind::automatic;
   engine_kind engine = engine_kind::automatic;
-  /// The GPUs to use, dealt out to the ranks in turn. Empty means all that are visible.
+  /// The GPUs to use on each machine, dealt out to its ranks in turn. Empty means all that are
+  /// visible.
   std::vector<int> devices{};
   /// Lets several ranks use one GPU. If NCCL is their engine, it talks over loopback sockets:
   /// right, but slow.
@@ -116,6 +118,14 @@ struct config {
 
   /// Set by `testing::harness::admit`. Without it, no fault can be injected.
   std::shared_ptr<testing::injector> faults{};
+
+  /// `HOST:PORT` of each node. They take the ranks in equal runs, in this order. Empty means that
+  /// all ranks are on this machine.
+  std::vector<std::string> nodes{};
+  /// With nodes: the folder that holds `ca.pem`, `world.pem` and `world.key`.
+  std::string certs{};
+  /// A node and its world give each other up after a silence this long, and a sixth more at most.
+  duration node_timeout = std::chrono::milliseconds{1500};
 };
 
 } // namespace regroup

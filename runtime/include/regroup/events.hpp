@@ -22,7 +22,7 @@ enum class event_kind : std::uint8_t {
   rebuild,
   /// A request that was cut off has been sent again.
   replay,
-  /// A rank has spent its restart budget.
+  /// A rank has spent its restart budget, or lost its node.
   rank_down,
   /// A rank that was down has a worker again.
   rank_up,
@@ -51,6 +51,8 @@ enum class fault_reason : std::uint8_t {
   wrong_version,
   /// It is a thread, and the service's CUDA context is dead.
   context_lost,
+  /// Its node has ended, frozen or been cut off, and the rank's buffers are lost.
+  node_lost,
 };
 
 struct flight_record;

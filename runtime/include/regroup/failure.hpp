@@ -33,7 +33,7 @@ enum class errc : std::uint8_t {
   interrupted,
   /// The communicator failed repeatedly although every worker lives. The next request tries again.
   communicator_failed,
-  /// A rank has spent its restart budget. Send `revive` to its device actor.
+  /// A rank has spent its restart budget, or lost its node. Send `revive` to its device actor.
   rank_down,
   /// The world could not start on this configuration or machine. Fix that and spawn another.
   start_failed,

@@ -28,6 +28,8 @@ struct log_record {
   bool from_worker = false;
   /// One line of valid UTF-8, with no control character.
   std::string text{};
+  /// For news of a node's connection: its address.
+  std::string node{};
 };
 
 /// Called one record at a time, on a thread that the world keeps for this. If it falls 4,096

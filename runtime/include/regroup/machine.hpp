@@ -14,6 +14,8 @@ struct gpu_info {
   std::uint64_t memory_bytes = 0;
   /// 90 for sm_90.
   int compute_capability = 0;
+  /// In hexadecimal. It is the same for all processes that see the card.
+  std::string uuid{};
 };
 
 /// What a worker finds on this machine.
@@ -34,10 +36,14 @@ struct machine_info {
 struct placement {
   backend_kind backend = backend_kind::automatic;
   engine_kind engine = engine_kind::automatic;
-  /// Each rank's GPU. Empty on the host backend.
+  /// Each rank's GPU, as its machine numbers them. Empty on the host backend.
   std::vector<int> devices{};
   /// Why this backend was chosen.
   std::string reason{};
+  /// Each rank's place in `config::nodes`. Empty if there are none.
+  std::vector<int> nodes{};
+  /// Whether any GPU has several ranks.
+  bool shares_gpus = false;
 };
 
 } // namespace regroup

@@ -1,0 +1,113 @@
+#pragma once
+
+// What differs between CAF 0.17 and CAF 1 in their I/O and OpenSSL modules, and for messages of
+// several parts. It is apart from caf_compat.hpp so that clients need no header of those modules.
+
+#include <regroup/caf_compat.hpp>
+
+#include <caf/io/basp_broker.hpp>
+#include <caf/io/broker.hpp>
+#include <caf/io/middleman.hpp>
+#include <caf/openssl/manager.hpp>
+
+#if defined(CAF_VERSION_MAJOR) && CAF_VERSION_MAJOR >= 1
+
+/// For one source file, as `REGROUP_REGISTER_MESSAGES`.
+#define REGROUP_REGISTER_NETWORK()                                                                 \
+  [[maybe_unused]] static const bool network_registered =                                          \
+      (caf::core::init_global_meta_objects(), caf::io::middleman::init_global_meta_objects(),      \
+       caf::openssl::manager::init_global_meta_objects(), true);
+
+namespace regroup::compat {
+
+using io_buffer = caf::byte_buffer;
+
+template <class Value>
+void set_option(caf::actor_system_config& to, const std::string& name, Value value) {
+  to.set("caf." + name, std::move(value));
+}
+
+inline void use_shared_queue(caf::actor_system_config& to) {
+  to.set("caf.scheduler.policy", "sharing");
+}
+
+inline void use_credentials(caf::actor_system_config& to, const std::string& authority,
+                            const std::string& certificate, const std::string& key) {
+  to.set("caf.openssl.cafile", authority);
+  to.set("caf.openssl.certificate", certificate);
+  to.set("caf.openssl.key", key);
+}
+
+inline caf::actor basp_of(caf::actor_system& system) {
+  return system.middleman().named_broker<caf::io::basp_broker>("BASP");
+}
+
+template <class... Parts>
+void post_parts(const caf::actor& receiver, Parts... parts) {
+  caf::anon_mail(std::move(parts)...).send(receiver);
+}
+
+template <class Self, class... Parts>
+void send_parts(Self* self, const caf::actor& receiver, Parts... parts) {
+  self->mail(std::move(parts)...).send(receiver);
+}
+
+/// A behavior that outlives a message or an error which it does not expect.
+template <class Self, class OnError, class... Handlers>
+caf::behavior tolerant(Self* /*self*/, OnError on_error, Handlers... handlers) {
+  return {std::move(handlers)..., std::move(on_error), [](const caf::message&) {}};
+}
+
+} // namespace regroup::compat
+
+#else
+
+#define REGROUP_REGISTER_NETWORK()
+
+namespace regroup::compat {
+
+using io_buffer = std::vector<char>;
+
+template <class Value>
+void set_option(caf::actor_system_config& to, const std::string& name, Value value) {
+  to.set(name, std::move(value));
+}
+
+inline void use_shared_queue(caf::actor_system_config& to) {
+  to.set("scheduler.policy", caf::atom("sharing"));
+}
+
+inline void use_credentials(caf::actor_system_config& to, const std::string& authority,
+                            const std::string& certificate, const std::string& key) {
+  to.openssl_cafile = authority;
+  to.openssl_certificate = certificate;
+  to.openssl_key = key;
+}
+
+inline caf::actor basp_of(caf::actor_system& system) {
+  return system.middleman().named_broker<caf::io::basp_broker>(caf::atom("BASP"));
+}
+
+template <class... Parts>
+void post_parts(const caf::actor& receiver, Parts... parts) {
+  caf::anon_send(receiver, std::move(parts)...);
+}
+
+template <class Self, class... Parts>
+void send_parts(Self* self, const caf::actor& receiver, Parts... parts) {
+  self->send(receiver, std::move(parts)...);
+}
+
+template <class Self, class OnError, class... Handlers>
+caf::behavior tolerant(Self* self, OnError on_error, Handlers... handlers) {
+  self->set_error_handler(std::move(on_error));
+  self->set_default_handler(
+      [](caf::scheduled_actor*, caf::message_view&) -> caf::result<caf::message> {
+        return caf::delegated<caf::message>{};
+      });
+  return {std::move(handlers)...};
+}
+
+} // namespace regroup::compat
+
+#endif

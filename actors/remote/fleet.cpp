@@ -1,0 +1,302 @@
+#include "actors/remote/fleet.hpp"
+
+#include "runtime/base/overloaded.hpp"
+#include "runtime/base/text.hpp"
+#include "runtime/faults/injector.hpp"
+#include "runtime/placement.hpp"
+
+#include <fmt/core.h>
+
+namespace regroup::remote {
+
+fleet::fleet(const config& settings, const lines& to_nodes, runtime::ledger& books,
+             runtime::machine& host, observer world)
+    : settings_{settings}, books_{books}, host_{host}, world_{std::move(world)},
+      start_by_{runtime::later(std::chrono::steady_clock::now(), settings.start_limit)},
+      nodes_(to_nodes.size()) {
+  for (std::size_t i = 0; i < to_nodes.size(); ++i) {
+    auto& node = nodes_[i];
+    node.wire = to_nodes[i];
+    node.ranks = runtime::ranks_on(settings, i);
+    node.status.address = settings.nodes[i];
+    for (const auto rank : node.ranks)
+      ranks_.push_back({&node, {rank, books, host_arenas_, node.out}, {.rank = rank}});
+  }
+  if (settings.faults)
+    settings.faults->wake_with(host.bell());
+}
+
+std::vector<node_status> fleet::describe() const {
+  std::vector<node_status> all(nodes_.size());
+  std::ranges::transform(nodes_, all.begin(), &node_state::status);
+  return all;
+}
+
+void fleet::tell(const device_wish& wish) {
+  auto& rank = at(wish.rank);
+  rank.to_revive |=
+      wish.what == device_wish::kind::revive && rank.device.state == device_state::down;
+  if (rank.node->serving)
+    rank.node->out.add(order{wish});
+}
+
+void fleet::send(rank_id rank, const runtime::command& what, runtime::byte_view tail) {
+  mirror_faults(*at(rank).node);
+  at(rank).workers.send(what, tail);
+}
+
+void fleet::transfer(rank_id rank, const runtime::step& what, const runtime::payload& data) {
+  at(rank).workers.transfer(what, data);
+}
+
+void fleet::kill(rank_id rank, runtime::epitaph why) {
+  at(rank).workers.kill(std::move(why));
+}
+
+void fleet::entrust(rank_id rank, bool user_code) {
+  at(rank).workers.entrust(user_code);
+}
+
+std::uint64_t fleet::last_taken(rank_id rank) const {
+  return at(rank).workers.last_gauges().last_taken;
+}
+
+runtime::memory_reading fleet::device_memory(rank_id rank) const {
+  return at(rank).workers.last_gauges().memory;
+}
+
+bool fleet::awaits_exit() const {
+  return std::ranges::any_of(ranks_, [](const auto& rank) { return rank.workers.awaits_exit(); });
+}
+
+bool fleet::poll(time_point now) {
+  bool moved = false;
+  for (auto& node : nodes_) {
+    for (const auto& arrival : node.wire->take()) {
+      std::visit(runtime::overloaded{[&](const line::opened& what) { greet(node, what); },
+                                     [&](const std::string& batch) { read(node, batch); },
+                                     [&](const line::broken& why) { lose(node, why); }},
+                 arrival);
+      moved = true;
+    }
+    mirror_faults(node);
+  }
+  for (auto& rank : ranks_)
+    moved |= rank.workers.poll();
+  for (auto& node : nodes_)
+    moved |= node.out.flush();
+  if (now >= start_by_) {
+    start_by_ = runtime::never;
+    const auto& late =
+        std::ranges::find(nodes_, false, [](auto& n) { return n.status.connected; })->status;
+    give_up(fmt::format("node {} was not reached within start_limit ({:g} s): {}", late.address,
+                        runtime::seconds(settings_.start_limit),
+                        late.problem.empty() ? "it has not answered" : late.problem));
+  }
+  return moved;
+}
+
+bool fleet::try_sleep(time_point now, bool /*expected*/) {
+  return !poll(now) &&
+         std::ranges::all_of(nodes_, [](const auto& node) { return node.wire->try_sleep(); });
+}
+
+void fleet::greet(node_state& node, const line::opened& arrived) {
+  node.out.flush(); // into the void: it was for the last incarnation
+  node.connection = arrived.connection;
+  node.out.add(order{terms{settings_.name,
+                           arrived.address,
+                           {settings_.node_timeout, settings_.start_limit, settings_.fence_grace,
+                            settings_.stop_grace, settings_.restart_window, settings_.max_restarts,
+                            settings_.spares},
+                           runtime::needs_probe(settings_),
+                           settings_.log != nullptr,
+                           settings_.faults != nullptr}});
+}
+
+void fleet::read(node_state& node, std::string_view batch) try {
+  const runtime::overloaded take{
+      [&](const inspected& found) { admit(node, found); },
+      [&](const refused& why) { lose(node, {runtime::one_line(why.cause), true}); },
+      [&](const gauges& seen) { at(node, seen.rank).workers.take(seen); },
+      [&](const library_found& found) {
+        if (modules_.contains(found.module))
+          node.stamps[found.module] = found.stamp;
+      },
+      [&](const fault_struck& struck) {
+        if (settings_.faults)
+          fault_mirror::take(settings_.faults->board(), struck);
+        host_.bell()->ring();
+      },
+      [&](const device_status& now) { follow(at(node, now.rank), now); },
+      [&](const event& fault) {
+        at(node, fault.rank);
+        pass_on(fault);
+      },
+      [&](const log_record& printed) {
+        host_.log().write(printed.level, printed.rank, printed.text, printed.from_worker);
+      },
+      [&](const auto& of_worker) { at(node, of_worker.from.rank).workers.take(of_worker); },
+  };
+  batch_reader{batch}.for_each<notice>([&](const auto& record) {
+    if (node.connection != 0)
+      take(record);
+  });
+} catch (const runtime::link_corrupt& error) {
+  lose(node, {fmt::format("it sent garbage: {}", error.what())});
+}
+
+fleet::rank_state& fleet::at(const node_state& node, rank_id rank) {
+  if (!node.serving || rank < node.ranks.front() || rank > node.ranks.back())
+    throw runtime::link_corrupt{"a record names a rank that the node does not have"};
+  return at(rank);
+}
+
+void fleet::admit(node_state& node, const inspected& found) {
+  if (std::exchange(node.status.connected, true))
+    throw runtime::link_corrupt{"it has introduced itself twice"};
+  node.status.problem.clear();
+  node.status.machine = found.machine;
+  note(node, log_level::info,
+       fmt::format("is connected, as incarnation {}", ++node.status.incarnation));
+  if (placement_)
+    start(node);
+  else if (std::ranges::all_of(nodes_, [](const auto& each) { return each.status.connected; }))
+    place();
+}
+
+void fleet::place() {
+  start_by_ = runtime::never;
+  std::vector<machine_info> machines(nodes_.size());
+  std::ranges::transform(nodes_, machines.begin(), [](auto& node) { return node.status.machine; });
+  const auto outcome = runtime::place_on_nodes(settings_, machines);
+  if (const auto* problem = std::get_if<failure>(&outcome)) {
+    give_up(problem->cause);
+    return;
+  }
+  world_.placed(placement_.emplace(std::get<placement>(outcome)), machines);
+  for (auto& node : nodes_)
+    start(node);
+}
+
+/// A team that has shrunk must not grow behind its clients' backs, so there they have to ask.
+void fleet::start(node_state& node) {
+  node.serving = true;
+  node.faults = {};
+  mirror_faults(node);
+  start_ranks given{placement_.value(), {}};
+  for (const auto id : node.ranks) {
+    auto next = at(id).device;
+    if (settings_.on_rank_loss == loss_policy::fail || at(id).to_revive) {
+      next.state = device_state::starting;
+      next.down_cause.clear();
+    }
+    follow(at(id), given.ranks.emplace_back(next));
+  }
+  node.out.add(order{std::move(given)});
+  for (const auto& [module, kept] : modules_)
+    send_module(node, module);
+}
+
+void fleet::follow(rank_state& rank, const device_status& now) {
+  const bool was_down = std::exchange(rank.device, now).state == device_state::down;
+  world_.device(now);
+  if (now.state != device_state::down) {
+    rank.to_revive = false;
+    books_.rank_revived(now.rank);
+  } else if (!was_down) {
+    books_.rank_down(now.rank, now.down_cause);
+  }
+}
+
+void fleet::lose(node_state& node, const line::broken& why) {
+  const auto& address = node.status.address;
+  node.wire->hang_up(std::exchange(node.connection, 0), why);
+  node.status.connected = false;
+  const bool known = std::exchange(node.status.problem, why.cause) == why.cause;
+  if (!placement_ && why.refused)
+    give_up(fmt::format("node {}: {}", address, why.cause));
+  else if (!node.serving && !known)
+    note(node, log_level::info, "cannot be reached yet: " + why.cause);
+  if (!std::exchange(node.serving, false))
+    return;
+
+  note(node, log_level::error, "is lost, as " + why.cause);
+  const auto cause = fmt::format("its node {} was lost, as {}", address, why.cause);
+  for (const auto id : node.ranks) {
+    auto& device = at(id).device;
+    pass_on({.rank = id,
+             .generation = device.state == device_state::up ? device.generation : 0,
+             .reason = fault_reason::node_lost,
+             .cause = cause});
+    device = {id, device_state::down, device.generation, 0, device.restarts, cause, 0, cause};
+    world_.device(device);
+    at(id).workers.wipe();
+  }
+  books_.machine_lost(node.ranks, cause);
+}
+
+/// Before any command, so that a fault which was armed before a request is there before it.
+void fleet::mirror_faults(node_state& node) {
+  if (settings_.faults && node.serving)
+    node.faults.send_posts(settings_.faults->board(), node.ranks.front(), node.ranks.back(),
+                           node.out);
+}
+
+void fleet::add_module(runtime::module_id module, runtime::module_kind kind,
+                       std::string_view contents) {
+  modules_[module] = {kind, std::string{contents}};
+  for (auto& node : nodes_) {
+    if (node.serving)
+      send_module(node, module);
+  }
+}
+
+void fleet::send_module(node_state& node, runtime::module_id module) {
+  const auto& kept = modules_.at(module);
+  auto rest = runtime::bytes_of(kept.contents);
+  for (bool last = false; !last;) {
+    const auto part = rest.first(std::min(rest.size(), piece_bytes));
+    rest = rest.subspan(part.size());
+    last = rest.empty();
+    node.out.add(order{module_part{module, kept.kind, node.stamps[module], part, last}});
+  }
+  if (kept.warm)
+    node.out.add(order{module_warmed{module}});
+}
+
+void fleet::warm_module(runtime::module_id module) {
+  modules_.at(module).warm = true;
+  for (auto& node : nodes_) {
+    if (node.serving)
+      node.out.add(order{module_warmed{module}});
+  }
+}
+
+void fleet::drop_module(runtime::module_id module) {
+  modules_.erase(module);
+  for (auto& node : nodes_) {
+    node.stamps.erase(module);
+    if (node.serving)
+      node.out.add(order{module_dropped{module}});
+  }
+}
+
+void fleet::pass_on(event fault) {
+  fault.time = books_.now();
+  world_.fault(fault);
+  if (fault.reason == fault_reason::wrong_version && at(fault.rank).device.generation == 0)
+    give_up(fault.cause, fault.rank);
+}
+
+void fleet::note(const node_state& node, log_level level, std::string_view what) {
+  const auto& address = node.status.address;
+  host_.log().write(level, no_rank, fmt::format("node {} {}", address, what), false, address);
+}
+
+void fleet::give_up(std::string cause, rank_id rank) {
+  if (!obstacle_)
+    obstacle_ = {errc::start_failed, rank, std::move(cause)};
+}
+
+} // namespace regroup::remote

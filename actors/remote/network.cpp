@@ -1,0 +1,230 @@
+// The connections are CAF's own streams over its own TLS sessions, and speak its BASP. They are put
+// together here because those that `caf::openssl::publish` makes trust their peers too far: they
+// make room for a message of any length, spin while a stranger withholds the handshake, let one
+// connection's error fail the next call on any other, and keep the system from ending while a
+// frozen peer leaves bytes unread.
+
+#include "actors/remote/network.hpp"
+
+#include "actors/remote/batch.hpp"
+
+#include <caf/io/network/doorman_impl.hpp>
+#include <caf/io/network/stream_impl.hpp>
+#include <caf/openssl/session.hpp>
+#include <fmt/core.h>
+#include <openssl/err.h>
+
+#include <sys/socket.h>
+
+#include <deque>
+
+REGROUP_REGISTER_NETWORK()
+
+namespace regroup::remote {
+namespace {
+
+namespace net = caf::io::network;
+using problem_handler = std::function<void(const tls_problem&)>;
+
+/// Peers that have not shown a certificate yet. One more takes the place of the oldest.
+constexpr std::size_t most_strangers = 64;
+
+net::default_multiplexer& multiplexer_of(caf::actor_system& system) {
+  return dynamic_cast<net::default_multiplexer&>(system.middleman().backend());
+}
+
+/// What a connection's scribe, its stream and the doorman share.
+struct tls_state {
+  void hang_up() {
+    closed = true;
+    ::shutdown(socket, SHUT_RDWR);
+  }
+
+  void refuse(std::string cause, bool rejected = false) {
+    if (!closed)
+      (*on_problem)({peer, std::move(cause), rejected});
+    hang_up();
+  }
+
+  /// A peer that merely goes away is no problem of TLS.
+  void refuse_for_error() {
+    const auto error = ERR_peek_error();
+    const int reason = ERR_GET_LIB(error) == ERR_LIB_SSL ? ERR_GET_REASON(error) : 0;
+    const auto text = take_tls_error();
+    if (reason >= SSL_AD_REASON_OFFSET)
+      refuse("it has turned down this side's certificate: " + text, true);
+    else if (reason == SSL_R_CERTIFICATE_VERIFY_FAILED)
+      refuse("its certificate is not from ca.pem's authority, or not for its role or date", true);
+    else if (reason != 0 && reason != SSL_R_UNEXPECTED_EOF_WHILE_READING)
+      refuse("TLS has failed: " + text);
+  }
+
+  int socket;
+  const problem_handler* on_problem;
+  runtime::host_port peer = runtime::peer_of(socket);
+  caf::openssl::session_ptr session{};
+  std::function<void()> on_established{};
+  bool established = false;
+  bool closed = false;
+};
+
+struct tls_policy {
+  explicit tls_policy(std::shared_ptr<tls_state> shared) : tls{std::move(shared)} {}
+
+  net::rw_state read_some(std::size_t& result, int socket, void* to, std::size_t bytes) const {
+    if (!tls->established) {
+      // Asked for no bytes, a session goes on with its handshake, and says when that is over.
+      const auto state = checked([&] { return tls->session->read_some(result, socket, to, 0); });
+      if (state != net::rw_state::indeterminate)
+        return state;
+      tls->established = true;
+      tls->on_established();
+    }
+    return checked([&] { return tls->session->read_some(result, socket, to, bytes); });
+  }
+
+  net::rw_state write_some(std::size_t& result, int socket, const void* from,
+                           std::size_t bytes) const {
+    return checked([&] { return tls->session->write_some(result, socket, from, bytes); });
+  }
+
+  /// What TLS has decrypted already raises no event.
+  bool must_read_more(int socket, std::size_t /*wanted*/) const {
+    return tls->session->must_read_more(socket, 1);
+  }
+
+  template <class F>
+  net::rw_state checked(F call) const {
+    ERR_clear_error();
+    const auto state = tls->closed ? net::rw_state::failure : call();
+    if (state == net::rw_state::failure)
+      tls->refuse_for_error();
+    return state;
+  }
+
+  std::shared_ptr<tls_state> tls;
+};
+
+class tls_scribe final : public caf::io::scribe {
+public:
+  /// The stream owns the socket.
+  tls_scribe(caf::actor_system& system, int socket, bool accepted, const problem_handler& handler)
+      : scribe{net::conn_hdl_from_socket(socket)},
+        tls_{std::make_shared<tls_state>(tls_state{socket, &handler})},
+        stream_{multiplexer_of(system), socket, tls_} {
+    constexpr int on = 1;
+    ::setsockopt(socket, SOL_SOCKET, SO_KEEPALIVE, &on, sizeof on);
+    tls_->on_established = [this] { flush(); };
+    ERR_clear_error();
+    try {
+      tls_->session = caf::openssl::make_session(system, socket, accepted);
+    } catch (const std::runtime_error& error) { // it reads the files each time
+      tls_->refuse(fmt::format("{} on this side: {}", error.what(), take_tls_error()));
+    }
+    if (!tls_->session) {
+      tls_->refuse_for_error();
+      tls_->hang_up();
+    }
+  }
+
+  const std::shared_ptr<tls_state>& state() const { return tls_; }
+
+  void configure_read(caf::io::receive_policy::config wanted) override {
+    if (wanted.second > longest_message)
+      tls_->refuse(fmt::format("it announced a message of {} bytes, and the limit is {}",
+                               wanted.second, longest_message));
+    else
+      stream_.configure_read(wanted);
+    if (!std::exchange(started_, true))
+      stream_.start(this);
+  }
+
+  void flush() override {
+    if (tls_->established)
+      stream_.flush(this);
+  }
+
+  void graceful_shutdown() override {
+    tls_->hang_up();
+    detach(&stream_.backend(), false);
+  }
+
+  void ack_writes(bool enable) override { stream_.ack_writes(enable); }
+  compat::io_buffer& wr_buf() override { return stream_.wr_buf(); }
+  compat::io_buffer& rd_buf() override { return stream_.rd_buf(); }
+  std::string addr() const override { return tls_->peer.host; }
+  std::uint16_t port() const override { return tls_->peer.port; }
+  void add_to_loop() override { stream_.activate(this); }
+  void remove_from_loop() override { stream_.passivate(); }
+
+private:
+  std::shared_ptr<tls_state> tls_;
+  net::stream_impl<tls_policy> stream_;
+  bool started_ = false;
+};
+
+class tls_doorman final : public net::doorman_impl {
+public:
+  tls_doorman(caf::actor_system& system, int socket, const problem_handler& handler)
+      : doorman_impl{multiplexer_of(system), socket}, on_problem_{handler} {}
+
+  bool new_connection() override {
+    if (detached())
+      return false;
+    const auto next = caf::make_counted<tls_scribe>(parent()->system(), acceptor_.accepted_socket(),
+                                                    true, on_problem_);
+    if (next->state()->closed)
+      return true;
+    std::erase_if(strangers_, [](const auto& each) {
+      const auto stranger = each.lock();
+      return !stranger || stranger->established || stranger->closed;
+    });
+    if (strangers_.size() == most_strangers)
+      strangers_.front().lock()->refuse("it has not finished its handshake, and others wait");
+    strangers_.emplace_back(next->state());
+    parent()->add_scribe(next);
+    return doorman::new_connection(&acceptor_.backend(), next->hdl());
+  }
+
+private:
+  const problem_handler& on_problem_;
+  std::deque<std::weak_ptr<tls_state>> strangers_;
+};
+
+} // namespace
+
+network::settings::settings(const credentials& own) {
+  load<caf::io::middleman>();
+  load<caf::openssl::manager>();
+  compat::use_credentials(*this, own.authority, own.certificate, own.key);
+  compat::use_shared_queue(*this);
+  compat::limit_scheduler(*this, 1);
+  // A broker that polls from its mailbox lets the sockets be read this often.
+  compat::set_option(*this, "scheduler.max-throughput", 4);
+  compat::set_option(*this, "middleman.app-identifiers", std::vector<std::string>{"regroup"});
+  compat::set_option(*this, "middleman.attach-utility-actors", true);
+  compat::set_option(*this, "middleman.workers", 0);
+  // BASP's own have one interval for all connections, where each world chooses its own.
+  compat::set_option(*this, "middleman.heartbeat-interval", caf::timespan{0});
+}
+
+network::network(const credentials& own, std::function<void(const tls_problem&)> on_problem)
+    : on_problem_{std::move(on_problem)}, settings_{own} {}
+
+std::uint16_t network::publish(const caf::actor& whom, const runtime::host_port& at) {
+  auto socket = runtime::listen_at(at);
+  const caf::io::doorman_ptr door =
+      caf::make_counted<tls_doorman>(system_, socket.release(), on_problem_);
+  const auto port = door->port();
+  compat::post_parts(compat::basp_of(system_), caf::publish_atom{}, door, port,
+                     caf::actor_cast<caf::strong_actor_ptr>(whom), std::set<std::string>{});
+  return port;
+}
+
+void network::connect(caf::io::broker* self, runtime::unique_fd socket) {
+  const caf::io::scribe_ptr scribe =
+      caf::make_counted<tls_scribe>(system_, socket.release(), false, on_problem_);
+  compat::send_parts(self, compat::basp_of(system_), caf::connect_atom{}, scribe, scribe->port());
+}
+
+} // namespace regroup::remote

@@ -1,0 +1,61 @@
+#pragma once
+
+// CAF's network layer, with mutual TLS. A world and a node exchange these messages over it:
+//
+//   open_atom, version    to the actor that the node publishes, which answers with one of:
+//   ok_atom, session
+//   close_atom, cause
+//   put_atom, batch       to and from the session. An empty one is a heartbeat.
+//   close_atom            to the session, which ends once its workers have been reaped
+
+#include "actors/remote/caf_io_compat.hpp"
+#include "actors/remote/certificates.hpp"
+#include "runtime/base/network.hpp"
+
+#include <caf/actor_system.hpp>
+
+#include <functional>
+
+namespace regroup::remote {
+
+struct tls_problem {
+  runtime::host_port peer;
+  std::string cause;
+  /// One side has turned down the other's certificate.
+  bool rejected = false;
+};
+
+/// An actor system of its own, since peers can reach into it, and since the service's own need have
+/// neither module. All its actors must have been made to end before its destruction.
+class network {
+public:
+  /// `on_problem` runs on the network's thread, for a connection that it then closes.
+  network(const credentials& own, std::function<void(const tls_problem&)> on_problem);
+
+  /// A broker runs on the thread that reads the sockets, so a message need wake no other.
+  template <class Broker, class... Arguments>
+  static caf::actor spawn(caf::actor_system& system, Arguments&&... arguments) {
+    caf::actor_config cfg{&system.middleman().backend()};
+    return system.spawn_class<Broker, caf::no_spawn_options>(cfg,
+                                                             std::forward<Arguments>(arguments)...);
+  }
+
+  caf::actor_system& system() { return system_; }
+
+  /// Returns the port. Throws `std::runtime_error`.
+  std::uint16_t publish(const caf::actor& whom, const runtime::host_port& at);
+
+  /// `self` is then sent an error, or the peer's id, published actor and signatures.
+  void connect(caf::io::broker* self, runtime::unique_fd socket);
+
+private:
+  struct settings : caf::actor_system_config {
+    explicit settings(const credentials& own);
+  };
+
+  std::function<void(const tls_problem&)> on_problem_;
+  settings settings_;
+  caf::actor_system system_{settings_};
+};
+
+} // namespace regroup::remote

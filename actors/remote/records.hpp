@@ -1,0 +1,200 @@
+#pragma once
+
+// What a world and a node say to each other. Nothing here is a call: each record goes one way.
+
+#include "actors/remote/batch.hpp"
+#include "actors/remote/device_wish.hpp"
+#include "runtime/faults/board.hpp"
+#include "runtime/link/layout.hpp"
+#include "runtime/workforce.hpp"
+
+#include <regroup/status.hpp>
+
+namespace regroup::remote {
+
+/// A node serves only worlds that say the same. `link_version` covers these records too.
+inline std::string protocol_version() {
+  return "regroup " REGROUP_VERSION " (link " + std::to_string(runtime::link_version) + ")";
+}
+
+/// Each side sends something this often within `node_timeout`, and gives the other up when as many
+/// of its own beats have brought nothing. So time for which it was held up itself does not count.
+inline constexpr int beats_in_timeout = 6;
+
+/// Bytes of one rank's uploads that may be under way, and as many of its downloads.
+inline constexpr std::size_t transfer_credit = 8 * piece_bytes;
+
+/// One worker. What is meant for one that is no longer the rank's is dropped.
+struct worker_id {
+  rank_id rank = no_rank;
+  generation_id generation = 0;
+};
+
+// From the world.
+
+/// Comes first, and is answered with `inspected` or `refused`.
+struct terms {
+  struct limits {
+    duration node_timeout{};
+    duration start_limit{};
+    duration fence_grace{};
+    duration stop_grace{};
+    duration restart_window{};
+    int max_restarts = 0;
+    int spares = 0;
+  };
+
+  std::string world;
+  /// The IP address at which the world has reached the node.
+  std::string address;
+  limits given{};
+  bool inspect = false;
+  bool with_log = false;
+  bool with_faults = false;
+};
+
+/// The ranks are in a run, and go on from where their last incarnation left off.
+struct start_ranks {
+  placement where;
+  std::vector<device_status> ranks;
+};
+
+struct pass_command {
+  worker_id to;
+  runtime::command what;
+  runtime::byte_view tail;
+};
+
+/// A transfer of its own to the worker, with the ticket of the whole.
+struct pass_piece {
+  worker_id to;
+  runtime::step what;
+  runtime::byte_view uploaded;
+};
+
+struct kill_worker {
+  worker_id to;
+  runtime::epitaph why;
+};
+
+struct entrust_worker {
+  worker_id to;
+  bool user_code = false;
+};
+
+/// The parts of a module come in a row.
+struct module_part {
+  runtime::module_id module = 0;
+  runtime::module_kind kind{};
+  /// Of a library that this node has had before: what it was then. Else 0.
+  std::uint64_t stamp = 0;
+  runtime::byte_view bytes;
+  bool last = false;
+};
+
+struct module_warmed {
+  runtime::module_id module = 0;
+};
+
+struct module_dropped {
+  runtime::module_id module = 0;
+};
+
+/// A slot of the harness's board, for the node's copy.
+struct fault_posted {
+  std::uint8_t slot = 0;
+  runtime::fault_board::state state{};
+  testing::fault fault{};
+};
+
+using order =
+    std::variant<terms, start_ranks, pass_command, pass_piece, kill_worker, entrust_worker,
+                 device_wish, module_part, module_warmed, module_dropped, fault_posted>;
+
+// From the node.
+
+struct inspected {
+  machine_info machine;
+};
+
+/// The node ends the session.
+struct refused {
+  std::string cause;
+};
+
+struct worker_ready {
+  worker_id from;
+};
+
+struct worker_lost {
+  worker_id from;
+  fault_reason reason{};
+};
+
+struct worker_exited {
+  worker_id from;
+  runtime::epitaph end;
+};
+
+/// The tail of a download's `finished` is its piece.
+struct pass_report {
+  worker_id from;
+  runtime::report what;
+  runtime::byte_view tail;
+};
+
+struct gauges {
+  rank_id rank = no_rank;
+  runtime::memory_reading memory{};
+  std::uint64_t last_taken = 0;
+
+  friend bool operator==(const gauges&, const gauges&) = default;
+};
+
+struct library_found {
+  runtime::module_id module = 0;
+  std::uint64_t stamp = 0;
+};
+
+struct fault_struck {
+  std::uint8_t slot = 0;
+  runtime::fault_board::state state{};
+  std::uint32_t entry = 0;
+};
+
+/// An `event` is the fault of a worker or a spare.
+using notice =
+    std::variant<inspected, refused, worker_ready, worker_lost, worker_exited, pass_report, gauges,
+                 library_found, fault_struck, device_status, event, log_record>;
+
+#define REGROUP_FIELDS(type, ...)                                                                  \
+  template <>                                                                                      \
+  struct fields<type> {                                                                            \
+    static auto of(auto& x) { return std::tie(__VA_ARGS__); }                                      \
+  };
+
+REGROUP_FIELDS(device_status, x.rank, x.state, x.generation, x.pid, x.restarts, x.last_fault,
+               x.spares, x.down_cause)
+REGROUP_FIELDS(event, x.rank, x.generation, x.spare, x.reason, x.cause)
+REGROUP_FIELDS(gpu_info, x.name, x.memory_bytes, x.compute_capability, x.uuid)
+REGROUP_FIELDS(log_record, x.level, x.rank, x.from_worker, x.text)
+REGROUP_FIELDS(machine_info, x.built_with_cuda, x.driver_version, x.nccl_version, x.gpu_present,
+               x.gpus, x.cuda_problem)
+REGROUP_FIELDS(placement, x.backend, x.engine, x.devices, x.shares_gpus)
+REGROUP_FIELDS(runtime::epitaph, x.cause, x.reason, x.whom, x.signalled)
+
+REGROUP_FIELDS(terms, x.world, x.address, x.given, x.inspect, x.with_log, x.with_faults)
+REGROUP_FIELDS(start_ranks, x.where, x.ranks)
+REGROUP_FIELDS(pass_command, x.to, x.what, x.tail)
+REGROUP_FIELDS(pass_piece, x.to, x.what, x.uploaded)
+REGROUP_FIELDS(kill_worker, x.to, x.why)
+REGROUP_FIELDS(entrust_worker, x.to, x.user_code)
+REGROUP_FIELDS(module_part, x.module, x.kind, x.stamp, x.bytes, x.last)
+REGROUP_FIELDS(inspected, x.machine)
+REGROUP_FIELDS(refused, x.cause)
+REGROUP_FIELDS(worker_exited, x.from, x.end)
+REGROUP_FIELDS(pass_report, x.from, x.what, x.tail)
+
+#undef REGROUP_FIELDS
+
+} // namespace regroup::remote

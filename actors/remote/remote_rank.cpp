@@ -1,0 +1,148 @@
+#include "actors/remote/remote_rank.hpp"
+
+#include "runtime/host/available_memory.hpp"
+
+#include <fmt/core.h>
+
+#include <system_error>
+
+namespace regroup::remote {
+
+using runtime::memory_kind;
+
+void remote_rank::pass(const runtime::command& what, runtime::byte_view tail) {
+  out_.add(order{pass_command{worker_, what, tail}});
+}
+
+void remote_rank::tell(const runtime::report& what, std::string_view tail) {
+  books_.receive(worker_.rank, worker_.generation, what, runtime::bytes_of(tail));
+}
+
+void remote_rank::send(const runtime::command& what, runtime::byte_view tail) {
+  const auto* copied = std::get_if<runtime::segment>(&what);
+  const auto* wanted = std::get_if<runtime::create_arena>(&what);
+  const auto* mapped = std::get_if<runtime::map_arena>(&what);
+  const auto* dropped = std::get_if<runtime::drop_arena>(&what);
+  if (dropped != nullptr &&
+      missing_.erase(dropped->arena) + host_arenas_.all().erase(dropped->arena) != 0)
+    return;
+  if (copied != nullptr && (copied->from == memory_kind::host || copied->to == memory_kind::host))
+    copy_on_host(*copied, tail);
+  else if (wanted != nullptr && wanted->kind == memory_kind::host)
+    wanted_on_host_ = *wanted;
+  else if (mapped == nullptr || mapped->kind == memory_kind::device)
+    pass(what, tail);
+}
+
+/// The tail holds the source, unless this only zeroes, and the destination.
+void remote_rank::copy_on_host(const runtime::segment& head, runtime::byte_view tail) {
+  using enum runtime::step_kind;
+  runtime::step whole{.ticket = head.ticket, .what = {.kind = copy}, .tag = head.tag};
+  std::memcpy(&whole.input, tail.data(), sizeof whole.input);
+  std::memcpy(&whole.output, tail.last(sizeof whole.output).data(), sizeof whole.output);
+  const auto address = [&](memory_kind kind, runtime::place where) {
+    return kind == memory_kind::host ? host_arenas_.host_address(where) : nullptr;
+  };
+  const auto from = head.what.sources != 0 ? address(head.from, whole.input) : nullptr;
+  const auto to = address(head.to, whole.output);
+  if (head.from != head.to)
+    whole.what.kind = from ? upload : download;
+  // The worker knows no host arena. The ledger keeps those until the copy is over.
+  whole.input = from ? runtime::place{} : whole.input;
+  whole.output = to ? runtime::place{} : whole.output;
+  courier_.add(whole, {{}, from.get(), to.get(), head.what.bytes});
+}
+
+void remote_rank::create_on_host(const runtime::create_arena& wanted) try {
+  if (const auto room = runtime::available_memory(); wanted.bytes > room) {
+    tell(runtime::arena_refused{wanted.arena},
+         fmt::format("the service's machine has {} bytes available", room));
+    return;
+  }
+  const auto refusal = host_arenas_.keep(
+      wanted, worker_.rank, runtime::create_memory_file("regroup-arena", wanted.bytes));
+  refusal ? tell(runtime::arena_refused{wanted.arena}, *refusal)
+          : tell(runtime::arena_created{wanted.arena});
+} catch (const std::system_error& error) {
+  tell(runtime::arena_refused{wanted.arena}, error.what());
+}
+
+void remote_rank::kill(runtime::epitaph why) {
+  out_.add(order{kill_worker{worker_, std::move(why)}});
+  worker_.generation = 0;
+  courier_ = {};
+}
+
+void remote_rank::take(const worker_ready& news) {
+  worker_ = news.from;
+  restore_next();
+}
+
+void remote_rank::restore_next() {
+  restoring_ = missing_.empty() ? 0 : missing_.begin()->first;
+  if (restoring_ != 0)
+    pass(runtime::create_arena{restoring_, missing_.begin()->second});
+  else
+    books_.worker_ready(worker_.rank, worker_.generation);
+}
+
+void remote_rank::take(const worker_lost& news) {
+  ++dying_;
+  worker_.generation = restoring_ = 0;
+  courier_ = {};
+  books_.worker_lost(worker_.rank, news.from.generation, news.reason);
+}
+
+void remote_rank::take(const worker_exited& news) {
+  --dying_;
+  books_.worker_exited(worker_.rank, news.from.generation, news.end);
+}
+
+void remote_rank::take(const pass_report& news) {
+  const auto* created = std::get_if<runtime::arena_created>(&news.what);
+  const auto* refusal = std::get_if<runtime::arena_refused>(&news.what);
+  const auto* done = std::get_if<runtime::finished>(&news.what);
+  if (created != nullptr && !books_.awaits_arena(worker_.rank, created->arena)) {
+    on_created(created->arena);
+  } else if (news.from.generation != worker_.generation) {
+    return;
+  } else if (refusal != nullptr && restoring_ != 0) {
+    kill({fmt::format("there was no room for the buffers that the rank had before: {}",
+                      runtime::text_of(news.tail)),
+          fault_reason::start_failed});
+  } else if (done != nullptr && courier_.take(*done, news.tail) == courier::outcome::more_to_come) {
+    books_.transfer_moved(worker_.rank);
+  } else {
+    tell(news.what, runtime::text_of(news.tail));
+  }
+}
+
+/// The node keeps each arena that it has made, even one that the ledger has given up meanwhile.
+void remote_rank::on_created(runtime::arena_id arena) {
+  if (missing_.erase(arena) == 0)
+    pass(runtime::drop_arena{arena});
+  if (arena == restoring_ && worker_.generation != 0)
+    restore_next();
+}
+
+void remote_rank::wipe() {
+  worker_.generation = restoring_ = 0;
+  courier_ = {};
+  gauges_ = {};
+  dying_ = 0;
+  missing_ = books_.rank(worker_.rank).memory.arenas();
+}
+
+bool remote_rank::poll() {
+  const bool works = wanted_on_host_ || courier_.has_local_work();
+  if (const auto wanted = std::exchange(wanted_on_host_, {});
+      wanted && books_.awaits_arena(worker_.rank, wanted->arena))
+    create_on_host(*wanted);
+  if (courier_.has_local_work()) {
+    const auto done = courier_.work_locally();
+    done ? tell(runtime::finished{*done}) : books_.transfer_moved(worker_.rank);
+  }
+  return courier_.send(worker_, out_) || works;
+}
+
+} // namespace regroup::remote

@@ -1,0 +1,332 @@
+#include "actors/remote/session.hpp"
+
+#include "actors/crew.hpp"
+#include "actors/pacer.hpp"
+#include "actors/remote/fault_mirror.hpp"
+#include "actors/remote/network.hpp"
+#include "runtime/base/names.hpp"
+#include "runtime/base/overloaded.hpp"
+#include "runtime/faults/injector.hpp"
+#include "runtime/placement.hpp"
+
+#include <fmt/core.h>
+
+#include <cstdlib>
+
+namespace regroup::remote {
+namespace {
+
+using namespace actors;
+
+class session final : public caf::io::broker {
+public:
+  session(caf::actor_config& cfg, std::shared_ptr<node_context> node, caf::actor world)
+      : broker{cfg}, node_{std::move(node)}, world_{std::move(world)} {
+    settings_.node_timeout = settings_.start_limit; // until the world has said
+  }
+
+  const char* name() const override { return "regroup.session"; }
+
+  caf::behavior make_behavior() override {
+    compat::monitor(this, world_, &session::on_down);
+    compat::send_parts(this, world_, caf::ok_atom{}, caf::actor_cast<caf::actor>(this));
+    beat_later();
+    return compat::tolerant(
+        this, [](const caf::error&) {},
+        [this](poll_again) {
+          polling_ = false;
+          turn([] {});
+        },
+        [this](caf::put_atom, std::string& batch) {
+          silent_beats_ = 0;
+          if (!batch.empty())
+            turn([&] { read(std::make_shared<const std::string>(std::move(batch))); });
+        },
+        [this](wake_up) {
+          turn([this] {
+            if (relay_)
+              relay_->workers().look_around();
+          });
+        },
+        [this](check_deadlines) { beat(); },
+        [this](const device_context_changed& news) { turn([&] { follow_device(news); }); },
+        [this](const device_changed& news) {
+          turn([&] {
+            follow(member(news.status.rank), news, relay_->workers());
+            out_.add(notice{news.status});
+          });
+        },
+        [this](const event& fault) { turn([&] { report_fault(fault); }); },
+        [this](const log_record& printed) { turn([&] { out_.add(notice{printed}); }); },
+        [this](const machine_inspected& news) { turn([&] { introduce(news.found); }); },
+        [this](caf::close_atom) { end("it has ended"); });
+  }
+
+  void on_exit() override {
+    end("this node is stopping");
+    host_.reset();
+    if (reaper_)
+      compat::post(std::exchange(reaper_, {}), wake_up{});
+    world_ = nullptr;
+  }
+
+private:
+  /// Whatever goes wrong in here ends this session, and no other.
+  template <class F>
+  void turn(F handle) {
+    try {
+      if (!ending_) {
+        handle();
+        poll();
+      }
+    } catch (const std::exception& error) {
+      out_.add(notice{refused{error.what()}});
+      out_.flush();
+      end(fmt::format("it was refused: {}", error.what()));
+    }
+    if (ending_ && host_ && host_->stopped())
+      quit();
+  }
+
+  void poll() {
+    const auto now = std::chrono::steady_clock::now();
+    // A poll that is in the mailbox already will send what has come before it together.
+    if (polling_)
+      return;
+    if (relay_) {
+      auto& workers = relay_->workers();
+      polling_ = pacer_.poll(
+          workers, where_.backend, now, [&] { return owed_ && out_.empty(); }, [] { return true; });
+      if (const auto when = workers.next_wakeup(); std::exchange(alarm_, when) != when)
+        host_->wake_at(when);
+    }
+    if (polling_)
+      compat::post(caf::actor_cast<caf::actor>(this), poll_again{});
+    report_strikes();
+    if (!out_.empty())
+      send_news();
+  }
+
+  void send_news() {
+    if (relay_)
+      relay_->send_gauges();
+    owed_ = false;
+    out_.flush();
+  }
+
+  void report_strikes() {
+    if (settings_.faults)
+      faults_.send_strikes(settings_.faults->board(), out_);
+  }
+
+  void beat_later() { timer_.ring_by(this, std::chrono::steady_clock::now() + beat_time()); }
+  duration beat_time() const { return settings_.node_timeout / beats_in_timeout; }
+
+  void beat() {
+    if (!timer_.is_due())
+      return;
+    if (++silent_beats_ > beats_in_timeout)
+      end(fmt::format("it was silent for {:g} s", runtime::seconds(settings_.node_timeout)));
+    if (relay_)
+      relay_->send_gauges();
+    if (!out_.flush())
+      compat::post_parts(world_, caf::put_atom{}, std::string{});
+    beat_later();
+  }
+
+  void read(const std::shared_ptr<const std::string>& batch) {
+    owed_ = true;
+    batch_reader{*batch}.for_each<order>(runtime::overloaded{
+        [this](const terms& given) { accept(given); },
+        [this](const start_ranks& given) { start(given); },
+        [this](const device_wish& wish) { grant(wish); },
+        [this](const fault_posted& posted) {
+          if (settings_.faults)
+            settings_.faults->board().post(posted.slot, posted.fault, posted.state);
+        },
+        [&](const pass_piece& given) { started().take(given, batch); },
+        [this](const auto& given) { started().take(given); },
+    });
+  }
+
+  relay& started() {
+    if (!relay_)
+      throw runtime::link_corrupt{"a record came before the ranks had been started"};
+    return *relay_;
+  }
+
+  void accept(const terms& given) {
+    if (host_)
+      throw runtime::link_corrupt{"the terms came twice"};
+    const auto& own = node_->settings;
+    const auto& limits = given.given;
+    const regroup::config asked{.start_limit = limits.start_limit,
+                                .fence_grace = limits.fence_grace,
+                                .stop_grace = limits.stop_grace,
+                                .max_restarts = limits.max_restarts,
+                                .restart_window = limits.restart_window,
+                                .spares = limits.spares,
+                                .worker_path = own.worker_path,
+                                .worker_environment = own.worker_environment,
+                                .name = given.world,
+                                .node_timeout = limits.node_timeout};
+    if (const auto problem = runtime::check_startable(asked))
+      throw std::runtime_error{problem->cause};
+    settings_ = asked;
+    beat_later();
+    choose_interface(own.interface.empty() ? given.address : own.interface);
+    if (given.with_faults)
+      settings_.faults = std::make_shared<testing::injector>();
+    if (given.with_log)
+      settings_.log = [self = address()](const log_record& r) { notify<caf::actor>(self, r); };
+    host_ = std::make_shared<runtime::machine>(
+        settings_, [self = address()] { notify<caf::actor>(self, wake_up{}); });
+    reaper_ = spawn_reaper(system(), [host = host_] { host->join(); });
+    note("has come");
+    if (!given.inspect) {
+      introduce(machine_info{});
+      return;
+    }
+    runtime::probe(*host_, settings_, [self = address()](runtime::probe_result found) {
+      notify<caf::actor>(self, machine_inspected{std::move(found)});
+    });
+  }
+
+  void choose_interface(const std::string& wanted) {
+    const auto found = runtime::find_interface(wanted);
+    if (!found)
+      throw std::runtime_error{
+          fmt::format("it has no interface {} for NCCL and Gloo: start it with --interface",
+                      runtime::quote(wanted))};
+    interface_ = *found;
+  }
+
+  void introduce(const runtime::probe_result& found) {
+    if (const auto* problem = std::get_if<failure>(&found))
+      throw std::runtime_error{problem->cause};
+    out_.add(notice{inspected{std::get<machine_info>(found)}});
+  }
+
+  void start(const start_ranks& given) {
+    const auto first = given.ranks.empty() ? no_rank : given.ranks.front().rank;
+    const auto end = first + std::ssize(given.ranks);
+    where_ = given.where;
+    const bool fits = where_.backend == backend_kind::host ||
+                      (where_.backend == backend_kind::cuda && end <= std::ssize(where_.devices));
+    if (!host_ || relay_ || first < 0 || end > max_ranks || !fits)
+      throw runtime::link_corrupt{"the ranks cannot be started so"};
+    relay_.emplace(first, static_cast<int>(given.ranks.size()), settings_.fence_grace,
+                   node_->libraries, out_);
+    for (auto last : given.ranks) {
+      last.rank = first + static_cast<rank_id>(crew_.size());
+      crew_.push_back({start_device(last), last});
+    }
+  }
+
+  supervised_device start_device(const device_status& last) {
+    auto device = spawn_device(system(), address(), host_, settings_, last);
+    compat::monitor(this, device, &session::on_down);
+    auto spec = runtime::spec_for(settings_, where_, last.rank);
+    spec.setup.address.assign(interface_.address);
+    // The operator's own entries come later, and so win.
+    if (!node_->settings.interface.empty() || ::secure_getenv("NCCL_SOCKET_IFNAME") == nullptr)
+      spec.environment.insert(spec.environment.begin(), "NCCL_SOCKET_IFNAME==" + interface_.name);
+    compat::post(device, placed{std::move(spec)});
+    return device;
+  }
+
+  crew_member& member(rank_id rank) {
+    started();
+    return crew_.at(static_cast<std::size_t>(rank) -
+                    static_cast<std::size_t>(crew_.front().status.rank));
+  }
+
+  void grant(const device_wish& wish) {
+    using enum device_wish::kind;
+    const auto device = caf::actor_cast<supervised_device>(member(wish.rank).device);
+    if (wish.what == rebuild)
+      compat::post(device, rebuild_context{});
+    else if (wish.what == revive)
+      compat::post(device, regroup::revive{});
+    else
+      compat::post(device, crash{wish.what == crash_device ? testing::supervisor::device
+                                                           : testing::supervisor::context});
+  }
+
+  /// The world must hear that a worker is lost before it hears what has come of that.
+  void catch_up() {
+    started().workers().poll(std::chrono::steady_clock::now());
+    report_strikes();
+  }
+
+  void report_fault(const event& fault) {
+    catch_up();
+    out_.add(notice{fault});
+  }
+
+  void follow_device(const device_context_changed& news) {
+    catch_up();
+    out_.add(notice{news.status});
+    follow(member(news.status.rank), news, relay_->workers());
+  }
+
+  void on_down(const caf::actor_addr& ended, const caf::error& reason) {
+    if (ended == world_.address())
+      end("its connection closed");
+    turn([&] {
+      if (auto* orphan = find_by_device(crew_, ended)) {
+        const auto [last, fault] = after_crash(orphan->status, reason);
+        orphan->device = start_device(last);
+        report_fault(fault);
+        follow_device({last, nullptr});
+      }
+    });
+  }
+
+  /// The arenas are closed first, so that it is the workers' exits which free their memory.
+  void end(const std::string& why) {
+    if (std::exchange(ending_, true))
+      return;
+    note("is let go, as " + why);
+    relay_.reset();
+    for (const auto& each : std::exchange(crew_, {}))
+      dismiss(each.device, {errc::world_stopped, no_rank, why});
+    host_ ? host_->stop() : quit();
+  }
+
+  void note(const std::string& what) const {
+    node_->log.write(log_level::info, no_rank,
+                     fmt::format("world {} {}", runtime::quote(settings_.name), what));
+  }
+
+  std::shared_ptr<node_context> node_;
+  caf::actor world_;
+  batch_writer out_{
+      [this](std::string batch) { compat::post_parts(world_, caf::put_atom{}, std::move(batch)); }};
+  regroup::config settings_;
+  runtime::network_interface interface_;
+  placement where_;
+  std::shared_ptr<runtime::machine> host_;
+  caf::actor reaper_;
+  std::optional<relay> relay_;
+  crew crew_;
+  fault_mirror faults_;
+
+  deadline_timer timer_;
+  int silent_beats_ = 0;
+  pacer pacer_;
+  time_point alarm_ = runtime::never;
+  bool polling_ = false;
+  /// The world has sent something since it last got news.
+  bool owed_ = false;
+  bool ending_ = false;
+};
+
+} // namespace
+
+caf::actor spawn_session(caf::actor_system& system, std::shared_ptr<node_context> node,
+                         caf::actor world) {
+  return network::spawn<session>(system, std::move(node), std::move(world));
+}
+
+} // namespace regroup::remote

@@ -1,0 +1,27 @@
+#pragma once
+
+#include "actors/remote/relay.hpp"
+#include "runtime/process/logbook.hpp"
+
+#include <regroup/node.hpp>
+
+#include <caf/actor.hpp>
+
+namespace regroup::remote {
+
+/// What all sessions of a node share.
+struct node_context {
+  node_context(node_config given, library_folders folders)
+      : settings{std::move(given)}, libraries{std::move(folders)} {}
+
+  node_config settings;
+  library_folders libraries;
+  runtime::logbook log{config{.name = "node", .log = settings.log}};
+};
+
+/// One incarnation of this node in one world. It supervises the devices as a world does its own.
+/// When `world` ends or falls silent, it ends their workers, and so frees their memory.
+caf::actor spawn_session(caf::actor_system& system, std::shared_ptr<node_context> node,
+                         caf::actor world);
+
+} // namespace regroup::remote

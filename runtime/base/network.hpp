@@ -1,0 +1,42 @@
+#pragma once
+
+// Addresses and interfaces, and the start of a connection.
+
+#include "runtime/base/os.hpp"
+
+#include <regroup/ids.hpp>
+
+#include <optional>
+#include <string>
+
+namespace regroup::runtime {
+
+struct host_port {
+  std::string host;
+  std::uint16_t port = 0;
+};
+
+/// `HOST:PORT`, with an IPv6 address in brackets.
+std::optional<host_port> parse_address(std::string_view text);
+std::string to_string(const host_port& address);
+
+/// Of a connected socket's other end, with the host as a number.
+host_port peer_of(int socket);
+
+/// At the first of the host's addresses that can be bound. Throws `std::runtime_error`.
+unique_fd listen_at(const host_port& address);
+
+/// A connected socket that does not block. Each of the host's addresses gets `limit`, where CAF's
+/// own call would wait minutes for a machine that is off. Throws `std::runtime_error`.
+unique_fd dial(const host_port& address, duration limit, const doorbell& give_up);
+
+struct network_interface {
+  std::string name;
+  std::string address;
+};
+
+/// The interface of this machine that has this name or this IP address. By name, it comes with an
+/// IPv4 address if it has one.
+std::optional<network_interface> find_interface(const std::string& name_or_address);
+
+} // namespace regroup::runtime
