@@ -23,11 +23,15 @@ constexpr std::size_t piece_elements = std::size_t{1} << 22U;
 /// Gloo's own collectives use slots with a prefix in the top byte.
 constexpr std::uint64_t exchange_slot = 1;
 
-/// Leaves the combined `data` on `root`, or without one on all members.
+/// Leaves the combined `data` on `root`, or without one on all members. With a `source`, which
+/// needs several members, `data` is only written.
 template <class T>
-void combine(const context_ptr& context, op reduction, std::span<T> data, std::optional<int> root) {
+void combine(const context_ptr& context, op reduction, std::span<T> data, std::optional<int> root,
+             const T* source = nullptr) {
   const auto prepare = [&](auto& options) {
     options.setOutput(data.data(), data.size());
+    if (source != nullptr && source != data.data())
+      options.setInput(const_cast<T*>(source), data.size());
     kernels::with_combiner(reduction, [&](auto pair) {
       options.setReduceFunction([pair](void* to, const void* a, const void* b, std::size_t n) {
         std::transform(static_cast<const T*>(a), static_cast<const T*>(a) + n,
@@ -49,6 +53,18 @@ void combine(const context_ptr& context, op reduction, std::span<T> data, std::o
   }
 }
 
+/// An all-reduce that converts nothing needs no room of its own.
+template <class T>
+void reduce_plainly(const context_ptr& context, const operation& what, const T* input, T* output) {
+  for (std::size_t done = 0; done < what.count; done += piece_elements) {
+    const std::span piece{output + done, std::min(piece_elements, what.count - done)};
+    combine(context, what.reduction, piece, std::nullopt, input + done);
+    if (what.reduction == op::avg)
+      std::ranges::transform(piece, piece.begin(),
+                             [n = context->size](T sum) { return kernels::average(sum, n); });
+  }
+}
+
 /// Reduces one block, in pieces. Narrow floats travel as f32, so that they are rounded once and a
 /// partial sum cannot overflow. `output` is null on members that get no result.
 template <class T>
@@ -56,6 +72,12 @@ void reduce_block(const context_ptr& context, const bound_step& work, const T* i
                   std::optional<int> root) {
   using wide = kernels::accumulator<T>;
   const auto& what = work.step.what;
+  if constexpr (std::same_as<T, wide>) {
+    if (!root && !what.scaled && context->size > 1) {
+      reduce_plainly(context, what, input, output);
+      return;
+    }
+  }
   T factor{};
   std::memcpy(&factor,
               work.factor != nullptr ? static_cast<const void*>(work.factor)
