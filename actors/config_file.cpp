@@ -161,6 +161,18 @@ void into(const config_value& value, config& to) {
   read(value, to.*Field);
 }
 
+/// Commas part them as they do in the command's flag.
+void into_nodes(const config_value& value, config& to) {
+  std::vector<std::string> items;
+  read(value, items);
+  to.nodes.clear();
+  for (const auto& item : items) {
+    std::istringstream parts{item};
+    for (std::string node; std::getline(parts, node, ',');)
+      to.nodes.push_back(node);
+  }
+}
+
 void check_version(const config_value& value, config& /*to*/) {
   if (text_of(value) != std::to_string(config_version))
     throw misfit{fmt::format("{} for this library", config_version)};
@@ -196,7 +208,7 @@ constexpr auto all_options = std::to_array<option>({
     {"arena-idle-limit", "after which unused memory is freed", into<&config::arena_idle_limit>},
     {"worker-path", "the worker executable", into<&config::worker_path>},
     {"worker-environment", "NAME=value entries for workers", into<&config::worker_environment>},
-    {"nodes", "HOST:PORT of each machine with ranks", into<&config::nodes>},
+    {"nodes", "HOST:PORT of each machine with ranks", into_nodes},
     {"certs", "the folder with the certificates for nodes", into<&config::certs>},
     {"node-timeout", "of silence, after which a node is lost", into<&config::node_timeout>},
 });

@@ -21,9 +21,7 @@ using namespace actors;
 class session final : public caf::io::broker {
 public:
   session(caf::actor_config& cfg, std::shared_ptr<node_context> node, caf::actor world)
-      : broker{cfg}, node_{std::move(node)}, world_{std::move(world)} {
-    settings_.node_timeout = settings_.start_limit; // until the world has said
-  }
+      : broker{cfg}, node_{std::move(node)}, world_{std::move(world)} {}
 
   const char* name() const override { return "regroup.session"; }
 

@@ -21,6 +21,14 @@ result<config> from_file(const std::string& content) {
   return load_config(folder / "service.conf");
 }
 
+TEST_CASE("nodes are a list, or one text with commas", "[config]") {
+  const std::string rest = " ranks = 2 \n certs = \"tls\" \n node-timeout = 3s \n }\n";
+  for (const auto& read : {from_file("regroup { nodes = [\"a:1\", \"[::1]:2\"] \n" + rest),
+                           through_caf("regroup {" + rest, {"--regroup.nodes=a:1,[::1]:2"})})
+    CHECK(std::tuple{read->nodes, read->certs, read->node_timeout} ==
+          std::tuple{std::vector<std::string>{"a:1", "[::1]:2"}, "tls", 3s});
+}
+
 TEST_CASE("every key reaches its field, and flags win over the file", "[config]") {
   const auto read = through_caf(R"(regroup {
       version = 1

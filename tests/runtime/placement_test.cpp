@@ -47,6 +47,44 @@ TEST_CASE("ranks share a GPU only when asked to", "[placement]") {
   CHECK(std::get<placement>(place_ranks(sharing, with_gpus(2))).devices == std::vector{1, 0, 1});
 }
 
+TEST_CASE("nodes take the ranks in runs, and share a card only when asked to", "[placement]") {
+  config settings{.ranks = 3, .nodes = {"a:1", "b:1"}, .certs = "tls"};
+  std::array machines{with_gpus(2), with_gpus(2)};
+  machines[0].gpus[1].uuid = "1";
+  const auto outcome = [&] { return place_on_nodes(settings, machines); };
+  CHECK(mentions(std::get<failure>(outcome()).cause, "the same GPU"));
+  machines[1].gpus[0].uuid = "2";
+  const auto apart = std::get<placement>(outcome());
+  CHECK(std::tuple{apart.engine, apart.nodes, apart.devices, apart.shares_gpus} ==
+        std::tuple{engine_kind::nccl, std::vector{0, 0, 1}, std::vector{0, 1, 0}, false});
+
+  machines[1] = {};
+  CHECK(mentions(std::get<failure>(outcome()).cause, "only one has a GPU"));
+  machines[0] = {};
+  CHECK(std::get<placement>(outcome()).engine == engine_kind::gloo);
+  settings.nodes.pop_back();
+  CHECK(std::get<placement>(place_on_nodes(settings, std::array{machine_info{}})).engine ==
+        engine_kind::direct);
+}
+
+TEST_CASE("settings that cannot hold on nodes are named", "[placement]") {
+  const auto cause = [](config settings, std::vector<std::string> nodes = {"a:1", "b:1"}) {
+    settings.ranks = 2;
+    settings.nodes = std::move(nodes);
+    return check_config(settings).value_or(failure{}).cause;
+  };
+  CHECK(cause({.certs = "tls"}, {"[fe80::1%eth0]:7600", "gpu-1.example:65535"}).empty());
+  for (const char* bad : {"a", "a:", ":1", "a:0", "a:65536", "a:1x", "::1:5", "a b:1"})
+    CHECK(mentions(cause({.certs = "tls"}, {bad}), "not HOST:PORT"));
+  CHECK(mentions(cause({.certs = "tls"}, {"a:1", "a:1"}), "twice"));
+  CHECK(mentions(cause({.certs = "tls"}, {"a:1", "b:1", "c:1"}), "without one"));
+  CHECK(mentions(cause({}), "mutual TLS"));
+  CHECK(mentions(cause({.engine = engine_kind::direct, .certs = "tls"}), "one node"));
+  CHECK(mentions(cause({.isolation = isolation_kind::thread, .certs = "tls"}), "thread"));
+  CHECK(mentions(cause({.worker_environment = {"LD_PRELOAD=x"}, .certs = "tls"}), "operator"));
+  CHECK(mentions(cause({.node_timeout = {}}), "node_timeout"));
+}
+
 TEST_CASE("NCCL is confined to sockets only for ranks that share a GPU", "[placement]") {
   const auto environment = [](const config& settings, std::size_t gpus) {
     const auto where = std::get<placement>(place_ranks(settings, with_gpus(gpus)));

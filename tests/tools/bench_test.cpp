@@ -59,12 +59,13 @@ TEST_CASE("bench names a flag that it cannot use", "[command][bench]") {
 }
 
 TEST_CASE("bench overhead gives a ratio beside its baseline, or says why not", "[command][bench]") {
-  const std::string key = GENERATE("transfer", "decode", "host_large");
+  const std::string key =
+      GENERATE("transfer", "decode", "host_large", "remote_small", "remote_large");
   const auto run = run_command({"bench", "overhead", "--json", "--only", key});
   CAPTURE(key, run.err);
   REQUIRE(run.status == 0);
   const auto report = json::parse(run.out);
-  if (key != "host_large" && !on_gpu()) {
+  if ((key == "transfer" || key == "decode") && !on_gpu()) {
     CHECK(mentions(report.at("skipped").at(key), "needs the cuda backend"));
     CHECK(report.at("ratios").empty());
   } else if (key == "host_large" && report.at("skipped").contains(key)) {

@@ -206,10 +206,14 @@ void pass_on(Self* self, const Handle& receiver, Request message) {
   self->delegate(receiver, std::move(message));
 }
 
+/// `self->delayed_anon_send` names `self` as the sender, which then never frees a broker that has
+/// ended, since its mailbox stays open.
 template <class Self, class Message>
 void post_after(Self* self, std::chrono::nanoseconds delay, Message message) {
-  self->delayed_anon_send(self, std::chrono::ceil<std::chrono::microseconds>(delay),
-                          std::move(message));
+  auto& clock = self->system().clock();
+  clock.schedule_message(
+      clock.now() + delay, caf::strong_actor_ptr{self->ctrl()},
+      caf::make_mailbox_element(nullptr, caf::make_message_id(), {}, std::move(message)));
 }
 
 template <class Self, class Handle, class Member>
