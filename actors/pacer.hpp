@@ -1,5 +1,6 @@
 #pragma once
 
+#include "runtime/base/spin.hpp"
 #include "runtime/workforce.hpp"
 
 #include <regroup/config.hpp>
@@ -12,6 +13,9 @@ namespace regroup::actors {
 /// of a completion within a microsecond, where being woken takes up to 200.
 class pacer {
 public:
+  explicit pacer(bool across_network)
+      : host_spin_{across_network ? runtime::spin_across_network(host_spin) : host_spin} {}
+
   /// Polls the workers once. Returns whether that must be done again without a wake-up. `busy` says
   /// whether news is worth spinning for, and `owed` whether any can come at all.
   template <class Busy, class Owed>
@@ -20,7 +24,8 @@ public:
     if (workers.poll(now))
       last_progress_ = now;
     const auto quiet = now - last_progress_;
-    const bool expecting = busy() && quiet < (backend == backend_kind::cuda ? gpu_spin : host_spin);
+    const bool expecting =
+        busy() && quiet < (backend == backend_kind::cuda ? gpu_spin : host_spin_);
     if (expecting && quiet > busy_spin)
       std::this_thread::yield(); // the worker may be waiting for this very core
     return expecting || !workers.try_sleep(now, owed());
@@ -33,6 +38,7 @@ private:
   /// For this long it makes no system call.
   static constexpr std::chrono::microseconds busy_spin{20};
 
+  duration host_spin_;
   time_point last_progress_{};
 };
 

@@ -98,7 +98,7 @@ private:
       std::make_shared<barrier_definitions>();
 
   bool polling_ = false;
-  pacer pacer_;
+  pacer pacer_{!settings_.nodes.empty()};
   time_point alarm_ = runtime::never;
 
   std::vector<caf::response_promise> shutdowns_;

@@ -93,8 +93,11 @@ private:
       return;
     if (relay_) {
       auto& workers = relay_->workers();
-      polling_ = pacer_.poll(
-          workers, where_.backend, now, [&] { return owed_ && out_.empty(); }, [] { return true; });
+      // It cannot tell what is in flight. Only a GPU's long spin is worth guessing for.
+      const auto busy = [&] {
+        return where_.backend == backend_kind::host || (owed_ && out_.empty());
+      };
+      polling_ = pacer_.poll(workers, where_.backend, now, busy, [] { return true; });
       if (const auto when = workers.next_wakeup(); std::exchange(alarm_, when) != when)
         host_->wake_at(when);
     }
@@ -312,7 +315,7 @@ private:
 
   deadline_timer timer_;
   int silent_beats_ = 0;
-  pacer pacer_;
+  pacer pacer_{true};
   time_point alarm_ = runtime::never;
   bool polling_ = false;
   /// The world has sent something since it last got news.

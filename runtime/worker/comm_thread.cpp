@@ -1,6 +1,7 @@
 #include "runtime/worker/comm_thread.hpp"
 
 #include "runtime/base/overloaded.hpp"
+#include "runtime/base/spin.hpp"
 
 #include <algorithm>
 #include <cstring>
@@ -45,8 +46,9 @@ comm_thread::comm_thread(port& link, arena_table& arenas, backend& device, modul
 }
 
 void comm_thread::run() {
-  const auto idle_spin =
-      port_.setup().backend == backend_kind::cuda ? gpu_idle_spin : host_idle_spin;
+  const bool on_node = !port_.setup().address.str().empty();
+  const auto host_spin = on_node ? spin_across_network(host_idle_spin) : host_idle_spin;
+  const auto idle_spin = port_.setup().backend == backend_kind::cuda ? gpu_idle_spin : host_spin;
   auto last_progress = clock::now();
   for (;;) {
     const auto state = turn();
