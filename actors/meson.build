@@ -17,6 +17,17 @@ exported = {
   'install_rpath': '$ORIGIN',
 }
 
+# The part of nodes that needs no CAF.
+remote_lib = static_library(
+  'regroup-remote',
+  'remote/batch.cpp',
+  'remote/courier.cpp',
+  'remote/relay.cpp',
+  'remote/remote_rank.cpp',
+  include_directories: include_directories('include'),
+  dependencies: runtime_dep,
+)
+
 regroup_lib = shared_library(
   'regroup',
   'barrier.cpp',
@@ -38,15 +49,11 @@ regroup_lib = shared_library(
   'newsroom.cpp',
   'operands.cpp',
   'prometheus.cpp',
-  'remote/batch.cpp',
   'remote/certificates.cpp',
-  'remote/courier.cpp',
   'remote/fleet.cpp',
   'remote/line.cpp',
   'remote/network.cpp',
   'remote/node.cpp',
-  'remote/relay.cpp',
-  'remote/remote_rank.cpp',
   'remote/session.cpp',
   'remote/stand_in.cpp',
   'statistics.cpp',
@@ -58,6 +65,7 @@ regroup_lib = shared_library(
   cpp_pch: '../tools/pch/actors.hpp',
   include_directories: private_headers,
   link_whole: runtime_lib,
+  link_with: remote_lib,
   dependencies: [caf_network, dl, fmt, json, prometheus, public_headers],
   kwargs: exported,
 )

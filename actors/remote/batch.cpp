@@ -1,7 +1,5 @@
 #include "actors/remote/batch.hpp"
 
-#include <utility>
-
 namespace regroup::remote {
 
 // Inlined into `add`, it draws a false warning about bounds from GCC 12.

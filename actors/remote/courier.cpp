@@ -52,6 +52,13 @@ courier::outcome courier::take(const runtime::finished& done, runtime::byte_view
     --way->sent;
     return outcome::complete;
   }
+  // The ledger would take it for the whole.
+  for (const auto* way : {&uploads_, &downloads_, &local_}) {
+    for (const auto& whole : way->transfers) {
+      if (whole.what.ticket.attempt == done.ticket.attempt)
+        throw runtime::link_corrupt{"a piece has finished out of turn"};
+    }
+  }
   return outcome::not_a_piece;
 }
 

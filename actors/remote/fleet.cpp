@@ -117,7 +117,7 @@ void fleet::greet(node_state& node, const line::opened& arrived) {
 void fleet::read(node_state& node, std::string_view batch) try {
   const runtime::overloaded take{
       [&](const inspected& found) { admit(node, found); },
-      [&](const refused& why) { lose(node, {runtime::one_line(why.cause), true}); },
+      [&](const farewell& why) { lose(node, {runtime::one_line(why.cause), why.refused}); },
       [&](const gauges& seen) { at(node, seen.rank).workers.take(seen); },
       [&](const library_found& found) {
         if (modules_.contains(found.module))

@@ -15,6 +15,11 @@ using namespace std::chrono_literals;
 /// Far above the credit of all of a node's ranks.
 constexpr std::size_t most_unread_bytes = runtime::gib;
 
+/// CAF exits the process if it cannot open the three that an actor system's network takes.
+void require_spare_descriptors() {
+  [[maybe_unused]] const std::array<runtime::doorbell, 16> margin;
+}
+
 } // namespace
 
 /// The world's end of one connection.
@@ -134,6 +139,7 @@ void line::run() {
 
 void line::converse() {
   auto socket = runtime::dial(node_, timeout_, give_up_);
+  require_spare_descriptors();
   std::unique_lock lock{mutex_};
   ++connection_;
   end_.reset();

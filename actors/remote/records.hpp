@@ -32,7 +32,7 @@ struct worker_id {
 
 // From the world.
 
-/// Comes first, and is answered with `inspected` or `refused`.
+/// Comes first, and is answered with `inspected`.
 struct terms {
   struct limits {
     duration node_timeout{};
@@ -58,6 +58,11 @@ struct start_ranks {
   placement where;
   std::vector<device_status> ranks;
 };
+
+/// Whether a worker's ring takes a command with this tail.
+inline bool fits_command(runtime::byte_view tail) {
+  return tail.size() + sizeof(runtime::command) <= runtime::longest_record;
+}
 
 struct pass_command {
   worker_id to;
@@ -117,9 +122,11 @@ struct inspected {
   machine_info machine;
 };
 
-/// The node ends the session.
-struct refused {
+/// The node has ended the session, though its workers may take a while to exit.
+struct farewell {
   std::string cause;
+  /// It would do so again.
+  bool refused = false;
 };
 
 struct worker_ready {
@@ -164,7 +171,7 @@ struct fault_struck {
 
 /// An `event` is the fault of a worker or a spare.
 using notice =
-    std::variant<inspected, refused, worker_ready, worker_lost, worker_exited, pass_report, gauges,
+    std::variant<inspected, farewell, worker_ready, worker_lost, worker_exited, pass_report, gauges,
                  library_found, fault_struck, device_status, event, log_record>;
 
 #define REGROUP_FIELDS(type, ...)                                                                  \
@@ -191,7 +198,7 @@ REGROUP_FIELDS(kill_worker, x.to, x.why)
 REGROUP_FIELDS(entrust_worker, x.to, x.user_code)
 REGROUP_FIELDS(module_part, x.module, x.kind, x.stamp, x.bytes, x.last)
 REGROUP_FIELDS(inspected, x.machine)
-REGROUP_FIELDS(refused, x.cause)
+REGROUP_FIELDS(farewell, x.cause, x.refused)
 REGROUP_FIELDS(worker_exited, x.from, x.end)
 REGROUP_FIELDS(pass_report, x.from, x.what, x.tail)
 

@@ -38,7 +38,7 @@ bool relay::is_current(worker_id worker) {
 }
 
 void relay::take(const pass_command& given) {
-  if (given.tail.size() + sizeof given.what > runtime::longest_record)
+  if (!fits_command(given.tail))
     throw link_corrupt{"a command is longer than any that a worker takes"};
   // An arena is the machine's, whichever worker the world has in mind.
   if (is_current(given.to) || std::holds_alternative<runtime::drop_arena>(given.what))

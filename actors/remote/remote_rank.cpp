@@ -7,8 +7,16 @@
 #include <system_error>
 
 namespace regroup::remote {
+namespace {
 
 using runtime::memory_kind;
+
+void expect(bool holds, const char* otherwise) {
+  if (!holds)
+    throw runtime::link_corrupt{otherwise};
+}
+
+} // namespace
 
 void remote_rank::pass(const runtime::command& what, runtime::byte_view tail) {
   out_.add(order{pass_command{worker_, what, tail}});
@@ -47,7 +55,7 @@ void remote_rank::copy_on_host(const runtime::segment& head, runtime::byte_view 
   const auto to = address(head.to, whole.output);
   if (head.from != head.to)
     whole.what.kind = from ? upload : download;
-  // The worker knows no host arena. The ledger keeps those until the copy is over.
+  // The worker knows no host arena. The ledger keeps those until the copy is fenced.
   whole.input = from ? runtime::place{} : whole.input;
   whole.output = to ? runtime::place{} : whole.output;
   courier_.add(whole, {{}, from.get(), to.get(), head.what.bytes});
@@ -74,7 +82,10 @@ void remote_rank::kill(runtime::epitaph why) {
 }
 
 void remote_rank::take(const worker_ready& news) {
+  expect(announced_ == 0 && news.from.generation > books_.rank(worker_.rank).generation,
+         "a worker is ready out of turn");
   worker_ = news.from;
+  announced_ = worker_.generation;
   restore_next();
 }
 
@@ -87,14 +98,15 @@ void remote_rank::restore_next() {
 }
 
 void remote_rank::take(const worker_lost& news) {
-  ++dying_;
+  expect(announced_ != 0 && news.from.generation == announced_, "an unknown worker is lost");
+  dying_.insert(std::exchange(announced_, 0));
   worker_.generation = restoring_ = 0;
   courier_ = {};
   books_.worker_lost(worker_.rank, news.from.generation, news.reason);
 }
 
 void remote_rank::take(const worker_exited& news) {
-  --dying_;
+  expect(dying_.erase(news.from.generation) != 0, "a worker has exited that was not lost");
   books_.worker_exited(worker_.rank, news.from.generation, news.end);
 }
 
@@ -102,10 +114,16 @@ void remote_rank::take(const pass_report& news) {
   const auto* created = std::get_if<runtime::arena_created>(&news.what);
   const auto* refusal = std::get_if<runtime::arena_refused>(&news.what);
   const auto* done = std::get_if<runtime::finished>(&news.what);
+  expect(created == nullptr || !wanted_on_host_ || wanted_on_host_->arena != created->arena,
+         "it claims to have made an arena of the service's");
   if (created != nullptr && !books_.awaits_arena(worker_.rank, created->arena)) {
     on_created(created->arena);
   } else if (news.from.generation != worker_.generation) {
     return;
+  } else if (std::holds_alternative<runtime::rendezvous>(news.what) && !fits_command(news.tail)) {
+    // The other nodes would refuse it, and so lose their buffers.
+    kill({"its address for the other members is too long", fault_reason::garbled});
+    books_.worker_lost(worker_.rank, news.from.generation, fault_reason::garbled);
   } else if (refusal != nullptr && restoring_ != 0) {
     kill({fmt::format("there was no room for the buffers that the rank had before: {}",
                       runtime::text_of(news.tail)),
@@ -129,7 +147,8 @@ void remote_rank::wipe() {
   worker_.generation = restoring_ = 0;
   courier_ = {};
   gauges_ = {};
-  dying_ = 0;
+  announced_ = 0;
+  dying_.clear();
   missing_ = books_.rank(worker_.rank).memory.arenas();
 }
 

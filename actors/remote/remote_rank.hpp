@@ -4,6 +4,7 @@
 #include "runtime/ledger/ledger.hpp"
 
 #include <map>
+#include <set>
 
 namespace regroup::remote {
 
@@ -28,7 +29,7 @@ public:
   void kill(runtime::epitaph why);
   void entrust(bool user_code) { out_.add(order{entrust_worker{worker_, user_code}}); }
 
-  // From the node.
+  // From the node. Any throws `runtime::link_corrupt` for what no working node would say.
 
   void take(const worker_ready& news);
   void take(const worker_lost& news);
@@ -42,7 +43,7 @@ public:
   /// Returns whether anything moved.
   bool poll();
 
-  bool awaits_exit() const { return dying_ != 0; }
+  bool awaits_exit() const { return !dying_.empty(); }
   const gauges& last_gauges() const { return gauges_; }
 
 private:
@@ -60,7 +61,9 @@ private:
   batch_writer& out_;
   courier courier_;
   gauges gauges_;
-  int dying_ = 0;
+  /// The worker that the node has, by its own account, and those that it has not reaped.
+  generation_id announced_ = 0;
+  std::set<generation_id> dying_;
 
   /// The sizes of the device arenas that the node lacks, and the one that it is making again.
   std::map<runtime::arena_id, std::uint64_t> missing_;

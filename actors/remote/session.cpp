@@ -57,11 +57,11 @@ public:
         [this](const event& fault) { turn([&] { report_fault(fault); }); },
         [this](const log_record& printed) { turn([&] { out_.add(notice{printed}); }); },
         [this](const machine_inspected& news) { turn([&] { introduce(news.found); }); },
-        [this](caf::close_atom) { end("it has ended"); });
+        [this](caf::close_atom) { end("the world has ended"); });
   }
 
   void on_exit() override {
-    end("this node is stopping");
+    end("the node is stopping");
     host_.reset();
     if (reaper_)
       compat::post(std::exchange(reaper_, {}), wake_up{});
@@ -78,9 +78,7 @@ private:
         poll();
       }
     } catch (const std::exception& error) {
-      out_.add(notice{refused{error.what()}});
-      out_.flush();
-      end(fmt::format("it was refused: {}", error.what()));
+      end(error.what(), true);
     }
     if (ending_ && host_ && host_->stopped())
       quit();
@@ -127,7 +125,7 @@ private:
     if (!timer_.is_due())
       return;
     if (++silent_beats_ > beats_in_timeout)
-      end(fmt::format("it was silent for {:g} s", runtime::seconds(settings_.node_timeout)));
+      end(fmt::format("the world was silent for {:g} s", runtime::seconds(settings_.node_timeout)));
     if (relay_)
       relay_->send_gauges();
     if (!out_.flush())
@@ -197,7 +195,7 @@ private:
     const auto found = runtime::find_interface(wanted);
     if (!found)
       throw std::runtime_error{
-          fmt::format("it has no interface {} for NCCL and Gloo: start it with --interface",
+          fmt::format("the node has no interface {} for NCCL and Gloo: start it with --interface",
                       runtime::quote(wanted))};
     interface_ = *found;
   }
@@ -273,7 +271,7 @@ private:
 
   void on_down(const caf::actor_addr& ended, const caf::error& reason) {
     if (ended == world_.address())
-      end("its connection closed");
+      end("the connection closed");
     turn([&] {
       if (auto* orphan = find_by_device(crew_, ended)) {
         const auto [last, fault] = after_crash(orphan->status, reason);
@@ -285,10 +283,12 @@ private:
   }
 
   /// The arenas are closed first, so that it is the workers' exits which free their memory.
-  void end(const std::string& why) {
+  void end(const std::string& why, bool refused = false) {
     if (std::exchange(ending_, true))
       return;
-    note("is let go, as " + why);
+    note("is let go: " + why);
+    out_.add(notice{farewell{why, refused}});
+    out_.flush();
     relay_.reset();
     for (const auto& each : std::exchange(crew_, {}))
       dismiss(each.device, {errc::world_stopped, no_rank, why});

@@ -15,6 +15,7 @@ void ledger::worker_ready(rank_id rank, generation_id generation) {
   rank_revived(rank);
   state.state = rank_record::phase::up;
   state.generation = generation;
+  arenas_made_ += std::exchange(state.bare, false) ? 1U : 0U;
   for (const auto kind : {memory_kind::device, memory_kind::host}) {
     for (const auto& [arena, bytes] : state.heap_of(kind).arenas())
       commands_.send(rank, map_arena{arena, bytes, kind}, {});

@@ -13,6 +13,7 @@ namespace regroup::runtime {
 void ledger::machine_lost(std::span<const rank_id> ranks, const std::string& cause) {
   for (const auto id : ranks) {
     record(id).wiped_after = last_serial_;
+    record(id).bare = true;
     lose(id, fault_reason::node_lost);
   }
   for (auto& e : entries_) {

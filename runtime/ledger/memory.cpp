@@ -151,7 +151,7 @@ void ledger::lend_arenas(rank_id to) {
     return;
   for (rank_id owner = 0; owner < settings_.ranks; ++owner) {
     for (const auto& [arena, bytes] : record(owner).memory.arenas()) {
-      if (owner != to && borrower.borrowed.emplace(arena, owner).second)
+      if (owner != to && !rank(owner).bare && borrower.borrowed.emplace(arena, owner).second)
         commands_.send(to, map_arena{arena, bytes}, {});
     }
   }

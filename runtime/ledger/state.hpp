@@ -255,6 +255,8 @@ struct rank_record {
 
   /// The last entry that there was when its machine was lost.
   std::uint64_t wiped_after = 0;
+  /// It has had no worker since, so its arenas are not there to be lent.
+  bool bare = false;
 
   heap memory;
   heap host_memory;

@@ -174,6 +174,30 @@ TEST_CASE("a world shrinks past a lost node, and grows again only when asked", "
   world.check_working();
 }
 
+TEST_CASE("the direct engine runs on the first ranks of a node to come back", "[nodes]") {
+  test_nodes nodes{1};
+  auto settings = nodes.settings(3);
+  settings.engine = direct;
+  settings.devices = test_config(3, direct).devices;
+  settings.on_rank_loss = loss_policy::shrink;
+  test_world world{settings};
+  const auto in = world.fill(dtype::i32, 1000);
+  nodes[0].kill();
+  REQUIRE(has_state(world, 2, device_state::down));
+  nodes[0].start();
+  buffer_list back;
+  for (const auto& buffer : in.buffers) {
+    world->submit(world->call(get_device{buffer.rank()}), revive{}).get().value();
+    back.push_back(buffer);
+    const auto data = std::span{in.data}.first(back.size());
+    for (std::size_t i = 0; i < back.size(); ++i)
+      world->call(upload{back[i], data[i]});
+    world->call(all_reduce{back});
+    world.check_reduced(op::sum, {data.begin(), data.end()}, back);
+  }
+  CHECK(world.status().nodes[0].incarnation == 2);
+}
+
 TEST_CASE("a node stops the workers of a world that is killed or frozen", "[nodes]") {
   test_nodes nodes{1};
   const int number = GENERATE(SIGKILL, SIGSTOP);

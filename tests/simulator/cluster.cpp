@@ -25,6 +25,7 @@ void cluster::start_worker(rank_id rank) {
   const auto* home = node_of(rank);
   current(rank) =
       &workers_.emplace_back(shared_, rank, generation, home != nullptr ? home->incarnation : 0);
+  bare_.erase(rank);
   ledger_.worker_ready(rank, generation);
 }
 
@@ -49,6 +50,10 @@ void cluster::send(rank_id rank, const command& what, byte_view tail) {
     on_sent(work->tag);
   else if (const auto* piece = std::get_if<segment>(&what))
     on_sent(piece->tag);
+  for (const auto* mapped = std::get_if<map_arena>(&what); const auto owner : bare_) {
+    if (mapped != nullptr && ledger_.rank(owner).memory.arenas().contains(mapped->arena))
+      throw violation{"a worker was told to map an arena that was lost with its node"};
+  }
   if (auto* to = current(rank))
     to->inbox.push_back({what, {tail.begin(), tail.end()}});
 }
@@ -169,7 +174,7 @@ void cluster::strike() {
   } else if (victim == nullptr) {
     if (kind >= 12)
       ledger_.rank_down(rank, "it was unlucky");
-  } else if (kind < 6) {
+  } else if (kind < (bad_network_ ? 15 : 6)) {
     victim->fail_communicator();
   } else if (kind == 6) {
     victim->frozen = !victim->frozen;
@@ -200,6 +205,7 @@ void cluster::lose(node& victim, bool killed) {
   }
   for (const auto rank : victim.ranks) {
     current(rank) = nullptr;
+    bare_.insert(rank);
     on_wiped(rank);
   }
   ++victim.incarnation;

@@ -75,8 +75,12 @@ private:
   worker*& current(rank_id rank) { return current_[static_cast<std::size_t>(rank)]; }
 
   hardware& shared_;
+  /// Most strikes are errors of communicators, so that these come several in a row.
+  bool bad_network_ = shared_.one_in(10);
   /// Empty where all is on one machine.
   std::vector<node> nodes_;
+  /// Ranks that have had no worker, and so no arena, since their node was lost.
+  std::set<rank_id> bare_;
   std::list<worker> workers_;
   /// Null from when a worker is lost until the next is ready.
   std::vector<worker*> current_;

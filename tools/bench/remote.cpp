@@ -6,6 +6,7 @@
 #include <regroup/node.hpp>
 
 #include <list>
+#include <random>
 
 namespace regroup::bench {
 namespace {
@@ -73,7 +74,12 @@ rows remote_large(const config& settings, const placement& where) {
   world.await_spares();
   const auto both = take_turns(one_by_one(world, work.requests()), engine, 10, 5);
   work.verify();
-  return {time_row("remote_large", both)};
+  const auto& client = world.client();
+  const auto source = client.call(allocate_host{0, dtype::u64, bytes / 8});
+  std::ranges::generate(source.as<std::uint64_t>(), std::mt19937_64{std::random_device{}()});
+  const copy up{source, client.call(allocate{0, dtype::u64, bytes / 8})};
+  return {time_row("remote_large", both),
+          {"remote_upload", "GB/s", bytes / 1e3 / median(time_each(world, {up}, 5))}};
 }
 
 } // namespace regroup::bench
