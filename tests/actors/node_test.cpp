@@ -62,6 +62,9 @@ TEST_CASE("transfers of any size reach a node, from host buffers too", "[nodes]"
     CHECK(world->submit(lease{second}).get());
     CHECK(world.refusal(lease{back}).code == errc::unsupported);
   }
+  // Code that takes several messages gets as far as the worker.
+  CHECK(world.refusal(load_module{std::string(5 * mib, 'x')}).code ==
+        (on_gpu() ? errc::load_failed : errc::unsupported));
   const auto large = world.fill(dtype::u8, 5 * mib);
   world.arm(0, point::in_transfer, fault_kind::kill);
   world.check_unchanged(large);
