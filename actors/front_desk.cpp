@@ -45,7 +45,7 @@ bool has_options(const collective& member) {
 
 front_desk::front_desk(const config& settings, runtime::machine& host, const recruiter& recruit)
     : settings_{settings}, porter_{host.porter()}, world_{new_world_id()},
-      workers_{recruit(ledger_)}, ledger_{settings, world_, *workers_, *this} {
+      workers_{recruit(ledger())}, ledger_{settings, world_, *workers_, *this} {
   releases_->wake_with(host.bell());
 }
 

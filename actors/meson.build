@@ -56,6 +56,7 @@ regroup_lib = shared_library(
   'remote/node.cpp',
   'remote/session.cpp',
   'remote/stand_in.cpp',
+  'remote/tls_alerts.cpp',
   'statistics.cpp',
   'step_reader.cpp',
   'values.cpp',

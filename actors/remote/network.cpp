@@ -7,12 +7,12 @@
 #include "actors/remote/network.hpp"
 
 #include "actors/remote/batch.hpp"
+#include "actors/remote/tls_alerts.hpp"
 
 #include <caf/io/network/doorman_impl.hpp>
 #include <caf/io/network/stream_impl.hpp>
 #include <caf/openssl/session.hpp>
 #include <fmt/core.h>
-#include <openssl/err.h>
 
 #include <sys/socket.h>
 
@@ -46,17 +46,9 @@ struct tls_state {
     hang_up();
   }
 
-  /// A peer that merely goes away is no problem of TLS.
-  void refuse_for_error() {
-    const auto error = ERR_peek_error();
-    const int reason = ERR_GET_LIB(error) == ERR_LIB_SSL ? ERR_GET_REASON(error) : 0;
-    const auto text = take_tls_error();
-    if (reason >= SSL_AD_REASON_OFFSET)
-      refuse("it has turned down this side's certificate: " + text, true);
-    else if (reason == SSL_R_CERTIFICATE_VERIFY_FAILED)
-      refuse("its certificate is not from ca.pem's authority, or not for its role or date", true);
-    else if (reason != 0 && reason != SSL_R_UNEXPECTED_EOF_WHILE_READING)
-      refuse("TLS has failed: " + text);
+  void refuse_for(const alert_listener& alerts) {
+    if (const auto why = alerts.heard())
+      refuse(why->cause, why->rejected);
   }
 
   int socket;
@@ -95,10 +87,10 @@ struct tls_policy {
 
   template <class F>
   net::rw_state checked(F call) const {
-    ERR_clear_error();
+    const alert_listener alerts;
     const auto state = tls->closed ? net::rw_state::failure : call();
     if (state == net::rw_state::failure)
-      tls->refuse_for_error();
+      tls->refuse_for(alerts);
     return state;
   }
 
@@ -115,14 +107,14 @@ public:
     constexpr int on = 1;
     ::setsockopt(socket, SOL_SOCKET, SO_KEEPALIVE, &on, sizeof on);
     tls_->on_established = [this] { flush(); };
-    ERR_clear_error();
+    const alert_listener alerts;
     try {
       tls_->session = caf::openssl::make_session(system, socket, accepted);
     } catch (const std::runtime_error& error) { // it reads the files each time
       tls_->refuse(fmt::format("{} on this side: {}", error.what(), take_tls_error()));
     }
     if (!tls_->session) {
-      tls_->refuse_for_error();
+      tls_->refuse_for(alerts);
       tls_->hang_up();
     }
   }

@@ -266,7 +266,7 @@ private:
   void follow_device(const device_context_changed& news) {
     catch_up();
     out_.add(notice{news.status});
-    follow(member(news.status.rank), news, relay_->workers());
+    follow(member(news.status.rank), news, started().workers());
   }
 
   void on_down(const caf::actor_addr& ended, const caf::error& reason) {

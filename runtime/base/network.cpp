@@ -115,7 +115,7 @@ std::optional<network_interface> find_interface(const std::string& name_or_addre
   const std::unique_ptr<ifaddrs, decltype(&::freeifaddrs)> all{first, &::freeifaddrs};
   // Loopback answers to more addresses than it lists.
   const auto wanted = name_or_address.starts_with("127.") ? "127.0.0.1" : name_or_address;
-  for (const int family : {AF_INET, AF_INET6}) {
+  for (const auto family : std::array<sa_family_t, 2>{AF_INET, AF_INET6}) {
     for (const auto* each = first; each != nullptr; each = each->ifa_next) {
       if (each->ifa_addr == nullptr || each->ifa_addr->sa_family != family)
         continue;

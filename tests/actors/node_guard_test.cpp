@@ -127,7 +127,7 @@ TEST_CASE("a node refuses bad peers, and its world notices nothing", "[nodes]") 
     CHECK(peer.hear_out() == 0);
     world.check_unchanged(kept);
   }
-  CHECK(logs("did not return a certificate"));
+  CHECK(logs("shown no certificate"));
   CHECK(logs("not from ca.pem's authority"));
 
   for (const bool with_tls : {false, true}) {

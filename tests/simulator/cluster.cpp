@@ -174,7 +174,7 @@ void cluster::strike() {
   } else if (victim == nullptr) {
     if (kind >= 12)
       ledger_.rank_down(rank, "it was unlucky");
-  } else if (kind < (bad_network_ ? 15 : 6)) {
+  } else if (kind < (bad_network_ ? 15U : 6U)) {
     victim->fail_communicator();
   } else if (kind == 6) {
     victim->frozen = !victim->frozen;

@@ -67,11 +67,11 @@ private:
   void await_faults() {
     std::set<int> seen;
     // Each node has a worker and a spare, and may still have had those of before.
-    const auto enough = static_cast<std::size_t>(node_count() * (on_gpu() ? 4 : 8));
+    const auto enough = node_count() * (on_gpu() ? 4 : 8);
     const bool replaced = eventually([&] {
       for (std::size_t node = 0; std::cmp_less(node, node_count()); ++node)
         std::ranges::copy(nodes_[node].workers(), std::inserter(seen, seen.end()));
-      return seen.size() > enough;
+      return std::ssize(seen) > enough;
     });
     CAPTURE(process_.err_so_far());
     REQUIRE(replaced);
