@@ -31,6 +31,28 @@ void take_down(ledger_rig& rig, rank_id rank) {
   rig.steps(rank).clear();
 }
 
+TEST_CASE("a request is not replayed on a machine that is back before its fence has closed",
+          "[ledger]") {
+  ledger_rig rig{shrinking()};
+  const auto sum = rig.all_reduce(elastic(rig), rig.allocate_everywhere(8));
+  rig.books().machine_lost(std::array{2}, "a test");
+  rig.replace(2);
+  rig.drain(0);
+  rig.drain(1);
+  REQUIRE(rig.steps(0).size() == 1);
+  CHECK(rig.steps(2).empty());
+  rig.finish_all();
+  CHECK(rig.verdict(sum) == "done");
+}
+
+TEST_CASE("an upload to a machine that is lost is not said to take effect", "[ledger]") {
+  ledger_rig rig{{.ranks = 1}};
+  const auto upload = rig.upload(rig.terms(), rig.allocate(0, 8));
+  rig.books().machine_lost(std::array{0}, "a test");
+  CHECK(rig.verdict(upload) == "rank_down outputs_lost");
+  CHECK(rig.books().staged_bytes() + rig.books().open_entries() == 0);
+}
+
 TEST_CASE("time in which the world was not run counts against no worker", "[ledger]") {
   ledger_rig rig{{.ranks = 1, .run_limit = 10s}};
   rig.upload(rig.terms(1h), rig.allocate(0, 8));
