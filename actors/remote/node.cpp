@@ -86,6 +86,13 @@ std::shared_ptr<node_context> checked(node_config settings) {
   return std::make_shared<node_context>(std::move(settings), std::move(folders));
 }
 
+std::function<void(const tls_problem&)> refusals_to(runtime::logbook& log) {
+  return [&log](const tls_problem& seen) {
+    log.write(log_level::warning, no_rank,
+              fmt::format("{} is refused: {}", to_string(seen.peer), seen.cause));
+  };
+}
+
 } // namespace
 } // namespace remote
 
@@ -97,11 +104,7 @@ struct node::state {
 
   std::shared_ptr<remote::node_context> shared;
   runtime::host_port address = runtime::parse_address(shared->settings.listen).value();
-  remote::network net{{shared->settings.certs, "node"}, [this](const remote::tls_problem& seen) {
-                        shared->log.write(
-                            log_level::warning, no_rank,
-                            fmt::format("{} is refused: {}", to_string(seen.peer), seen.cause));
-                      }};
+  remote::network net{{shared->settings.certs, "node"}, remote::refusals_to(shared->log)};
   caf::actor reception = remote::network::spawn<remote::reception>(net.system(), shared);
 };
 
