@@ -3,6 +3,8 @@ runtime_headers = declare_dependency(
   dependencies: kernels_dep,
 )
 
+subdir('ledger')
+
 # What runs in the service. It loads neither CUDA nor Gloo.
 runtime_lib = static_library(
   'regroup-runtime',
@@ -18,32 +20,7 @@ runtime_lib = static_library(
   'faults/fault.cpp',
   'faults/injector.cpp',
   'host/available_memory.cpp',
-  'ledger/admission.cpp',
-  'ledger/allocations.cpp',
-  'ledger/blame.cpp',
-  'ledger/call.cpp',
-  'ledger/door.cpp',
-  'ledger/faults.cpp',
-  'ledger/flight_recorder.cpp',
-  'ledger/heap.cpp',
-  'ledger/independence.cpp',
-  'ledger/issue.cpp',
-  'ledger/joins.cpp',
-  'ledger/leases.cpp',
-  'ledger/machines.cpp',
-  'ledger/memory.cpp',
-  'ledger/order.cpp',
-  'ledger/program_writer.cpp',
-  'ledger/programs.cpp',
-  'ledger/replay.cpp',
-  'ledger/rounds.cpp',
-  'ledger/run.cpp',
-  'ledger/segment_plan.cpp',
-  'ledger/shrink.cpp',
-  'ledger/staging.cpp',
-  'ledger/teams.cpp',
-  'ledger/verdict.cpp',
-  'ledger/watchdog.cpp',
+  ledger_sources,
   'link/endpoint.cpp',
   'link/ring.cpp',
   'names.cpp',

@@ -54,17 +54,7 @@ if with_cuda
   )
 endif
 
-simulator_lib = static_library(
-  'regroup-simulator',
-  'simulator/client.cpp',
-  'simulator/client_programs.cpp',
-  'simulator/cluster.cpp',
-  'simulator/simulation.cpp',
-  'simulator/worker.cpp',
-  cpp_pch: '../tools/pch/standard.hpp',
-  link_with: model_lib,
-  dependencies: runtime_dep,
-)
+subdir('simulator')
 executable(
   'regroup-simulator',
   'simulator/main.cpp',
@@ -86,6 +76,8 @@ executable(
   dependencies: [runtime_headers, threads],
   build_by_default: false,
 )
+
+subdir('tools')
 
 # Tests are long and run once, so they are compiled for a quick build.
 test_main = static_library(
@@ -130,15 +122,9 @@ tests_exe = executable(
   'kernels/cpu_segments_test.cpp',
   'kernels/narrow_float_test.cpp',
   'runtime/gloo_engine_test.cpp',
-  'runtime/heap_test.cpp',
-  'runtime/ledger_engines_test.cpp',
-  'runtime/ledger_recovery_test.cpp',
-  'runtime/ledger_teams_test.cpp',
-  'runtime/ledger_test.cpp',
-  'runtime/order_test.cpp',
   'runtime/placement_test.cpp',
   'runtime/ring_test.cpp',
-  'simulator/simulator_test.cpp',
+  ledger_tests,
   'support/command.cpp',
   'support/exact.cpp',
   'support/ledger_rig.cpp',
@@ -146,12 +132,7 @@ tests_exe = executable(
   'support/system.cpp',
   'support/test_nodes.cpp',
   'support/test_world.cpp',
-  'tools/allreduce_test.cpp',
-  'tools/bench_test.cpp',
-  'tools/chaos_test.cpp',
-  'tools/demo_test.cpp',
-  'tools/node_command_test.cpp',
-  'tools/service_test.cpp',
+  command_tests,
   cpp_pch: 'support/pch/tests.hpp',
   link_with: [check_lib, remote_lib, simulator_lib],
   link_whole: test_main,

@@ -1,0 +1,21 @@
+simulator_lib = static_library(
+  'regroup-simulator',
+  'client.cpp',
+  'client_programs.cpp',
+  'cluster.cpp',
+  'simulation.cpp',
+  'worker.cpp',
+  cpp_pch: '../../tools/pch/standard.hpp',
+  link_with: model_lib,
+  dependencies: runtime_dep,
+)
+
+ledger_tests = files(
+  '../runtime/heap_test.cpp',
+  '../runtime/ledger_engines_test.cpp',
+  '../runtime/ledger_recovery_test.cpp',
+  '../runtime/ledger_teams_test.cpp',
+  '../runtime/ledger_test.cpp',
+  '../runtime/order_test.cpp',
+  'simulator_test.cpp',
+)
