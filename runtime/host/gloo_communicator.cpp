@@ -1,210 +1,169 @@
 #include "runtime/host/gloo_communicator.hpp"
 
 #include "runtime/base/ensure.hpp"
-#include "runtime/base/os.hpp"
 
-#include <gloo/common/error.h>
-#include <gloo/transport/pair.h>
-#include <gloo/transport/tcp/device.h>
-#include <gloo/transport/unbound_buffer.h>
-#include <sys/epoll.h>
+#include <fmt/core.h>
+
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+#include <poll.h>
 
 #include <cstring>
-#include <future>
+#include <random>
 #include <stdexcept>
 
 namespace regroup::runtime {
 namespace {
 
-using std::chrono::milliseconds;
-namespace wire = gloo::transport;
-
 [[noreturn]] void throw_aborted() {
   throw std::runtime_error{"the communicator was aborted"};
 }
 
-/// Each ring turns the device's event loop once. A pair that calls its peer waits for a turn, and
-/// an idle loop makes one only every 10 ms.
-doorbell bell_of(wire::Device& device) {
-  struct ignoring final : wire::tcp::Handler {
-    void handleEvents(int /*events*/) override {}
-  };
-  static auto* const handler = new ignoring; // never destroyed: the process may exit meanwhile
-  doorbell bell;
-  dynamic_cast<wire::tcp::Device&>(device).registerDescriptor(
-      bell.fd().get(), static_cast<int>(EPOLLIN | EPOLLET), handler);
-  return bell;
+/// Runs `action`, and puts `aim` before the cause of a failure.
+template <class Action>
+decltype(auto) trying_to(std::string_view aim, Action action) try {
+  return action();
+} catch (const std::exception& error) {
+  throw std::runtime_error{fmt::format("cannot {}: {}", aim, error.what())};
 }
 
-/// Ends any wait for a peer to connect. Gloo closes every pair when one wait times out, and unlike
-/// `Pair::close` that sends no reset, which can make a peer that is just connecting terminate.
-void hang_up(wire::Context& pairs) try {
-  pairs.createUnboundBuffer(nullptr, 0)->waitRecv(milliseconds{1});
-} catch (const gloo::IoException&) {
-  return;
+std::uint16_t port_of(const unique_fd& listener) {
+  sockaddr_in6 address{}; // an IPv4 address has its port in the same place
+  socklen_t size = sizeof address;
+  if (::getsockname(listener.get(), reinterpret_cast<sockaddr*>(&address), &size) != 0)
+    throw_errno("getsockname");
+  return ntohs(address.sin6_port);
 }
 
-} // namespace
-
-/// Gloo's algorithms ignore that a wait was aborted, so this turns it into an exception.
-class gloo_communicator::buffer final : public wire::UnboundBuffer {
-public:
-  buffer(gloo_communicator& owner, std::unique_ptr<wire::UnboundBuffer> inner)
-      : UnboundBuffer{inner->ptr, inner->size}, owner_{owner}, inner_{std::move(inner)} {
-    const std::scoped_lock lock{owner_.mutex_};
-    if (owner_.aborted_)
-      throw_aborted();
-    owner_.buffers_.insert(inner_.get());
-  }
-  buffer(const buffer&) = delete;
-  buffer& operator=(const buffer&) = delete;
-
-  /// The inner buffer's destructor then waits until the transport's thread has let go of it.
-  ~buffer() override {
-    const std::scoped_lock lock{owner_.mutex_};
-    owner_.buffers_.erase(inner_.get());
-  }
-
-  bool waitRecv(int* rank, milliseconds timeout) override {
-    if (!inner_->waitRecv(rank, timeout))
-      throw_aborted();
-    return true;
-  }
-
-  bool waitSend(int* rank, milliseconds timeout) override {
-    if (!inner_->waitSend(rank, timeout))
-      throw_aborted();
-    return true;
-  }
-
-  void abortWaitRecv() override { inner_->abortWaitRecv(); }
-  void abortWaitSend() override { inner_->abortWaitSend(); }
-
-  void send(int rank, std::uint64_t slot, std::size_t offset, std::size_t bytes) override {
-    inner_->send(rank, slot, offset, bytes);
-  }
-
-  void recv(int rank, std::uint64_t slot, std::size_t offset, std::size_t bytes) override {
-    inner_->recv(rank, slot, offset, bytes);
-  }
-
-  void recv(std::vector<int> ranks, std::uint64_t slot, std::size_t offset,
-            std::size_t bytes) override {
-    inner_->recv(std::move(ranks), slot, offset, bytes);
-  }
-
-private:
-  gloo_communicator& owner_;
-  std::unique_ptr<wire::UnboundBuffer> inner_;
-};
-
-class gloo_communicator::transport final : public wire::Context {
-public:
-  transport(gloo_communicator& owner, std::shared_ptr<wire::Context> inner)
-      : Context{inner->rank, inner->size}, owner_{owner}, inner_{std::move(inner)} {}
-
-  std::unique_ptr<wire::Pair>& getPair(int peer) override { return inner_->getPair(peer); }
-  std::unique_ptr<wire::Pair>& createPair(int peer) override { return inner_->createPair(peer); }
-
-  std::unique_ptr<wire::UnboundBuffer> createUnboundBuffer(void* data, std::size_t bytes) override {
-    return std::make_unique<buffer>(owner_, inner_->createUnboundBuffer(data, bytes));
-  }
-
-private:
-  gloo_communicator& owner_;
-  std::shared_ptr<wire::Context> inner_;
-};
-
-class gloo_communicator::context final : public gloo::Context {
+class context_of_pairs final : public gloo::Context {
 public:
   /// The ledger keeps the time, so Gloo waits until it is aborted.
-  context(gloo_communicator& owner, const std::shared_ptr<wire::Context>& pairs)
+  explicit context_of_pairs(const std::shared_ptr<gloo::transport::Context>& pairs)
       : Context{pairs->rank, pairs->size} {
     constexpr std::chrono::hours a_year{24 * 365};
     setTimeout(a_year);
     pairs->setTimeout(a_year);
-    transportContext_ = std::make_shared<transport>(owner, pairs);
+    transportContext_ = pairs;
   }
 };
 
-std::shared_ptr<gloo::Context>
-gloo_communicator::open(const std::string& address, const std::function<void(byte_view)>& publish,
-                        duration limit) {
-  wire::tcp::attr where;
-  where.hostname = address;
-  const auto device = wire::tcp::CreateDevice(where);
-  const auto pairs = device->createContext(what_.member, what_.members);
-  pairs->setTimeout(
-      std::chrono::ceil<milliseconds>(std::min<duration>(limit, std::chrono::hours{1})));
-  addresses own;
-  for (int peer = 0; peer < what_.members; ++peer)
-    own.push_back(peer == what_.member ? std::vector<char>{}
-                                       : pairs->createPair(peer)->address().bytes());
-  connect_pairs(*device, *pairs, exchange(own, publish));
-  return std::make_shared<context>(*this, pairs);
+} // namespace
+
+const std::shared_ptr<gloo::Context>&
+gloo_communicator::open(gloo_device& device, const std::string& host,
+                        const std::function<void(byte_view)>& publish, duration limit) {
+  limit = std::min<duration>(limit, std::chrono::hours{1});
+  const auto own = trying_to("listen at a free port of " + host, [&] { return listen(host); });
+  auto& loop = trying_to("start Gloo", [&]() -> auto& { return device.get(); });
+  publish(bytes_of(std::string{text_of(std::as_bytes(std::span{&own, 1}))} + host));
+  await_invitations();
+  for (int peer = 0; peer < what_.member; ++peer)
+    trying_to(fmt::format("call member {}", peer), [&] { call(peer, limit); });
+  trying_to("answer the other members", [&] { answer_calls(own.key, limit); });
+  listener_ = {};
+  trying_to("give Gloo its sockets", [&] { make_context(loop); });
+  return context_;
 }
 
-/// What travels is the member's number, and then its addresses, which are of one length.
-gloo_communicator::addresses
-gloo_communicator::exchange(const addresses& own, const std::function<void(byte_view)>& publish) {
-  std::vector<char> entry(sizeof what_.member);
-  std::memcpy(entry.data(), &what_.member, entry.size());
-  for (const auto& address : own)
-    entry.insert(entry.end(), address.begin(), address.end());
-  publish(std::as_bytes(std::span{entry}));
-
-  std::unique_lock lock{mutex_};
-  changed_.wait(lock, [&] { return aborted_ || learned_.size() + 1 >= own.size(); });
-  if (aborted_)
-    throw_aborted();
-  addresses theirs(own.size());
-  for (const auto& [peer, address] : learned_)
-    theirs.at(static_cast<std::size_t>(peer)) = address;
-  return theirs;
+gloo_communicator::invitation gloo_communicator::listen(const std::string& host) {
+  listener_ = listen_at({host});
+  std::random_device entropy;
+  return {std::uniform_int_distribution<std::uint64_t>{}(entropy), what_.member,
+          port_of(listener_)};
 }
 
 void gloo_communicator::learn(byte_view published) {
-  int peer = 0;
-  ensure(published.size() > sizeof peer && what_.members > 1, "Gloo's rendezvous has addresses");
-  std::memcpy(&peer, published.data(), sizeof peer);
-  const auto all = text_of(published).substr(sizeof peer);
-  const auto length = all.size() / static_cast<std::size_t>(what_.members - 1);
-  const auto place = static_cast<std::size_t>(what_.member - (peer < what_.member ? 1 : 0));
-  const auto address = all.substr(place * length, length);
+  invitation theirs;
+  ensure(published.size() > sizeof theirs, "Gloo's rendezvous has an address");
+  std::memcpy(&theirs, published.data(), sizeof theirs);
   const std::scoped_lock lock{mutex_};
-  learned_[peer].assign(address.begin(), address.end());
+  learned_[theirs.member] = {theirs, std::string{text_of(published.subspan(sizeof theirs))}};
   changed_.notify_all();
 }
 
-/// The side of a pair that listens blocks until its peer calls, so a second thread does that.
-void gloo_communicator::connect_pairs(wire::Device& device, wire::Context& pairs,
-                                      const addresses& theirs) {
-  const auto loop = bell_of(device);
-  auto connecting = std::async(std::launch::async, [&] {
-    for (int peer = 0; peer < pairs.size; ++peer) {
-      if (peer != pairs.rank)
-        pairs.getPair(peer)->connect(theirs[static_cast<std::size_t>(peer)]);
-    }
-  });
-  while (connecting.wait_for(std::chrono::microseconds{200}) != std::future_status::ready) {
-    if (std::unique_lock lock{mutex_}; aborted_) {
-      lock.unlock();
-      hang_up(pairs);
+void gloo_communicator::await_invitations() {
+  std::unique_lock lock{mutex_};
+  changed_.wait(lock, [&] { return aborted_ || std::ssize(learned_) + 1 >= what_.members; });
+  if (aborted_)
+    throw_aborted();
+}
+
+void gloo_communicator::call(int peer, duration limit) {
+  std::unique_lock lock{mutex_};
+  const auto [theirs, host] = learned_.at(peer);
+  lock.unlock();
+  auto socket = dial({host, static_cast<std::uint16_t>(theirs.port)}, limit, give_up_);
+  const greeting hello{theirs.key, what_.member};
+  if (::send(socket.get(), &hello, sizeof hello, MSG_NOSIGNAL) < 0)
+    throw_errno("send");
+  sockets_[peer] = std::move(socket);
+}
+
+/// A caller that says nothing holds up no other, and one that says something else is dropped.
+void gloo_communicator::answer_calls(std::uint64_t key, duration limit) {
+  using namespace std::chrono_literals;
+  const timespec timeout{limit / 1s, (limit % 1s).count()};
+  std::vector<unique_fd> callers;
+  while (std::ssize(sockets_) + 1 < what_.members) {
+    std::vector<pollfd> watched{{give_up_.fd().get(), POLLIN, 0}, {listener_.get(), POLLIN, 0}};
+    for (const auto& caller : callers)
+      watched.push_back({caller.get(), POLLIN, 0});
+    if (::ppoll(watched.data(), watched.size(), &timeout, nullptr) == 0)
+      throw std::runtime_error{"not all of them have called in time"};
+    if (watched[0].revents != 0)
       throw_aborted();
+    for (std::size_t i = 0; i < callers.size(); ++i) {
+      if (watched[i + 2].revents == 0)
+        continue;
+      auto caller = std::move(callers[i]);
+      greeting hello;
+      if (::recv(caller.get(), &hello, sizeof hello, 0) == sizeof hello && hello.key == key &&
+          hello.member > what_.member && hello.member < what_.members)
+        sockets_[static_cast<int>(hello.member)] = std::move(caller);
     }
-    loop.ring();
+    std::erase_if(callers, std::logical_not{});
+    if (watched[1].revents == 0)
+      continue;
+    if (unique_fd caller{
+            ::accept4(listener_.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC)})
+      callers.push_back(std::move(caller));
+    else if (errno != EAGAIN && errno != ECONNABORTED)
+      throw_errno("accept");
   }
-  connecting.get();
+}
+
+void gloo_communicator::make_context(gloo::transport::tcp::Device& device) {
+  const auto pairs = device.createContext(what_.member, what_.members);
+  context_ = std::make_shared<context_of_pairs>(pairs);
+  for (auto& [peer, socket] : sockets_) {
+    constexpr int on = 1;
+    ::setsockopt(socket.get(), IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
+    auto pair = std::make_unique<gloo_pair>(dynamic_cast<gloo::transport::tcp::Context&>(*pairs),
+                                            device, peer, socket);
+    const std::scoped_lock lock{mutex_};
+    pairs_.push_back(pair.get());
+    pairs->getPair(peer) = std::move(pair);
+    if (aborted_)
+      throw_aborted();
+  }
 }
 
 void gloo_communicator::abort() {
   const std::scoped_lock lock{mutex_};
   aborted_ = true;
   changed_.notify_all();
-  for (auto* waited_on : buffers_) {
-    waited_on->abortWaitRecv();
-    waited_on->abortWaitSend();
-  }
+  give_up_.ring();
+  for (auto* pair : pairs_)
+    pair->hang_up();
+}
+
+void gloo_communicator::close() {
+  std::unique_lock lock{mutex_};
+  pairs_.clear();
+  lock.unlock();
+  context_.reset();
+  sockets_.clear();
+  listener_ = {};
 }
 
 } // namespace regroup::runtime

@@ -1,25 +1,24 @@
 #pragma once
 
+#include "runtime/base/network.hpp"
 #include "runtime/base/protocol.hpp"
+#include "runtime/host/gloo_device.hpp"
+#include "runtime/host/gloo_pair.hpp"
 
 #include <gloo/context.h>
-#include <gloo/transport/context.h>
 
 #include <condition_variable>
 #include <functional>
 #include <map>
 #include <memory>
 #include <mutex>
-#include <set>
 #include <string>
 #include <vector>
 
 namespace regroup::runtime {
 
-/// A Gloo context that another thread can abort.
-///
-/// Gloo has no abort of its own, and a transfer that is half done when its peer dies waits out the
-/// whole timeout. So every buffer that a collective waits on is registered here and can be woken.
+/// A Gloo context that another thread can abort. Each member calls those before it and answers
+/// those after it, and Gloo is given the connected sockets.
 class gloo_communicator {
 public:
   explicit gloo_communicator(const connect& what) : what_{what} {}
@@ -27,9 +26,11 @@ public:
   comm_id id() const { return what_.comm; }
 
   /// Blocks until all members are connected, and throws if they cannot be. `publish` is given what
-  /// the other members must `learn`.
-  std::shared_ptr<gloo::Context>
-  open(const std::string& address, const std::function<void(byte_view)>& publish, duration limit);
+  /// the other members must `learn`. After a failure its sockets stay open until `close`, so that
+  /// no peer reports a broken connection before this member has reported the cause.
+  const std::shared_ptr<gloo::Context>& open(gloo_device& device, const std::string& host,
+                                             const std::function<void(byte_view)>& publish,
+                                             duration limit);
 
   void learn(byte_view published);
 
@@ -37,25 +38,44 @@ public:
   /// thread touches its memory.
   void abort();
 
+  /// Follows `abort`, on the thread that called `open`. It may take a while.
+  void close();
+
 private:
-  class buffer;
-  class transport;
-  class context;
+  /// A member publishes this, followed by its host.
+  struct invitation {
+    /// A call repeats it. One that was meant for an earlier listener at this port does not.
+    std::uint64_t key = 0;
+    std::int32_t member = 0;
+    std::uint32_t port = 0;
+  };
 
-  /// One for each member, but empty for oneself.
-  using addresses = std::vector<std::vector<char>>;
+  /// The first bytes of a call.
+  struct greeting {
+    std::uint64_t key = 0;
+    std::int64_t member = 0;
+  };
 
-  /// Gives each member the address that is meant for it, and returns those meant for this one.
-  addresses exchange(const addresses& own, const std::function<void(byte_view)>& publish);
-  void connect_pairs(gloo::transport::Device& device, gloo::transport::Context& pairs,
-                     const addresses& theirs);
+  invitation listen(const std::string& host);
+  void await_invitations();
+  void call(int peer, duration limit);
+  void answer_calls(std::uint64_t key, duration limit);
+  void make_context(gloo::transport::tcp::Device& device);
 
   connect what_;
+  doorbell give_up_;
+  unique_fd listener_;
+  /// By member, until Gloo is given them.
+  std::map<int, unique_fd> sockets_;
+  std::shared_ptr<gloo::Context> context_;
+
+  /// It guards what follows.
   std::mutex mutex_;
   std::condition_variable changed_;
   bool aborted_ = false;
-  std::map<int, std::vector<char>> learned_;
-  std::set<gloo::transport::UnboundBuffer*> buffers_;
+  std::map<int, std::pair<invitation, std::string>> learned_;
+  /// The context owns them.
+  std::vector<gloo_pair*> pairs_;
 };
 
 } // namespace regroup::runtime

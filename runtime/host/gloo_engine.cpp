@@ -1,17 +1,19 @@
 #include "runtime/host/gloo_engine.hpp"
 
+#include "runtime/base/ensure.hpp"
+#include "runtime/base/side_thread.hpp"
 #include "runtime/host/gloo_collectives.hpp"
 #include "runtime/host/gloo_communicator.hpp"
 
+#include <fmt/core.h>
+
 #include <deque>
-#include <future>
-#include <list>
 #include <optional>
 
 namespace regroup::runtime {
 namespace {
 
-/// The switchboard's mutex guards all but `gloo`.
+/// The switchboard's mutex guards all but `gloo` and `thread`.
 struct session {
   explicit session(const runtime::connect& what) : gloo{what} {}
 
@@ -21,6 +23,7 @@ struct session {
   bool running = false;
   bool disconnected = false;
   std::condition_variable changed;
+  std::thread thread;
 };
 
 /// What the sessions' threads share with the engine.
@@ -33,9 +36,8 @@ struct switchboard {
       const std::scoped_lock lock{mutex};
       post(runtime::rendezvous{id}, text_of(data));
     };
-    std::shared_ptr<gloo::Context> context; // closed last, without the lock: that takes a while
     try {
-      context = comm.gloo.open(address, publish, connect_limit);
+      const auto& context = comm.gloo.open(device, address, publish, connect_limit);
       report last = connected{id};
       while (const auto steps = next_ticket(comm, last)) {
         const auto start = std::chrono::steady_clock::now();
@@ -48,7 +50,7 @@ struct switchboard {
     } catch (const std::exception& error) {
       next_ticket(comm, comm_failed{id}, error.what());
     }
-    context.reset();
+    comm.gloo.close();
     const std::scoped_lock lock{mutex};
     post(closed{id});
   }
@@ -81,6 +83,7 @@ struct switchboard {
   }
 
   const doorbell& bell;
+  gloo_device device;
   std::mutex mutex;
   std::vector<std::pair<report, std::string>> reports;
 };
@@ -96,24 +99,36 @@ public:
   gloo_engine& operator=(const gloo_engine&) = delete;
 
   ~gloo_engine() override {
-    while (!sessions_.empty())
-      disconnect(sessions_.begin()->first);
+    for (const auto& [id, comm] : sessions_)
+      disconnect(id);
+    for (auto& [id, comm] : sessions_)
+      comm.thread.join();
   }
 
+  /// If there is no descriptor or thread for it, the communicator fails and has no session.
   void connect(const runtime::connect& what) override {
-    const auto comm = std::make_shared<session>(what);
-    sessions_[what.comm] = comm;
-    threads_.remove_if([](const auto& thread) {
-      return thread.wait_for(duration::zero()) == std::future_status::ready;
-    });
-    threads_.push_back(std::async(std::launch::async,
-                                  [this, comm] { board_.serve(*comm, connect_limit_, address_); }));
+    ensure(!sessions_.contains(what.comm), "a communicator is connected once");
+    std::string_view lacking = "descriptor";
+    try {
+      auto& comm = sessions_.try_emplace(what.comm, what).first->second;
+      lacking = "thread";
+      comm.thread = start_quietly("regroup-gloo",
+                                  [this, &comm] { board_.serve(comm, connect_limit_, address_); });
+    } catch (const std::system_error& error) {
+      sessions_.erase(what.comm);
+      const std::scoped_lock lock{board_.mutex};
+      board_.post(comm_failed{what.comm},
+                  fmt::format("no {} can be made: {}", lacking, error.what()));
+    }
   }
 
-  void rendezvous(comm_id comm, byte_view data) override { sessions_.at(comm)->gloo.learn(data); }
+  void rendezvous(comm_id comm, byte_view data) override {
+    if (const auto found = sessions_.find(comm); found != sessions_.end())
+      found->second.gloo.learn(data);
+  }
 
   void run(std::span<const bound_step> steps) override {
-    auto& comm = *sessions_.at(steps.front().step.comm);
+    auto& comm = sessions_.at(steps.front().step.comm);
     const std::scoped_lock lock{board_.mutex};
     for (auto first = steps.begin(), next = first; next != steps.end();) {
       if (next++->step.last)
@@ -123,19 +138,33 @@ public:
   }
 
   void disconnect(comm_id comm) override {
-    const auto gone = std::move(sessions_.extract(comm).mapped());
     const std::scoped_lock lock{board_.mutex};
-    gone->disconnected = true;
-    gone->gloo.abort();
-    gone->changed.notify_one();
-    if (!gone->running)
+    const auto found = sessions_.find(comm);
+    if (found == sessions_.end()) {
+      board_.post(drained{comm});
+      board_.post(closed{comm});
+      return;
+    }
+    auto& gone = found->second;
+    gone.disconnected = true;
+    gone.gloo.abort();
+    gone.changed.notify_one();
+    if (!gone.running)
       board_.post(drained{comm});
   }
 
   activity poll(reporter& out) override {
-    const std::scoped_lock lock{board_.mutex};
-    for (const auto& [what, tail] : std::exchange(board_.reports, {}))
+    std::unique_lock lock{board_.mutex};
+    const auto reports = std::exchange(board_.reports, {});
+    lock.unlock();
+    for (const auto& [what, tail] : reports) {
+      // To post this is the last thing that a session's thread does.
+      if (const auto* last = std::get_if<closed>(&what)) {
+        if (const auto ended = sessions_.extract(last->comm))
+          ended.mapped().thread.join();
+      }
       out.send(what, bytes_of(tail));
+    }
     return activity::idle;
   }
 
@@ -143,9 +172,8 @@ private:
   duration connect_limit_;
   std::string address_;
   switchboard board_;
-  std::map<comm_id, std::shared_ptr<session>> sessions_;
-  /// Destroying one joins its thread, so nothing outlives the engine.
-  std::list<std::future<void>> threads_;
+  /// Each stays until it has been reported as closed.
+  std::map<comm_id, session> sessions_;
 };
 
 } // namespace
