@@ -1,0 +1,124 @@
+// A task library whose tasks report what they are given, or misbehave. None touches a GPU's memory
+// from the CPU, so all run on both backends.
+
+#include <regroup/task.h>
+
+#include <dlfcn.h>
+#include <unistd.h>
+
+#include <array>
+#include <csignal>
+#include <cstdlib>
+#include <cstring>
+#include <fstream>
+#include <iostream>
+#include <span>
+#include <stdexcept>
+#include <string>
+#include <thread>
+
+namespace {
+
+struct state {
+  int rank = 0;
+  int calls = 0;
+};
+
+int answer(const regroup_call* call, const std::string& text) {
+  call->reply(call, text.data(), text.size());
+  return 0;
+}
+
+std::uint64_t number_in(const regroup_call* call) {
+  std::uint64_t number = 0;
+  std::memcpy(&number, call->arguments, sizeof number);
+  return number;
+}
+
+void log(const std::string& line) {
+  if (const char* path = ::secure_getenv("TEST_TASKS_LOG"))
+    std::ofstream{path, std::ios::app} << line + '\n';
+}
+
+int set_up(const regroup_call* call, void** made) {
+  if (::secure_getenv("TEST_TASKS_REFUSE") != nullptr)
+    return call->fail(call, "no licence");
+  if (::secure_getenv("TEST_TASKS_CRASH") != nullptr)
+    static_cast<void>(std::raise(SIGSEGV));
+  *made = new state{call->rank};
+  log("up " + std::to_string(call->rank));
+  return 0;
+}
+
+void tear_down(void* made) {
+  log("down " + std::to_string(static_cast<state*>(made)->rank));
+  delete static_cast<state*>(made);
+}
+
+int describe(const regroup_call* call) {
+  auto text = "rank " + std::to_string(call->rank) + ", member " + std::to_string(call->member) +
+              " of " + std::to_string(call->members);
+  for (const auto& each : std::span{call->buffers, call->buffer_count})
+    text += ", " + std::to_string(each.count) + (each.type == REGROUP_F32 ? " f32" : " other");
+  return answer(call, text + (call->communicator != nullptr ? ", with NCCL" : ""));
+}
+
+/// Sums its buffer in place, twice, or on the rank that it is given fails instead.
+int sum_twice(const regroup_call* call) {
+  if (number_in(call) == static_cast<std::uint64_t>(call->rank))
+    return call->fail(call, "not on this rank");
+  using all_reduce = int (*)(const void*, void*, std::size_t, int, int, void*, void*);
+  const auto reduce = reinterpret_cast<all_reduce>(
+      ::dlsym(::dlopen("libnccl.so.2", RTLD_NOW | RTLD_NOLOAD), "ncclAllReduce"));
+  constexpr int nccl_uint32 = 3;
+  const auto& [data, count, type] = call->buffers[0];
+  const auto once = [&] {
+    return call->await_nccl(
+        call, reduce(data, data, count, nccl_uint32, 0, call->communicator, call->stream));
+  };
+  return once() != 0 ? 1 : once();
+}
+
+constexpr auto tasks = std::to_array<regroup_task>({
+    {"describe", describe},
+    {"sum_twice", sum_twice},
+    {"echo",
+     [](const regroup_call* call) {
+       return answer(call, {static_cast<const char*>(call->arguments), call->argument_bytes});
+     }},
+    {"flood",
+     [](const regroup_call* call) { return answer(call, std::string(number_in(call), 'x')); }},
+    {"count",
+     [](const regroup_call* call) {
+       return answer(call, std::to_string(++static_cast<state*>(call->state)->calls));
+     }},
+    {"refuse", [](const regroup_call* call) { return call->fail(call, "the \"input\" is bad"); }},
+    {"throw", [](const regroup_call*) -> int { throw std::runtime_error{"out of range"}; }},
+    {"crash", [](const regroup_call*) { return std::raise(SIGSEGV); }},
+    {"print",
+     [](const regroup_call* call) {
+       for (std::uint64_t line = 1; line <= number_in(call); ++line)
+         std::cout << "line " + std::to_string(line) + " \x1b\xff\n";
+       return 0;
+     }},
+    {"complain",
+     [](const regroup_call*) {
+       std::cerr << "the weights are gone\n";
+       return std::raise(SIGSEGV);
+     }},
+    {"hang",
+     [](const regroup_call*) {
+       std::this_thread::sleep_for(std::chrono::minutes{10});
+       return 0;
+     }},
+});
+
+} // namespace
+
+const regroup_library* regroup_tasks() {
+  static const regroup_library library{::secure_getenv("TEST_TASKS_NEWER") != nullptr
+                                           ? REGROUP_TASK_VERSION + 1U
+                                           : REGROUP_TASK_VERSION,
+                                       tasks.data(), tasks.size(), set_up, tear_down};
+  return &library;
+}
