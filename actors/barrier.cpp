@@ -1,5 +1,5 @@
 // The barrier actor. A waiter is a stored promise, and a round that is complete passes once the
-// world has confirmed that the earlier work on its ranks is over.
+// world has confirmed that the work which came to its ranks before its last arrival is over.
 
 #include "actors/barrier.hpp"
 
@@ -12,6 +12,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <set>
 
 namespace regroup::actors {
 namespace {
@@ -20,6 +21,9 @@ using clock = std::chrono::steady_clock;
 using runtime::quote;
 
 constexpr std::size_t most_barriers = 4096;
+
+/// CAF searches an actor's open requests for each reply.
+constexpr std::size_t most_flushes = 256;
 
 class barrier_keeper final : public barrier_actor::base {
 public:
@@ -34,12 +38,12 @@ public:
     return {
         [this](const create_barrier& request) { return reply_for(create(request)); },
         [this](const destroy_barrier& request) { return reply_for(destroy(request.name)); },
-        [this](const wait_at_barrier& request) {
+        [this](const barrier_arrival& arrival) {
           expire();
-          if (auto refusal = check_arrival(request))
+          if (auto refusal = check_arrival(arrival.wait))
             make_response_promise().deliver(make_error(std::move(*refusal)));
           else
-            arrive(request, make_response_promise());
+            arrive(arrival, make_response_promise());
           return caf::delegated<regroup::done>{};
         },
         [this](const device_status& news) { follow(news); },
@@ -59,10 +63,19 @@ private:
     std::vector<rank_id> ranks;
     std::vector<rank_id> absent;
     std::vector<caf::response_promise> waiters;
+    /// Of its latest arrival.
+    std::uint64_t period = 0;
   };
 
   /// A deadline, and a serial to tell rounds apart.
   using round_id = std::pair<time_point, std::uint64_t>;
+
+  struct open_rounds {
+    /// Never empty. Only the last can lack a rank.
+    std::set<round_id> ids;
+    /// The world has been asked about the rounds up to this one.
+    round_id flushed_until{};
+  };
 
   static caf::result<regroup::done> reply_for(std::optional<failure> problem) {
     if (problem)
@@ -98,9 +111,11 @@ private:
   std::optional<failure> destroy(const std::string& barrier) {
     if (defined_->erase(barrier) == 0)
       return unknown(barrier);
-    fail_rounds(
-        [&](const round& open) { return open.barrier == barrier; },
-        {errc::destroyed, no_rank, fmt::format("barrier {} was destroyed", quote(barrier))});
+    const failure why{errc::destroyed, no_rank,
+                      fmt::format("barrier {} was destroyed", quote(barrier))};
+    for (auto open = by_barrier_.find(barrier); open != by_barrier_.end();
+         open = by_barrier_.find(barrier))
+      finish(*open->second.ids.begin(), why);
     return std::nullopt;
   }
 
@@ -116,48 +131,83 @@ private:
       if (std::ranges::binary_search(known->second.ranks, rank))
         return why;
     }
-    const auto current = gathering_.find(request.name);
-    if (current != gathering_.end() &&
-        std::ranges::count(rounds_.at(current->second).absent, request.rank) == 0)
+    const auto* current = gathering(request.name);
+    if (current != nullptr && std::ranges::count(rounds_.at(*current).absent, request.rank) == 0)
       return failure{errc::already_arrived, request.rank,
                      fmt::format("rank {} is already waiting at barrier {}", request.rank,
                                  quote(request.name))};
-    if (current == gathering_.end() && rounds_.size() >= settings_.max_open_requests)
+    if (current == nullptr && rounds_.size() >= settings_.max_open_requests)
       return failure{errc::overloaded, no_rank,
                      fmt::format("{} rounds are open, which is max_open_requests", rounds_.size())};
     return std::nullopt;
   }
 
-  void arrive(const wait_at_barrier& request, caf::response_promise promise) {
-    const auto& definition = defined_->at(request.name);
-    const auto [current, first] = gathering_.try_emplace(
-        request.name, runtime::later(clock::now(), definition.timeout), ++last_serial_);
-    const auto id = current->second;
-    if (first)
-      rounds_[id] = {request.name, definition.ranks, definition.ranks, {}};
-    auto& open = rounds_[id];
+  /// The barrier's round that still lacks a rank, if it has one.
+  const round_id* gathering(const std::string& barrier) const {
+    const auto open = by_barrier_.find(barrier);
+    if (open == by_barrier_.end())
+      return nullptr;
+    const auto& last = *open->second.ids.rbegin();
+    return rounds_.at(last).absent.empty() ? nullptr : &last;
+  }
+
+  round_id open_round(const std::string& barrier) {
+    const auto& definition = defined_->at(barrier);
+    const round_id id{runtime::later(clock::now(), definition.timeout), ++last_serial_};
+    rounds_[id] = {barrier, definition.ranks, definition.ranks, {}};
+    by_barrier_[barrier].ids.insert(id);
+    return id;
+  }
+
+  void arrive(const barrier_arrival& arrival, caf::response_promise promise) {
+    const auto& barrier = arrival.wait.name;
+    const auto* current = gathering(barrier);
+    auto& open = rounds_.at(current != nullptr ? *current : open_round(barrier));
     open.waiters.push_back(std::move(promise));
-    std::erase(open.absent, request.rank);
+    open.period = arrival.period;
+    std::erase(open.absent, arrival.wait.rank);
     arm_timer();
-    if (!open.absent.empty())
+    flush(barrier);
+  }
+
+  /// Asks the world about the barrier's complete rounds. They pass in order, so all but the oldest
+  /// can wait if too many questions are open.
+  void flush(const std::string& barrier) {
+    const auto open = by_barrier_.find(barrier);
+    const auto world = caf::actor_cast<supervising_world>(world_);
+    if (open == by_barrier_.end() || !world)
       return;
-    gathering_.erase(current);
-    if (const auto world = caf::actor_cast<supervising_world>(world_)) {
-      compat::request(this, world, flush_ranks{open.ranks, {.deadline = id.first}})
-          .then([this, id](regroup::done) { finish(id, std::nullopt); },
-                [this, id](const caf::error& problem) {
+    auto& [ids, flushed_until] = open->second;
+    for (auto next = ids.upper_bound(flushed_until); next != ids.end(); ++next) {
+      const auto id = *next;
+      const auto& due = rounds_.at(id);
+      if (!due.absent.empty() || (next != ids.begin() && flushes_ >= most_flushes))
+        return;
+      flushed_until = id;
+      ++flushes_;
+      compat::request(this, world, flush_ranks{due.ranks, due.period, {.deadline = id.first}})
+          .then([this, barrier, id](regroup::done) { on_flushed(barrier, id, std::nullopt); },
+                [this, barrier, id](const caf::error& problem) {
                   expire(); // it has the better words for a timeout
-                  finish(id, failure_of(problem));
+                  on_flushed(barrier, id, failure_of(problem));
                 });
     }
+  }
+
+  void on_flushed(const std::string& barrier, round_id id, const std::optional<failure>& problem) {
+    --flushes_;
+    finish(id, problem);
+    flush(barrier);
   }
 
   void finish(round_id id, const std::optional<failure>& problem) {
     const auto over = rounds_.extract(id);
     if (!over)
       return;
-    if (!over.mapped().absent.empty())
-      gathering_.erase(over.mapped().barrier);
+    const auto open = by_barrier_.find(over.mapped().barrier);
+    open->second.ids.erase(id);
+    if (open->second.ids.empty())
+      by_barrier_.erase(open);
     for (auto& promise : over.mapped().waiters) {
       if (problem)
         promise.deliver(make_error(*problem));
@@ -208,8 +258,8 @@ private:
   std::map<rank_id, failure> down_;
   /// Earliest deadline first. A round stays until it has passed or failed.
   std::map<round_id, round> rounds_;
-  /// The round of each barrier that still lacks a rank.
-  std::map<std::string, round_id> gathering_;
+  std::map<std::string, open_rounds> by_barrier_;
+  std::size_t flushes_ = 0;
   std::uint64_t last_serial_ = 0;
   deadline_timer timer_;
 };

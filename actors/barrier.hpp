@@ -19,7 +19,7 @@ struct barrier_definition {
 using barrier_definitions = std::map<std::string, barrier_definition>;
 
 /// The world passes on barrier requests, and the status of each rank whose state changes.
-using barrier_actor = actor_answering<create_barrier, wait_at_barrier, destroy_barrier>::extend<
+using barrier_actor = actor_answering<create_barrier, barrier_arrival, destroy_barrier>::extend<
     compat::notice<device_status>, compat::notice<check_deadlines>>;
 
 barrier_actor spawn_barriers(caf::actor_system& system, const caf::actor_addr& world,

@@ -239,7 +239,8 @@ void front_desk::submit(const capabilities& request, caf::response_promise promi
 }
 
 void front_desk::submit(const flush_ranks& request, caf::response_promise promise) {
-  ledger().flush(open_regardless(request.options, std::move(promise)), request.ranks);
+  ledger().flush(open_regardless(request.options, std::move(promise)), request.ranks,
+                 request.before);
 }
 
 void front_desk::submit(const await_ready& request, caf::response_promise promise) {

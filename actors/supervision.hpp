@@ -55,11 +55,20 @@ struct crash {
 /// From an actor's `deadline_timer`.
 struct check_deadlines {};
 
-/// Barrier actor to world: answer once the requests that are now open on these ranks are over.
+/// World to barrier actor: a wait, with the ledger's period that began when it came.
+struct barrier_arrival {
+  using reply = done;
+
+  wait_at_barrier wait;
+  std::uint64_t period = 0;
+};
+
+/// Barrier actor to world: answer once what came to these ranks before that period is over.
 struct flush_ranks {
   using reply = done;
 
   std::vector<rank_id> ranks;
+  std::uint64_t before = 0;
   regroup::options options{};
 };
 
@@ -181,6 +190,7 @@ caf::actor spawn_reaper(caf::actor_system& system, std::function<void()> wait);
 } // namespace regroup::actors
 
 REGROUP_BEGIN_MESSAGES(regroup_supervision, 150)
+REGROUP_MESSAGE(regroup_supervision, regroup::actors::barrier_arrival)
 REGROUP_MESSAGE(regroup_supervision, regroup::actors::check_deadlines)
 REGROUP_MESSAGE(regroup_supervision, regroup::actors::child_ended)
 REGROUP_MESSAGE(regroup_supervision, regroup::actors::child_lost)

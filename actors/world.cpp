@@ -37,10 +37,12 @@ auto world::to_desk(const char* type) {
 template <class Request>
 auto world::to_barriers() {
   return [this](const Request& request) {
-    if (desk_)
-      compat::pass_on(this, barriers_, request);
-    else
+    if (!desk_)
       refuse(request);
+    else if constexpr (std::same_as<Request, wait_at_barrier>)
+      compat::pass_on(this, barriers_, barrier_arrival{request, desk_->ledger().begin_period()});
+    else
+      compat::pass_on(this, barriers_, request);
     return caf::delegated<regroup::done>{};
   };
 }

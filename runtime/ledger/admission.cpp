@@ -27,8 +27,9 @@ entry& ledger::open_entry(const terms& how) {
                                   .may_shrink = how.may_shrink,
                                   .timed = how.timed,
                                   .priority = how.priority,
+                                  .height = {static_cast<std::int64_t>(last_serial_)},
                                   .accepted = now_};
-  std::swap(e.job, draft_);
+  e.job.swap(draft_);
   // A least weight bounds the number in flight too.
   e.weight = (e.job.collective() ? collective_window : transfer_window) / most_in_window;
   e.shares.clear();
@@ -47,6 +48,8 @@ entry& ledger::open_entry(const terms& how) {
 void ledger::add_caller(entry& e, const terms& how) {
   const bool first = e.requesters.empty();
   e.requesters.push_back({how.caller, how.chain, how.tag});
+  if (how.tag != 0)
+    e.requesters.back().by_tag = tag_nodes_.insert(tags_, how.tag, e.index);
   ++unanswered_;
   e.tag = e.tag != 0 ? e.tag : how.tag;
   if (!first && e.deadline->first <= how.deadline)
@@ -86,28 +89,30 @@ void ledger::size_up_share(entry& e, std::uint32_t member) {
     piece.needs = e.job.program->backs_up ? scratch_bytes(e.job, member) : 0;
     for (const auto& used : e.job.program->uses)
       e.bytes += used.member == member ? used.bytes.range.size() : 0;
-    return;
+  } else {
+    std::uint64_t bytes = 0;
+    for (std::size_t i = 0; i < e.job.operations.size(); ++i) {
+      const auto& used = e.job.part_of(i, member);
+      if (used.idle())
+        continue;
+      piece.state = share::phase::unsent;
+      piece.needs += scratch_bytes(used);
+      e.stages |= used.staged;
+      ++piece.steps;
+      bytes += std::max(used.input.range.size(), used.output.range.size());
+    }
+    e.weight = std::max(e.weight, bytes);
+    e.bytes += bytes;
   }
-  std::uint64_t bytes = 0;
-  for (std::size_t i = 0; i < e.job.operations.size(); ++i) {
-    const auto& used = e.job.part_of(i, member);
-    if (used.idle())
-      continue;
-    piece.state = share::phase::unsent;
-    piece.needs += scratch_bytes(used);
-    e.stages |= used.staged;
-    ++piece.steps;
-    bytes += std::max(used.input.range.size(), used.output.range.size());
-  }
-  e.weight = std::max(e.weight, bytes);
-  e.bytes += bytes;
+  if (period_ != 0)
+    enter_backlog(piece);
 }
 
 void ledger::claim_share(entry& e, std::uint32_t member) {
   const auto claim = [&](const region& bytes, access mode) {
     if (bytes.empty())
       return;
-    const auto id = order_.claim(e.index, e.serial, bytes.allocation, bytes.range, mode);
+    const auto id = order_.claim(e.index, bytes.allocation, bytes.range, mode);
     e.claims.push_back({id, member, mode == access::write || mode == access::update});
     e.blockers += order_.blocked(id) ? 1U : 0U;
   };
@@ -148,8 +153,7 @@ void ledger::join_chain(entry& e, std::uint64_t chain) {
   const auto earlier = std::exchange(chains_.try_emplace(chain, e.index).first->second, e.index);
   if (earlier != e.index) {
     entries_[earlier].chained.push_back(e.ref());
-    if (entries_[earlier].serial > e.serial && !std::exchange(e.inverts_chain, true))
-      ++chain_inversions_;
+    e.requesters.back().after = entries_[earlier].ref();
     ++e.blockers;
   }
 }

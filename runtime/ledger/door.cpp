@@ -33,7 +33,10 @@ ledger::ledger(const config& settings, std::uint64_t world, command_sink& comman
 
 void ledger::allocate(const terms& how, rank_id rank, dtype type, std::uint64_t count,
                       memory_kind kind) {
-  if (auto problem = check_allocation(rank, type, count)) {
+  auto problem = check_allocation(rank, type, count);
+  if (!problem)
+    problem = check_fits(rank, kind, count * size_of(type));
+  if (problem) {
     replies_.fail(how.caller, std::move(*problem));
     return;
   }
@@ -157,27 +160,6 @@ void ledger::load(const terms& how, module_id module, bool compiles,
                   writer.add_load(module, compiles, ranks);
                   return std::nullopt;
                 }});
-}
-
-void ledger::flush(const terms& how, std::span<const rank_id> ranks) {
-  auto problem = check_open();
-  if (!problem)
-    problem = check_ranks(ranks);
-  if (problem) {
-    replies_.fail(how.caller, std::move(*problem));
-    return;
-  }
-  draft_.clear();
-  draft_.ranks.assign(ranks.begin(), ranks.end());
-  auto& e = open_entry(how);
-  for (auto& earlier : entries_) {
-    if (earlier.at == stage::unused || !earlier.has_work_on(ranks))
-      continue;
-    std::erase_if(earlier.followers, [&](entry_ref gone) { return find(gone) == nullptr; });
-    earlier.followers.push_back(e.ref());
-    ++e.blockers;
-  }
-  enter(e, how);
 }
 
 void ledger::await_hardware(const terms& how) {
@@ -314,13 +296,18 @@ void ledger::draft_local(rank_id rank, step_kind kind, const part& used) {
   draft_.parts.push_back(used);
 }
 
-std::optional<failure> ledger::finish_draft(const terms& how) {
+/// With `has_scratch`, the draft is a rank's part in a join that has all the scratch it needs.
+std::optional<failure> ledger::finish_draft(const terms& how, bool has_scratch) {
   const bool stages = how.all_or_nothing && stage_outputs(draft_, direct());
+  if (has_scratch) {
+    for (auto& used : draft_.parts)
+      used.takes_scratch = false;
+  }
   if (auto unsupported = check_supported(draft_))
     return unsupported;
   if (auto down = check_ranks(draft_.ranks); down && !(how.may_shrink && can_shrink(draft_)))
     return down;
-  return stages ? check_scratch(draft_, settings_.scratch_limit) : std::nullopt;
+  return stages ? check_room(draft_) : std::nullopt;
 }
 
 std::optional<failure> ledger::finish_program(const terms& how, program_call& call) {
@@ -334,7 +321,7 @@ std::optional<failure> ledger::finish_program(const terms& how, program_call& ca
     return unsupported;
   if (auto down = check_ranks(draft_.ranks))
     return down;
-  if (auto lack = made.backs_up ? check_scratch(draft_, settings_.scratch_limit) : std::nullopt)
+  if (auto lack = made.backs_up ? check_room(draft_) : std::nullopt)
     return lack;
   if (program_bytes_ > settings_.max_staged_bytes)
     return failure{

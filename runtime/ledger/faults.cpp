@@ -1,4 +1,5 @@
-// Workers come and go, and time passes. These paths are rare, so they may scan all entries.
+// Workers come and go, and time passes. A worker's end looks only at what has been launched, and a
+// rank's at all that is open.
 
 #include "runtime/base/names.hpp"
 #include "runtime/ledger/ledger.hpp"
@@ -8,6 +9,30 @@
 #include <algorithm>
 
 namespace regroup::runtime {
+
+/// This is a copy, so its entries may leave the line while it is gone through.
+std::vector<entry*> ledger::entries_in(const line& which) {
+  std::vector<entry*> all;
+  for (const auto& each : which)
+    all.push_back(&entries_[each.entry]);
+  return all;
+}
+
+/// The oldest comes first.
+std::vector<entry*> ledger::entries_in(std::span<const std::uint32_t> launched) {
+  std::vector<entry*> all(launched.size());
+  std::ranges::transform(launched, all.begin(),
+                         [&](std::uint32_t index) { return &entries_[index]; });
+  std::ranges::sort(all, {}, &entry::serial);
+  return all;
+}
+
+std::vector<entry*> ledger::all_launched() {
+  auto all = entries_in(launched_locally_);
+  for (const auto& team : teams_)
+    std::ranges::copy(entries_in(team.launched), std::back_inserter(all));
+  return all;
+}
 
 void ledger::worker_ready(rank_id rank, generation_id generation) {
   lose(rank, fault_reason::requested);
@@ -20,9 +45,9 @@ void ledger::worker_ready(rank_id rank, generation_id generation) {
     for (const auto& [arena, bytes] : state.heap_of(kind).arenas())
       commands_.send(rank, map_arena{arena, bytes, kind}, {});
   }
-  for (auto& e : entries_) {
-    if (e.at == stage::local || e.at == stage::computing)
-      resume(e);
+  for (auto* e : all_launched()) {
+    if (e->at == stage::local || e->at == stage::computing)
+      resume(*e);
   }
   serve_programs_later();
   ranks_to_serve_.push_back(rank);
@@ -52,7 +77,8 @@ void ledger::worker_exited(rank_id rank, generation_id generation, const epitaph
     for (const auto& [arena, owner] : held.mapped())
       ranks_to_serve_.push_back(owner);
   }
-  for (auto& e : entries_) {
+  for (auto* launched : all_launched()) {
+    auto& e = *launched;
     for (std::uint32_t member = 0; e.outstanding != 0 && member < e.shares.size(); ++member) {
       const auto& piece = e.shares[member];
       if (piece.state != share::phase::sent || piece.runner != rank ||
@@ -72,9 +98,9 @@ void ledger::rank_down(rank_id rank, std::string cause) {
   record(rank).state = rank_record::phase::down;
   record(rank).down_cause = std::move(cause);
   dissolve_remnants();
-  for (const auto index : std::deque{suspects_}) {
-    if (entries_[index].answered) // it may now wait for this rank
-      clear_suspect(entries_[index]);
+  for (auto* e : entries_in(suspects_)) {
+    if (e->answered) // it may now wait for this rank
+      clear_suspect(*e);
   }
   std::vector<entry_ref> shrinkable;
   for (const auto& [deadline, index] : deadlines_) {

@@ -49,9 +49,11 @@ std::vector<request_record> ledger::recent_requests() const {
   for (const auto& [deadline, index] : deadlines_)
     open.push_back(&entries_[index]);
   // What workers hold matters most.
-  std::ranges::sort(open, {},
-                    [](const entry* e) { return std::pair{e->outstanding == 0, e->serial}; });
-  open.resize(std::min(open.size(), settings_.flight_records));
+  const auto kept = std::min(open.size(), settings_.flight_records);
+  std::ranges::nth_element(
+      open, open.begin() + static_cast<std::ptrdiff_t>(kept), {},
+      [](const entry* e) { return std::pair{e->outstanding == 0, e->serial}; });
+  open.resize(kept);
   auto all = recorder_.records();
   for (const auto* e : open)
     take_down(*e, all.emplace_back());

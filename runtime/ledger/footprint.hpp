@@ -14,10 +14,17 @@ public:
     if (bytes.empty())
       return;
     auto& known = of(member, bytes);
-    known.written.divide(bytes.range, [&](byte_range part, bool written) {
-      if (!written)
-        known.inputs.insert(part);
+    if (known.written.empty()) {
+      known.inputs.insert(bytes.range);
+      return;
+    }
+    known.read.divide(bytes.range, [&](byte_range fresh, bool read_before) {
+      known.written.divide(read_before ? byte_range{} : fresh, [&](byte_range part, bool written) {
+        if (!written)
+          known.inputs.insert(part);
+      });
     });
+    known.read.insert(bytes.range);
   }
 
   void note_write(std::uint32_t member, const region& bytes) {
@@ -52,6 +59,8 @@ private:
     std::uint32_t member = 0;
     range_set inputs{};
     range_set written{};
+    /// What has been read since the first write, and need not be divided again.
+    range_set read{};
   };
 
   usage& of(std::uint32_t member, const region& bytes) {

@@ -82,6 +82,19 @@ struct job {
     }
   }
 
+  /// This takes a third of the time of three moves.
+  void swap(job& other) noexcept {
+    std::swap(team, other.team);
+    ranks.swap(other.ranks);
+    operations.swap(other.operations);
+    parts.swap(other.parts);
+    counts.swap(other.counts);
+    std::swap(payload, other.payload);
+    program.swap(other.program);
+    std::swap(reads, other.reads);
+    std::swap(writes, other.writes);
+  }
+
   void clear() {
     team = none;
     ranks.clear();

@@ -7,7 +7,6 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <unordered_set>
 
 namespace regroup::runtime {
 namespace {
@@ -93,7 +92,11 @@ std::optional<failure> ledger::check_arrival(const terms& how, team_id team, std
   begin_draft(team);
   if (auto wrong = add_collective(draft_, std::get<collective_call>(call), allocations_, member))
     return wrong;
-  if (auto problem = finish_draft(how))
+  // The direct engine stages one result once, with the first to arrive that needs it.
+  const bool has_scratch =
+      round.entry != none && direct() && shape_of(draft_.operations.front().kind).one_result() &&
+      std::ranges::any_of(entries_[round.entry].job.parts, &part::takes_scratch);
+  if (auto problem = finish_draft(how, has_scratch))
     return problem;
   if (round.entry == none)
     return std::nullopt;
@@ -133,9 +136,6 @@ void ledger::add_arrival(const terms& how, const rounds::key& key, std::uint32_t
     auto& arrived = e.job.parts[member] = draft_.parts[member];
     arrived.counts_at = static_cast<std::uint32_t>(e.job.counts.size());
     e.job.counts.insert(e.job.counts.end(), draft_.counts.begin(), draft_.counts.end());
-    // The direct engine stages one result once, with the first to arrive that needs it.
-    if (direct() && shape_of(e.job.operations.front().kind).one_result())
-      arrived.takes_scratch &= std::ranges::count(e.job.parts, true, &part::takes_scratch) == 1;
     add_caller(e, how);
     e.may_shrink &= how.may_shrink;
   }
@@ -189,33 +189,6 @@ void ledger::excuse_from_rounds(rank_id id) {
   settle();
 }
 
-/// Only an arrival gives an entry that others already wait for something new to wait for, so a
-/// cycle passes through it. Ranks that use one order need no search.
-bool ledger::waits_for_itself(const entry& origin) {
-  if (!order_.inverted() && chain_inversions_ == 0)
-    return false;
-  std::unordered_set<std::uint32_t> seen;
-  std::vector<std::uint32_t> open{origin.index};
-  std::vector<order::owner_id> waiters;
-  while (!open.empty()) {
-    const auto& e = entries_[open.back()];
-    open.pop_back();
-    for (const auto& claim : e.claims)
-      order_.find_waiters(claim.id, waiters);
-    for (const auto next : e.chained) {
-      if (find(next) != nullptr)
-        waiters.push_back(next.index);
-    }
-    for (const auto index : std::exchange(waiters, {})) {
-      if (index == origin.index)
-        return true;
-      if (seen.insert(index).second)
-        open.push_back(index);
-    }
-  }
-  return false;
-}
-
 /// The ranks that a join which is still gathering waits for.
 std::vector<rank_id> ledger::absentees(const entry& e) {
   std::vector<rank_id> absent;
@@ -228,11 +201,8 @@ std::vector<rank_id> ledger::absentees(const entry& e) {
 }
 
 void ledger::abandon_joins(team_id team, const failure& why) {
-  rounds_.forget(team);
-  for (auto& e : entries_) {
-    if (e.at == stage::waiting && e.round != 0 && e.job.team == team)
-      fail(e, why);
-  }
+  for (const auto index : rounds_.forget(team))
+    fail(entries_[index], why);
 }
 
 void ledger::fail_round(const entry& e, const failure& why) {

@@ -84,8 +84,7 @@ void ledger::begin_lease(entry& e) {
   ++leases_;
   e.committed = false;
   e.shares.front().state = share::phase::idle;
-  for (const auto waiter : std::exchange(e.followers, {}))
-    unblock(waiter);
+  leave_backlog(e.shares.front());
 }
 
 void ledger::end_lease(entry_ref lease, lease_outcome how) {

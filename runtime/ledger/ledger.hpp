@@ -13,6 +13,7 @@
 #include <regroup/failure.hpp>
 #include <regroup/machine.hpp>
 
+#include <deque>
 #include <functional>
 #include <optional>
 #include <unordered_map>
@@ -30,11 +31,12 @@ failure dependency_failure(const failure& earlier);
 ///
 /// Its source follows a request's life: door.cpp checks it, admission.cpp orders it, memory.cpp
 /// places it, run.cpp runs it with the commands of issue.cpp, and verdict.cpp ends it. joins.cpp
-/// gathers joins by name, and faults.cpp and teams.cpp follow workers and communicators.
-/// watchdog.cpp finds those that are stuck, replay.cpp decides what is sent again, and shrink.cpp
-/// goes on without a rank. Users' own work takes a way of its own in the middle: programs.cpp takes
-/// it through its passes, and blame.cpp judges it after a fault. leases.cpp lets the service in,
-/// and machines.cpp writes off what a lost machine held.
+/// gathers joins by name, cycles.cpp finds those that would deadlock, and flushes.cpp serves
+/// barriers. faults.cpp and teams.cpp follow workers and communicators. watchdog.cpp finds those
+/// that are stuck, replay.cpp decides what is sent again, and shrink.cpp goes on without a rank.
+/// Users' own work takes a way of its own in the middle: programs.cpp takes it through its passes,
+/// and blame.cpp judges it after a fault. leases.cpp lets the service in, and machines.cpp writes
+/// off what a lost machine held.
 class ledger final : public worker_sink {
 public:
   /// `settings` must have passed `check_config`. `world` tells this world's buffers from others'.
@@ -75,10 +77,13 @@ public:
             const std::variant<collective_call, failure>& call);
   /// Succeeds once the team is connected.
   void create_team(const terms& how, std::string_view name, std::span<const rank_id> ranks);
-  /// Succeeds once all earlier requests that use one of `ranks`, which is sorted, are over.
-  void flush(const terms& how, std::span<const rank_id> ranks);
+  /// Succeeds once all requests that came to `ranks` before that period are over there.
+  void flush(const terms& how, std::span<const rank_id> ranks, period_id before);
   /// Succeeds once `know_hardware` has been called.
   void await_hardware(const terms& how);
+
+  /// Requests that come from now on belong to the period that this returns, or to a later one.
+  period_id begin_period();
 
   /// Frees the name at once. Requests that the team has accepted still run.
   std::optional<failure> destroy_team(std::string_view name);
@@ -158,7 +163,7 @@ private:
   std::optional<failure> check_order_size() const;
   std::optional<failure> check_supported(const job& work) const;
   void begin_draft(team_id team);
-  std::optional<failure> finish_draft(const terms& how);
+  std::optional<failure> finish_draft(const terms& how, bool has_scratch = false);
   std::optional<failure> finish_program(const terms& how, program_call& call);
   void draft_local(rank_id rank, step_kind kind, const part& used);
 
@@ -167,7 +172,7 @@ private:
   entry& open_entry(const terms& how);
   void enter(entry& e, const terms& how);
   void add_caller(entry& e, const terms& how);
-  static void size_up_share(entry& e, std::uint32_t member);
+  void size_up_share(entry& e, std::uint32_t member);
   void claim_share(entry& e, std::uint32_t member);
   void claim_deferred();
   void join_chain(entry& e, std::uint64_t chain);
@@ -180,13 +185,23 @@ private:
                    rounds::round& round);
   void complete_round(entry& e);
   void excuse_from_rounds(rank_id id);
-  bool waits_for_itself(const entry& origin);
   std::vector<rank_id> absentees(const entry& e);
   void abandon_joins(team_id team, const failure& why);
   void fail_round(const entry& e, const failure& why);
 
+  // cycles.cpp
+  void find_blockers(const entry& e, std::vector<std::uint32_t>& blockers);
+  bool waits_for_itself(const entry& origin);
+
+  // flushes.cpp
+  void enter_backlog(share& piece);
+  void leave_backlog(share& piece);
+
   // memory.cpp
+  std::optional<failure> check_fits(rank_id id, memory_kind kind, std::uint64_t bytes) const;
+  std::optional<failure> check_room(const job& work) const;
   void find_memory(entry& e);
+  bool place_share(entry& e, share& piece);
   void serve_memory(rank_id id);
   bool grow(rank_id id, entry& e, memory_kind kind, std::uint64_t bytes);
   bool drop_empty_arenas(rank_id id, memory_kind kind);
@@ -205,16 +220,18 @@ private:
   std::optional<failure> check_not_lost(const job& work) const;
   void dispatch(entry& e);
   window& window_of(const entry& e);
+  void enqueue(entry& e);
   void serve_later(const entry& e);
   void serve_transfers(rank_record& rank);
   void run_locally(entry& e);
   void launch_queued(team_record& team);
   void start_batch(const team_record& team);
   void launch(entry& e, team_record& team, std::uint32_t batch);
-  void enqueue(std::deque<std::uint32_t>& queue, const entry& e);
   entry* holder_of(rank_id id, const ticket& which);
   void on_finished(rank_id id, const finished& news);
   void commit(entry& e);
+  void note_launched(entry& e);
+  void forget_launched(entry& e);
   void open_in(lane& where);
   void close_in(lane& where);
 
@@ -275,6 +292,9 @@ private:
   entry* find(entry_ref ref);
 
   // faults.cpp
+  std::vector<entry*> entries_in(const line& which);
+  std::vector<entry*> entries_in(std::span<const std::uint32_t> launched);
+  std::vector<entry*> all_launched();
   void lose(rank_id id, fault_reason reason);
   void expire(entry& e);
   bool due(time_point when);
@@ -288,7 +308,9 @@ private:
   void kill_stuck(rank_id id, std::string cause, blame whom);
   void check_worker(rank_id id);
   void check_team(team_id id);
-  std::uint64_t oldest_attempt(const std::function<bool(const entry&, rank_id)>& counts) const;
+  std::uint64_t oldest_attempt(const team_record& team,
+                               const std::function<bool(const entry&, rank_id)>& counts) const;
+  std::uint64_t oldest_running(std::span<const rank_id> ranks, team_id but) const;
 
   // replay.cpp
   void count_casualty(rank_id id);
@@ -367,6 +389,9 @@ private:
   std::vector<std::byte> outgoing_code_;
   deadlines deadlines_;
   node_cache<deadlines> deadline_nodes_;
+  /// Has an item for each unanswered requester with a tag.
+  tags tags_;
+  node_cache<tags> tag_nodes_;
   /// The last unanswered entry of each chain.
   std::unordered_map<std::uint64_t, std::uint32_t> chains_;
   std::vector<rank_record> ranks_;
@@ -374,13 +399,17 @@ private:
   std::map<std::string, team_id, std::less<>> team_names_;
   rounds rounds_;
   /// The first alone may run.
-  std::deque<std::uint32_t> suspects_;
+  line suspects_;
+  /// Like a team's `launched`, for entries that have no team.
+  std::vector<std::uint32_t> launched_locally_;
   flight_recorder recorder_;
   int ranks_down_ = 0;
 
   std::size_t unanswered_ = 0;
   std::size_t leases_ = 0;
-  std::size_t chain_inversions_ = 0;
+  /// No backlog is kept while this is 0.
+  period_id period_ = 0;
+  std::uint64_t last_move_ = 0;
   std::uint64_t last_serial_ = 0;
   std::uint64_t last_attempt_ = 0;
   arena_id last_arena_ = 0;

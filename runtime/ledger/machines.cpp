@@ -16,7 +16,8 @@ void ledger::machine_lost(std::span<const rank_id> ranks, const std::string& cau
     record(id).bare = true;
     lose(id, fault_reason::node_lost);
   }
-  for (auto& e : entries_) {
+  for (auto* launched : all_launched()) {
+    auto& e = *launched;
     for (auto& piece : e.shares) {
       // It shrinks when its fence has closed, even if the machine is back by then.
       piece.absent |= e.at == stage::fencing && wiped(e, piece);
@@ -31,9 +32,9 @@ void ledger::machine_lost(std::span<const rank_id> ranks, const std::string& cau
     for (const auto& unreaped = record(id).borrowed_by_lost; !unreaped.empty();)
       worker_exited(id, unreaped.begin()->first, {cause, fault_reason::node_lost, blame::nobody});
   }
-  for (auto& e : entries_) {
-    if (e.answered && (e.at == stage::local || e.at == stage::computing))
-      write_off(e);
+  for (auto* e : all_launched()) {
+    if (e->answered && (e->at == stage::local || e->at == stage::computing))
+      write_off(*e);
   }
   settle();
 }

@@ -2,10 +2,12 @@
 // demand.
 
 #include "runtime/ledger/ledger.hpp"
+#include "runtime/ledger/staging.hpp"
 
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <set>
 
 namespace regroup::runtime {
 namespace {
@@ -18,7 +20,58 @@ std::uint64_t preferred_arena_size(const heap& memory) {
   return round_up(std::clamp(memory.capacity() / 2, 8 * mib, gib), arena_unit);
 }
 
+/// The setting that bounds a rank's memory of one kind, where 0 stands for none.
+std::pair<std::string_view, std::uint64_t> limit_on(const config& settings, memory_kind kind) {
+  if (kind == memory_kind::host)
+    return {"host_buffer_limit", settings.host_buffer_limit};
+  return {"memory_limit", settings.memory_limit};
+}
+
+/// The size of the rank's allocations that `work` uses, which stay while it waits for scratch.
+std::uint64_t bytes_kept(const job& work, rank_id rank, const allocations& memory) {
+  std::set<std::uint32_t> slots;
+  for (const auto& used : work.parts)
+    slots.insert({used.input.allocation, used.output.allocation, used.factor.allocation});
+  for (const auto& used : work.program ? std::span{work.program->uses} : std::span<use>{})
+    slots.insert(used.bytes.allocation);
+  slots.erase(none);
+  std::uint64_t bytes = 0;
+  for (const auto slot : slots) {
+    if (memory[slot].rank == rank && memory[slot].memory.arena != borrowed_arena)
+      bytes += memory[slot].bytes();
+  }
+  return bytes;
+}
+
 } // namespace
+
+/// What would not fit an empty rank must not wait for room, with others behind it.
+std::optional<failure> ledger::check_fits(rank_id id, memory_kind kind, std::uint64_t bytes) const {
+  const auto [name, limit] = limit_on(settings_, kind);
+  if (limit == 0 || round_up(bytes, arena_unit) <= limit)
+    return std::nullopt;
+  return failure{
+      errc::out_of_memory, id,
+      fmt::format("this needs {} bytes, and {} is {}", round_up(bytes, arena_unit), name, limit)};
+}
+
+/// The same for a request's scratch, beside its own buffers.
+std::optional<failure> ledger::check_room(const job& work) const {
+  auto problem = check_scratch(work, settings_.scratch_limit);
+  for (std::size_t member = 0;
+       !problem && settings_.memory_limit != 0 && member < work.ranks.size(); ++member) {
+    const auto id = work.ranks[member];
+    const auto scratch = scratch_bytes(work, member);
+    // Its buffers are among those that the rank has, so most requests need not add them up.
+    if (scratch == 0 || rank(id).down() ||
+        round_up(scratch + rank(id).memory.used(), arena_unit) <= settings_.memory_limit)
+      continue;
+    problem = check_fits(id, memory_kind::device, scratch + bytes_kept(work, id, allocations_));
+    if (problem)
+      problem->cause = "with its buffers and its scratch, " + problem->cause;
+  }
+  return problem;
+}
 
 void ledger::release(allocation_id id) {
   if (!allocations_.is_live(id))
@@ -32,14 +85,32 @@ void ledger::release(allocation_id id) {
 void ledger::find_memory(entry& e) {
   e.at = stage::placing;
   for (std::uint32_t member = 0; member < e.shares.size(); ++member) {
-    if (const auto& piece = e.shares[member]; piece.needs != 0) {
-      ++e.unplaced;
-      record(piece.rank).memory_queue.push_back({e.index, member});
-      ranks_to_serve_.push_back(piece.rank);
-    }
+    auto& piece = e.shares[member];
+    auto& queue = record(piece.rank).memory_queue;
+    if (piece.needs == 0 || (queue.empty() && place_share(e, piece)))
+      continue;
+    ++e.unplaced;
+    piece.in_line = queue.add({e.index, member});
+    ranks_to_serve_.push_back(piece.rank);
   }
   if (e.unplaced == 0)
     dispatch(e);
+}
+
+/// Returns whether the share's rank had room for it.
+bool ledger::place_share(entry& e, share& piece) {
+  auto& rank = record(piece.rank);
+  const bool scratch = e.creates == none;
+  if (scratch && piece.needs > settings_.scratch_limit - rank.scratch_used)
+    return false;
+  const auto block =
+      rank.heap_of(scratch ? memory_kind::device : allocations_[e.creates].kind).take(piece.needs);
+  if (!block)
+    return false;
+  rank.refused_bytes = 0;
+  (scratch ? piece.scratch : allocations_[e.creates].memory) = *block;
+  rank.scratch_used += scratch ? piece.needs : 0;
+  return true;
 }
 
 void ledger::serve_memory(rank_id id) {
@@ -47,22 +118,18 @@ void ledger::serve_memory(rank_id id) {
   while (!rank.memory_queue.empty()) {
     auto& e = entries_[rank.memory_queue.front().entry];
     auto& piece = e.shares[rank.memory_queue.front().member];
+    if (place_share(e, piece)) {
+      rank.memory_queue.remove(piece.in_line);
+      if (--e.unplaced == 0)
+        dispatch(e);
+      continue;
+    }
     const bool scratch = e.creates == none;
     if (scratch && piece.needs > settings_.scratch_limit - rank.scratch_used)
       return;
-    const auto kind = scratch ? memory_kind::device : allocations_[e.creates].kind;
-    const auto block = rank.heap_of(kind).take(piece.needs);
-    if (!block) {
-      if (grow(id, e, kind, round_up(piece.needs, arena_unit)))
-        return;
-      continue;
-    }
-    rank.memory_queue.pop_front();
-    rank.refused_bytes = 0;
-    (scratch ? piece.scratch : allocations_[e.creates].memory) = *block;
-    rank.scratch_used += scratch ? piece.needs : 0;
-    if (--e.unplaced == 0)
-      dispatch(e);
+    if (grow(id, e, scratch ? memory_kind::device : allocations_[e.creates].kind,
+             round_up(piece.needs, arena_unit)))
+      return;
   }
 }
 
@@ -85,12 +152,11 @@ bool ledger::grow(rank_id id, entry& e, memory_kind kind, std::uint64_t bytes) {
     return true;
   const auto& memory = rank.heap_of(kind);
   const auto size = rank.refused_bytes != 0 ? bytes : std::max(bytes, preferred_arena_size(memory));
-  const bool host = kind == memory_kind::host;
-  const auto limit = host ? settings_.host_buffer_limit : settings_.memory_limit;
+  const auto [name, limit] = limit_on(settings_, kind);
   if (limit != 0 && memory.capacity() + size > limit) {
     rank.refused_bytes = size;
-    rank.refusal = fmt::format("the rank holds {} bytes, and {} is {}", memory.capacity(),
-                               host ? "host_buffer_limit" : "memory_limit", limit);
+    rank.refusal =
+        fmt::format("the rank holds {} bytes, and {} is {}", memory.capacity(), name, limit);
     return false;
   }
   rank.growing = {++last_arena_, size, kind, size == bytes, e.tag};
@@ -189,8 +255,6 @@ void ledger::on_arena(rank_id id, arena_id arena, std::optional<std::string_view
 }
 
 void ledger::return_scratch(share& piece) {
-  if (piece.scratch.arena == 0)
-    return;
   auto& rank = record(piece.rank);
   rank.memory.give(std::exchange(piece.scratch, {}), piece.needs);
   rank.scratch_used -= piece.needs;

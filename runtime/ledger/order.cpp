@@ -1,16 +1,22 @@
 #include "runtime/ledger/order.hpp"
 
 #include <algorithm>
+#include <bit>
 #include <iterator>
 #include <unordered_set>
 
 namespace regroup::runtime {
+namespace {
 
-order::claim_id order::claim(owner_id owner, std::uint64_t serial, std::uint32_t allocation,
-                             byte_range range, access mode) {
+/// A read's key has its class of size from this bit up, above any offset in an allocation.
+constexpr unsigned class_shift = 56;
+
+} // namespace
+
+order::claim_id order::claim(owner_id owner, std::uint32_t allocation, byte_range range,
+                             access mode) {
   const auto id = claims_.acquire();
-  claims_[id] = {
-      .owner = owner, .allocation = allocation, .serial = serial, .range = range, .mode = mode};
+  claims_[id] = {.owner = owner, .allocation = allocation, .range = range, .mode = mode};
   auto& state = state_of(allocation);
   if (state.claims++ == 0) {
     state.unmarked = id;
@@ -26,7 +32,7 @@ order::claim_id order::claim(owner_id owner, std::uint64_t serial, std::uint32_t
 
 void order::release(claim_id id) {
   claims_[id].owner = none;
-  if (blocked(id))
+  if (blocked(id) && !can_remove(claims_[id]))
     return;
   remove(id);
   while (!removable_.empty()) {
@@ -42,32 +48,32 @@ void order::find_readers(claim_id id, std::vector<owner_id>& readers) const {
   while (!writers.empty()) {
     const auto [writer, range] = writers.back();
     writers.pop_back();
-    for (auto e = claims_[writer].first_edge; e != none; e = edges_[e].next) {
+    for (auto e = claims_[writer].first_out; e != none; e = edges_[e].next_out) {
       const auto shared = range & edges_[e].shared;
       const auto& waiter = claims_[edges_[e].waiter];
       if (shared.empty())
         continue;
       if (waiter.owner != none && waiter.mode != access::write)
         readers.push_back(waiter.owner);
-      if (waiter.mode == access::await || (waiter.owner == none && waiter.mode != access::read))
+      if (waiter.mode == access::await || waiter.owner == none)
         writers.emplace_back(edges_[e].waiter, shared);
     }
   }
 }
 
-void order::find_waiters(claim_id id, std::vector<owner_id>& waiters) const {
-  std::vector<claim_id> open{id};
+void order::find_blockers(claim_id id, std::vector<owner_id>& blockers) const {
+  std::vector<claim_id> open;
   std::unordered_set<claim_id> given_up;
-  while (!open.empty()) {
-    const auto from = open.back();
-    open.pop_back();
-    for (auto e = claims_[from].first_edge; e != none; e = edges_[e].next) {
-      const auto waiter = edges_[e].waiter;
-      if (claims_[waiter].owner != none)
-        waiters.push_back(claims_[waiter].owner);
-      else if (given_up.insert(waiter).second)
-        open.push_back(waiter);
+  for (auto next = id;; next = open.back(), open.pop_back()) {
+    for (auto e = claims_[next].first_in; e != none; e = edges_[e].next_in) {
+      const auto earlier = edges_[e].earlier;
+      if (claims_[earlier].owner != none)
+        blockers.push_back(claims_[earlier].owner);
+      else if (given_up.insert(earlier).second)
+        open.push_back(earlier);
     }
+    if (open.empty())
+      return;
   }
 }
 
@@ -85,7 +91,7 @@ order::allocation_state& order::state_of(std::uint32_t allocation) {
   return allocations_[allocation];
 }
 
-order::marks::iterator order::first_writer(allocation_marks& state, byte_range range) {
+order::write_marks::iterator order::first_writer(allocation_marks& state, byte_range range) {
   if (range.begin == 0)
     return state.writers.begin();
   auto it = state.writers.lower_bound(range.begin);
@@ -105,10 +111,11 @@ void order::add_read(allocation_marks& state, claim_id id) {
   const auto range = claims_[id].range;
   for (auto it = first_writer(state, range); it != state.writers.end() && it->first < range.end;
        ++it)
-    link(it->second.claim, id, range & byte_range{it->first, it->second.end});
-  state.longest_read =
-      state.readers.empty() ? range.size() : std::max(state.longest_read, range.size());
-  claims_[id].read_mark = add_mark(state.readers, range, id);
+    wait_for(it->second.claim, id, range & byte_range{it->first, it->second.end});
+  const auto size_class = static_cast<std::uint8_t>(std::bit_width(range.size() - 1));
+  const auto key = (std::uint64_t{size_class} << class_shift) + range.begin;
+  claims_[id].read_mark = read_nodes_.insert(state.readers, {key, range.end}, id);
+  claims_[id].mark_count = 1;
 }
 
 void order::add_write(allocation_marks& state, claim_id id) {
@@ -119,9 +126,9 @@ void order::add_write(allocation_marks& state, claim_id id) {
   while (it != state.writers.end() && it->first < range.end) {
     const byte_range written{it->first, it->second.end};
     const auto writer = it->second.claim;
-    link(writer, id, range & written);
+    wait_for(writer, id, range & written);
     if (written == range) {
-      --claims_[writer].mark_count;
+      disown_mark(it);
       ++claims_[id].mark_count;
       it->second.claim = id;
       return;
@@ -137,69 +144,143 @@ void order::add_write(allocation_marks& state, claim_id id) {
 
 void order::wait_for_readers(allocation_marks& state, claim_id id) {
   const auto range = claims_[id].range;
-  auto it = state.readers.lower_bound(range.begin - std::min(range.begin, state.longest_read));
-  while (it != state.readers.end() && it->first < range.end) {
-    const auto reader = it++;
-    const byte_range read{reader->first, reader->second.end};
-    if ((range & read).empty())
-      continue;
-    link(reader->second.claim, id, range & read);
-    if (range.contains(read))
-      remove_mark(state.readers, reader);
+  auto& readers = state.readers;
+  for (auto it = readers.begin(); it != readers.end();) {
+    const auto [key, end] = it->first;
+    const auto size_class = key >> class_shift;
+    const auto base = size_class << class_shift;
+    const auto longest = std::uint64_t{1} << size_class;
+    const byte_range read{key - base, end};
+    if (read.begin + longest <= range.begin) {
+      it = readers.lower_bound({base + range.begin - longest + 1, 0});
+    } else if (read.end <= range.begin) {
+      it = readers.lower_bound({key, range.begin + 1});
+    } else if (read.begin >= range.end) {
+      it = readers.lower_bound({(size_class + 1) << class_shift, 0});
+    } else {
+      const auto reader = it++;
+      wait_for(reader->second, id, range & read);
+      if (range.contains(read))
+        remove_mark(readers, reader);
+    }
   }
+}
+
+void order::wait_for(claim_id earlier, claim_id waiter, byte_range shared) {
+  if (claims_[earlier].owner != claims_[waiter].owner)
+    link(earlier, waiter, shared);
 }
 
 void order::link(claim_id earlier, claim_id waiter, byte_range shared) {
   auto& from = claims_[earlier];
-  if (from.owner == claims_[waiter].owner)
-    return;
+  auto& to = claims_[waiter];
   const auto e = edges_.acquire();
-  edges_[e] = {.waiter = waiter, .shared = shared};
-  (from.last_edge == none ? from.first_edge : edges_[from.last_edge].next) = e;
-  from.last_edge = e;
-  ++claims_[waiter].blockers;
-  inversions_ += from.serial > claims_[waiter].serial ? 1U : 0U;
+  edges_[e] = {earlier, waiter, none, to.first_in, from.last_out, none, shared};
+  (from.last_out == none ? from.first_out : edges_[from.last_out].next_out) = e;
+  if (to.first_in != none)
+    edges_[to.first_in].previous_in = e;
+  from.last_out = to.first_in = e;
+  ++to.blockers;
 }
 
-order::marks::iterator order::add_mark(marks& to, byte_range range, claim_id id) {
+void order::stop_waiting(const claim_state& gone) {
+  for (auto e = gone.first_in; e != none; e = edges_[e].next_in) {
+    const auto& cut = edges_[e];
+    auto& from = claims_[cut.earlier];
+    (cut.previous_out == none ? from.first_out : edges_[cut.previous_out].next_out) = cut.next_out;
+    (cut.next_out == none ? from.last_out : edges_[cut.next_out].previous_out) = cut.previous_out;
+    edges_.recycle(e);
+  }
+}
+
+void order::add_mark(write_marks& to, byte_range range, claim_id id) {
   ++claims_[id].mark_count;
-  return nodes_.insert(to, range.begin, {range.end, id});
+  if (range.begin != claims_[id].range.begin)
+    inner_marks_.emplace(id, range.begin);
+  write_nodes_.insert(to, range.begin, {range.end, id});
 }
 
-void order::remove_mark(marks& from, marks::iterator position) {
-  --claims_[position->second.claim].mark_count;
-  nodes_.erase(from, position);
+void order::disown_mark(write_marks::iterator position) {
+  const auto id = position->second.claim;
+  --claims_[id].mark_count;
+  if (position->first != claims_[id].range.begin)
+    inner_marks_.erase({id, position->first});
+}
+
+void order::remove_mark(write_marks& from, write_marks::iterator position) {
+  disown_mark(position);
+  write_nodes_.erase(from, position);
+}
+
+void order::remove_mark(read_marks& from, read_marks::iterator position) {
+  claims_[position->second].mark_count = 0;
+  read_nodes_.erase(from, position);
+}
+
+/// A write that waits for a read also waits for what that read does, so no claim relies on a read.
+bool order::can_remove(const claim_state& given_up) const {
+  // Each claim that waits for it may get an edge from each of these.
+  constexpr std::uint32_t most_heirs = 8;
+  if (given_up.mode == access::read)
+    return true;
+  if (given_up.blockers > most_heirs)
+    return false;
+  for (auto e = given_up.first_in; e != none; e = edges_[e].next_in) {
+    if (claims_[edges_[e].earlier].mode == access::read)
+      return false;
+  }
+  return true;
+}
+
+/// Calls `visit(heir, part)` with the earlier writes that take a write's place for `bytes`.
+template <class F>
+void order::for_each_heir(claim_id id, byte_range bytes, F visit) {
+  for (auto e = claims_[id].first_in; e != none; e = edges_[e].next_in) {
+    if (const auto part = bytes & edges_[e].shared; !part.empty())
+      visit(edges_[e].earlier, part);
+  }
 }
 
 void order::unmark(claim_id id) {
   const auto& gone = claims_[id];
   auto& state = *allocations_[gone.allocation].marked;
-  if (gone.mode == access::read) {
+  if (gone.mode == access::read)
     remove_mark(state.readers, gone.read_mark);
-    return;
-  }
-  for (auto it = first_writer(state, gone.range); gone.mark_count != 0;) {
-    if (const auto writer = it++; writer->second.claim == id)
-      remove_mark(state.writers, writer);
+  while (gone.mark_count != 0) {
+    const auto inner = inner_marks_.lower_bound({id, 0});
+    const bool is_inner = inner != inner_marks_.end() && inner->first == id;
+    const auto own = state.writers.find(is_inner ? inner->second : gone.range.begin);
+    const byte_range bytes{own->first, own->second.end};
+    remove_mark(state.writers, own);
+    for_each_heir(id, bytes,
+                  [&](claim_id heir, byte_range part) { add_mark(state.writers, part, heir); });
   }
 }
 
 void order::remove(claim_id id) {
-  auto& gone = claims_[id];
+  const auto& gone = claims_[id];
   auto& state = allocations_[gone.allocation];
   if (gone.mark_count != 0)
     unmark(id);
-  for (auto e = gone.first_edge; e != none; e = edges_[e].next) {
+  for (auto e = gone.first_out; e != none; e = edges_[e].next_out) {
+    const auto next = edges_[e].waiter;
+    if (gone.blockers != 0 && gone.mode != access::read)
+      for_each_heir(id, edges_[e].shared,
+                    [&](claim_id heir, byte_range part) { link(heir, next, part); });
+    const auto& cut = edges_[e];
+    auto& waiter = claims_[next];
+    (cut.previous_in == none ? waiter.first_in : edges_[cut.previous_in].next_in) = cut.next_in;
+    if (cut.next_in != none)
+      edges_[cut.next_in].previous_in = cut.previous_in;
+    --waiter.blockers;
     edges_.recycle(e);
-    auto& waiter = claims_[edges_[e].waiter];
-    inversions_ -= gone.serial > waiter.serial ? 1U : 0U;
-    if (--waiter.blockers != 0)
-      continue;
-    if (waiter.owner == none)
-      removable_.push_back(edges_[e].waiter);
-    else
+    if (waiter.owner != none && waiter.blockers == 0)
       unblocked_.push_back(waiter.owner);
+    else if (waiter.owner == none && can_remove(waiter) && !std::exchange(waiter.leaving, true))
+      removable_.push_back(next);
   }
+  if (gone.blockers != 0)
+    stop_waiting(gone);
   if (--state.claims == 0 && std::exchange(state.closed, false))
     vacated_.push_back(gone.allocation);
   claims_.recycle(id);

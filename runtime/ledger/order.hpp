@@ -6,6 +6,7 @@
 #include <limits>
 #include <map>
 #include <memory>
+#include <set>
 #include <vector>
 
 namespace regroup::runtime {
@@ -54,27 +55,23 @@ public:
   using claim_id = std::uint32_t;
   using owner_id = std::uint32_t;
 
-  /// Claims of one owner never block each other. `serial` is higher for a younger owner.
-  claim_id claim(owner_id owner, std::uint64_t serial, std::uint32_t allocation, byte_range range,
-                 access mode);
+  /// Claims of one owner never block each other.
+  claim_id claim(owner_id owner, std::uint32_t allocation, byte_range range, access mode);
 
   bool blocked(claim_id id) const { return claims_[id].blockers != 0; }
 
-  /// Gives a claim up. One that is still blocked lingers without an owner until it is not, because
-  /// later claims rely on it to wait for earlier ones.
+  /// Gives a claim up. Later claims rely on a write to wait for earlier ones, so one that is still
+  /// blocked lingers without an owner until it can hand them over to a few earlier writes.
   void release(claim_id id);
 
   /// Appends the owners that read bytes which this claim is the last to write before them.
   void find_readers(claim_id id, std::vector<owner_id>& readers) const;
 
-  /// Appends the owners that wait for this claim.
-  void find_waiters(claim_id id, std::vector<owner_id>& waiters) const;
+  /// Appends the owners that this claim waits for.
+  void find_blockers(claim_id id, std::vector<owner_id>& blockers) const;
 
   /// Asks for `allocation` to appear in `vacated` once it has no claims.
   void close(std::uint32_t allocation);
-
-  /// Whether any claim waits for one of a younger owner. Without that, owners form no cycle.
-  bool inverted() const { return inversions_ != 0; }
 
   /// Claims, plus pairs of them that wait.
   std::size_t size() const { return claims_.in_use() + edges_.in_use(); }
@@ -86,17 +83,19 @@ public:
   std::vector<std::uint32_t>& vacated() { return vacated_; }
 
 private:
-  /// Keyed by its first byte.
-  struct mark {
+  struct write_mark {
     std::uint64_t end;
     claim_id claim;
   };
-  using marks = std::multimap<std::uint64_t, mark>;
+  /// By first byte. They are disjoint.
+  using write_marks = std::map<std::uint64_t, write_mark>;
+  /// By the power of two that bounds their size, then by first byte, and then by end. So a long one
+  /// does not widen the search among the short ones.
+  using read_marks = std::multimap<std::pair<std::uint64_t, std::uint64_t>, claim_id>;
 
   struct allocation_marks {
-    marks writers; // disjoint
-    marks readers;
-    std::uint64_t longest_read = 0;
+    write_marks writers;
+    read_marks readers;
   };
 
   /// Small, since a group touches thousands. A claim that is alone gets its mark only when a second
@@ -111,40 +110,56 @@ private:
   struct claim_state {
     owner_id owner = none;
     std::uint32_t allocation = 0;
-    std::uint64_t serial = 0;
     byte_range range{};
     access mode = access::read;
+    /// It is in `removable_`.
+    bool leaving = false;
     std::uint32_t blockers = 0;
-    std::uint32_t first_edge = none;
-    std::uint32_t last_edge = none;
+    /// Its lists of edges: from those that it waits for, and to those that wait for it.
+    std::uint32_t first_in = none;
+    std::uint32_t first_out = none;
+    std::uint32_t last_out = none;
     std::uint32_t mark_count = 0;
-    marks::iterator read_mark{};
+    read_marks::iterator read_mark{};
   };
 
-  /// `waiter` waits because of the bytes `shared`.
+  /// `waiter` waits for `earlier` because of the bytes `shared`. It is in a list of each.
   struct edge {
+    claim_id earlier = none;
     claim_id waiter = none;
-    std::uint32_t next = none;
+    std::uint32_t previous_in = none;
+    std::uint32_t next_in = none;
+    std::uint32_t previous_out = none;
+    std::uint32_t next_out = none;
     byte_range shared{};
   };
 
   allocation_state& state_of(std::uint32_t allocation);
-  static marks::iterator first_writer(allocation_marks& state, byte_range range);
+  static write_marks::iterator first_writer(allocation_marks& state, byte_range range);
   void add(allocation_marks& state, claim_id id);
   void add_read(allocation_marks& state, claim_id id);
   void add_write(allocation_marks& state, claim_id id);
   void wait_for_readers(allocation_marks& state, claim_id id);
+  void wait_for(claim_id earlier, claim_id waiter, byte_range shared);
   void link(claim_id earlier, claim_id waiter, byte_range shared);
-  marks::iterator add_mark(marks& to, byte_range range, claim_id id);
-  void remove_mark(marks& from, marks::iterator position);
-  void remove(claim_id id);
+  void stop_waiting(const claim_state& gone);
+  void add_mark(write_marks& to, byte_range range, claim_id id);
+  void disown_mark(write_marks::iterator position);
+  void remove_mark(write_marks& from, write_marks::iterator position);
+  void remove_mark(read_marks& from, read_marks::iterator position);
+  bool can_remove(const claim_state& given_up) const;
+  template <class F>
+  void for_each_heir(claim_id id, byte_range bytes, F visit);
   void unmark(claim_id id);
+  void remove(claim_id id);
 
   std::vector<allocation_state> allocations_;
   pool<claim_state> claims_;
   pool<edge> edges_;
-  node_cache<marks> nodes_;
-  std::size_t inversions_ = 0;
+  node_cache<write_marks> write_nodes_;
+  node_cache<read_marks> read_nodes_;
+  /// Where the marks of a write begin, but for one that begins where the write does.
+  std::set<std::pair<claim_id, std::uint64_t>> inner_marks_;
   std::vector<claim_id> removable_;
   std::vector<owner_id> unblocked_;
   std::vector<std::uint32_t> vacated_;

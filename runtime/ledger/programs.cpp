@@ -29,22 +29,18 @@ std::uint32_t steps_in_pass(const job& work, std::uint32_t member) {
 
 void ledger::hold_program(entry& e) {
   auto& run = *e.job.program;
-  auto& queue = record(e.job.ranks.front()).programs;
   e.at = stage::held;
   run.pass = program::pass_kind::between;
   // Others wait for a trial, so it must not wait behind them.
-  const auto others = std::ranges::find_if(
-      queue, [&](std::uint32_t index) { return !entries_[index].job.program->on_trial; });
-  const auto stays_ahead = [&](std::uint32_t index) { return !e.precedes(entries_[index]); };
-  queue.insert(run.on_trial ? others : std::partition_point(others, queue.end(), stays_ahead),
-               e.index);
+  e.in_line = record(e.job.ranks.front())
+                  .programs.add({.entry = e.index, .turn = run.on_trial ? 0 : e.turn()});
   ranks_to_serve_.push_back(e.job.ranks.front());
 }
 
 void ledger::serve_programs(rank_id id) {
   auto& queue = record(id).programs;
   while (!queue.empty()) {
-    auto& e = entries_[queue.front()];
+    auto& e = entries_[queue.front().entry];
     auto& run = *e.job.program;
     const auto has_room = [&](rank_id each) {
       const auto& on = rank(each);
@@ -53,7 +49,7 @@ void ledger::serve_programs(rank_id id) {
     const auto most = e.priority == priority::high ? 2 * most_attempts : most_attempts;
     if (rank(id).attempts >= most || !std::ranges::all_of(e.job.ranks, has_room))
       return;
-    queue.pop_front();
+    queue.remove(e.in_line);
     for (const auto each : e.job.ranks)
       ++record(each).attempts;
     run.attempting = true;
@@ -139,9 +135,7 @@ void ledger::begin_pass(entry& e, program::pass_kind pass) {
   }
   if (communicates) {
     plan_.forget();
-    e.at = stage::queued;
-    enqueue(window_of(e).queue, e);
-    serve_later(e);
+    enqueue(e);
   } else {
     e.at = stage::computing;
     to_resume_.push_back(e.ref());

@@ -19,7 +19,8 @@ void ledger::count_casualty(rank_id id) {
     return piece.state == share::phase::sent && piece.runner == id &&
            piece.generation == record(id).generation;
   };
-  for (auto& e : entries_) {
+  for (auto* launched : all_launched()) {
+    auto& e = *launched;
     const auto piece = std::ranges::find_if(e.shares, held);
     if (e.outstanding == 0 || (e.answered && !e.committed) || piece == e.shares.end())
       continue;
@@ -35,7 +36,7 @@ void ledger::count_casualty(rank_id id) {
       give_up(e, id);
     else if (e.casualties >= suspect_after && (!e.answered || !check_ranks(e.job.ranks)) &&
              !std::exchange(e.suspect, true))
-      suspects_.push_back(e.index);
+      e.among_suspects = suspects_.add({e.index});
   }
 }
 
@@ -53,16 +54,16 @@ failure ledger::poisoned(const entry& e, rank_id culprit) const {
 }
 
 bool ledger::awaits_turn(const entry& e) const {
-  return e.suspect && suspects_.front() != e.index;
+  return e.suspect && suspects_.front().entry != e.index;
 }
 
 /// Gives the next its turn.
 void ledger::clear_suspect(entry& e) {
   e.suspect = false;
-  std::erase(suspects_, e.index);
+  suspects_.remove(e.among_suspects);
   to_resume_.push_back(e.ref());
   if (!suspects_.empty())
-    to_resume_.push_back(entries_[suspects_.front()].ref());
+    to_resume_.push_back(entries_[suspects_.front().entry].ref());
 }
 
 /// The worker that was sent this share can no longer write for it.
@@ -92,13 +93,12 @@ void ledger::send_again(entry& e) {
         send_local(e, member);
     }
   } else if (e.at == stage::fencing && e.outstanding == 0 && !(e.may_shrink && shrink(e))) {
-    e.at = stage::queued;
-    enqueue(window_of(e).queue, e);
-    serve_later(e);
+    enqueue(e);
   }
 }
 
 void ledger::begin_attempt(entry& e) {
+  note_launched(e);
   e.device_time = e.slowest = {};
   if (e.attempts++ == 0)
     e.started = now_;

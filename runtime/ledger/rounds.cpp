@@ -65,9 +65,17 @@ void rounds::tidy(const key& name) {
     open_.erase(queue);
 }
 
-void rounds::forget(team_id team) {
-  std::erase_if(open_, [&](const auto& named) { return named.first.first == team; });
+std::vector<std::uint32_t> rounds::forget(team_id team) {
+  std::vector<std::uint32_t> gathering;
+  auto named = open_.lower_bound({team, {}});
+  for (; named != open_.end() && named->first.first == team; named = open_.erase(named)) {
+    for (const auto& open : named->second) {
+      if (open.entry != none && open.absent != 0)
+        gathering.push_back(open.entry);
+    }
+  }
   failed_.erase(team);
+  return gathering;
 }
 
 } // namespace regroup::runtime

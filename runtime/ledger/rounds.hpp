@@ -50,7 +50,8 @@ public:
   /// How many of the team's rounds have failed and still wait for a member.
   std::size_t failed(team_id team) { return failed_[team]; }
 
-  void forget(team_id team);
+  /// Returns the entries that were still gathering.
+  std::vector<std::uint32_t> forget(team_id team);
 
 private:
   std::map<key, std::deque<round>> open_;

@@ -47,8 +47,11 @@ void ledger::receive(rank_id rank, generation_id generation, const report& what,
 }
 
 std::size_t ledger::in_flight() const {
-  return static_cast<std::size_t>(std::count_if(entries_.begin(), entries_.end(),
-                                                [](const entry& e) { return e.outstanding != 0; }));
+  const auto with_worker = [&](std::uint32_t index) { return entries_[index].outstanding != 0; };
+  auto count = std::ranges::count_if(launched_locally_, with_worker);
+  for (const auto& team : teams_)
+    count += std::ranges::count_if(team.launched, with_worker);
+  return static_cast<std::size_t>(count);
 }
 
 std::optional<caller_id> ledger::caller_of(std::uint32_t entry) const {
@@ -130,9 +133,7 @@ void ledger::dispatch(entry& e) {
   if (e.job.program) {
     e.job.program->phases.empty() ? succeed(e) : hold_program(e);
   } else if (e.job.collective() || e.job.transfer()) {
-    e.at = stage::queued;
-    enqueue(window_of(e).queue, e);
-    serve_later(e);
+    enqueue(e);
   } else if (e.job.is(step_kind::lease)) {
     offer_lease(e);
   } else if (e.job.operations.empty() || e.job.is(step_kind::await)) {
@@ -142,12 +143,10 @@ void ledger::dispatch(entry& e) {
   }
 }
 
-void ledger::enqueue(std::deque<std::uint32_t>& queue, const entry& e) {
-  const auto stays_ahead = [&](std::uint32_t index) { return !e.precedes(entries_[index]); };
-  if (queue.empty() || stays_ahead(queue.back()))
-    queue.push_back(e.index);
-  else
-    queue.insert(std::ranges::partition_point(queue, stays_ahead), e.index);
+void ledger::enqueue(entry& e) {
+  e.at = stage::queued;
+  e.in_line = window_of(e).queue.add({.entry = e.index, .turn = e.turn()});
+  serve_later(e);
 }
 
 window& ledger::window_of(const entry& e) {
@@ -167,8 +166,7 @@ void ledger::serve_later(const entry& e) {
 void ledger::serve_transfers(rank_record& rank) {
   for (auto* work : {&rank.uploads, &rank.downloads}) {
     while (rank.up() && !work->queue.empty() && work->load < transfer_window) {
-      auto& e = entries_[work->queue.front()];
-      work->queue.pop_front();
+      auto& e = entries_[work->queue.take_front()];
       work->load += e.weight;
       run_locally(e);
     }
@@ -180,6 +178,7 @@ void ledger::run_locally(entry& e) {
   e.started = now_;
   e.shares.front().state = share::phase::unsent;
   e.unfinished = 1;
+  note_launched(e);
   send_local(e, 0);
 }
 
@@ -195,8 +194,7 @@ void ledger::launch_queued(team_record& team) {
     return;
   while (!team.work.queue.empty() && team.work.load < collective_window &&
          team.collectives.open < team.most_open) {
-    auto& e = entries_[team.work.queue.front()];
-    team.work.queue.pop_front();
+    auto& e = entries_[team.work.queue.take_front()];
     launch(e, team, static_cast<std::uint32_t>(batch - team.batches.begin()));
   }
   start_batch(team);
@@ -309,6 +307,23 @@ void ledger::commit(entry& e) {
   }
   if (e.unfinished == 0)
     succeed(e);
+}
+
+void ledger::note_launched(entry& e) {
+  if (e.among_launched != none)
+    return;
+  auto& launched = e.job.collective() ? teams_[e.job.team].launched : launched_locally_;
+  e.among_launched = static_cast<std::uint32_t>(launched.size());
+  launched.push_back(e.index);
+}
+
+void ledger::forget_launched(entry& e) {
+  if (e.among_launched == none)
+    return;
+  auto& launched = e.job.collective() ? teams_[e.job.team].launched : launched_locally_;
+  entries_[launched.back()].among_launched = e.among_launched;
+  launched[std::exchange(e.among_launched, none)] = launched.back();
+  launched.pop_back();
 }
 
 void ledger::open_in(lane& where) {

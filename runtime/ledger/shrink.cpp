@@ -89,6 +89,7 @@ bool ledger::shrink(entry& e) {
 
   const bool had_its_turn = e.at != stage::waiting;
   withdraw(e);
+  forget_launched(e);
   // Other suspects may hold the scratch that it needs now, so they must not wait for it.
   if (e.suspect)
     clear_suspect(e);
@@ -100,7 +101,7 @@ bool ledger::shrink(entry& e) {
   e.stages = e.all_or_nothing && stage_outputs(e.job, direct());
   for (std::size_t member = 0; member < e.shares.size(); ++member)
     e.shares[member].needs = scratch_bytes(e.job, member);
-  if (auto problem = check_scratch(e.job, settings_.scratch_limit))
+  if (auto problem = check_room(e.job))
     fail(e, std::move(*problem));
   else if (had_its_turn)
     find_memory(e);
@@ -133,6 +134,10 @@ void ledger::drop_members(entry& e, std::span<const std::uint32_t> renumbered) {
   for (auto& what : e.job.operations) {
     if (shape_of(what.kind).rooted())
       what.root = static_cast<std::uint16_t>(renumbered[what.root]);
+  }
+  for (std::size_t member = 0; member < e.shares.size(); ++member) {
+    if (renumbered[member] == none)
+      leave_backlog(e.shares[member]);
   }
   keep_survivors(e.job.ranks);
   keep_survivors(e.job.parts);

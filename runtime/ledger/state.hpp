@@ -3,13 +3,15 @@
 // What the ledger keeps for each request, rank and team.
 
 #include "runtime/base/numbers.hpp"
+#include "runtime/ledger/backlog.hpp"
 #include "runtime/ledger/heap.hpp"
 #include "runtime/ledger/job.hpp"
+#include "runtime/ledger/line.hpp"
 #include "runtime/ledger/load_meter.hpp"
 
 #include <algorithm>
 #include <array>
-#include <deque>
+#include <compare>
 #include <map>
 #include <string>
 #include <vector>
@@ -26,6 +28,7 @@ struct entry_ref {
 };
 
 using deadlines = std::multimap<time_point, std::uint32_t>;
+using tags = std::multimap<std::uint64_t, std::uint32_t>;
 
 /// One rank's share of an entry. On the direct engine the first shares also stand for the slices
 /// of the work, each of which touches the memory of all.
@@ -41,6 +44,8 @@ struct share {
   std::uint32_t company = 0;
   /// In a join: the rank has not arrived, or has gone down since.
   bool absent = false;
+  /// In a flush: it waits for the rank's backlog.
+  bool flushing = false;
   /// While `sent`: the attempt, and the worker that has it.
   rank_id runner = no_rank;
   std::uint64_t attempt = 0;
@@ -48,6 +53,10 @@ struct share {
   /// Memory needed before the entry can start: scratch, or the new allocation's.
   std::uint64_t needs = 0;
   place scratch{};
+  /// Its place while it waits for that memory, or is flushing.
+  line::position in_line{};
+  /// When it came, for as long as it counts in its rank's backlog, and else 0.
+  period_id period = 0;
 };
 
 struct held_claim {
@@ -88,6 +97,15 @@ enum class stage : std::uint8_t {
   leased,
 };
 
+/// An entry is higher than all that it waits for.
+struct wait_height {
+  std::int64_t level = 0;
+  /// Tells apart those that have been moved to one level.
+  std::uint64_t move = 0;
+
+  friend auto operator<=>(const wait_height&, const wait_height&) = default;
+};
+
 /// What an entry resets when it is reused.
 struct entry_state {
   std::uint32_t index = 0;
@@ -109,9 +127,7 @@ struct entry_state {
   bool stages = false;
   /// It waits for the connection of a team that it has created, and which stays if it fails.
   bool creates_team = false;
-  /// In a chain, it waits for an entry that is younger than itself.
-  bool inverts_chain = false;
-  /// Blocked claims, predecessors in chains, entries that it follows, and one while it gathers.
+  /// Blocked claims, predecessors in chains, shares that are flushing, and one while it gathers.
   std::uint32_t blockers = 0;
   /// Shares that lack their memory, that are with a worker, and that are not done.
   std::uint32_t unplaced = 0;
@@ -134,7 +150,13 @@ struct entry_state {
   std::uint32_t creates = none;
   /// While a join gathers its members: the serial of its round.
   std::uint64_t round = 0;
+  wait_height height{};
   deadlines::iterator deadline{};
+  /// Its place while it is held or queued, and while it is a suspect.
+  line::position in_line{};
+  line::position among_suspects{};
+  /// Where it is in `team_record::launched`, if it is.
+  std::uint32_t among_launched = none;
   /// The first of its requesters' tags.
   std::uint64_t tag = 0;
   time_point accepted{};
@@ -150,6 +172,9 @@ struct requester {
   caller_id caller = 0;
   std::uint64_t chain = 0;
   std::uint64_t tag = 0;
+  tags::iterator by_tag{};
+  /// The entry that it follows in its chain.
+  entry_ref after{};
 };
 
 struct entry : entry_state {
@@ -159,8 +184,6 @@ struct entry : entry_state {
   std::vector<requester> requesters;
   /// Entries that run only once this one has succeeded.
   std::vector<entry_ref> chained;
-  /// Entries that wait until this one is over, whatever its verdict.
-  std::vector<entry_ref> followers;
   std::string join_name;
 
   entry_ref ref() const { return {index, serial}; }
@@ -173,19 +196,11 @@ struct entry : entry_state {
     return {only, only + 1};
   }
 
-  /// Whether it goes before `other`, where both wait to be sent: replays first, then by priority,
-  /// and else in the order in which they came to wait.
-  bool precedes(const entry& other) const {
-    if (attempts != 0 || other.attempts != 0)
-      return attempts != 0 && (other.attempts == 0 || serial < other.serial);
-    return priority > other.priority;
-  }
-
-  /// `ranks` is sorted.
-  bool has_work_on(std::span<const rank_id> ranks) const {
-    return std::ranges::any_of(shares, [&](const share& piece) {
-      return piece.state != share::phase::idle && std::ranges::binary_search(ranks, piece.rank);
-    });
+  /// Where it waits to be sent: replays first, the oldest leading, and then by priority.
+  std::uint64_t turn() const {
+    if (attempts != 0)
+      return serial;
+    return priority == regroup::priority::high ? line::last_turn - 1 : line::last_turn;
   }
 };
 
@@ -203,15 +218,10 @@ struct fence_debt {
   std::uint64_t attempt = 0;
 };
 
-struct memory_request {
-  std::uint32_t entry = 0;
-  std::uint32_t member = 0;
-};
-
 /// Entries that wait for a worker, and how much it has already. What waits here is still
 /// `not_started` when its deadline comes, so a worker gets only enough to keep it busy.
 struct window {
-  std::deque<std::uint32_t> queue;
+  line queue;
   std::uint64_t load = 0;
 };
 
@@ -237,7 +247,7 @@ struct rank_record {
   window uploads;
   window downloads;
   /// Programs whose first rank this is.
-  std::deque<std::uint32_t> programs;
+  line programs;
   std::array<lane, lane_count> lanes{};
   /// Programs with this rank that are in an attempt, and that are on trial.
   std::uint32_t attempts = 0;
@@ -245,6 +255,9 @@ struct rank_record {
   /// The shares that its worker holds, and those of them with users' code.
   load_meter load;
   std::uint32_t user_shares = 0;
+  backlog unfinished;
+  /// Each has for its turn the first period that it does not wait for.
+  line flushes;
   std::vector<fence_debt> debts;
   std::vector<fence_debt> closings;
   /// The last worker was killed for not draining, so its death explains no failure before it.
@@ -267,7 +280,7 @@ struct rank_record {
   std::uint64_t borrowed_until = 0;
   std::uint64_t scratch_used = 0;
   /// First come, first served. Every rank sees entries in one order, so none can deadlock.
-  std::deque<memory_request> memory_queue;
+  line memory_queue;
   /// The arena that the worker is creating, if any.
   create_arena growing{};
   /// The size of an arena that was just refused, and why.
@@ -303,6 +316,8 @@ struct team_record {
   /// After too many, the team connects again only for a new request.
   bool dormant = false;
   window work;
+  /// Its entries that workers have been given, which are all that a fault can concern.
+  std::vector<std::uint32_t> launched;
   lane collectives;
   /// On NCCL: the unfinished entries of each group that is in flight. One group runs while the next
   /// is launched, and what arrives meanwhile waits to go out together.

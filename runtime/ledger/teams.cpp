@@ -140,8 +140,9 @@ void ledger::break_team(team_id id, rank_id culprit, const std::string& cause) {
       commands_.send(rank, disconnect{debt.comm}, {});
     }
   }
-  for (auto& e : entries_) {
-    if (e.at != stage::running || e.job.team != id)
+  for (auto* launched : entries_in(team.launched)) {
+    auto& e = *launched;
+    if (e.at != stage::running)
       continue;
     e.at = stage::fencing;
     if (e.job.program)
@@ -171,9 +172,11 @@ void ledger::strike(team_id id, rank_id reporter, const std::string& cause) {
   team.dormant = true;
   const failure why{errc::communicator_failed, reporter,
                     fmt::format("{} failures in a row, the last: {}", most_strikes, cause)};
-  for (auto& e : entries_) {
-    if (e.job.team == id && (e.at == stage::queued || e.at == stage::fencing))
-      fail(e, why);
+  for (const auto& among : {entries_in(team.launched), entries_in(team.work.queue)}) {
+    for (auto* e : among) {
+      if (e->at == stage::queued || e->at == stage::fencing)
+        fail(*e, why);
+    }
   }
 }
 
@@ -210,8 +213,9 @@ void ledger::on_drained(rank_id id, comm_id comm) {
   auto& rank = record(id);
   if (std::erase_if(rank.debts, [&](const fence_debt& debt) { return debt.comm == comm; }) == 0)
     return;
-  for (auto& e : entries_) {
-    if (e.at != stage::fencing || comm_id{e.job.team, e.epoch} != comm)
+  for (auto* launched : entries_in(teams_[comm.team].launched)) {
+    auto& e = *launched;
+    if (e.at != stage::fencing || e.epoch != comm.epoch)
       continue;
     for (std::uint32_t member = 0; e.outstanding != 0 && member < e.shares.size(); ++member) {
       const auto& piece = e.shares[member];

@@ -10,13 +10,6 @@
 namespace regroup::runtime {
 namespace {
 
-/// Searches from the front, where the entries that fail first stand.
-template <class T, class Predicate>
-void erase_first(std::deque<T>& queue, Predicate matches) {
-  if (const auto it = std::find_if(queue.begin(), queue.end(), matches); it != queue.end())
-    queue.erase(it);
-}
-
 /// Calls `visit` with each region that is lost if an entry that has started fails now.
 template <class F>
 void for_each_exposed(const entry& e, F visit) {
@@ -104,15 +97,16 @@ void ledger::fail(entry& e, failure why) {
 
 ledger::cancelled ledger::cancel(std::uint64_t tag) {
   cancelled count;
-  for (auto& e : entries_) {
-    const auto tagged =
-        static_cast<std::size_t>(std::ranges::count(e.requesters, tag, &requester::tag));
-    if (e.at == stage::unused || e.answered || tagged == 0)
-      continue;
-    (e.attempts == 0 ? count.in_time : count.too_late) += tagged;
-    if (e.attempts == 0)
-      fail(e, {errc::cancelled, no_rank, fmt::format("tag {} was cancelled", tag)});
+  std::vector<std::uint32_t> in_time;
+  for (auto [tagged, end] = tags_.equal_range(tag); tagged != end; ++tagged) {
+    if (entries_[tagged->second].attempts == 0)
+      in_time.push_back(tagged->second);
+    else
+      ++count.too_late;
   }
+  count.in_time = in_time.size();
+  for (const auto index : in_time)
+    fail(entries_[index], {errc::cancelled, no_rank, fmt::format("tag {} was cancelled", tag)});
   settle();
   return count;
 }
@@ -148,8 +142,9 @@ void ledger::mark_answered(entry& e, std::optional<errc> error) {
     clear_suspect(e);
   deadline_nodes_.erase(deadlines_, e.deadline);
   unanswered_ -= e.requesters.size();
-  chain_inversions_ -= e.inverts_chain ? 1U : 0U;
   for (const auto& owed : e.requesters) {
+    if (owed.tag != 0)
+      tag_nodes_.erase(tags_, owed.by_tag);
     const auto tail = owed.chain == 0 ? chains_.end() : chains_.find(owed.chain);
     if (tail != chains_.end() && tail->second == e.index)
       chains_.erase(tail);
@@ -183,23 +178,22 @@ void ledger::complete_shares(entry& e) {
     const auto state = e.shares[member].state;
     return e.unfinished == 0 || state == share::phase::done || state == share::phase::idle;
   };
+  const bool changes_losses = e.job.program || allocations_.any_lost();
   for (std::size_t member = 0; member < e.shares.size(); ++member) {
+    auto& piece = e.shares[member];
     if (!complete(member))
       continue;
-    return_scratch(e.shares[member]);
-    if (std::exchange(e.shares[member].state, share::phase::idle) != share::phase::idle)
+    if (piece.scratch.arena != 0)
+      return_scratch(piece);
+    if (piece.period != 0)
+      leave_backlog(piece);
+    if (std::exchange(piece.state, share::phase::idle) != share::phase::idle && changes_losses)
       settle_outputs(e, member);
   }
   std::erase_if(e.claims, [&](const held_claim& claim) {
     if (!complete(claim.member))
       return false;
     order_.release(claim.id);
-    return true;
-  });
-  std::erase_if(e.followers, [&](entry_ref waiter) {
-    if (const auto* flush = find(waiter); flush != nullptr && e.has_work_on(flush->job.ranks))
-      return false;
-    unblock(waiter);
     return true;
   });
 }
@@ -240,9 +234,9 @@ void ledger::retire(entry& e) {
     allocations_[e.creates].serial = 0;
     order_.close(e.creates);
   }
-  for (const auto waiter : e.followers)
-    unblock(waiter);
-  e.followers.clear();
+  for (std::size_t member = 0; period_ != 0 && member < e.shares.size(); ++member)
+    leave_backlog(e.shares[member]);
+  forget_launched(e);
   if (e.job.collective())
     leave_team(e.job.team);
   staged_bytes_ -= std::exchange(e.job.payload, {}).bytes;
@@ -256,11 +250,10 @@ void ledger::retire(entry& e) {
 }
 
 void ledger::leave_queue(entry& e) {
-  const auto is_it = [&](std::uint32_t index) { return index == e.index; };
   if (e.at == stage::queued) {
-    erase_first(window_of(e).queue, is_it);
+    window_of(e).queue.remove(e.in_line);
   } else if (e.at == stage::held) {
-    erase_first(record(e.job.ranks.front()).programs, is_it);
+    record(e.job.ranks.front()).programs.remove(e.in_line);
     ranks_to_serve_.push_back(e.job.ranks.front());
   } else if (e.at == stage::local && e.job.transfer()) {
     window_of(e).load -= e.weight;
@@ -273,12 +266,14 @@ void ledger::withdraw(entry& e) {
   leave_queue(e);
   for (auto& piece : e.shares) {
     if (e.at == stage::placing && piece.needs != 0 && piece.scratch.arena == 0) {
-      erase_first(record(piece.rank).memory_queue,
-                  [&](memory_request waiting) { return waiting.entry == e.index; });
+      record(piece.rank).memory_queue.remove(piece.in_line);
       record(piece.rank).refused_bytes = 0;
       ranks_to_serve_.push_back(piece.rank);
+    } else if (piece.flushing) {
+      record(piece.rank).flushes.remove(piece.in_line);
     }
-    return_scratch(piece);
+    if (piece.scratch.arena != 0)
+      return_scratch(piece);
   }
   e.unplaced = 0;
 }

@@ -34,9 +34,10 @@ void ledger::check_worker(rank_id id) {
   auto& rank = record(id);
   // A stream cannot drain past another team's earlier work, for which that team's `run_limit`
   // holds.
-  const auto live = [&](const entry& e, rank_id on) { return on == id && e.at == stage::running; };
+  const auto is_due = [&](const fence_debt& debt) { return debt.due <= now_; };
+  const auto oldest = std::ranges::any_of(rank.debts, is_due) ? oldest_running({&id, 1}, none) : 0;
   for (auto& debt : rank.debts) {
-    if (debt.due > now_ || oldest_attempt(live) > debt.attempt)
+    if (!is_due(debt) || oldest > debt.attempt)
       continue;
     debt.due = later(now_, settings_.fence_grace);
     // A communicator closes only once it has drained.
@@ -81,20 +82,17 @@ void ledger::check_team(team_id id) {
   if (team.collectives.open == 0 ||
       !due(later(team.collectives.last_progress, settings_.run_limit)))
     return;
-  const auto oldest = oldest_attempt([&](const entry& e, rank_id) { return e.job.team == id; });
+  const auto oldest = oldest_attempt(team, [](const entry&, rank_id) { return true; });
   // Work that has been cut off is no excuse, since its fence may be waiting for this team.
-  const auto ahead = [&](const entry& e, rank_id rank) {
-    return e.job.team != id && e.at == stage::running && std::ranges::count(team.ranks, rank) != 0;
-  };
-  const bool held_up = oldest_attempt(ahead) < oldest;
+  const bool held_up = oldest_running(team.ranks, id) < oldest;
   // The time spent behind another team does not count, and only a check after it shows its end.
   if (std::exchange(team.held_up, held_up) || held_up) {
     team.collectives.last_progress = now_;
     wake_at(later(now_, settings_.run_limit));
   } else {
-    for (auto& e : entries_) {
-      if (e.at == stage::running && e.job.team == id && e.job.program)
-        e.job.program->overran = true;
+    for (auto* e : entries_in(team.launched)) {
+      if (e->at == stage::running && e->job.program)
+        e->job.program->overran = true;
     }
     strike(
         id, no_rank,
@@ -102,18 +100,36 @@ void ledger::check_team(team_id id) {
   }
 }
 
-/// The oldest share of a collective that is with a worker and that `counts`. On NCCL, all later
-/// ones on that rank wait behind it.
+/// The oldest share of a team's collectives that is with a worker and that `counts`. On NCCL, all
+/// later ones on that rank wait behind it.
 std::uint64_t
-ledger::oldest_attempt(const std::function<bool(const entry&, rank_id)>& counts) const {
+ledger::oldest_attempt(const team_record& team,
+                       const std::function<bool(const entry&, rank_id)>& counts) const {
   auto oldest = std::numeric_limits<std::uint64_t>::max();
-  for (const auto& e : entries_) {
+  for (const auto index : team.launched) {
+    const auto& e = entries_[index];
     if (e.at != stage::running && e.at != stage::fencing)
       continue;
     for (const auto& piece : e.shares) {
       if (piece.state == share::phase::sent && counts(e, piece.runner))
         oldest = std::min(oldest, piece.attempt);
     }
+  }
+  return oldest;
+}
+
+/// The same for what runs on `ranks`, in all teams but one.
+std::uint64_t ledger::oldest_running(std::span<const rank_id> ranks, team_id but) const {
+  std::vector<bool> wanted(ranks_.size());
+  for (const auto id : ranks)
+    wanted[static_cast<std::size_t>(id)] = true;
+  const auto counts = [&](const entry& e, rank_id on) {
+    return e.at == stage::running && wanted[static_cast<std::size_t>(on)];
+  };
+  auto oldest = std::numeric_limits<std::uint64_t>::max();
+  for (team_id id = 0; id < teams_.size(); ++id) {
+    if (id != but)
+      oldest = std::min(oldest, oldest_attempt(teams_[id], counts));
   }
   return oldest;
 }

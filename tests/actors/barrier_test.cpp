@@ -93,6 +93,46 @@ TEST_CASE("passing a barrier means that earlier work on its ranks has finished",
   CHECK(work.ready());
 }
 
+TEST_CASE("a barrier does not wait for what is sent after its last arrival", "[barriers]") {
+  test_world world{2};
+  const auto buffers = world.fill(dtype::i32, 4).buffers;
+  const auto sum = [&](rank_id rank) {
+    return world->submit(join{"sum", rank, all_reduce{{buffers[static_cast<std::size_t>(rank)]}}});
+  };
+  world->call(create_barrier{"b", {0, 1}});
+  for (int round = 0; round < 20; ++round) {
+    const auto waits = {arrive(world, 0), arrive(world, 1)};
+    const auto ahead = sum(0);
+    for (const auto& reply : waits)
+      REQUIRE(reply.get());
+    CHECK(sum(1).get());
+    CHECK(ahead.get());
+  }
+}
+
+TEST_CASE("rounds that are sent without waiting each pass after their own work", "[barriers]") {
+  test_world world{2};
+  const auto buffer = world.fill(dtype::i32, 4).buffers.front();
+  world->call(create_barrier{"b", {0}, 1h});
+  std::vector<pending<done>> rounds;
+  for (int round = 0; round < 600; ++round) {
+    world->submit(join{"sum", 0, all_reduce{{buffer}}, {.timeout = 1h}});
+    rounds.push_back(arrive(world, 0));
+  }
+  const auto other = world->call(allocate{1, dtype::i32, 4});
+  for (std::size_t round = 0; round < 300; ++round) {
+    CHECK_FALSE(rounds[round].ready());
+    world->call(join{"sum", 1, all_reduce{{other}}});
+    CHECK(rounds[round].get());
+  }
+  world->call(destroy_barrier{"b"});
+  for (const auto& reply : std::span{rounds}.subspan(300))
+    CHECK(test_world::failure_in(reply).code == errc::destroyed);
+  world->call(create_barrier{"b", {1}});
+  CHECK(arrive(world, 1).get());
+  world->call(shutdown{0s});
+}
+
 TEST_CASE("a rank that goes down releases a barrier's waiters", "[barriers]") {
   auto settings = test_config(2);
   settings.max_restarts = 0;

@@ -78,7 +78,7 @@ TEST_CASE_METHOD(overlapping_teams, "a flush does not wait for a rank that is no
                  "[ledger]") {
   const auto request = reduce("", x);
   const auto flush = rig.terms();
-  rig.books().flush(flush, std::vector{0, 1});
+  rig.books().flush(flush, std::vector{0, 1}, rig.books().begin_period());
   for (const rank_id rank : {0, 1, 2, 0, 1})
     rig.finish(rank);
   rig.books().rank_down(2, "gone");

@@ -160,6 +160,34 @@ TEST_CASE("scratch is waited for in turn, or refused if it can never fit", "[led
   CHECK(rig.verdict(patient) == "done");
 }
 
+TEST_CASE("what can never fit a limit is refused at once, and holds nothing up", "[ledger]") {
+  ledger_rig rig{{.ranks = 1,
+                  .max_staged_bytes = 32 * mib,
+                  .memory_limit = 64 * mib,
+                  .host_buffer_limit = 63 * mib}};
+  const auto allocate = [&](std::uint64_t bytes, memory_kind kind) {
+    const auto how = rig.terms();
+    rig.books().allocate(how, 0, dtype::u8, bytes, kind);
+    return how.caller;
+  };
+  const std::vector large{rig.allocate(0, 40 * mib)};
+  const auto running = rig.all_reduce(rig.terms(), rig.allocate_everywhere(1000));
+  REQUIRE(rig.books().rank(0).scratch_used != 0);
+  // Memory comes in units of 2 MiB, and the 40 MiB stay while their scratch is needed.
+  for (const auto refused :
+       {allocate(gib, memory_kind::device), allocate((62 * mib) + 1, memory_kind::host),
+        rig.all_reduce(rig.terms(), large), rig.upload(rig.terms(), large.front())})
+    CHECK(rig.verdict(refused) == "out_of_memory not_started");
+  allocate(16, memory_kind::device);
+  CHECK(rig.books().in_flight() == 2);
+
+  const auto fits = {running, allocate(62 * mib, memory_kind::host),
+                     rig.all_reduce(rig.terms(), std::vector{slice(large.front(), 0, 4 * mib)})};
+  rig.finish_all();
+  for (const auto request : fits)
+    CHECK(rig.verdict(request) == "done");
+}
+
 TEST_CASE("a refused arena is asked for again at the size that is needed", "[ledger]") {
   ledger_rig rig{{.ranks = 1}};
   rig.largest_arena = 4 * mib;

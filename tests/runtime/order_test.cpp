@@ -1,3 +1,4 @@
+#include "runtime/ledger/line.hpp"
 #include "runtime/ledger/order.hpp"
 #include "runtime/ledger/range_set.hpp"
 #include "tests/support/catch.hpp"
@@ -67,7 +68,7 @@ TEST_CASE("claims wait for exactly what a plain list says, however they are give
       if (turn < 200 && model.held.size() < 1 + (random() % 12)) {
         const auto range = random_range(random);
         const auto mode = static_cast<access>(random() % 3);
-        model.held.push_back({claims.claim(turn, turn, 3, range, mode), turn, range, mode});
+        model.held.push_back({claims.claim(turn, 3, range, mode), turn, range, mode});
         if (claims.blocked(model.held.back().id))
           waiting.insert(turn);
       } else if (const auto i = random() % model.held.size();
@@ -96,15 +97,46 @@ TEST_CASE("claims wait for exactly what a plain list says, however they are give
 
 TEST_CASE("an allocation that is closed is vacated with its last claim", "[order]") {
   order claims;
-  const auto first = claims.claim(1, 2, 0, {0, 8}, access::write);
-  const auto second = claims.claim(2, 1, 0, {0, 8}, access::read);
-  CHECK(claims.inverted());
+  const auto first = claims.claim(1, 0, {0, 8}, access::write);
+  const auto second = claims.claim(2, 0, {0, 8}, access::read);
   claims.close(0);
   claims.release(second);
   CHECK(claims.vacated().empty());
   claims.release(first);
   CHECK(claims.vacated() == std::vector{0U});
-  CHECK_FALSE(claims.inverted());
+}
+
+TEST_CASE("claims that are given up leave nothing behind a write that stays", "[order]") {
+  order claims;
+  const auto first = claims.claim(0, 0, {0, size}, access::write);
+  std::vector<order::claim_id> given_up;
+  for (order::owner_id owner = 1; owner <= 100; ++owner)
+    given_up.push_back(claims.claim(owner, 0, {0, size}, static_cast<access>(owner % 4)));
+  std::ranges::shuffle(given_up, std::mt19937{std::random_device{}()});
+  for (const auto id : given_up)
+    claims.release(id);
+  CHECK(claims.size() == 1);
+  const auto reader = claims.claim(101, 0, {3, 4}, access::read);
+  CHECK(claims.blocked(reader));
+  claims.release(first);
+  CHECK(claims.unblocked() == std::vector{101U});
+}
+
+TEST_CASE("a line keeps the order of a sorted list, whoever leaves it", "[order]") {
+  std::mt19937 random{std::random_device{}()};
+  line waiting;
+  std::multimap<std::uint64_t, line::position> sorted;
+  for (std::uint32_t entry = 0; entry < 2000; ++entry) {
+    const auto turn = line::last_turn - (random() % 4);
+    sorted.emplace(turn, waiting.add({entry, 0, turn}));
+    while (sorted.size() > random() % 32) {
+      const auto leaving = std::next(sorted.begin(), static_cast<long>(random() % sorted.size()));
+      waiting.remove(sorted.extract(leaving).mapped());
+    }
+    REQUIRE(std::ranges::equal(waiting, sorted, [](const line::item& item, const auto& due) {
+      return item.entry == due.second->entry;
+    }));
+  }
 }
 
 TEST_CASE("a range set holds the bytes that a bitmap does", "[order]") {

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <utility>
+
+namespace regroup::runtime {
+
+/// The ledger's history is cut into numbered periods, so that a barrier can name what came before.
+using period_id = std::uint64_t;
+
+/// Counts one rank's unfinished shares by the period in which they came.
+class backlog {
+public:
+  /// `period` is the current one.
+  void add(period_id period) {
+    if (period != newest_ && in_newest_ != 0)
+      older_.emplace_hint(older_.end(), newest_, std::exchange(in_newest_, 0));
+    newest_ = period;
+    ++in_newest_;
+  }
+
+  void remove(period_id period) {
+    if (period == newest_)
+      --in_newest_;
+    else if (const auto count = older_.find(period); --count->second == 0)
+      older_.erase(count);
+  }
+
+  bool any_before(period_id period) const {
+    return older_.empty() ? in_newest_ != 0 && newest_ < period : older_.begin()->first < period;
+  }
+
+private:
+  period_id newest_ = 0;
+  std::size_t in_newest_ = 0;
+  /// No count is 0.
+  std::map<period_id, std::size_t> older_;
+};
+
+} // namespace regroup::runtime

@@ -1,0 +1,88 @@
+#pragma once
+
+#include <cstdint>
+#include <iterator>
+#include <limits>
+#include <list>
+#include <map>
+
+namespace regroup::runtime {
+
+/// Entries that wait: the lowest turn first, and within a turn in the order in which they came. Any
+/// can leave without a search, and the last turn takes constant time.
+class line {
+public:
+  static constexpr std::uint64_t last_turn = std::numeric_limits<std::uint64_t>::max();
+
+  struct item {
+    std::uint32_t entry = 0;
+    std::uint32_t member = 0;
+    std::uint64_t turn = last_turn;
+  };
+
+  /// It lasts until its item is removed, even if the line is moved.
+  using position = std::list<item>::iterator;
+
+  line() = default;
+  line(line&&) = default;
+  line& operator=(line&&) = default;
+
+  bool empty() const { return items_.empty(); }
+  const item& front() const { return items_.front(); }
+  auto begin() const { return items_.begin(); }
+  auto end() const { return items_.end(); }
+
+  position add(const item& next) {
+    if (spare_.empty())
+      spare_.emplace_back();
+    const auto at = spare_.begin();
+    *at = next;
+    items_.splice(next.turn == last_turn ? items_.end() : extend_turn(at), spare_, at);
+    return at;
+  }
+
+  void remove(position at) {
+    if (at->turn != last_turn)
+      shorten_turn(at);
+    if (spare_.size() < most_spare)
+      spare_.splice(spare_.begin(), items_, at);
+    else
+      items_.erase(at);
+  }
+
+  /// Removes the first item, and returns its entry.
+  std::uint32_t take_front() {
+    const auto first = front().entry;
+    remove(items_.begin());
+    return first;
+  }
+
+private:
+  static constexpr std::size_t most_spare = 1024;
+
+  /// Returns the item that `added` goes before.
+  position extend_turn(position added) {
+    const auto later = ends_.upper_bound(added->turn);
+    const auto before =
+        later == ends_.begin() ? items_.begin() : std::next(std::prev(later)->second);
+    ends_.insert_or_assign(later, added->turn, added);
+    return before;
+  }
+
+  void shorten_turn(position leaving) {
+    const auto last = ends_.find(leaving->turn);
+    if (last->second != leaving)
+      return;
+    if (leaving != items_.begin() && std::prev(leaving)->turn == leaving->turn)
+      --last->second;
+    else
+      ends_.erase(last);
+  }
+
+  std::list<item> items_;
+  std::list<item> spare_;
+  /// The last item of each turn but the last.
+  std::map<std::uint64_t, position> ends_;
+};
+
+} // namespace regroup::runtime
