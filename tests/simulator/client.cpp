@@ -6,7 +6,6 @@
 #include <numeric>
 
 namespace regroup::sim {
-namespace {
 
 using namespace runtime;
 using namespace std::chrono_literals;
@@ -14,38 +13,6 @@ using chaos::action;
 using chaos::below;
 using chaos::buffers_per_rank;
 using chaos::verb;
-
-step_kind kind_of(verb what) {
-  using enum step_kind;
-  constexpr std::array kinds{upload,
-                             download,
-                             copy,
-                             step_kind::instruction,
-                             step_kind::instruction,
-                             send_recv,
-                             all_reduce,
-                             reduce,
-                             broadcast,
-                             reduce_scatter,
-                             all_gather,
-                             gather,
-                             scatter,
-                             all_to_all};
-  return kinds.at(static_cast<std::size_t>(what));
-}
-
-bool reads_output_of(const action& later, const action& earlier) {
-  for (std::size_t a = 0; a < earlier.ranks.size(); ++a) {
-    for (std::size_t b = 0; b < later.ranks.size(); ++b) {
-      const auto written = earlier.output(a);
-      if (const auto read = later.input(b); written && read && read->overlaps(*written))
-        return true;
-    }
-  }
-  return false;
-}
-
-} // namespace
 
 client::client(const config& settings, hardware& shared, std::size_t size)
     : settings_{settings}, shared_{shared}, size_{size}, cluster_{settings, shared, *this},
@@ -56,9 +23,10 @@ client::client(const config& settings, hardware& shared, std::size_t size)
   std::vector<rank_id> all(buffers_.size());
   std::iota(all.begin(), all.end(), 0);
   teams_ = {{"", all}, {"back", {all.rbegin(), all.rend() - (all.size() > 2 ? 1 : 0)}}};
-  cluster_.books().create_team(open({.allocates = true}, 1h), teams_[1].first, teams_[1].second);
+  cluster_.books().create_team(open({.unmodelled = true}, 1h), teams_[1].first, teams_[1].second);
   for (std::size_t i = 0; i < all.size() * buffers_per_rank; ++i)
     allocate(all[i / buffers_per_rank]);
+  borrow_large();
   drain();
 }
 
@@ -79,7 +47,7 @@ terms client::open(request made, duration timeout) {
 }
 
 void client::allocate(rank_id rank) {
-  cluster_.books().allocate(open({.what = {.ranks = {rank}}, .allocates = true}, 1000h), rank,
+  cluster_.books().allocate(open({.what = {.ranks = {rank}}, .unmodelled = true}, 1000h), rank,
                             dtype::u32, size_);
 }
 
@@ -97,62 +65,44 @@ void client::send(action what, const manner& how) {
   const auto bytes =
       std::make_shared<words>(what.what == verb::download ? words(what.block) : what.data);
   const bool program = what.users_code() || what.what == verb::fill;
+  const bool collective = what.collective();
   const auto terms = open({.what = std::move(what),
                            .chain = how.chained ? chain_ : 0,
                            .bytes = bytes,
-                           .task = how.task},
+                           .task = how.task,
+                           .others = how.others},
                           how.timeout);
-  program ? submit_program(terms, how) : submit(terms, how);
+  if (how.leased)
+    submit_lease(terms);
+  else if (program)
+    submit_program(terms, how);
+  else
+    collective ? submit_collective(terms, how) : submit_transfer(terms);
 }
 
-void client::submit(const terms& terms, const manner& how) {
-  auto& sent = requests_.back();
-  const auto& a = sent.what;
+void client::submit_transfer(const terms& terms) {
+  const auto& sent = requests_.back();
   auto& books = cluster_.books();
-  std::vector<buffer_id> in;
-  std::vector<buffer_id> out;
-  const auto gather_sides = [&](std::size_t member) {
-    for (const auto& [list, side] : {std::pair{&in, a.input(member)}, {&out, a.output(member)}}) {
-      if (side)
-        list->push_back(id_of(*side));
-    }
-    return collective_call{kind_of(a.what),
-                           a.reduction,
-                           a.ranks[a.root],
-                           a.what == verb::send_recv ? a.ranks[a.peer] : no_rank,
-                           in,
-                           out};
-  };
-  if (a.joined) {
-    // Under `shrink`, a rank that is down is excused from the round.
-    const auto comes = [&](rank_id rank) {
-      return settings_.on_rank_loss == loss_policy::fail || !a.may_shrink || !cluster_.down(rank);
-    };
-    sent.owed = static_cast<std::size_t>(std::ranges::count_if(a.ranks, comes));
-    if (sent.owed == 0)
-      sent.reply = {failure{errc::rank_down}};
-    for (std::size_t member = 0; member < a.ranks.size(); ++member, in.clear(), out.clear()) {
-      if (comes(a.ranks[member]))
-        books.join(terms, how.team, "step", a.ranks[member], gather_sides(member));
-    }
-    return;
-  }
-  collective_call call;
-  for (std::size_t member = 0; member < a.ranks.size(); ++member)
-    call = gather_sides(member);
   auto* memory = reinterpret_cast<std::byte*>(sent.bytes->data());
   const payload data{sent.bytes, memory, memory, sent.bytes->size() * sizeof(word)};
-  switch (a.what) {
-  case verb::upload: books.upload(terms, out[0], dtype::u32, data); break;
-  case verb::download: books.download(terms, in[0], data); break;
-  case verb::copy: books.copy(terms, in[0], out[0]); break;
-  default: books.collective(terms, how.team, {&call, 1});
-  }
+  const auto from = sent.what.input(0);
+  const auto to = sent.what.output(0);
+  if (from && to)
+    books.copy(terms, id_of(*from), id_of(*to));
+  else if (to)
+    books.upload(terms, id_of(*to), dtype::u32, data);
+  else
+    books.download(terms, id_of(from.value()), data);
 }
 
 void client::send_random() {
   auto& random = shared_.random;
   const auto rank = static_cast<rank_id>(below(random, buffers_.size()));
+  check_barriers();
+  if (shared_.one_in(16)) {
+    shared_.one_in(4) ? ask_too_much() : step_to_barrier();
+    return;
+  }
   if (shared_.one_in(12)) {
     shared_.one_in(2) ? allocate(rank) : replace_buffer();
     return;
@@ -164,7 +114,8 @@ void client::send_random() {
   if (shared_.one_in(4)) {
     const auto buffer = below(random, buffers_per_rank);
     send(shared_.one_in(2) ? chaos::upload_all(random, rank, buffer, size_)
-                           : chaos::download_all(rank, buffer, size_));
+                           : chaos::download_all(rank, buffer, size_),
+         {.leased = settings_.nodes.empty() && shared_.one_in(6)});
     return;
   }
   auto [name, ranks] = teams_[below(random, teams_.size())];
@@ -184,10 +135,15 @@ void client::send_random() {
   shared_.marks["a request for the survivors"] += for_survivors ? 1 : 0;
   const duration timeout = shared_.one_in(4) ? duration{1ms * below(random, 8)} : 1000h;
   const bool chained = !next.joined && shared_.one_in(3);
-  const auto task = next.users_code() && shared_.one_in(5)
+  const bool leasable =
+      next.what <= verb::download || (next.what == verb::mix && next.from == next.to);
+  const bool leased = leasable && settings_.nodes.empty() && shared_.one_in(4);
+  const auto task = next.users_code() && !leased && shared_.one_in(5)
                         ? std::array{task_kind::faults, task_kind::fails}.at(below(random, 2))
                         : task_kind::sound;
-  send(std::move(next), {timeout, name, chained, task});
+  maybe_scale(next);
+  auto others = random_group(next);
+  send(std::move(next), {timeout, name, chained, task, leased, std::move(others)});
 }
 
 /// Requests that are open keep the old buffer, and later ones get one that has been allocated.
@@ -239,7 +195,17 @@ void client::succeed(caller_id caller, const success& result) {
           "users' code is replayed only if it may be");
   if (sent.what.users_code() && result.attempts > 1)
     ++shared_.marks[sent.what.from == sent.what.to ? "a replay from a backup" : "a task replayed"];
-  if (result.buffer.world != 0)
+  if (sent.follows) {
+    require(!must_wait(sent, false), sent.what, "a barrier passes after the requests before it");
+    ++shared_.marks["a barrier passed"];
+  }
+  if (!sent.others.empty() && result.attempts > 1)
+    ++shared_.marks["a group replayed"];
+  if (sent.what.scaled != chaos::scaling::none && result.attempts > 1)
+    ++shared_.marks["a PreMulSum replayed"];
+  if (result.buffer.count > size_)
+    large_ = result.buffer;
+  else if (result.buffer.world != 0)
     buffers_[static_cast<std::size_t>(result.buffer.rank)].push_back(result.buffer);
   for (const auto rank : sent.what.ranks) {
     const bool was_down = cluster_.down(rank) || last_down_[rank] > caller;
@@ -273,13 +239,20 @@ void client::check() {
   }
   for (; checked_ < requests_.size() && requests_[checked_].owed == 0; ++checked_) {
     const auto& next = requests_[checked_];
+    if (next.held)
+      return;
     if (next.renews)
       model_.renew(next.what.ranks.front(), next.what.to);
     if (next.wipes)
       model_.lose(next.what.ranks.front(), next.what.to);
-    if (next.renews || next.allocates)
+    if (next.renews || next.unmodelled)
       continue;
-    if (const auto found = model_.settle(next.what, next.reply.value()))
+    const auto& reply = next.use ? *next.use : next.reply.value();
+    auto group = next.others;
+    if (!group.empty())
+      group.push_back(next.what);
+    if (const auto found =
+            group.empty() ? model_.settle(next.what, reply) : model_.settle_group(group, reply))
       throw violation{(found->torn ? "torn: " : "wrong: ") + found->text + history()};
     check_order(checked_);
   }
@@ -289,7 +262,7 @@ std::string client::history() const {
   std::string text;
   for (auto i = checked_ - std::min<std::size_t>(checked_, 60); i <= checked_; ++i) {
     const auto& [what, reply] = std::tie(requests_[i].what, requests_[i].reply);
-    if (requests_[i].started && !requests_[i].allocates && reply)
+    if (requests_[i].started && !requests_[i].unmodelled && reply)
       text += fmt::format("\n  {}{}{}: {}", to_string(what), what.may_shrink ? ", may shrink" : "",
                           what.all_or_nothing ? "" : ", waived",
                           reply->error ? to_string(*reply->error) : "done");
@@ -306,18 +279,18 @@ void client::check_order(std::size_t index) {
   if (error && own.chain != 0)
     checked_broken_.insert(own.chain);
   const auto& before = requests_[index - 1];
-  if (before.renews || before.allocates || before.answered_at <= index || own.what.may_shrink ||
+  if (before.renews || before.unmodelled || before.answered_at <= index || own.what.may_shrink ||
       before.what.may_shrink)
     return;
   const auto& earlier = before.reply.value().error;
-  if (earlier && earlier->effect != effect::committed && reads_output_of(own.what, before.what))
+  if (earlier && earlier->effect != effect::committed && own.what.reads_output_of(before.what))
     require(!ran, own.what, "a failure reaches those that read its outputs");
 }
 
 void client::drain() {
   auto& books = cluster_.books();
   for (;;) {
-    while (cluster_.move()) {
+    while (cluster_.move() || serve_lease()) {
     }
     if (!books.expects_reports())
       break;
@@ -353,6 +326,7 @@ void client::demand_success(int requests) {
 
 void client::release_all() {
   auto& books = cluster_.books();
+  books.release(large_.allocation);
   for (rank_id rank = 0; rank < settings_.ranks; ++rank) {
     for (const auto& each : buffers_[static_cast<std::size_t>(rank)])
       books.release(each.allocation);

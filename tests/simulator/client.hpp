@@ -25,13 +25,21 @@ public:
     bool chained = false;
     /// Of the first mix on the last rank.
     task_kind task = task_kind::sound;
+    /// The service does it itself, under a lease.
+    bool leased = false;
+    /// What goes in one group with it.
+    std::vector<chaos::action> others{};
   };
 
   void send(chaos::action what, const manner& how);
   void send(chaos::action what) { send(std::move(what), {}); }
 
-  /// Or replaces a buffer, so that the old one's memory is reused, or cancels a request.
+  /// Or replaces a buffer, so that the old one's memory is reused, cancels a request, takes a step
+  /// towards a barrier, or asks for more than can ever fit.
   void send_random();
+
+  /// Grants or ends one lease. Returns whether there was any.
+  bool serve_lease();
 
   /// Checks the replies that are next in order.
   void check();
@@ -43,6 +51,10 @@ public:
 
   /// Overwrites all buffers and sends random requests, none of which may fail.
   void demand_success(int requests);
+
+  /// Lets each rank send joins in an order and at a pace of its own. The model is not told, so no
+  /// buffer may be read afterwards.
+  void cross_joins();
 
   /// Frees all buffers, after which the ledger must hold nothing.
   void release_all();
@@ -60,14 +72,36 @@ private:
     std::shared_ptr<words> bytes{};
     /// How many had been sent when it was answered.
     std::size_t answered_at = 0;
-    /// It stands for the replacing of a buffer, or for an allocation.
+    /// It stands for the replacing of a buffer.
     bool renews = false;
-    bool allocates = false;
+    /// The model is not told of it.
+    bool unmodelled = false;
     /// The buffer that it renews holds nothing: it was on a node that has been lost.
     bool wipes = false;
     task_kind task = task_kind::sound;
+    std::vector<chaos::action> others{};
+    /// Of a barrier: how many requests had been sent before its last arrival.
+    std::optional<std::size_t> follows{};
+    /// Of a lease: it has been granted and not ended, and what the service has made of it.
+    bool held = false;
+    std::optional<chaos::outcome> use{};
   };
 
+  struct lease {
+    runtime::caller_id caller = 0;
+    runtime::lease_offer offer{};
+    runtime::lease_outcome outcome = runtime::lease_outcome::written;
+    /// What the service has left in the range.
+    words contents{};
+  };
+
+  /// A round of a barrier that is complete, and that the ledger has not been asked about yet.
+  struct barrier_round {
+    runtime::period_id period = 0;
+    std::size_t follows = 0;
+  };
+
+  void offer(runtime::caller_id caller, const runtime::lease_offer& what) override;
   void succeed(runtime::caller_id caller, const runtime::success& result) override;
   void fail(runtime::caller_id caller, failure why) override;
   void tell(const event& news) override;
@@ -75,7 +109,17 @@ private:
   void on_sent(std::uint64_t tag);
 
   runtime::terms open(request made, duration timeout);
-  void submit(const runtime::terms& terms, const manner& how);
+  void submit_transfer(const runtime::terms& terms);
+  void submit_collective(const runtime::terms& terms, const manner& how);
+  void submit_lease(const runtime::terms& terms);
+  void maybe_scale(chaos::action& what);
+  std::vector<chaos::action> random_group(const chaos::action& first);
+  void begin_use(lease& granted);
+  void borrow_large();
+  void ask_too_much();
+  void step_to_barrier();
+  bool must_wait(const request& barrier, bool for_shrinkable) const;
+  void check_barriers() const;
   void submit_program(const runtime::terms& terms, const manner& how);
   void check_blame(const request& sent, const failure& why) const;
   void allocate(rank_id rank);
@@ -93,6 +137,10 @@ private:
   std::vector<std::pair<std::string, std::vector<rank_id>>> teams_;
   /// By rank.
   std::vector<std::vector<buffer_id>> buffers_;
+  /// Borrowed, and larger than the limits on memory.
+  buffer_id large_;
+  std::vector<lease> leases_;
+  std::optional<barrier_round> complete_round_;
   /// By caller. A request's tag is one more.
   std::deque<request> requests_;
   std::size_t checked_ = 0;

@@ -14,6 +14,7 @@ public:
   cluster(const config& settings, hardware& shared, runtime::reply_sink& replies);
 
   runtime::ledger& books() { return ledger_; }
+  const runtime::ledger& books() const { return ledger_; }
   time_point now() const { return now_; }
   bool down(rank_id rank) const { return ledger_.rank(rank).down(); }
 

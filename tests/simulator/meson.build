@@ -1,6 +1,10 @@
 simulator_lib = static_library(
   'regroup-simulator',
   'client.cpp',
+  'client_barriers.cpp',
+  'client_collectives.cpp',
+  'client_joins.cpp',
+  'client_memory.cpp',
   'client_programs.cpp',
   'cluster.cpp',
   'simulation.cpp',

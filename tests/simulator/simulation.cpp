@@ -22,6 +22,9 @@ config random_settings(std::mt19937_64& random) {
   settings.on_rank_loss = below(random, 2) == 0 ? loss_policy::shrink : loss_policy::fail;
   settings.max_replays = static_cast<int>(below(random, 6));
   settings.scratch_limit = 256 * (1 + below(random, 4));
+  settings.memory_limit = settings.host_buffer_limit = settings.max_staged_bytes = 8 * runtime::mib;
+  if (below(random, 8) == 0)
+    settings.scratch_limit = runtime::gib;
   settings.flight_records = 8;
   settings.arena_idle_limit = below(random, 2) == 0 ? 3ms : 10s;
   // Only their number matters here.
@@ -43,6 +46,8 @@ void storm(client& user, hardware& shared) {
       user.machine().strike();
     if (shared.one_in(16))
       user.machine().pass(shared.one_in(64) ? duration{100s} : duration{1ms});
+    if (shared.one_in(8))
+      user.serve_lease();
     user.machine().move();
     user.check();
   }
@@ -63,6 +68,8 @@ summary simulate(std::uint64_t seed) try {
   user.read_all();
   user.demand_success(8);
   user.read_all();
+  if (shared.one_in(4))
+    user.cross_joins();
   user.release_all();
   return {user.machine().trace, shared.marks};
 } catch (const std::exception& error) {

@@ -40,7 +40,16 @@ TEST_CASE("the ledger keeps the contract under 10,000 seeds", "[simulator]") {
                              "a node killed",
                              "a node cut off and given up",
                              "a partition that heals in time",
-                             "a write on a lost node"}) {
+                             "a write on a lost node",
+                             "a barrier passed",
+                             "a barrier ahead of later requests",
+                             "a group replayed",
+                             "a PreMulSum replayed",
+                             "a lease used",
+                             "a lease that lost its range",
+                             "too large while scratch is taken",
+                             "would_deadlock not_started",
+                             "a join behind a younger request"}) {
     CAPTURE(branch);
     CHECK(all[branch] >= 10);
   }

@@ -37,12 +37,20 @@ T take_any(std::vector<T>& items, std::mt19937_64& random) {
 
 } // namespace
 
+word& hardware::at(place base, std::size_t index, std::uint64_t incarnation) {
+  const auto key = (incarnation << 52U) + (std::uint64_t{base.arena} << 32U) + base.offset +
+                   (index * sizeof(word));
+  return memory.try_emplace(key, static_cast<word>(key * 2654435761U)).first->second;
+}
+
 word& worker::at(place base, std::size_t index) {
   if (!mapped_.contains(base.arena))
     throw violation{"a worker was sent work on an arena that it does not map"};
-  const auto key = (incarnation_ << 52U) + (std::uint64_t{base.arena} << 32U) + base.offset +
-                   (index * sizeof(word));
-  return shared_.memory.try_emplace(key, static_cast<word>(key * 2654435761U)).first->second;
+  return shared_.at(base, index, incarnation_);
+}
+
+word worker::factor_at(place where, std::uint64_t bits) {
+  return where.arena != 0 ? at(where, 0) : static_cast<word>(bits);
 }
 
 bool worker::take() {
@@ -88,6 +96,10 @@ void worker::accept(const step& head, const order& given) {
     known = jobs_.insert(known, made);
   auto& own = head.comm.epoch != 0 ? collectives_.back() : *known;
   own.complete = head.last;
+  if (head.comm.epoch != 0 && !computes)
+    own.place_in_group = taken_of_group_++;
+  if (head.last)
+    taken_of_group_ = 0;
   if (!computes)
     return;
   auto& added = own.instructions.emplace_back();
@@ -182,11 +194,15 @@ bool worker::advance_segments(job& next) {
   const std::size_t sources = head.what.sources;
   if (next.moved * sizeof(word) < head.what.bytes) {
     std::vector<words> inputs(sources);
-    for (std::size_t i = 0; i < sources; ++i)
+    const auto factors = sources + head.what.destinations;
+    for (std::size_t i = 0; i < sources; ++i) {
       inputs[i] = {at(places[i], next.moved)};
+      if (head.what.scaled)
+        inputs[i].front() *= factor_at(places[factors + i], places[factors + i].offset);
+    }
     const chaos::action reduction{.what = verb::all_reduce, .reduction = head.what.reduction};
     const auto result = sources == 0 ? 0 : reduction.result(0, inputs).front();
-    for (std::size_t i = sources; i < places.size(); ++i)
+    for (std::size_t i = sources; i < factors; ++i)
       at(places[i], next.moved) = result;
     ++next.moved;
     return true;
@@ -254,12 +270,13 @@ bool worker::exchange(job& next) {
   const chaos::action meaning{verb_of(head.what.kind), std::vector<rank_id>(members),
                               head.what.root,          head.what.peer,
                               head.what.reduction,     head.what.count};
-  auto& posts = shared_.wire[{next.comm, head.tag}];
+  auto& posts = shared_.wire[{next.comm, head.tag, next.place_in_group}];
   posts.resize(members);
   if (const auto input = meaning.input(own); input && !std::exchange(next.posted, true)) {
     auto& mine = posts[own].emplace();
+    const auto factor = head.what.scaled ? factor_at(head.factor, head.factor_bits) : 1;
     while (mine.size() < input->count)
-      mine.push_back(at(head.input, mine.size()));
+      mine.push_back(factor * at(head.input, mine.size()));
   }
   std::vector<words> inputs(members);
   for (std::size_t other = 0; meaning.output(own) && other < members; ++other) {

@@ -33,13 +33,18 @@ struct hardware {
   std::mt19937_64 random;
   /// Words that have never been written hold garbage.
   std::unordered_map<std::uint64_t, word> memory{};
-  /// The inputs that the members of a collective have put on the wire, by communicator and tag.
-  std::map<std::pair<runtime::comm_id, std::uint64_t>, std::vector<std::optional<words>>> wire{};
+  /// The inputs that the members of a collective have put on the wire, by communicator, tag and
+  /// place in its group.
+  std::map<std::tuple<runtime::comm_id, std::uint64_t, std::size_t>,
+           std::vector<std::optional<words>>>
+      wire{};
   /// Whether arenas may be refused.
   bool stormy = true;
   sim::marks marks{};
 
   bool one_in(std::size_t odds) { return chaos::below(random, odds) == 0; }
+  /// Each incarnation of a node has memory of its own.
+  word& at(runtime::place base, std::size_t index, std::uint64_t incarnation = 0);
 };
 
 class worker {
@@ -100,6 +105,7 @@ private:
     bool complete = false;
     std::optional<runtime::step> step{};
     runtime::payload data{};
+    std::size_t place_in_group = 0;
     bool posted = false;
     /// What a step writes, or a download has read.
     std::optional<words> values{};
@@ -107,6 +113,7 @@ private:
   };
 
   word& at(runtime::place base, std::size_t index);
+  word factor_at(runtime::place where, std::uint64_t bits);
   void accept(const runtime::segment& head, const std::vector<std::byte>& tail);
   void accept(const runtime::step& head, const order& given);
   bool advance_instructions(job& next);
@@ -118,7 +125,7 @@ private:
   void confirm_drained();
 
   hardware& shared_;
-  /// Of its node. Each has memory of its own.
+  /// Of its node.
   std::uint64_t incarnation_;
   std::set<runtime::arena_id> mapped_;
   std::map<runtime::comm_id, runtime::connect> comms_;
@@ -128,6 +135,8 @@ private:
   std::vector<job> jobs_;
   /// In order, on one stream for all communicators.
   std::deque<job> collectives_;
+  /// The collectives that it has taken of a ticket whose last step is still to come.
+  std::size_t taken_of_group_ = 0;
   std::vector<runtime::report> outbox_;
   /// A task has faulted, so nothing more runs.
   bool halted_ = false;

@@ -64,6 +64,26 @@ std::optional<extent> action::output(std::size_t member) const {
   return side_of(*this, member, to, wide_output(what), wide_input(what));
 }
 
+std::optional<extent> action::factor(std::size_t member) const {
+  if (scaled != scaling::by_buffer)
+    return std::nullopt;
+  const auto next = (from + 1) % buffers_per_rank;
+  return extent{ranks[member], next != to ? next : (next + 1) % buffers_per_rank, offset, 1};
+}
+
+bool action::reads_output_of(const action& earlier) const {
+  for (std::size_t a = 0; a < earlier.ranks.size(); ++a) {
+    const auto written = earlier.output(a);
+    for (std::size_t b = 0; written && b < ranks.size(); ++b) {
+      for (const auto& read : {input(b), factor(b)}) {
+        if (read && read->overlaps(*written))
+          return true;
+      }
+    }
+  }
+  return false;
+}
+
 words action::result(std::size_t member, const std::vector<words>& inputs) const {
   if (what == upload)
     return data;

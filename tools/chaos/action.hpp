@@ -38,6 +38,9 @@ enum class verb : std::uint8_t {
   step,
 };
 
+/// How a sum gets the factors that make it a PreMulSum.
+enum class scaling : std::uint8_t { none, by_value, by_buffer };
+
 struct extent {
   rank_id rank = 0;
   std::size_t buffer = 0;
@@ -69,10 +72,11 @@ struct action {
   bool joined = false;
   /// Of an upload.
   words data{};
-  /// Of a fill, a mix or a step.
+  /// Of a fill, a mix or a step. With a rank added, it is that rank's factor by value.
   word key = 0;
   bool replayable = false;
   regroup::priority priority = priority::normal;
+  scaling scaled = scaling::none;
 
   bool collective() const { return what >= verb::send_recv; }
   bool users_code() const { return what == verb::mix || what == verb::step; }
@@ -80,6 +84,11 @@ struct action {
   bool guarded() const { return all_or_nothing && (replayable || !users_code()); }
   std::optional<extent> input(std::size_t member) const;
   std::optional<extent> output(std::size_t member) const;
+  /// The word that holds a member's factor, if it is scaled by buffer.
+  std::optional<extent> factor(std::size_t member) const;
+  word factor_value(std::size_t member) const { return key + static_cast<word>(ranks[member]); }
+  /// Whether it uses what `earlier` writes, as an input or a factor.
+  bool reads_output_of(const action& earlier) const;
 
   /// What a member's output is to be. `inputs` has an item for each member, which may be empty.
   words result(std::size_t member, const std::vector<words>& inputs) const;

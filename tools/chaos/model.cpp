@@ -56,18 +56,29 @@ void model::doubt(rank_id rank) {
 model::certainty model::worst_input(const action& what) {
   auto worst = certainty::known;
   for (std::size_t member = 0; member < what.ranks.size(); ++member) {
-    if (const auto input = what.input(member))
-      worst = std::max(worst, std::ranges::max(cells(*input), {}, &cell::is).is);
+    for (const auto& input : {what.input(member), what.factor(member)}) {
+      if (input)
+        worst = std::max(worst, std::ranges::max(cells(*input), {}, &cell::is).is);
+    }
   }
   return worst;
 }
 
-std::optional<finding> model::settle(const action& what, const outcome& reply) {
-  if (!reply.error || reply.error->effect == effect::committed)
-    return apply(what, reply);
+std::optional<finding> model::settle_group(std::span<const action> group, const outcome& reply) {
+  if (!reply.error || reply.error->effect == effect::committed) {
+    for (const auto& each : group) {
+      if (auto found = apply(each, reply))
+        return found;
+    }
+    return std::nullopt;
+  }
+  const auto& what = group.front();
   const auto& why = *reply.error;
-  const bool all_known = worst_input(what) == certainty::known;
-  spoil(what, why);
+  bool all_known = true;
+  for (const auto& each : group) {
+    all_known &= worst_input(each) == certainty::known;
+    spoil(each, why);
+  }
   const bool blamed =
       what.users_code() && (why.code == errc::faulted || why.code == errc::task_failed);
   if ((why.effect == effect::outputs_lost) == why.lost.empty())
@@ -104,6 +115,11 @@ std::optional<finding> model::apply(const action& named, const outcome& reply) {
   for (std::size_t member = 0; member < ran.ranks.size(); ++member) {
     if (const auto input = ran.input(member))
       std::ranges::transform(cells(*input), std::back_inserter(inputs[member]), &cell::value);
+    if (ran.scaled == scaling::none)
+      continue;
+    const auto held = ran.factor(member);
+    for (auto& each : inputs[member])
+      each *= held ? cells(*held).front().value : ran.factor_value(member);
   }
   const auto sure = reply.error && may_abandon_ ? certainty::unsure : certainty::known;
   for (std::size_t member = 0; member < ran.ranks.size(); ++member) {

@@ -33,7 +33,12 @@ public:
 
   /// Applies what the reply says has happened, and returns how that breaks the contract, if it
   /// does.
-  std::optional<finding> settle(const action& what, const outcome& reply);
+  std::optional<finding> settle(const action& what, const outcome& reply) {
+    return settle_group({&what, 1}, reply);
+  }
+
+  /// The same for actions with one reply, of which none writes what another uses.
+  std::optional<finding> settle_group(std::span<const action> group, const outcome& reply);
 
   /// The buffer has been replaced by a new one.
   void renew(rank_id rank, std::size_t buffer);
