@@ -1,11 +1,14 @@
 // The cost of the ledger alone, from a request's arrival to its reply, with workers that finish at
 // once. The baseline is the least that any tracker does: a hash map entry and a deadline in a tree.
+// A second table shows that a request's cost does not grow with the load.
 
-#include "runtime/ledger/ledger.hpp"
+#include "tests/bench/instant_workers.hpp"
+#include "tests/bench/loads.hpp"
 
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <ctime>
 #include <random>
 #include <unordered_map>
 
@@ -27,35 +30,6 @@ struct scenario {
   /// Requests pick at random among this many buffers, or slices of one.
   std::size_t used = 64;
   bool slices = false;
-};
-
-class instant_workers final : public command_sink, public reply_sink {
-public:
-  void send(rank_id rank, const command& what, byte_view /*tail*/) override {
-    if (const auto* work = std::get_if<step>(&what))
-      answers.emplace_back(rank, finished{work->ticket});
-    else if (const auto* piece = std::get_if<segment>(&what))
-      answers.emplace_back(rank, finished{piece->ticket});
-    else if (const auto* join = std::get_if<connect>(&what))
-      answers.emplace_back(rank, connected{join->comm});
-    else if (const auto* grow = std::get_if<create_arena>(&what))
-      answers.emplace_back(rank, arena_created{grow->arena});
-  }
-  void transfer(rank_id /*rank*/, const step& /*what*/, const payload& /*data*/) override {}
-  void kill(rank_id /*rank*/, epitaph why) override { throw std::runtime_error{why.cause}; }
-  void succeed(caller_id /*caller*/, const success& result) override { last = result.buffer; }
-  void fail(caller_id /*caller*/, failure why) override { throw std::runtime_error{why.cause}; }
-
-  void answer_until(ledger& books, std::size_t open) {
-    while (books.unanswered() > open) {
-      const auto [rank, answer] = answers.front();
-      answers.pop_front();
-      books.receive(rank, 1, answer, {});
-    }
-  }
-
-  std::deque<std::pair<rank_id, report>> answers;
-  buffer_id last;
 };
 
 template <class F>
@@ -117,20 +91,44 @@ double measure(const scenario& what, engine_kind engine) {
     if (!what.in_place)
       call.outputs = buffers[(from + 1 + (random() % (what.used - 1))) % what.used];
   }
-  return median_nanoseconds(calls.size(), [&] {
+  const auto time = median_nanoseconds(calls.size(), [&] {
     for (std::size_t i = 0; i < calls.size(); ++i) {
       books.collective({.deadline = deadline_of(i)}, {}, {&calls[i], 1});
       workers.answer_until(books, what.open - 1);
     }
     workers.answer_until(books, 0);
   });
+  workers.expect(std::nullopt);
+  return time;
 }
 
-} // namespace
-} // namespace regroup::runtime
+/// The best of a few runs, since a long one is more often disturbed.
+double nanoseconds_each(const load& what, std::size_t count) {
+  auto best = std::numeric_limits<double>::max();
+  for (int run = 0; run < runs / 2; ++run) {
+    loaded_world world{count};
+    const auto start = std::clock();
+    what.send(world);
+    world.finish(what.error);
+    best = std::min(best, static_cast<double>(std::clock() - start));
+  }
+  return best * 1e9 / CLOCKS_PER_SEC / static_cast<double>(count);
+}
 
-int main() try {
-  using namespace regroup::runtime;
+void print_loads(std::size_t count) {
+  fmt::print("{:<68}{:>10}{:>10}{:>7}\n", "ns for each of so many requests", count, 10 * count,
+             "ratio");
+  for (const auto kind : all_loads) {
+    for (const auto& what : kind) {
+      const double few = nanoseconds_each(what, count);
+      const double many = nanoseconds_each(what, 10 * count);
+      fmt::print("{:<68}{:>10.0f}{:>10.0f}{:>7.2f}{}\n", what.name, few, many, many / few,
+                 many > 2 * few ? "  over 2" : "");
+    }
+  }
+}
+
+void print_scenarios() {
   const double floor = baseline();
   fmt::print("baseline, a hash map and a tree: {:.0f} ns\n{:<52}{:>16}{:>16}\n", floor,
              "all_reduce: ns, and x baseline", "direct", "nccl");
@@ -148,12 +146,20 @@ int main() try {
            {"1,024 ranks, the same", 1024, 2, 1, true, 2},
        }) {
     fmt::print("{:<52}", what.name);
-    for (const auto engine : {regroup::engine_kind::direct, regroup::engine_kind::nccl}) {
+    for (const auto engine : {engine_kind::direct, engine_kind::nccl}) {
       const double time = measure(what, engine);
       fmt::print("{:>9.0f}{:>7.1f}", time, time / floor);
     }
     fmt::print("\n");
   }
+}
+
+} // namespace
+} // namespace regroup::runtime
+
+int main() try {
+  regroup::runtime::print_scenarios();
+  regroup::runtime::print_loads(12'000);
   return 0;
 } catch (const std::exception& error) {
   static_cast<void>(std::fputs(error.what(), stderr));
