@@ -1,187 +1,199 @@
-// regroup allreduce: reduces the tensors of one safetensors file per rank into one file.
+// regroup allreduce: reduces the tensors of one checkpoint per rank into one checkpoint.
 
+#include "tools/command/matched_inputs.hpp"
+#include "tools/command/output_folder.hpp"
 #include "tools/command/progress_bar.hpp"
+#include "tools/command/reducer.hpp"
+#include "tools/command/refuse.hpp"
+#include "tools/command/rounding.hpp"
 #include "tools/command/running_world.hpp"
-#include "tools/command/safetensors.hpp"
 
 #include <nlohmann/json.hpp>
 
-#include <cmath>
-#include <limits>
+#include <sys/resource.h>
+
+#include <atomic>
+#include <future>
+#include <mutex>
+#include <thread>
 
 namespace regroup::cli {
 namespace {
 
-// Tensors go through in batches of pieces, so memory does not grow with the model.
-constexpr std::uint64_t piece_bytes = std::uint64_t{32} << 20U;
-constexpr std::size_t batch_pieces = 32;
-
-struct model {
-  input_file file;
-  safetensors_header header;
-};
+constexpr std::size_t most_threads = 8;
+constexpr std::uint64_t copied_at_once = std::uint64_t{8} << 20U;
 
 /// Some bytes of one tensor.
 struct piece {
-  const std::string* name;
-  const tensor_info* output;
+  const tensor_info* tensor;
   std::uint64_t offset;
   std::uint64_t bytes;
+};
 
-  std::vector<std::byte> read(const model& from) const {
+/// Pieces of one type that are neighbours in the output. Tensors go through in batches, so that
+/// memory does not grow with the model.
+struct batch {
+  output_file* out;
+  std::uint64_t out_offset;
+  const tensor_type* type;
+  std::vector<piece> pieces{};
+  std::uint64_t bytes = 0;
+
+  std::vector<std::byte> read(const matched_inputs& inputs, std::size_t input) const {
     std::vector<std::byte> data(bytes);
-    from.file.read(from.header.tensors.at(*name).offset + offset, data);
+    std::span rest{data};
+    for (const auto& part : pieces) {
+      const auto [file, offset] = inputs.find(input, *part.tensor);
+      file->read(offset + part.offset, rest.first(part.bytes));
+      rest = rest.subspan(part.bytes);
+    }
     return data;
   }
+
+  /// The tensor that has this byte of the batch, and which of its bytes that is.
+  std::pair<const tensor_info&, std::uint64_t> locate(std::uint64_t byte) const {
+    auto part = pieces.begin();
+    for (; byte >= part->bytes; ++part)
+      byte -= part->bytes;
+    return {*part->tensor, part->offset + byte};
+  }
 };
 
-void check_same_tensors(const model& first, const model& other) {
-  for (const auto& [has, lacks] : {std::pair{&first, &other}, {&other, &first}}) {
-    for (const auto& [name, tensor] : has->header.tensors) {
-      const auto twin = lacks->header.tensors.find(name);
-      if (twin == lacks->header.tensors.end())
-        throw bad_input{fmt::format("{}: tensor {} is missing, but {} has it",
-                                    in_quotes(lacks->file.path()), in_quotes(name),
-                                    in_quotes(has->file.path()))};
-      if (twin->second.type != tensor.type || twin->second.shape != tensor.shape)
-        throw bad_input{fmt::format(
-            "{}: tensor {} is {}, but {} in {}", in_quotes(lacks->file.path()), in_quotes(name),
-            twin->second.describe(), tensor.describe(), in_quotes(has->file.path()))};
-    }
-  }
-}
-
-void copy_through(const piece& part, const std::vector<model>& models, output_file& out) {
-  const auto data = part.read(models.front());
-  for (const auto& other : std::span{models}.subspan(1)) {
-    if (part.read(other) != data)
-      throw bad_input{
-          fmt::format("{}: tensor {} differs from the one in {}, and {} cannot be {}",
-                      in_quotes(other.file.path()), in_quotes(*part.name),
-                      in_quotes(models.front().file.path()), part.output->type->name,
-                      part.output->type->element ? "multiplied by these weights" : "reduced")};
-  }
-  out.write(part.output->offset + part.offset, data);
-}
-
-/// The reduction for tensors of `type`. Nothing for integers that cannot hold the weights.
-std::optional<reduction> reduction_for(dtype type, const allreduce_flags& flags) {
-  if (flags.premul.empty())
-    return flags.reduction;
-  return with_type(type, [&]<class T>(T) -> std::optional<reduction> {
-    std::vector<scalar> weights;
-    for (const double weight : flags.premul) {
-      if constexpr (std::is_integral_v<T>) {
-        using limits = std::numeric_limits<T>;
-        if (weight != std::trunc(weight) || weight < static_cast<double>(limits::min()) ||
-            weight >= std::ldexp(1, limits::digits))
-          return std::nullopt;
-      }
-      using exact = std::conditional_t<std::is_arithmetic_v<T>, double, float>;
-      weights.emplace_back(static_cast<T>(static_cast<exact>(weight)));
-    }
-    return premul_sum{std::move(weights)};
-  });
-}
-
-void check_weights(const allreduce_flags& flags) {
-  if (flags.premul.empty())
-    return;
-  if (flags.reduction != op::sum)
-    throw bad_input{fmt::format("--premul gives a sum, so it cannot go with --op {}",
-                                name_of(flags.reduction))};
-  if (flags.premul.size() != flags.inputs.size())
-    throw bad_input{fmt::format("--premul has {} weights for {} input files", flags.premul.size(),
-                                flags.inputs.size())};
-  if (!std::ranges::all_of(flags.premul, [](double weight) { return std::isfinite(weight); }))
-    throw bad_input{"--premul has a weight that is not a finite number"};
-}
-
-/// Sends batches of pieces through a world. Each stage waits for the one before it, so that a
-/// deadline covers one stage however often the reduction is repeated.
-class reducer {
+/// A file or a folder like the first input, which lacks only its shards.
+class destination {
 public:
-  reducer(const client& world, const std::vector<model>& models, const allreduce_flags& flags,
-          output_file& out, double total_bytes)
-      : world_{world}, models_{models}, flags_{flags}, out_{out},
-        progress_{total_bytes * static_cast<double>(flags.repeat)} {}
-
-  void add(const piece& part, dtype type) {
-    if (pieces_.size() == batch_pieces || bytes_ + part.bytes > 2 * piece_bytes)
-      flush();
-    std::vector<pending<any_buffer>> buffers;
-    buffers.reserve(models_.size());
-    for (rank_id rank = 0; rank < std::ssize(models_); ++rank)
-      buffers.push_back(world_.submit(allocate{rank, type, part.bytes / size_of(type)}));
-    auto& list = buffers_.emplace_back();
-    for (std::size_t rank = 0; rank < models_.size(); ++rank) {
-      list.push_back(finish(part, buffers[rank]));
-      const auto data = std::make_shared<const std::vector<std::byte>>(part.read(models_[rank]));
-      uploads_.emplace_back(part, world_.submit(upload{list.back(), {type, *data, data}}));
+  destination(const std::string& path, const checkpoint& first) {
+    if (first.folder.empty()) {
+      file_.emplace(path);
+      return;
     }
-    pieces_.push_back(part);
-    bytes_ += part.bytes;
+    auto others = list_other_files(first, path);
+    auto names = others.to_copy;
+    for (const auto& part : first.shards)
+      names.insert(part.name);
+    auto& folder = folder_.emplace(path, names, checkpoint_files(path));
+    for (const auto& name : others.to_copy)
+      folder.file(name).copy_from(input_file{first.folder / name});
+    left_out_.assign(others.left_out.begin(), others.left_out.end());
   }
 
-  void flush() {
-    for (const auto& [part, reply] : std::exchange(uploads_, {}))
-      finish(part, reply);
-    for (std::uint64_t round = 0; round < flags_.repeat && !pieces_.empty(); ++round) {
-      for_each_piece(
-          [&](const buffer_list& list) {
-            return all_reduce{list, reduction_for(list.front().type(), flags_).value_or(op::sum)};
-          },
-          [&](const piece& part, done) { progress_.advance(static_cast<double>(part.bytes)); });
-    }
-    for_each_piece([](const buffer_list& list) { return download{list.front()}; },
-                   [&](const piece& part, const host_data& data) {
-                     out_.write(part.output->offset + part.offset, data.bytes());
-                   });
-    pieces_.clear();
-    buffers_.clear();
-    bytes_ = 0;
+  output_file& file_for(const shard& part) {
+    return folder_ ? folder_->file(part.name) : file_.value();
   }
+
+  void commit() { folder_ ? folder_->commit() : file_.value().commit(); }
+
+  const std::vector<std::string>& left_out() const { return left_out_; }
 
 private:
-  template <class T>
-  static T finish(const piece& part, const pending<T>& reply) {
-    const auto outcome = reply.get();
-    if (!outcome)
-      throw std::runtime_error{
-          fmt::format("tensor {}: {}", in_quotes(*part.name), to_string(outcome.error()))};
-    return *outcome;
-  }
-
-  template <class MakeRequest, class UseReply>
-  void for_each_piece(MakeRequest make_request, UseReply use_reply) {
-    std::vector<decltype(world_.submit(make_request(buffers_.front())))> replies;
-    replies.reserve(buffers_.size());
-    for (const auto& list : buffers_)
-      replies.push_back(world_.submit(make_request(list)));
-    for (std::size_t i = 0; i < pieces_.size(); ++i)
-      use_reply(pieces_[i], finish(pieces_[i], replies[i]));
-  }
-
-  const client& world_;
-  const std::vector<model>& models_;
-  const allreduce_flags& flags_;
-  output_file& out_;
-  progress_bar progress_;
-  std::vector<piece> pieces_;
-  std::vector<buffer_list> buffers_;
-  std::vector<std::pair<piece, pending<done>>> uploads_;
-  std::uint64_t bytes_ = 0;
+  std::optional<output_file> file_;
+  std::optional<output_folder> folder_;
+  std::vector<std::string> left_out_;
 };
 
-std::vector<model> open_models(const std::vector<std::string>& paths) {
-  std::vector<model> models;
-  for (const auto& path : paths) {
-    input_file file{path};
-    auto header = read_header(file);
-    models.push_back({std::move(file), std::move(header)});
-    check_same_tensors(models.front(), models.back());
+/// Writes the header of a file like `part`, and returns the batches that will fill it.
+std::vector<batch> start_shard(const shard& part, const reducer& arithmetic, output_file& out) {
+  const auto layout = lay_out(part.header);
+  out.resize(layout.file_size);
+  out.write(0, std::as_bytes(std::span{layout.preamble}));
+
+  std::vector<batch> batches;
+  for (const auto& entry : layout.entries) {
+    const auto& tensor = part.header.tensors[entry.tensor];
+    const auto type = tensor.type->element;
+    const auto full = type ? arithmetic.batch_size(*type) * size_of(*type) : copied_at_once;
+    for (std::uint64_t offset = 0; offset < tensor.bytes;) {
+      if (batches.empty() || batches.back().type != tensor.type || batches.back().bytes == full)
+        batches.push_back({&out, entry.offset + offset, tensor.type});
+      auto& last = batches.back();
+      const auto bytes = std::min(tensor.bytes - offset, full - last.bytes);
+      last.pieces.push_back({&tensor, offset, bytes});
+      last.bytes += bytes;
+      offset += bytes;
+    }
   }
-  return models;
+  return batches;
+}
+
+void copy_batch(const batch& work, const matched_inputs& inputs) {
+  const auto data = work.read(inputs, 0);
+  for (std::size_t input = 1; input < inputs.size(); ++input) {
+    if (const auto other = work.read(inputs, input); other != data) {
+      const auto byte = std::ranges::mismatch(data, other).in1 - data.begin();
+      const auto& tensor = work.locate(static_cast<std::uint64_t>(byte)).first;
+      refuse("{}: tensor {} differs from the one in {}, and {} cannot be reduced",
+             in_quotes(inputs.find(input, tensor).file->path()), in_quotes(tensor.name),
+             in_quotes(inputs.find(0, tensor).file->path()), work.type->name);
+    }
+  }
+  work.out->write(work.out_offset, data);
+}
+
+void reduce_batch(const batch& work, const matched_inputs& inputs, const reducer& arithmetic,
+                  const client& world, const std::function<void()>& after_round) {
+  const auto type = work.type->element.value();
+  std::vector<host_data> values;
+  for (std::size_t input = 0; input < inputs.size(); ++input) {
+    const auto data = std::make_shared<const std::vector<std::byte>>(work.read(inputs, input));
+    values.emplace_back(type, *data, data);
+  }
+  try {
+    work.out->write(work.out_offset, arithmetic.run(world, std::move(values), after_round).bytes());
+  } catch (const does_not_fit& error) {
+    const auto [tensor, byte] = work.locate(error.index * size_of(type));
+    refuse("tensor {}: the {} of its element {} does not fit {}", in_quotes(tensor.name),
+           arithmetic.name(), byte / size_of(type), work.type->name);
+  } catch (const request_failed& error) {
+    throw std::runtime_error{
+        fmt::format("tensor {}: {}", in_quotes(work.pieces.front().tensor->name), error.what())};
+  }
+}
+
+/// Threads take batches in turn, since exact arithmetic takes longer than the world does. The first
+/// failure ends them all.
+void reduce_batches(const std::vector<batch>& batches, const matched_inputs& inputs,
+                    const reducer& arithmetic, const client& world, std::uint64_t rounds) {
+  double total = 0;
+  for (const auto& work : batches)
+    total += static_cast<double>(work.bytes) * static_cast<double>(rounds);
+  std::atomic<std::size_t> next = 0;
+  std::mutex mutex; // guards the two below
+  progress_bar progress{total};
+  std::exception_ptr first_error;
+
+  const auto take_batches = [&] {
+    try {
+      for (auto i = next++; i < batches.size(); i = next++) {
+        reduce_batch(batches[i], inputs, arithmetic, world, [&] {
+          const std::scoped_lock lock{mutex};
+          if (first_error)
+            throw std::runtime_error{"another batch has failed"};
+          progress.advance(static_cast<double>(batches[i].bytes));
+        });
+      }
+    } catch (...) {
+      const std::scoped_lock lock{mutex};
+      first_error = first_error ? first_error : std::current_exception();
+    }
+  };
+  {
+    const std::size_t cores = std::thread::hardware_concurrency();
+    std::vector<std::future<void>> helpers;
+    // Where no thread can be started, this policy leaves the work to this one.
+    while (helpers.size() + 1 < std::min({cores, most_threads, batches.size()}))
+      helpers.push_back(std::async(std::launch::async | std::launch::deferred, take_batches));
+    take_batches();
+  }
+  if (first_error)
+    std::rethrow_exception(first_error);
+}
+
+/// Every shard of every input stays open, and large models have hundreds.
+void raise_descriptor_limit() {
+  if (rlimit limit{}; ::getrlimit(RLIMIT_NOFILE, &limit) == 0) {
+    limit.rlim_cur = limit.rlim_max;
+    ::setrlimit(RLIMIT_NOFILE, &limit);
+  }
 }
 
 } // namespace
@@ -189,53 +201,46 @@ std::vector<model> open_models(const std::vector<std::string>& paths) {
 bool run_allreduce(shared_flags shared, const allreduce_flags& flags, json& report) {
   const auto files = static_cast<int>(flags.inputs.size());
   if (shared.ranks_given && shared.world.ranks != files)
-    throw bad_input{fmt::format("--ranks is {}, but there are {} input files, one for each rank",
-                                shared.world.ranks, files)};
-  check_weights(flags);
+    refuse("--ranks is {}, but there are {} input files, one for each rank", shared.world.ranks,
+           files);
+  const reducer arithmetic{flags};
   shared.world.ranks = files;
   require_valid(shared.world);
-  const auto models = open_models(flags.inputs);
-
-  auto result = models.front().header;
-  output_file out{flags.output};
-  const auto preamble = lay_out(result);
-  out.write(0, std::as_bytes(std::span{preamble}));
+  raise_descriptor_limit();
+  const matched_inputs inputs{flags.inputs};
+  destination out{flags.output, inputs.first()};
 
   // What cannot be reduced goes first, so that bad input is refused before any worker starts.
-  std::vector<std::pair<piece, dtype>> to_reduce;
-  std::uint64_t total_bytes = 0;
-  std::uint64_t reduced_bytes = 0;
-  for (const auto& [name, tensor] : result.tensors) {
-    total_bytes += tensor.bytes;
-    for (std::uint64_t offset = 0; offset < tensor.bytes; offset += piece_bytes) {
-      const piece part{&name, &tensor, offset, std::min(piece_bytes, tensor.bytes - offset)};
-      if (const auto type = tensor.type->element; type && reduction_for(*type, flags)) {
-        to_reduce.emplace_back(part, *type);
-        reduced_bytes += part.bytes;
-      } else {
-        copy_through(part, models, out);
-      }
+  std::vector<batch> to_reduce;
+  std::size_t tensors = 0;
+  std::uint64_t bytes = 0;
+  for (const auto& part : inputs.first().shards) {
+    tensors += part.header.tensors.size();
+    for (auto& work : start_shard(part, arithmetic, out.file_for(part))) {
+      bytes += work.bytes;
+      if (work.type->element)
+        to_reduce.push_back(std::move(work));
+      else
+        copy_batch(work, inputs);
     }
   }
 
   const running_world world{shared.world};
   world.describe(report);
-  {
-    reducer batches{world.client(), models, flags, out, static_cast<double>(reduced_bytes)};
-    for (const auto& [part, type] : to_reduce)
-      batches.add(part, type);
-    batches.flush();
-  }
+  reduce_batches(to_reduce, inputs, arithmetic, world.client(), flags.repeat);
   const auto rebuilds = world.client().call(status{}).rebuilds;
   out.commit();
 
-  report["tensors"] = result.tensors.size();
-  report["bytes"] = total_bytes;
+  report["tensors"] = tensors;
+  report["bytes"] = bytes;
   report["rebuilds"] = rebuilds;
-  fmt::print(shared.text(), "wrote {}: {} of {} tensors, {} bytes, {} rebuilds\n",
-             in_quotes(flags.output),
-             flags.premul.empty() ? name_of(flags.reduction) : "weighted sum",
-             result.tensors.size(), total_bytes, rebuilds);
+  if (!inputs.first().folder.empty())
+    report["left_out"] = out.left_out();
+  for (const auto& name : out.left_out())
+    print_line(stderr, fmt::format("regroup: left out {}, which was not merged", in_quotes(name)));
+  print_line(shared.text(),
+             fmt::format("wrote {}: {} of {} tensors, {} bytes, {} rebuilds",
+                         in_quotes(flags.output), arithmetic.name(), tensors, bytes, rebuilds));
   return true;
 }
 

@@ -36,8 +36,8 @@ struct shared_flags {
 
 struct allreduce_flags {
   op reduction = op::sum;
-  /// One weight for each input, or none.
-  std::vector<double> premul;
+  /// One weight for each input, as the user wrote it, or none.
+  std::vector<std::string> premul;
   std::string output;
   std::vector<std::string> inputs;
   std::uint64_t repeat = 1;
@@ -90,7 +90,11 @@ std::string listed(const Names& names) {
   return text;
 }
 
-/// A user's text in quotes, with control characters and broken UTF-8 made harmless.
+/// A user's text in quotes, with control characters and broken UTF-8 made harmless. One that is
+/// longer than any path is cut short.
 std::string in_quotes(std::string_view text);
+
+/// Prints a line for people. It is no reason to fail if that cannot be done.
+void print_line(std::FILE* to, const std::string& line);
 
 } // namespace regroup::cli

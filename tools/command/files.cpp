@@ -1,8 +1,6 @@
 #include "tools/command/files.hpp"
 
-#include "tools/command/command.hpp"
-
-#include <fmt/core.h>
+#include "tools/command/refuse.hpp"
 
 #include <fcntl.h>
 #include <sys/stat.h>
@@ -13,8 +11,6 @@
 
 namespace regroup::cli {
 namespace {
-
-namespace fs = std::filesystem;
 
 std::string with_errno(const char* action, const std::string& path) {
   const auto reason = std::generic_category().message(errno);
@@ -28,6 +24,10 @@ file_ptr adopt(int fd, const char* mode) {
 
 } // namespace
 
+void fail_on_file(const char* action, const std::string& path) {
+  throw std::runtime_error{with_errno(action, path)};
+}
+
 input_file::input_file(std::string path)
     // Without O_NONBLOCK, opening a pipe would wait for its writer.
     : path_{std::move(path)},
@@ -36,7 +36,7 @@ input_file::input_file(std::string path)
   if (!file_ || ::fstat(::fileno(file_.get()), &info) != 0)
     throw bad_input{with_errno("read", path_)};
   if (!S_ISREG(info.st_mode))
-    throw bad_input{fmt::format("{} is not a regular file", in_quotes(path_))};
+    refuse("{} is not a regular file", in_quotes(path_));
   size_ = static_cast<std::uint64_t>(info.st_size);
 }
 
@@ -45,24 +45,59 @@ void input_file::read(std::uint64_t offset, std::span<std::byte> to) const {
     const auto got =
         ::pread(::fileno(file_.get()), to.data(), to.size(), static_cast<off_t>(offset));
     if (got < 0)
-      throw std::runtime_error{with_errno("read", path_)};
+      fail_on_file("read", path_);
     if (got == 0)
-      throw bad_input{fmt::format("{} became shorter while it was read", in_quotes(path_))};
+      refuse("{} became shorter while it was read", in_quotes(path_));
     to = to.subspan(static_cast<std::size_t>(got));
     offset += static_cast<std::uint64_t>(got);
   }
 }
 
-output_file::output_file(std::string path) : path_{std::move(path)} {
+std::string input_file::read_text(std::uint64_t offset, std::uint64_t bytes) const {
+  std::string text(bytes, '\0');
+  read(offset, std::as_writable_bytes(std::span{text}));
+  return text;
+}
+
+void refuse_lfs_pointer(const input_file& file) {
+  constexpr std::string_view start = "version https://git-lfs.github.com/spec/";
+  if (file.size() >= start.size() && file.read_text(0, start.size()) == start)
+    refuse("{} is a Git LFS pointer, not the file itself: run git lfs pull in its repository",
+           in_quotes(file.path()));
+}
+
+fs::path resolve_output(const std::string& path) {
   std::error_code problem;
-  target_ = fs::weakly_canonical(fs::absolute(path_, problem), problem); // writes through a link
+  auto target = fs::absolute(path, problem);
+  if (!problem)
+    target = fs::weakly_canonical(target, problem);
+  if (problem)
+    refuse("cannot write {}: {}", in_quotes(path), problem.message());
+  return target;
+}
+
+fs::path temporary_name(const fs::path& folder) {
+  std::random_device random;
+  return folder / fmt::format(".regroup-{}-{:x}{:x}", ::getpid(), random(), random());
+}
+
+output_file::output_file(const std::string& path) : path_{path}, target_{resolve_output(path)} {
   struct stat old{};
   const bool exists = ::stat(target_.c_str(), &old) == 0;
   if (!target_.has_filename() || (exists && !S_ISREG(old.st_mode)))
-    throw bad_input{fmt::format("cannot write {}: it is not a regular file", in_quotes(path_))};
+    refuse("cannot write {}: it is not a regular file, as the first input is", in_quotes(path_));
+  open_in(target_.parent_path());
+  if (exists)
+    ::fchmod(::fileno(file_.get()), old.st_mode & 0777U);
+}
 
-  const auto folder = target_.parent_path();
-  temporary_ = folder / fmt::format(".regroup-{}-{:x}", ::getpid(), std::random_device{}());
+output_file::output_file(std::string path, fs::path target, const fs::path& folder)
+    : path_{std::move(path)}, target_{std::move(target)} {
+  open_in(folder);
+}
+
+void output_file::open_in(const fs::path& folder) {
+  temporary_ = temporary_name(folder);
   file_ = adopt(::open(folder.c_str(), O_TMPFILE | O_WRONLY | O_CLOEXEC, 0666), "w");
   if (!file_) {
     file_ = adopt(::open(temporary_.c_str(), O_CREAT | O_EXCL | O_WRONLY | O_CLOEXEC, 0666), "w");
@@ -70,8 +105,6 @@ output_file::output_file(std::string path) : path_{std::move(path)} {
   }
   if (!file_)
     throw bad_input{with_errno("write", path_)};
-  if (exists)
-    ::fchmod(::fileno(file_.get()), old.st_mode & 0777U);
 }
 
 output_file::~output_file() {
@@ -79,32 +112,45 @@ output_file::~output_file() {
     ::unlink(temporary_.c_str());
 }
 
+void output_file::resize(std::uint64_t bytes) {
+  if (::ftruncate(::fileno(file_.get()), static_cast<off_t>(bytes)) != 0)
+    fail_on_file("write", path_);
+}
+
 void output_file::write(std::uint64_t offset, std::span<const std::byte> bytes) {
   while (!bytes.empty()) {
     const auto put =
         ::pwrite(::fileno(file_.get()), bytes.data(), bytes.size(), static_cast<off_t>(offset));
     if (put < 0)
-      fail("write");
+      fail_on_file("write", path_);
     bytes = bytes.subspan(static_cast<std::size_t>(put));
     offset += static_cast<std::uint64_t>(put);
   }
 }
 
-void output_file::commit() {
-  const int fd = ::fileno(file_.get());
-  if (::fsync(fd) != 0)
-    fail("write");
-  if (!named_ && ::linkat(AT_FDCWD, fmt::format("/proc/self/fd/{}", fd).c_str(), AT_FDCWD,
-                          temporary_.c_str(), AT_SYMLINK_FOLLOW) != 0)
-    fail("create");
-  named_ = true;
-  if (::rename(temporary_.c_str(), target_.c_str()) != 0)
-    fail("replace");
-  named_ = false;
+void output_file::copy_from(const input_file& source) {
+  constexpr std::uint64_t step = 1U << 20U;
+  for (std::uint64_t offset = 0; offset < source.size(); offset += step) {
+    const auto part = source.read_text(offset, std::min(step, source.size() - offset));
+    write(offset, std::as_bytes(std::span{part}));
+  }
 }
 
-void output_file::fail(const char* action) const {
-  throw std::runtime_error{with_errno(action, path_)};
+void output_file::flush() {
+  if (::fsync(::fileno(file_.get())) != 0)
+    fail_on_file("write", path_);
+}
+
+void output_file::commit() {
+  flush();
+  const int fd = ::fileno(file_.get());
+  if (!named_ && ::linkat(AT_FDCWD, fmt::format("/proc/self/fd/{}", fd).c_str(), AT_FDCWD,
+                          temporary_.c_str(), AT_SYMLINK_FOLLOW) != 0)
+    fail_on_file("create", path_);
+  named_ = true;
+  if (::rename(temporary_.c_str(), target_.c_str()) != 0)
+    fail_on_file("replace", path_);
+  named_ = false;
 }
 
 } // namespace regroup::cli

@@ -8,9 +8,13 @@
 #include <fmt/core.h>
 #include <nlohmann/json.hpp>
 
+#include <fcntl.h>
+#include <unistd.h>
+
 #include <algorithm>
 #include <charconv>
 #include <cmath>
+#include <csignal>
 #include <span>
 
 namespace regroup::cli {
@@ -50,9 +54,9 @@ void apply_config(const std::string& file, shared_flags& shared) {
 
 void print_from_afar(const log_record& record) {
   if (record.from_worker)
-    fmt::print(stderr, "regroup: rank {}: {}\n", record.rank, record.text);
+    print_line(stderr, fmt::format("regroup: rank {}: {}", record.rank, record.text));
   else if (!record.node.empty())
-    fmt::print(stderr, "regroup: {}\n", record.text);
+    print_line(stderr, "regroup: " + record.text);
 }
 
 void add_shared_flags(CLI::App& app, shared_flags& shared) {
@@ -171,17 +175,22 @@ int run(int argc, char** argv, json& report, bool& wants_json) {
   };
 
   allreduce_flags reduce;
-  auto* allreduce = add_command("allreduce", "Reduce safetensors files, one per rank");
+  auto* allreduce = add_command("allreduce", "Reduce safetensors checkpoints, one per rank");
   add_choice(*allreduce, "--op", reduce.reduction, all_ops, "The reduction (default sum)");
   allreduce
       ->add_option("--premul", reduce.premul,
                    "A weighted sum: one weight for each input, such as 0.25,0.75")
+      ->type_name("FLOAT")
       ->delimiter(',')
       ->allow_extra_args(false);
-  allreduce->add_option("-o,--output", reduce.output, "The file to write")->required();
+  allreduce
+      ->add_option("-o,--output", reduce.output,
+                   "The file to write, or the folder if the first input is one")
+      ->required();
   allreduce->add_option("--repeat", reduce.repeat, "Reduce this often, in place (default 1)")
       ->check(CLI::Range(1LL, 1'000'000'000LL));
-  allreduce->add_option("inputs", reduce.inputs, "One file per rank")->required();
+  allreduce->add_option("inputs", reduce.inputs, "One file, folder or index for each rank")
+      ->required();
   bench_flags timing;
   auto* bench = add_command("bench", "Time a collective, or regroup beside hand-written loops");
   add_bench_flags(*bench, timing);
@@ -236,10 +245,29 @@ int run(int argc, char** argv, json& report, bool& wants_json) {
   return succeeded ? 0 : exit_failure;
 }
 
+/// Otherwise the next file to be opened would become a closed stream, and get what is printed.
+void occupy_standard_descriptors() {
+  for (int fd = 0; fd <= STDERR_FILENO; ++fd) {
+    if (::fcntl(fd, F_GETFD) < 0 && ::open("/dev/null", O_RDWR) != fd)
+      throw std::runtime_error{"a standard stream is closed, and /dev/null cannot take its place"};
+  }
+}
+
+const char* cause_of(const std::exception& error) {
+  return dynamic_cast<const std::bad_alloc*>(&error) != nullptr
+             ? "out of memory: free some, or raise this process's limit (ulimit -v)"
+             : error.what();
+}
+
 } // namespace
 
 std::string in_quotes(std::string_view text) {
-  return dump(text);
+  constexpr std::size_t longest = 4096;
+  return dump(text.substr(0, longest)) + (text.size() > longest ? "..." : "");
+}
+
+void print_line(std::FILE* to, const std::string& line) {
+  static_cast<void>(std::fprintf(to, "%s\n", line.c_str()));
 }
 
 } // namespace regroup::cli
@@ -252,11 +280,14 @@ int main(int argc, char** argv) try {
   json report{{"ok", false}};
   int status = 0;
   try {
+    occupy_standard_descriptors();
+    // A write beyond `ulimit -f` then fails like any other, where it would end the process.
+    static_cast<void>(std::signal(SIGXFSZ, SIG_IGN));
     status = run(argc, argv, report, wants_json);
   } catch (const std::exception& error) {
     status = dynamic_cast<const bad_input*>(&error) != nullptr ? exit_bad_input : exit_failure;
-    report["error"] = error.what();
-    fmt::print(stderr, "regroup: {}\n", error.what());
+    report["error"] = cause_of(error);
+    print_line(stderr, fmt::format("regroup: {}", cause_of(error)));
   }
   report["ok"] = status == 0;
   if (wants_json)

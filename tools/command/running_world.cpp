@@ -46,9 +46,10 @@ running_world::running_world(const config& settings, std::string_view reason) {
   require_valid(settings);
   state_ = std::make_unique<state>(settings);
   const auto& where = state_->await_start(settings).placement;
-  fmt::print(stderr, "regroup: {} rank{}{} on the {} backend with {} ({})\n", settings.ranks,
-             settings.ranks == 1 ? "" : "s", settings.nodes.empty() ? "" : " on nodes,",
-             name_of(where.backend), name_of(where.engine), reason.empty() ? where.reason : reason);
+  print_line(stderr, fmt::format("regroup: {} rank{}{} on the {} backend with {} ({})",
+                                 settings.ranks, settings.ranks == 1 ? "" : "s",
+                                 settings.nodes.empty() ? "" : " on nodes,", name_of(where.backend),
+                                 name_of(where.engine), reason.empty() ? where.reason : reason));
 }
 
 running_world::~running_world() = default;

@@ -1,27 +1,24 @@
 #include "tools/command/safetensors.hpp"
 
-#include "tools/command/command.hpp"
-
-#include <fmt/core.h>
-#include <nlohmann/json.hpp>
+#include "tools/command/json_stream.hpp"
+#include "tools/command/refuse.hpp"
 
 #include <algorithm>
 #include <array>
 #include <bit>
 #include <set>
+#include <utility>
 
 namespace regroup::cli {
 namespace {
 
 static_assert(std::endian::native == std::endian::little);
 
-/// Its objects are maps. Those that keep their order take linear time for each key.
-using document = nlohmann::json;
-
 constexpr std::uint64_t length_bytes = 8;
 constexpr std::uint64_t longest_header = 100'000'000;
-constexpr std::size_t deepest_nesting = 32;
-constexpr const char* metadata_key = "__metadata__";
+constexpr std::size_t most_dimensions = 1024;
+constexpr std::size_t most_keys = 1'000'000;
+constexpr std::string_view metadata_key = "__metadata__";
 
 constexpr auto tensor_types = std::to_array<tensor_type>({
     {"I8", 8, dtype::i8},
@@ -48,72 +45,47 @@ constexpr auto tensor_types = std::to_array<tensor_type>({
     {"F4", 4, {}},
 });
 
-template <class... Args>
-[[noreturn]] void refuse(fmt::format_string<Args...> format, Args&&... args) {
-  throw bad_input{fmt::format(format, std::forward<Args>(args)...)};
-}
+/// What the header says of one tensor. A field that is missing or of the wrong kind has no value.
+struct tensor_fields {
+  using numbers = std::optional<std::vector<std::uint64_t>>;
 
-/// Finds what parsing into a document would hide or choke on: repeated keys and deep nesting.
-class structure_check final : public nlohmann::json_sax<document> {
-public:
-  bool null() override { return true; }
-  bool boolean(bool /*value*/) override { return true; }
-  bool number_integer(number_integer_t /*value*/) override { return true; }
-  bool number_unsigned(number_unsigned_t /*value*/) override { return true; }
-  bool number_float(number_float_t /*value*/, const string_t& /*text*/) override { return true; }
-  bool string(string_t& /*value*/) override { return true; }
-  bool binary(binary_t& /*value*/) override { return true; }
-  bool start_object(std::size_t /*size*/) override { return enter(); }
-  bool start_array(std::size_t /*size*/) override { return enter(); }
-  bool end_object() override { return leave(); }
-  bool end_array() override { return leave(); }
+  std::optional<std::string> type_name;
+  numbers shape;
+  numbers data_offsets;
 
-  bool key(string_t& name) override {
-    if (!keys_.back().insert(name).second)
-      refuse("the header names {} twice", in_quotes(name));
-    return true;
+  void take(const json_item& item) {
+    const auto& field = item.path[1];
+    if (field == "dtype" && item.path.size() == 2 && item.is == json_item::kind::string)
+      type_name = item.text;
+    else if (field == "shape")
+      take_number(item, shape);
+    else if (field == "data_offsets")
+      take_number(item, data_offsets);
   }
 
-  bool parse_error(std::size_t position, const std::string& /*token*/,
-                   const document::exception& /*error*/) override {
-    refuse("the header is not valid JSON at its byte {}", position);
+  static void take_number(const json_item& item, numbers& list) {
+    if (item.path.size() == 2 && item.is == json_item::kind::array)
+      list.emplace();
+    else if (!list || item.is != json_item::kind::whole_number)
+      list.reset();
+    else if (list->size() <= most_dimensions)
+      list->push_back(item.number);
   }
-
-private:
-  bool enter() {
-    if (keys_.size() == deepest_nesting)
-      refuse("the header nests deeper than {} levels", deepest_nesting);
-    keys_.emplace_back();
-    return true;
-  }
-
-  bool leave() {
-    keys_.pop_back();
-    return true;
-  }
-
-  std::vector<std::set<std::string>> keys_;
 };
 
-std::vector<std::uint64_t> read_numbers(const document& entry, const char* field) {
-  const auto found = entry.find(field);
-  if (found == entry.end() || !found->is_array() ||
-      !std::all_of(found->begin(), found->end(), [](auto& n) { return n.is_number_unsigned(); }))
-    refuse("its {} is not a list of whole numbers from 0", field);
-  return found->get<std::vector<std::uint64_t>>();
-}
-
-tensor_info read_tensor(const document& entry, std::uint64_t data_start, std::uint64_t data_bytes) {
-  const auto type_name = entry.find("dtype");
-  if (type_name == entry.end() || !type_name->is_string())
+void apply_fields(const tensor_fields& fields, std::uint64_t data_start, std::uint64_t data_bytes,
+                  tensor_info& tensor) {
+  if (!fields.type_name)
     refuse("it has no dtype");
-  const auto& wanted = type_name->get_ref<const std::string&>();
-  const auto* type = std::ranges::find(tensor_types, wanted, &tensor_type::name);
-  if (type == tensor_types.end())
-    refuse("its dtype {} is unknown", in_quotes(wanted));
-  tensor_info tensor{type, read_numbers(entry, "shape")};
+  tensor.type = std::ranges::find(tensor_types, *fields.type_name, &tensor_type::name);
+  if (tensor.type == tensor_types.end())
+    refuse("its dtype {} is unknown", in_quotes(*fields.type_name));
+  if (!fields.shape)
+    refuse("its shape is not a list of whole numbers from 0");
+  if (fields.shape->size() > most_dimensions)
+    refuse("its shape has more than {} dimensions", most_dimensions);
 
-  const auto span = read_numbers(entry, "data_offsets");
+  const auto span = fields.data_offsets.value_or(std::vector<std::uint64_t>{});
   if (span.size() != 2 || span[0] > span[1])
     refuse("its data_offsets are not a start and an end");
   if (span[1] > data_bytes)
@@ -122,34 +94,125 @@ tensor_info read_tensor(const document& entry, std::uint64_t data_start, std::ui
   tensor.offset = data_start + span[0];
   tensor.bytes = span[1] - span[0];
 
-  std::uint64_t bits = std::ranges::count(tensor.shape, 0) != 0 ? 0 : type->bits;
-  for (const auto extent : tensor.shape) {
+  std::uint64_t bits = std::ranges::count(*fields.shape, 0U) != 0 ? 0 : tensor.type->bits;
+  std::string extents;
+  for (const auto extent : *fields.shape) {
     if (__builtin_mul_overflow(bits, extent, &bits))
       refuse("its shape is too large for any file");
+    (extents += extents.empty() ? "" : ",") += std::to_string(extent);
   }
+  tensor.shape = fmt::format("[{}]", extents);
   if (bits % 8 != 0 || bits / 8 != tensor.bytes)
     refuse("{} does not fill its {} bytes exactly", tensor.describe(), tensor.bytes);
-  return tensor;
 }
 
-void check_coverage(const safetensors_header& header, std::uint64_t start, std::uint64_t end) {
-  std::vector<std::tuple<std::uint64_t, std::uint64_t, std::string_view>> spans;
-  for (const auto& [name, tensor] : header.tensors) {
-    if (tensor.bytes != 0)
-      spans.emplace_back(tensor.offset, tensor.bytes, name);
+/// Builds a header from the items of its JSON. An entry is a tensor or the metadata.
+class header_builder {
+public:
+  header_builder(std::uint64_t data_start, std::uint64_t data_bytes)
+      : data_start_{data_start}, data_bytes_{data_bytes} {}
+
+  void take(const json_item& item) {
+    if (item.path.size() == 1)
+      start_entry(item);
+    else if (item.path.size() == 2 && entry_is_object_)
+      note_key(item.path[1]);
+    if (item.path[0] == metadata_key)
+      take_metadata(item);
+    else if (item.path.size() > 1)
+      fields_.take(item);
   }
-  std::ranges::sort(spans);
-  for (const auto& [offset, bytes, name] : spans) {
-    if (offset != start)
-      refuse("tensor {} {} the data before it", in_quotes(name),
-             offset < start ? "overlaps" : "leaves a gap after");
-    start += bytes;
+
+  safetensors_header finish() {
+    finish_entry();
+    auto& tensors = header_.tensors;
+    std::ranges::sort(tensors, {}, &tensor_info::name);
+    if (const auto twin = std::ranges::adjacent_find(tensors, {}, &tensor_info::name);
+        twin != tensors.end())
+      refuse_repeated(twin->name);
+    if (!header_.metadata.empty())
+      header_.metadata += '}';
+    return std::move(header_);
+  }
+
+private:
+  [[noreturn]] static void refuse_repeated(std::string_view key) {
+    refuse("the header names {} twice", in_quotes(key));
+  }
+
+  void start_entry(const json_item& item) {
+    const auto& name = item.path[0];
+    if (name == metadata_key ? std::exchange(has_metadata_, true) : name == tensor_name_)
+      refuse_repeated(name);
+    finish_entry();
+    entry_is_object_ = item.is == json_item::kind::object;
+    if (name != metadata_key)
+      tensor_name_ = name;
+  }
+
+  void finish_entry() {
+    keys_.clear();
+    if (!tensor_name_)
+      return;
+    auto& tensor = header_.tensors.emplace_back(tensor_info{std::move(*tensor_name_)});
+    tensor_name_.reset();
+    try {
+      apply_fields(std::exchange(fields_, {}), data_start_, data_bytes_, tensor);
+    } catch (const bad_input& error) {
+      refuse("tensor {}: {}", in_quotes(tensor.name), error.what());
+    }
+  }
+
+  void note_key(const std::string& key) {
+    if (!keys_.insert(key).second)
+      refuse_repeated(key);
+    if (keys_.size() > most_keys)
+      refuse("an entry of the header has more than {} keys", most_keys);
+  }
+
+  void take_metadata(const json_item& item) {
+    auto& text = header_.metadata;
+    if (item.path.size() == 1 && entry_is_object_) {
+      text += '{';
+    } else if (item.path.size() == 2 && item.is == json_item::kind::string) {
+      text += keys_.size() == 1 ? "" : ",";
+      text += json_string(item.path[1]) + ':';
+      text += json_string(item.text);
+    } else if (item.path.size() != 1 || item.is != json_item::kind::null) {
+      refuse("{} does not map names to strings", metadata_key);
+    }
+  }
+
+  std::uint64_t data_start_;
+  std::uint64_t data_bytes_;
+  safetensors_header header_;
+  bool has_metadata_ = false;
+
+  // These describe the entry that is being read.
+  bool entry_is_object_ = false;
+  std::set<std::string> keys_;
+  std::optional<std::string> tensor_name_;
+  tensor_fields fields_;
+};
+
+void check_coverage(const safetensors_header& header, std::uint64_t start, std::uint64_t end) {
+  std::vector<const tensor_info*> in_order;
+  for (const auto& tensor : header.tensors) {
+    if (tensor.bytes != 0)
+      in_order.push_back(&tensor);
+  }
+  std::ranges::sort(in_order, {}, &tensor_info::offset);
+  for (const auto* tensor : in_order) {
+    if (tensor->offset != start)
+      refuse("tensor {} {} the data before it", in_quotes(tensor->name),
+             tensor->offset < start ? "overlaps" : "leaves a gap after");
+    start += tensor->bytes;
   }
   if (start != end)
     refuse("{} bytes follow the last tensor", end - start);
 }
 
-safetensors_header parse(const input_file& file) {
+safetensors_header parse_header(const input_file& file) {
   std::uint64_t length = 0;
   if (file.size() < length_bytes)
     refuse("the file is truncated: it has {} bytes, too few for a header", file.size());
@@ -160,30 +223,12 @@ safetensors_header parse(const input_file& file) {
   if (length > file.size() - length_bytes)
     refuse("the file is truncated: its header has {} bytes, of which {} are there", length,
            file.size() - length_bytes);
-  std::string text(length, '\0');
-  file.read(length_bytes, std::as_writable_bytes(std::span{text}));
-  structure_check check;
-  document::sax_parse(text, &check);
-  const auto root = document::parse(text);
-  if (!root.is_object())
-    refuse("the header is not a JSON object");
 
-  safetensors_header header;
   const auto start = length_bytes + length;
-  for (const auto& [name, entry] : root.items()) {
-    if (name != metadata_key) {
-      try {
-        header.tensors[name] = read_tensor(entry, start, file.size() - start);
-      } catch (const bad_input& error) {
-        refuse("tensor {}: {}", in_quotes(name), error.what());
-      }
-    } else if (!entry.is_null()) {
-      if (!entry.is_object() ||
-          !std::ranges::all_of(entry, [](auto& value) { return value.is_string(); }))
-        refuse("{} does not map names to strings", metadata_key);
-      header.metadata = entry.get<std::map<std::string, std::string>>();
-    }
-  }
+  header_builder builder{start, file.size() - start};
+  read_json_object(file.read_text(length_bytes, length), "the header",
+                   [&](const json_item& item) { builder.take(item); });
+  auto header = builder.finish();
   check_coverage(header, start, file.size());
   return header;
 }
@@ -191,45 +236,52 @@ safetensors_header parse(const input_file& file) {
 } // namespace
 
 std::string tensor_info::describe() const {
-  return fmt::format("{} {}", type->name, document(shape).dump());
+  return fmt::format("{} {}", type->name, shape);
 }
 
 safetensors_header read_header(const input_file& file) {
+  refuse_lfs_pointer(file);
   try {
-    return parse(file);
+    return parse_header(file);
   } catch (const bad_input& error) {
     refuse("{}: {}", in_quotes(file.path()), error.what());
   }
 }
 
-std::string lay_out(safetensors_header& header) {
+file_layout lay_out(const safetensors_header& header) {
+  file_layout layout;
+  layout.entries.reserve(header.tensors.size());
+  for (std::size_t tensor = 0; tensor < header.tensors.size(); ++tensor)
+    layout.entries.push_back({tensor, 0});
   // Widest elements first keeps every tensor aligned without gaps.
-  std::vector<std::pair<const std::string, tensor_info>*> ordered;
-  ordered.reserve(header.tensors.size());
-  for (auto& named : header.tensors)
-    ordered.push_back(&named);
-  std::ranges::sort(ordered, [](const auto* a, const auto* b) {
-    return std::tie(b->second.type->bits, a->first) < std::tie(a->second.type->bits, b->first);
+  std::ranges::sort(layout.entries, {}, [&](const file_layout::entry& entry) {
+    const auto* type = header.tensors[entry.tensor].type;
+    return std::tuple{-static_cast<int>(type->bits), type, entry.tensor};
   });
 
-  auto root = document::object();
-  if (header.metadata)
-    root[metadata_key] = *header.metadata;
+  auto& text = layout.preamble;
+  text.append(length_bytes, '\0') += '{';
+  if (!header.metadata.empty())
+    text.append(json_string(metadata_key)).append(":").append(header.metadata);
   std::uint64_t end = 0;
-  for (auto* named : ordered) {
-    auto& tensor = named->second;
-    tensor.offset = std::exchange(end, end + tensor.bytes);
-    root[named->first] = {{"dtype", tensor.type->name},
-                          {"shape", tensor.shape},
-                          {"data_offsets", {tensor.offset, end}}};
+  for (auto& entry : layout.entries) {
+    const auto& tensor = header.tensors[entry.tensor];
+    entry.offset = std::exchange(end, end + tensor.bytes);
+    text.append(text.ends_with('{') ? "" : ",").append(json_string(tensor.name));
+    text += fmt::format(R"(:{{"dtype":"{}","shape":{},"data_offsets":[{},{}]}})", tensor.type->name,
+                        tensor.shape, entry.offset, end);
   }
-  auto text = root.dump();
+  text += '}';
   text.append((length_bytes - (text.size() % length_bytes)) % length_bytes, ' ');
-  const auto length = std::bit_cast<std::array<char, length_bytes>>(std::uint64_t{text.size()});
-  text.insert(text.begin(), length.begin(), length.end());
-  for (auto* named : ordered)
-    named->second.offset += text.size();
-  return text;
+
+  const std::uint64_t length = text.size() - length_bytes;
+  if (length > longest_header)
+    refuse("the output's header would have {} bytes, and the limit is 100 MB", length);
+  std::ranges::copy(std::bit_cast<std::array<char, length_bytes>>(length), text.begin());
+  for (auto& entry : layout.entries)
+    entry.offset += text.size();
+  layout.file_size = text.size() + end;
+  return layout;
 }
 
 } // namespace regroup::cli

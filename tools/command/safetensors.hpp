@@ -7,7 +7,7 @@
 
 #include <regroup/dtype.hpp>
 
-#include <map>
+#include <deque>
 #include <optional>
 #include <string>
 #include <vector>
@@ -22,8 +22,10 @@ struct tensor_type {
 };
 
 struct tensor_info {
+  std::string name;
   const tensor_type* type = nullptr;
-  std::vector<std::uint64_t> shape;
+  /// As JSON, such as "[2,3]".
+  std::string shape{};
   /// From the start of the file.
   std::uint64_t offset = 0;
   std::uint64_t bytes = 0;
@@ -33,14 +35,29 @@ struct tensor_info {
 };
 
 struct safetensors_header {
-  std::map<std::string, tensor_info> tensors;
-  std::optional<std::map<std::string, std::string>> metadata;
+  /// Sorted by name. There may be millions, which a vector would have to move as it grows.
+  std::deque<tensor_info> tensors;
+  /// As JSON, or empty.
+  std::string metadata;
 };
 
 /// Throws `bad_input`, naming file and tensor, unless the header describes the file exactly.
 safetensors_header read_header(const input_file& file);
 
-/// Gives each tensor an aligned offset, and returns all that the file holds before the first.
-std::string lay_out(safetensors_header& header);
+/// Where the tensors go in a new file: aligned, with those of one type together.
+struct file_layout {
+  struct entry {
+    /// Its position in the header that was laid out.
+    std::size_t tensor;
+    std::uint64_t offset;
+  };
+
+  /// All that the file holds before the first tensor.
+  std::string preamble;
+  std::vector<entry> entries;
+  std::uint64_t file_size = 0;
+};
+
+file_layout lay_out(const safetensors_header& header);
 
 } // namespace regroup::cli
