@@ -10,6 +10,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include <malloc.h>
 #include <sys/resource.h>
 
 #include <atomic>
@@ -207,6 +208,8 @@ bool run_allreduce(shared_flags shared, const allreduce_flags& flags, json& repo
   shared.world.ranks = files;
   require_valid(shared.world);
   raise_descriptor_limit();
+  // Otherwise each thread reserves 64 MiB of its own, which counts against `ulimit -v`.
+  ::mallopt(M_ARENA_MAX, 2); // NOLINT(concurrency-mt-unsafe): there is no other thread yet
   const matched_inputs inputs{flags.inputs};
   destination out{flags.output, inputs.first()};
 

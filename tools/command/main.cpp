@@ -259,6 +259,27 @@ const char* cause_of(const std::exception& error) {
              : error.what();
 }
 
+/// A lack of memory in a destructor or another thread, or of threads while CAF starts, cannot be
+/// caught. This reports it without allocating, and leaves any other exception to abort.
+void report_termination(const bool& wants_json) {
+  static const bool& as_json = wants_json;
+  static const std::terminate_handler usual = std::set_terminate([] {
+    const char* cause = "cannot go on, most likely for lack of memory or threads (ulimit -v, -u)";
+    try {
+      if (const auto error = std::current_exception())
+        std::rethrow_exception(error);
+    } catch (const std::bad_alloc& error) {
+      cause = cause_of(error);
+    } catch (...) {
+      usual();
+    }
+    ::dprintf(STDERR_FILENO, "regroup: %s\n", cause);
+    if (as_json)
+      ::dprintf(STDOUT_FILENO, "{\"ok\":false,\"error\":\"%s\"}\n", cause);
+    std::_Exit(exit_failure);
+  });
+}
+
 } // namespace
 
 std::string in_quotes(std::string_view text) {
@@ -275,8 +296,10 @@ void print_line(std::FILE* to, const std::string& line) {
 int main(int argc, char** argv) try {
   using namespace regroup::cli;
   // Known before parsing, so that a usage error is reported in JSON too.
-  bool wants_json = std::ranges::any_of(std::span{argv, static_cast<std::size_t>(argc)},
-                                        [](std::string_view word) { return word == "--json"; });
+  static bool wants_json =
+      std::ranges::any_of(std::span{argv, static_cast<std::size_t>(argc)},
+                          [](std::string_view word) { return word == "--json"; });
+  report_termination(wants_json);
   json report{{"ok", false}};
   int status = 0;
   try {
