@@ -25,7 +25,7 @@ TEST_CASE("allreduce matches tensors by name, whatever their type, shape and ord
                              {"empty", {"F32", {4, 0}, ""}}};
   const int ranks = GENERATE(1, 3);
   const auto engine = EACH_ENGINE;
-  std::vector<std::string> arguments{"allreduce", "--json", "--op", "avg", "-o", folder / "out"};
+  std::vector<std::string> arguments{"allreduce", "--json", "--op", "min", "-o", folder / "out"};
   std::map<std::string, std::vector<host_data>> inputs;
   for (int rank = 0; rank < ranks; ++rank) {
     auto tensors = copied;
@@ -44,12 +44,11 @@ TEST_CASE("allreduce matches tensors by name, whatever their type, shape and ord
   const auto out = load_safetensors(folder / "out");
   for (const auto& [name, type] : types) {
     CHECK(out.tensors.at(name).shape == std::vector<std::size_t>{3, 5});
-    CHECK(reduction_error(op::avg, inputs[name], out.tensors.at(name).as(type)) == std::string{});
+    CHECK(reduction_error(op::min, inputs[name], out.tensors.at(name).as(type)) == std::string{});
   }
   for (const auto& [name, tensor] : copied)
     CHECK(out.tensors.at(name) == tensor);
-  CHECK(std::abs(out.tensors.at("scalar").as(dtype::f64).to_vector<double>()[0] -
-                 ((ranks + 1) / 2.0)) < 1e-14);
+  CHECK(out.tensors.at("scalar") == store("F64", {}, std::vector{1.0}));
   CHECK(out.metadata == std::map<std::string, std::string>{{"rank", "0"}});
   CHECK(json::parse(run.out) == json{{"ok", true},
                                      {"backend", name_of(tested_backend())},
@@ -105,8 +104,7 @@ TEST_CASE("allreduce --repeat applies each round once, though a worker is killed
         store("U64", {1}, std::vector{expected}));
 }
 
-TEST_CASE("allreduce --premul gives a weighted sum, and never rounds a weight to an integer",
-          "[command]") {
+TEST_CASE("allreduce --premul gives a weighted sum, of integers too", "[command]") {
   const temp_folder folder;
   const auto model = [](float w, std::int64_t steps) {
     return safetensors({{"w", store("BF16", {1}, std::vector{bf16{w}})},
@@ -124,11 +122,12 @@ TEST_CASE("allreduce --premul gives a weighted sum, and never rounds a weight to
     return out.at("w") == store("BF16", {1}, std::vector{bf16{w}}) &&
            out.at("steps") == store("I64", {}, std::vector{steps});
   };
-  REQUIRE(weigh("0.25,0.75", "b").status == 0);
-  CHECK(holds(7, 7));
+  REQUIRE(weigh("0.25,0.5", "b").status == 0);
+  CHECK(holds(5, 5));
   REQUIRE(weigh("-1,2", "c").status == 0);
   CHECK(holds(12, 11));
-  CHECK(mentions(weigh("0.25,0.75", "c").err, R"(tensor "steps" differs)"));
+  REQUIRE(weigh("0.25,0.75", "c").status == 0);
+  CHECK(holds(7, 8));
 }
 
 TEST_CASE("allreduce names the file and tensor of bad input, and leaves OUT alone", "[command]") {
@@ -139,6 +138,7 @@ TEST_CASE("allreduce names the file and tensor of bad input, and leaves OUT alon
     return raw_safetensors(R"({"w":{"dtype":"F32",)" + fields + "}}", std::string(bytes, 'x'));
   };
   const std::vector<std::pair<std::string, std::string>> cases{
+      {"version https://git-lfs.github.com/spec/v1\n", "is a Git LFS pointer"},
       {"", "truncated"},
       {whole.substr(0, 20), "truncated"},
       {whole.substr(0, whole.size() - 1), R"(tensor "mask": the file is truncated)"},
@@ -151,6 +151,9 @@ TEST_CASE("allreduce names the file and tensor of bad input, and leaves OUT alon
       {raw_safetensors(R"({"w":1,"w":2})"), R"(names "w" twice)"},
       {raw_safetensors(R"({"w":1})"), R"(tensor "w": it has no dtype)"},
       {raw_safetensors(R"({"__metadata__":{"a":1}})"), "__metadata__"},
+      {raw_safetensors(R"({"__metadata__":{"a":"1","a":"2"}})"), R"(names "a" twice)"},
+      {safetensors({{"w", {"F32", std::vector<std::size_t>(1025, 1), "1234"}}}), "1024 dimensions"},
+      {entry(R"("shape":[[2]],"data_offsets":[0,8])"), "its shape"},
       {entry(R"("shape":[-2],"data_offsets":[0,8])"), "its shape"},
       {entry(R"("shape":[4294967296,4294967296],"data_offsets":[0,8])"), "too large"},
       {entry(R"("shape":[3],"data_offsets":[0,8])"), "does not fill"},
@@ -196,6 +199,8 @@ TEST_CASE("bad usage exits with 2, and with --json says so in JSON", "[command]"
       {{"allreduce", "--repeat", "0", "-o", out, in}, "--repeat"},
       {{"allreduce", "--premul", "1,2", "-o", out, in}, "2 weights for 1"},
       {{"allreduce", "--premul", "inf", "-o", out, in}, "finite"},
+      {{"allreduce", "--premul", "1/3", "-o", out, in}, "finite"},
+      {{"allreduce", "--premul", "1e-9999", "-o", out, in}, "decimal places"},
       {{"allreduce", "--premul", "1", "--op", "max", "-o", out, in}, "--op max"},
       {{"allreduce", "--ranks", "2", "-o", out, in}, "1 input files"},
       {{"allreduce", "-o", out, folder / "no\xff\033ne"}, "No such file"},

@@ -1,4 +1,6 @@
 command_tests = files(
+  'allreduce_arithmetic_test.cpp',
+  'allreduce_files_test.cpp',
   'allreduce_test.cpp',
   'bench_test.cpp',
   'chaos_test.cpp',
