@@ -86,7 +86,7 @@ bool is_nearest_float(T result, long double sum, int denominator) {
   std::memcpy(&bits, &result, sizeof result);
   const auto distance = [&](std::uint64_t pattern) {
     T value{};
-    std::memcpy(&value, &pattern, sizeof value);
+    std::memcpy(static_cast<void*>(&value), &pattern, sizeof value);
     return std::abs((widest(value) * denominator) - sum);
   };
   const auto own = distance(bits);
