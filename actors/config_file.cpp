@@ -130,7 +130,8 @@ void read(const config_value& value, T& to) {
   if (caf::holds_alternative<config_value::list>(value) ||
       caf::holds_alternative<config_value::dictionary>(value))
     throw misfit{"a single value"};
-  parse(text_of(value), to);
+  // With a string, `std::chrono::parse` would be the better match for a duration.
+  parse(std::string_view{text_of(value)}, to);
 }
 
 /// One item may stand for a list, and numbers need no brackets.
