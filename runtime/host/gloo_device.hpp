@@ -1,6 +1,6 @@
 #pragma once
 
-#include "runtime/base/os.hpp"
+#include "runtime/base/network.hpp"
 #include "runtime/host/gloo_needs.hpp"
 
 #include <gloo/transport/tcp/device.h>
@@ -10,6 +10,8 @@
 #include <csignal>
 #include <memory>
 #include <mutex>
+#include <string>
+#include <system_error>
 #include <thread>
 
 namespace regroup::runtime {
@@ -21,18 +23,20 @@ public:
   gloo::transport::tcp::Device& get() {
     const std::scoped_lock lock{mutex_};
     if (!device_) {
-      check_room();
       gloo::transport::tcp::attr where;
       where.hostname = "127.0.0.1"; // no peer calls the sockets that Gloo itself opens
+      check_room(where.hostname);
       device_ = gloo::transport::tcp::CreateDevice(where);
     }
     return dynamic_cast<gloo::transport::tcp::Device&>(*device_);
   }
 
 private:
-  /// Gloo blames the address if it gets no descriptor, and leaks one if it gets no thread.
-  static void check_room() {
-    const std::array<doorbell, gloo_device_descriptors> descriptors;
+  /// Tries what Gloo is about to take. Gloo itself would blame the address for a lack of
+  /// descriptors or ports, and leak a descriptor if it got no thread.
+  static void check_room(const std::string& host) {
+    const auto port = listen_at({host});
+    const std::array<doorbell, gloo_device_descriptors - 1> descriptors;
     pid_t trial = 0;
     try {
       std::thread{[&] { trial = ::gettid(); }}.join();

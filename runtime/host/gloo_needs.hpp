@@ -19,7 +19,8 @@ constexpr std::size_t gloo_descriptors(std::size_t members) {
 /// Of `net.ipv4.ip_local_port_range`. The member listens at one, and Gloo at another. Calls to
 /// different peers can come from the same port, so a machine needs only one more for each of its
 /// members. But they scatter over the half of the range that Linux gives to calls, so the two that
-/// listen must fit into the other half.
+/// listen must fit into the other half. After a rebuild, the member's old port stays taken for up
+/// to a minute, which this does not count.
 constexpr std::size_t gloo_ports(std::size_t /*members*/) {
   return 4;
 }
