@@ -73,9 +73,11 @@ struct gloo_team {
   }
 
   std::optional<std::string> failure() const {
-    const auto found = std::ranges::find_if(
-        members, [](const auto& each) { return each.has.failure.has_value(); });
-    return found == members.end() ? std::nullopt : found->has.failure;
+    for (const auto& each : members) {
+      if (each.has.failure)
+        return each.has.failure;
+    }
+    return std::nullopt;
   }
 
   /// One after another, so that they do not compete for what is scarce.
