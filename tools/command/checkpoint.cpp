@@ -62,7 +62,7 @@ fs::path path_within_folder(std::string_view name) {
   constexpr std::size_t longest_path = 4096;
   const fs::path path{name.size() <= longest_path ? name : ""};
   if (!path.has_filename() || path.is_absolute() || name.find('\0') != std::string_view::npos ||
-      std::find(path.begin(), path.end(), "..") != path.end())
+      std::ranges::find(path, fs::path{".."}) != path.end())
     refuse("the shard {} is not a file within the index's folder", in_quotes(name));
   return path.lexically_normal();
 }

@@ -115,7 +115,7 @@ bool can_hold(Magnitude magnitude, bool negative) {
 /// Divides by 2^`places`, which must be above 1, to the nearest whole number with ties to even.
 template <class Magnitude>
 Magnitude shift_to_nearest(Magnitude number, int places) {
-  if (places > static_cast<int>(8 * sizeof number))
+  if (constexpr int all_bits = 8 * sizeof number; places > all_bits)
     return 0;
   const Magnitude halves = number >> (places - 1);
   const auto beyond_half = static_cast<Magnitude>(halves << (places - 1) != number);

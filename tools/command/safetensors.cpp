@@ -226,7 +226,7 @@ safetensors_header parse_header(const input_file& file) {
 
   const auto start = length_bytes + length;
   header_builder builder{start, file.size() - start};
-  read_json_object(file.read_text(length_bytes, length), "the header",
+  read_json_object(file.read_text(sizeof length, length), "the header",
                    [&](const json_item& item) { builder.take(item); });
   auto header = builder.finish();
   check_coverage(header, start, file.size());
