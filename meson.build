@@ -49,7 +49,8 @@ subdir('actors')
 subdir('tools')
 subdir('packaging')
 if get_option('tests') and not meson.is_subproject()
-  httplib = dependency('cpp-httplib', include_type: 'system')
+  # Its header may call OpenSSL, which its pkg-config file does not link.
+  httplib = [dependency('cpp-httplib', include_type: 'system'), dependency('libcrypto')]
   # For code whose own speed does not matter.
   quick = {'override_options': ['optimization=0']}
   subdir('examples')
