@@ -20,33 +20,70 @@ using caf::config_value;
 using runtime::quote;
 
 constexpr std::size_t largest_file = std::size_t{1} << 20U;
-/// CAF's parsers recurse on these without a limit.
-constexpr int most_openers = 1024;
+/// CAF's parsers recurse without a limit.
+constexpr int deepest = 1024;
 
 /// Says what a value must be.
 struct misfit : std::runtime_error {
   using runtime_error::runtime_error;
 };
 
-bool nests_too_deeply(std::string_view text) {
-  return std::ranges::count_if(text, [](char c) { return c == '{' || c == '[' || c == '.'; }) >
-         most_openers;
+/// The length of the quoted text that `text` begins with, or else 0. None goes past its line.
+std::size_t quoted_length(std::string_view text) {
+  if (!text.starts_with('"') && !text.starts_with('\''))
+    return 0;
+  std::size_t end = 1;
+  while (end < text.size() && text[end] != text.front() && text[end] != '\n')
+    end += text[end] == '\\' && text.front() == '"' ? 2U : 1U;
+  return std::min(end + 1, text.size());
 }
 
-/// CAF 0.17 knows only `;` for a comment, and CAF 1 only `#` and `//`. A file should work with
-/// both.
-std::string without_comments(std::string_view text) {
+/// A quoted text, a word, a run of white space, or a mark of punctuation.
+std::string_view first_token(std::string_view text) {
+  const auto word = text.find_first_of(" \t\n=:,{}[]#;/\"'");
+  return text.substr(
+      0, std::max({quoted_length(text), word, text.find_first_not_of(" \t\n"), std::size_t{1}}));
+}
+
+/// Each open bracket is a level, and so is each dot in a key.
+bool nests_too_deeply(std::string_view text) {
+  std::vector<std::ptrdiff_t> open{0};
+  std::ptrdiff_t dots = 0;
+  for (std::string_view token; !text.empty(); text.remove_prefix(token.size())) {
+    token = first_token(text);
+    const auto rest = text.substr(token.size());
+    const auto next = rest.substr(std::min(rest.find_first_not_of(" \t\n"), rest.size()), 1);
+    if (next == "=" || next == ":" || next == "{" || (next == "]" && quoted_length(token) == 0))
+      dots = std::max(dots, std::ranges::count(token, '.'));
+    if (token == "{" || token == "[")
+      open.push_back(open.back() + 1 + std::exchange(dots, 0));
+    else if ((token == "}" || token == "]") && open.size() > 1)
+      open.pop_back();
+    if (open.back() + dots > deepest)
+      return true;
+  }
+  return false;
+}
+
+/// Whether this is a number with a unit, such as 1.5s or 20GiB.
+bool has_unit(std::string_view word) {
+  constexpr std::array<std::string_view, 10> units{"ns", "us",  "ms",  "s",   "min",
+                                                   "h",  "KiB", "MiB", "GiB", "TiB"};
+  const auto digits = word.find_first_not_of("0123456789.");
+  return digits != 0 && digits != std::string_view::npos &&
+         std::ranges::count(units, word.substr(digits)) != 0;
+}
+
+/// CAF 0.17 knows only `;` for a comment, and CAF 1 only `#` and `//`. Neither takes a size without
+/// quotes, nor 0.17 a time with a fraction. A file should work with both.
+std::string in_common_syntax(std::string_view text) {
   std::string kept;
-  bool quoted = false;
-  for (std::size_t i = 0; i < text.size(); ++i) {
-    const bool slashes = text.substr(i).starts_with("//") && !kept.ends_with(':');
-    if (!quoted && (text[i] == '#' || text[i] == ';' || slashes))
-      i = std::min(text.find('\n', i), text.size() - 1);
-    else if (quoted && text[i] == '\\' && i + 1 < text.size())
-      kept += text[i++];
-    else if (text[i] == '"')
-      quoted = !quoted;
-    kept += text[i];
+  for (std::string_view token; !text.empty(); text.remove_prefix(token.size())) {
+    const bool comment = text.starts_with('#') || text.starts_with(';') ||
+                         (text.starts_with("//") && !kept.ends_with(':'));
+    token = comment ? text.substr(0, text.find('\n')) : first_token(text);
+    if (!comment)
+      kept += has_unit(token) ? '"' + std::string{token} + '"' : std::string{token};
   }
   return kept;
 }
@@ -212,6 +249,9 @@ constexpr auto all_options = std::to_array<option>({
     {"nodes", "HOST:PORT of each machine with ranks", into_nodes},
     {"certs", "the folder with the certificates for nodes", into<&config::certs>},
     {"node-timeout", "of silence, after which a node is lost", into<&config::node_timeout>},
+    {"device-uuids", "GPUs to deal out, by their UUIDs", into<&config::device_uuids>},
+    {"share-over-sockets", "join ranks on one GPU by NCCL's network",
+     into<&config::share_over_sockets>, true},
 });
 
 failure wrong(std::string cause) {
@@ -278,11 +318,9 @@ result<config> load_config(const std::filesystem::path& file, config defaults) {
   }
   if (text.size() > largest_file)
     return refuse("it is larger than 1 MiB");
-  text = without_comments(runtime::with_line_feeds(runtime::as_utf8(text)) + '\n');
+  text = in_common_syntax(runtime::with_line_feeds(runtime::as_utf8(text)) + '\n');
   if (nests_too_deeply(text))
-    return refuse(
-        fmt::format("it has more than {} opening brackets and dots, which could nest too deeply",
-                    most_openers));
+    return refuse(fmt::format("its brackets and dotted keys nest more than {} deep", deepest));
   // CAF takes a file that ends in the middle of a section for whole, unless something follows.
   std::istringstream source{text + "end-of-file = true\n"};
   const auto content = caf::actor_system_config::parse_config(source);

@@ -137,6 +137,30 @@ TEST_CASE("a file is read however it was saved, and a broken one is refused", "[
   CHECK(mentions(through_caf("", {"--regroup.rnaks=2"}).error().cause, "rnaks"));
 }
 
+TEST_CASE("a file may spell values as the manual does, and hold any text", "[config]") {
+  const std::string dots(5000, '.');
+  std::string others = "other {\n";
+  for (int i = 0; i < 2000; ++i)
+    others += "  list" + std::to_string(i) + " = [0.5]\n";
+  const auto read =
+      from_file(others + "}\nregroup {\n node-timeout = 1.5s\n stop-grace=0.25s # 1.5s\n" +
+                "memory-limit = 20GiB\n name = \"1.5s\"\n worker-path = \"" + dots +
+                "[{\"\n device-uuids = [\"GPU-7f3a\"]\n share-over-sockets = true\n}")
+          .value();
+  CHECK(std::tuple{read.node_timeout, read.stop_grace, read.memory_limit, read.name} ==
+        std::tuple{1500ms, 250ms, 20ULL << 30U, "1.5s"});
+  CHECK(read.worker_path == dots + "[{");
+  CHECK(read.device_uuids == std::vector<std::string>{"GPU-7f3a"});
+  CHECK(read.share_over_sockets);
+
+  std::string key = "a";
+  while (key.size() < 200'000)
+    key += ".a";
+  for (const auto& deep : {key + " = 1", key + " { }", '"' + key + "\" = 1", '[' + key + ']',
+                           "a = ['\"', " + std::string(200'000, '[')})
+    CHECK(mentions(from_file(deep).error().cause, "nest"));
+}
+
 TEST_CASE("the command takes a config file, under its flags", "[config][command]") {
   const temp_folder folder;
   write_file(folder / "c", R"(regroup { ranks = 1, engine = "direct", isolation = "thread" })");
