@@ -1,7 +1,6 @@
 #include "actors/supervision.hpp"
 
 #include <caf/actor_system.hpp>
-#include <caf/blocking_actor.hpp>
 #include <caf/event_based_actor.hpp>
 
 namespace regroup::actors {
@@ -54,27 +53,44 @@ private:
   process_ptr process_;
 };
 
-class reaper final : public caf::blocking_actor {
+/// It takes no thread until it is woken. If it then gets none, it waits on the scheduler's.
+class reaper final : public caf::event_based_actor {
 public:
   reaper(caf::actor_config& cfg, std::function<void()> wait)
-      : blocking_actor{cfg}, wait_{std::move(wait)} {}
+      : event_based_actor{cfg}, wait_{std::move(wait)} {}
 
   const char* name() const override { return "regroup.reaper"; }
 
-  void act() override { std::exchange(wait_, {})(); }
+  caf::behavior make_behavior() override {
+    return {[this](wake_up) { wait_ ? begin() : quit(); }};
+  }
+
+  void on_exit() override {
+    if (thread_.joinable())
+      thread_.join();
+    self_ = nullptr;
+  }
 
 private:
-  std::function<void()> wait_;
-};
+  void begin() {
+    self_ = caf::actor_cast<caf::actor>(this);
+    const auto wait = std::make_shared<std::function<void()>>(std::exchange(wait_, {}));
+    const auto job = [this, wait] {
+      std::exchange(*wait, {})();
+      compat::post(self_, wake_up{});
+    };
+    try {
+      thread_ = runtime::start_quietly("regroup-reaper", job);
+    } catch (const std::system_error&) {
+      job();
+    }
+  }
 
-// Takes no thread until it is woken. `wait` is an argument, not a capture, since CAF 0.17
-// dereferences a null pointer when it starts a function that has no arguments.
-caf::behavior idle_reaper(caf::event_based_actor* self, std::function<void()> wait) {
-  return {[self, kept = std::move(wait)](wake_up) {
-    self->system().spawn<reaper>(kept);
-    self->quit();
-  }};
-}
+  std::function<void()> wait_;
+  /// Keeps it alive while it waits.
+  caf::actor self_;
+  std::thread thread_;
+};
 
 } // namespace
 
@@ -85,7 +101,7 @@ caf::actor spawn_context(caf::actor_system& system, const caf::actor_addr& devic
 }
 
 caf::actor spawn_reaper(caf::actor_system& system, std::function<void()> wait) {
-  return system.spawn(idle_reaper, std::move(wait));
+  return system.spawn<reaper>(std::move(wait));
 }
 
 } // namespace regroup::actors

@@ -7,7 +7,6 @@
 #include <caf/typed_event_based_actor.hpp>
 
 #include <map>
-#include <ranges>
 #include <vector>
 
 namespace regroup::actors {
@@ -20,8 +19,8 @@ public:
   device(caf::actor_config& cfg, caf::actor_addr parent, std::shared_ptr<runtime::machine> host,
          const regroup::config& settings, device_status last)
       : supervised_device::base{cfg}, parent_{std::move(parent)}, host_{std::move(host)},
-        settings_{settings}, budget_{settings.max_restarts, settings.restart_window},
-        status_{std::move(last)}, clients_{status_.rank, settings.timeout} {}
+        budget_{settings.max_restarts, settings.restart_window}, status_{std::move(last)},
+        clients_{status_.rank, settings.timeout} {}
 
   const char* name() const override { return "regroup.device"; }
 
@@ -35,12 +34,14 @@ public:
           bring_up(make_response_promise(), request.timeout);
           return caf::delegated<device_status>{};
         },
-        [this](const regroup::watch& request) { return clients_.watch(request.listener, status_); },
+        [this](const regroup::watch& request) {
+          return clients_.watch(request.listener, counted());
+        },
         [this](const unwatch& request) {
           clients_.unwatch(request.listener);
-          return status_;
+          return counted();
         },
-        [this](status) { return status_; },
+        [this](status) { return counted(); },
         [this](const placed& news) {
           spec_ = news.spec;
           if (status_.state != device_state::down)
@@ -100,17 +101,24 @@ private:
               {"its context actor ended: " + to_string(reason), fault_reason::supervisor_ended});
   }
 
-  /// Takes a spare that is ready, or else the one that has had the most time, or else a new worker.
+  /// One that is dead may not have said so yet.
+  enum class fitness : std::uint8_t { dead, starting, loading, warm };
+
+  static fitness readiness(const child& spare) {
+    if (!spare.process)
+      return fitness::starting;
+    if (spare.process->state() != runtime::life::running)
+      return fitness::dead;
+    return spare.process->warm() ? fitness::warm : fitness::loading;
+  }
+
+  /// Takes the spare that is readiest and has had the most time, or else a new worker.
   void start() {
     status_.restarts += contexts_ != 0 ? 1 : 0;
-    // One that is known to be dead has only not said so yet.
-    std::uint64_t best = 0;
-    for (const auto& [number, spare] : children_ | std::views::reverse) {
-      const bool beats = spare.process ? spare.process->state() == runtime::life::running
-                                       : best == 0 || !children_.at(best).process;
-      best = beats ? number : best;
-    }
-    worker_ = best == 0 ? spawn_child(false) : best;
+    const auto spare = std::ranges::max_element(
+        children_, {}, [](const auto& each) { return readiness(each.second); });
+    const bool usable = spare != children_.end() && readiness(spare->second) != fitness::dead;
+    worker_ = usable ? spare->first : spawn_child(false);
     if (process())
       take_over();
   }
@@ -156,8 +164,10 @@ private:
     worker_ = 0;
     last_lost_ = number;
     status_.last_fault = end.cause;
-    const auto delay = end.whom != runtime::blame::worker ? duration::zero()
-                                                          : budget_.spend(clock::now(), !was_ready);
+    const auto delay = pause_after(end, was_ready);
+    down_because_ = end.reason == fault_reason::device_lost
+                        ? "the memory of its GPU was lost, as a worker there ended because "
+                        : "its restart budget is spent, and its last worker ended because ";
     if (!delay)
       dismiss_all();
     change_to(delay ? device_state::starting : device_state::down);
@@ -169,12 +179,22 @@ private:
       compat::post_after(this, *delay, start_context{});
   }
 
+  /// Nothing if the rank goes down.
+  std::optional<duration> pause_after(const runtime::epitaph& end, bool was_ready) {
+    if (end.reason == fault_reason::device_lost)
+      return std::nullopt;
+    if (end.reason == fault_reason::resource_limit)
+      return budget_.wait_out_limit(clock::now());
+    return end.whom == runtime::blame::worker ? budget_.spend(clock::now(), !was_ready)
+                                              : duration::zero();
+  }
+
   /// Making a context holds up other processes' calls to the driver, so a new spare waits until a
   /// recovery is likely over. A spare's death spends no budget, and doubles that wait until the
   /// next worker takes over.
   void refill_later() {
     using namespace std::chrono_literals;
-    if (settings_.spares == 0 || std::exchange(refilling_, true))
+    if (spec_.spares == 0 || std::exchange(refilling_, true))
       return;
     const auto pause = spec_.setup.backend == backend_kind::cuda ? 400ms : 50ms;
     compat::post_after(this, pause * (1 << std::min(failed_spares_, 7)), start_spares{});
@@ -182,7 +202,7 @@ private:
 
   void refill() {
     refilling_ = false;
-    while (status_.state == device_state::up && std::ssize(children_) <= settings_.spares)
+    while (status_.state == device_state::up && std::ssize(children_) <= spec_.spares)
       spawn_child(true);
   }
 
@@ -191,27 +211,25 @@ private:
       caf::anon_send_exit(each.context, caf::exit_reason::user_shutdown);
   }
 
-  void count_spares() {
-    status_.spares = static_cast<int>(std::ranges::count_if(
-        children_, [&](const auto& each) { return each.first != worker_ && each.second.process; }));
+  /// The status, with the spares as they are now.
+  const device_status& counted() {
+    status_.spares = static_cast<int>(std::ranges::count_if(children_, [&](const auto& each) {
+      return each.first != worker_ && readiness(each.second) == fitness::warm;
+    }));
+    return status_;
   }
 
   void publish(process_ptr new_spare = {}) {
-    count_spares();
-    notify<caf::actor>(parent_, device_changed{status_, std::move(new_spare)});
+    notify<caf::actor>(parent_, device_changed{counted(), std::move(new_spare)});
   }
 
   /// The world hears first, so that a client which reacts to the news finds the world up to date.
   void change_to(device_state state) {
     status_.state = state;
-    status_.down_cause = state != device_state::down
-                             ? ""
-                             : "its restart budget is spent, and its last worker ended because " +
-                                   status_.last_fault;
+    status_.down_cause = state == device_state::down ? down_because_ + status_.last_fault : "";
     const auto worker = process();
     status_.pid = worker ? worker->pid() : 0;
-    count_spares();
-    notify<caf::actor>(parent_, device_context_changed{status_, worker});
+    notify<caf::actor>(parent_, device_context_changed{counted(), worker});
     clients_.announce(status_);
   }
 
@@ -225,7 +243,7 @@ private:
 
   void bring_up(caf::response_promise promise, std::optional<duration> timeout) {
     if (status_.state == device_state::up) {
-      promise.deliver(status_);
+      promise.deliver(counted());
     } else if (clients_.await_worker(this, std::move(promise), timeout) &&
                status_.state == device_state::down) {
       budget_.refill();
@@ -236,7 +254,6 @@ private:
 
   caf::actor_addr parent_;
   std::shared_ptr<runtime::machine> host_;
-  regroup::config settings_;
   restart_budget budget_;
   runtime::worker_spec spec_;
   device_status status_;
@@ -247,6 +264,7 @@ private:
   /// The number of the rank's worker, or 0, and of the last one that it has lost.
   std::uint64_t worker_ = 0;
   std::uint64_t last_lost_ = 0;
+  const char* down_because_ = "";
   bool refilling_ = false;
   int failed_spares_ = 0;
   device_clients clients_;

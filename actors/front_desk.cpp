@@ -43,15 +43,16 @@ bool has_options(const collective& member) {
 
 } // namespace
 
-front_desk::front_desk(const config& settings, runtime::machine& host, const recruiter& recruit)
+front_desk::front_desk(const config& settings, runtime::machine& host,
+                       std::unique_ptr<runtime::workforce> workers)
     : settings_{settings}, porter_{host.porter()}, world_{new_world_id()},
-      workers_{recruit(ledger())}, ledger_{settings, world_, *workers_, *this} {
+      workers_{std::move(workers)}, ledger_{settings, world_, *workers_, *this} {
   releases_->wake_with(host.bell());
 }
 
-void front_desk::know_hardware(const placement& where, std::span<const machine_info> found) {
+void front_desk::know_hardware(const placement& where) {
   placement_ = where;
-  ledger().know_hardware(where, runtime::unsupported_reductions(where, found));
+  ledger().know_hardware(where, runtime::unsupported_reductions(where));
   for (const auto& early : std::exchange(early_offers_, {})) {
     if (const auto caller = ledger().caller_of(early.lease))
       offer(*caller, early);
@@ -125,7 +126,20 @@ world_status front_desk::describe() const {
 }
 
 void front_desk::submit(const allocate& request, caf::response_promise promise) {
-  if (const auto terms = open(request.options, std::move(promise)))
+  const auto terms = open(request.options, std::move(promise));
+  if (!terms)
+    return;
+  // What no device could give must not wait for room, with others behind it. The ledger refuses a
+  // count or a type that makes no sense.
+  constexpr std::size_t sensible = std::size_t{1} << 48U;
+  const bool valid = request.rank >= 0 && request.rank < settings_.ranks &&
+                     is_valid(request.type) && request.count < sensible;
+  const auto total = valid ? workers_->device_memory(request.rank).total : 0;
+  if (total != 0 && request.count * size_of(request.type) > total)
+    fail(terms->caller, {errc::out_of_memory, request.rank,
+                         fmt::format("no room for {} bytes: the device has {} in all",
+                                     request.count * size_of(request.type), total)});
+  else
     ledger().allocate(*terms, request.rank, request.type, request.count);
 }
 
@@ -244,8 +258,10 @@ void front_desk::submit(const flush_ranks& request, caf::response_promise promis
 }
 
 void front_desk::submit(const await_ready& request, caf::response_promise promise) {
-  if (const auto terms = open(request.options, std::move(promise)))
+  if (auto terms = open(request.options, std::move(promise))) {
+    terms->awaits_spares = request.spares;
     ledger().collective(*terms, request.options.team, {});
+  }
 }
 
 world_capabilities front_desk::list_capabilities() const {

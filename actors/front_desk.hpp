@@ -18,10 +18,9 @@ namespace regroup::actors {
 /// Only the world actor may call it, since only its own actor may deliver a promise.
 class front_desk final : private runtime::reply_sink {
 public:
-  /// Is given the ledger that its result is to report to, before that has been constructed.
-  using recruiter = std::function<std::unique_ptr<runtime::workforce>(runtime::ledger&)>;
-
-  front_desk(const config& settings, runtime::machine& host, const recruiter& recruit);
+  /// The caller then has `workers` report to the ledger.
+  front_desk(const config& settings, runtime::machine& host,
+             std::unique_ptr<runtime::workforce> workers);
 
   runtime::workforce& workers() { return *workers_; }
   runtime::ledger& ledger() { return ledger_; }
@@ -30,7 +29,7 @@ public:
   /// Throws `runtime::context_lost`.
   void catch_up(time_point now);
 
-  void know_hardware(const placement& where, std::span<const machine_info> found);
+  void know_hardware(const placement& where);
 
   /// Where the requests that follow are counted.
   void count_in(request_metrics& totals) { counting_ = &totals; }
@@ -106,6 +105,7 @@ private:
     std::optional<borrow> borrowing{};
     runtime::entry_ref entry{};
     int device = host_memory;
+    std::shared_ptr<runtime::service_arena> arena{};
     std::shared_ptr<void> mapped{};
   };
 

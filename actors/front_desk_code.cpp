@@ -1,6 +1,7 @@
 // The front desk's part in loading users' code.
 
 #include "actors/front_desk.hpp"
+#include "runtime/base/limits.hpp"
 #include "runtime/base/names.hpp"
 
 #include <elf.h>
@@ -110,22 +111,10 @@ std::optional<failure> front_desk::add_module(module_kind kind, std::string_view
   return std::nullopt;
 } catch (const std::system_error& error) {
   return failure{errc::out_of_memory, no_rank,
-                 fmt::format("the service cannot hold the code: {}", error.what())};
+                 fmt::format("the service cannot hold the code: {}", runtime::explain(error))};
 }
 
 void front_desk::deliver_code(open_request& request, const runtime::success& result) {
-  // Routines are called by number, and each node has a file of its own.
-  if (const auto odd = std::ranges::adjacent_find(result.returned, std::not_equal_to{});
-      odd != result.returned.end()) {
-    const auto next = static_cast<std::size_t>(odd - result.returned.begin()) + 1;
-    const failure why{
-        errc::load_failed, result.ranks[next],
-        fmt::format("its node's file has other routines than rank {}'s", result.ranks[next - 1])};
-    ++request.totals->errors[why.code];
-    request.chain.break_with(why);
-    request.promise.deliver(make_error(why));
-    return;
-  }
   if (!result.returned.empty())
     request.code->routines = runtime::read_routines(result.returned.front());
   workers_->warm_module(request.code->id);

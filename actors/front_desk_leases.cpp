@@ -38,6 +38,8 @@ void front_desk::submit(const lease& request, caf::response_promise promise) {
     fail(terms->caller,
          {errc::unsupported, request.buffer.rank(),
           "buffer is on a node, out of the service's reach: copy it to a host buffer"});
+  } else if (auto refusal = terms ? porter_->start() : std::nullopt) {
+    fail(terms->caller, std::move(*refusal));
   } else if (terms) {
     open_[terms->caller].shared =
         std::make_unique<handover>(handover{request.buffer.rank(), request.buffer});
@@ -49,7 +51,9 @@ void front_desk::submit(const borrow& request, caf::response_promise promise) {
   const auto terms = open_regardless(request.options, std::move(promise));
   const auto& shared = open_[terms.caller].shared = std::make_unique<handover>(
       handover{.rank = request.rank, .loan = request.memory.take(), .borrowing = request});
-  auto refusal = refusal_of(request.options, terms.caller);
+  auto refusal = porter_->start();
+  if (!refusal)
+    refusal = refusal_of(request.options, terms.caller);
   if (!refusal && settings_.isolation != isolation_kind::thread)
     refusal = {errc::unsupported, request.rank,
                "a worker process cannot reach the service's memory: set isolation to thread, or "
@@ -80,8 +84,15 @@ void front_desk::offer(runtime::caller_id caller, const runtime::lease_offer& wh
     report(nullptr);
   } else if (what.memory.arena == runtime::borrowed_arena) {
     report(porter_->borrowed(what.slot, what.memory.offset));
+  } else if (!workers_->arenas().for_leases(what.memory.arena)) {
+    report(failure{errc::data_lost, shared.rank,
+                   "the memory of its GPU was lost, and the rank has no new worker yet"});
   } else {
-    porter_->reach(workers_->arenas().for_leases(what.memory.arena), shared.device,
+    shared.arena = workers_->arenas().for_leases(what.memory.arena);
+    porter_->reach(shared.arena,
+                   shared.device == host_memory
+                       ? std::string{}
+                       : placement_.gpus[static_cast<std::size_t>(shared.rank)].uuid,
                    what.memory.offset, report);
   }
 }
@@ -115,6 +126,8 @@ void front_desk::take(memory_reached& news) {
     ledger().grant(news.lease, std::move(*problem));
     return;
   }
+  if (shared.arena) // the service may number its GPUs in another way than the workers do
+    shared.device = shared.arena->device;
   shared.mapped = std::get<0>(std::move(news.memory));
   if (!shared.borrowing) {
     ledger().grant(news.lease, std::nullopt);

@@ -16,30 +16,31 @@ namespace {
 
 constexpr std::size_t most_recent_events = 1024;
 
-class flight_writer final : public caf::event_based_actor {
+} // namespace
+
+/// A file that holds the latest of the records that it has been given.
+class newsroom::record_file : public std::enable_shared_from_this<record_file> {
 public:
-  flight_writer(caf::actor_config& cfg, const std::string& file,
-                std::string (*format)(const flight_record&))
-      : event_based_actor{cfg}, file_{std::filesystem::absolute(file)}, format_{format} {}
+  record_file(const std::string& file, std::string (*format)(const flight_record&))
+      : file_{std::filesystem::absolute(file)}, format_{format} {}
 
-  const char* name() const override { return "regroup.flight_writer"; }
-
-  caf::behavior make_behavior() override {
-    // Of the faults that have piled up in the mailbox, only the last is written.
-    return {
-        [this](const event& fault) {
-          if (!std::exchange(latest_, fault.flight))
-            compat::post(caf::actor_cast<caf::actor>(this), wake_up{});
-        },
-        [this](wake_up) { write(*std::exchange(latest_, {})); },
-    };
+  /// Of the records that pile up while one is written, only the last is.
+  void replace(runtime::side_thread& writer, std::shared_ptr<const flight_record> record) {
+    if (!exchange(std::move(record)))
+      writer.post([self = shared_from_this()] { self->write(*self->exchange({})); });
   }
 
 private:
+  std::shared_ptr<const flight_record> exchange(std::shared_ptr<const flight_record> next) {
+    const std::scoped_lock lock{mutex_};
+    return std::exchange(latest_, std::move(next));
+  }
+
   /// A reader sees the old record or the new one. A full disk keeps the old.
   void write(const flight_record& record) const {
-    const auto draft = fmt::format("{}.{}.{}.new", file_.string(), ::getpid(), id());
+    const auto draft = fmt::format("{}.{}.{}.new", file_.string(), ::getpid(), ::gettid());
     std::error_code ignored;
+    runtime::occupy_standard_descriptors();
     if (std::ofstream{draft} << format_(record) << '\n' << std::flush)
       std::filesystem::rename(draft, file_, ignored);
     std::filesystem::remove(draft, ignored);
@@ -47,23 +48,22 @@ private:
 
   std::filesystem::path file_;
   std::string (*format_)(const flight_record&);
+  std::mutex mutex_;
   std::shared_ptr<const flight_record> latest_;
 };
 
-} // namespace
-
-newsroom::newsroom(caf::actor_system& system, const config& settings, recent_requests requests)
+newsroom::newsroom(const config& settings, recent_requests requests)
     : requests_{std::move(requests)} {
   if (!settings.flight_file.empty())
-    writer_ = system.spawn<flight_writer, caf::detached>(settings.flight_file, &to_json);
+    flight_file_ = std::make_shared<record_file>(settings.flight_file, &to_json);
   if (!settings.trace_file.empty())
-    tracer_ = system.spawn<flight_writer, caf::detached>(settings.trace_file, &to_trace);
+    trace_file_ = std::make_shared<record_file>(settings.trace_file, &to_trace);
 }
 
 void newsroom::close(bool with_trace) {
-  if (tracer_ && with_trace)
-    compat::post(tracer_, event{.flight = std::make_shared<const flight_record>(dump())});
-  writer_ = tracer_ = nullptr;
+  if (trace_file_ && with_trace)
+    trace_file_->replace(*writer_, std::make_shared<const flight_record>(dump()));
+  flight_file_ = trace_file_ = nullptr;
 }
 
 std::optional<failure> newsroom::subscribe(const caf::actor_addr& listener) {
@@ -74,10 +74,10 @@ void newsroom::publish(event news) {
   if (recent_.size() == most_recent_events)
     recent_.pop_front();
   recent_.push_back(news);
-  if (news.kind == event_kind::fault && !news.spare && (writer_ || !listeners_.empty())) {
+  if (news.kind == event_kind::fault && !news.spare && (flight_file_ || !listeners_.empty())) {
     news.flight = std::make_shared<const flight_record>(dump());
-    if (writer_)
-      compat::post(writer_, news);
+    if (flight_file_)
+      flight_file_->replace(*writer_, news.flight);
   }
   for (const auto& listener : listeners_)
     notify<caf::actor>(listener, news);

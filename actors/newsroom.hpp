@@ -1,5 +1,7 @@
 #pragma once
 
+#include "runtime/base/side_thread.hpp"
+
 #include <regroup/protocol.hpp>
 
 #include <caf/actor.hpp>
@@ -15,8 +17,10 @@ class newsroom {
 public:
   using recent_requests = std::function<std::vector<request_record>()>;
 
-  /// Each file that `settings` names is written by an actor with a thread of its own.
-  newsroom(caf::actor_system& system, const config& settings, recent_requests requests);
+  newsroom(const config& settings, recent_requests requests);
+
+  /// The files that the settings name are written on this thread, until `close`.
+  void write_on(runtime::side_thread& writer) { writer_ = &writer; }
 
   std::optional<failure> subscribe(const caf::actor_addr& listener);
   void unsubscribe(const caf::actor_addr& listener) { std::erase(listeners_, listener); }
@@ -28,16 +32,19 @@ public:
 
   flight_record dump() const;
 
-  /// Lets the writers end, once they have written what they have been given.
+  /// Gives the writer the last that it is to write.
   void close(bool with_trace);
 
 private:
+  class record_file;
+
   recent_requests requests_;
   std::vector<caf::actor_addr> listeners_;
   std::deque<event> recent_;
   std::vector<rank_id> down_;
-  caf::actor writer_;
-  caf::actor tracer_;
+  runtime::side_thread* writer_ = nullptr;
+  std::shared_ptr<record_file> flight_file_;
+  std::shared_ptr<record_file> trace_file_;
 };
 
 } // namespace regroup::actors

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <deque>
 #include <optional>
+#include <utility>
 
 namespace regroup::actors {
 
@@ -27,6 +28,13 @@ public:
     return std::min<duration>(first_delay * (1 << std::min(failed_starts_ - 2, 8)), longest_delay);
   }
 
+  /// A limit of the machine's costs nothing, and may last. Returns how long to wait for it to pass.
+  duration wait_out_limit(time_point now) {
+    const bool lasts = now - std::exchange(last_limit_, now) < 10 * longest_delay;
+    limit_delay_ = lasts ? std::min<duration>(2 * limit_delay_, longest_delay) : first_delay;
+    return limit_delay_;
+  }
+
   void refill() {
     spent_.clear();
     failed_starts_ = 0;
@@ -42,6 +50,8 @@ private:
   duration window_;
   std::deque<time_point> spent_;
   int failed_starts_ = 0;
+  time_point last_limit_{};
+  duration limit_delay_ = first_delay;
 };
 
 } // namespace regroup::actors

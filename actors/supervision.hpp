@@ -164,6 +164,13 @@ private:
   time_point due_{};
 };
 
+/// Whether a world must give up its start for this fault. Once the rank has had a worker, the cause
+/// may pass.
+inline bool stops_start(const event& fault, const device_status& device) {
+  return device.generation == 0 && (fault.reason == fault_reason::wrong_version ||
+                                    fault.reason == fault_reason::resource_limit);
+}
+
 /// The error for requests that need a rank which is down.
 inline failure down_failure(const device_status& device) {
   return {errc::rank_down, device.rank, device.down_cause};

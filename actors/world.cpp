@@ -185,6 +185,7 @@ void world::poll(time_point now) try {
   polling_ = pacer_.poll(
       desk_->workers(), placement_.backend, now, [&] { return books.open_entries() != 0; },
       [&] { return books.expects_reports(); });
+  polling_ |= desk_->ledger().check_spares();
   if (polling_)
     compat::post(caf::actor_cast<supervising_world>(this), poll_again{});
   if (statistics_.recovering() && whole())
@@ -242,7 +243,7 @@ world_status world::describe() {
   report.placement = placement_;
   report.nodes = fleet_ != nullptr ? fleet_->describe() : last_nodes_;
   for (const auto& member : crew_)
-    report.devices.push_back(member.status);
+    report.devices.emplace_back(member.status).spares = desk_->workers().spares(member.status.rank);
   if (!desk_ && halted_by_.code != errc::world_stopped) {
     report.state = world_state::failed;
     report.problem = halted_by_;

@@ -57,7 +57,7 @@ private:
   void start();
   void start_here();
   void place(const runtime::probe_result& found);
-  void adopt(const placement& where, std::span<const machine_info> found);
+  void adopt(const placement& where);
   void start_barriers();
   supervised_device make_device(const device_status& last);
   void start_device(rank_id rank);

@@ -1,7 +1,9 @@
 // The world's start, its children and its end.
 
 #include "actors/world.hpp"
+#include "runtime/base/limits.hpp"
 #include "runtime/placement.hpp"
+#include "runtime/worker_needs.hpp"
 
 #include <regroup/error.hpp>
 
@@ -14,7 +16,7 @@ using runtime::never;
 
 world::world(caf::actor_config& cfg, regroup::config settings)
     : supervising_world::base{cfg}, settings_{std::move(settings)},
-      news_{system(), settings_,
+      news_{settings_,
             [this] { return desk_ ? desk_->ledger().recent_requests() : last_requests_; }} {}
 
 void world::start() {
@@ -26,11 +28,12 @@ void world::start() {
   try {
     const auto wake = [self = address()] { notify<supervising_world>(self, wake_up{}); };
     host_ = std::make_shared<runtime::machine>(settings_, wake);
+    news_.write_on(host_->file_writer());
     for (std::size_t i = 0; !problem && i < settings_.nodes.size(); ++i)
       lines_.push_back(std::make_shared<remote::line>(
           runtime::parse_address(settings_.nodes[i]).value(), settings_, wake));
   } catch (const std::system_error& error) {
-    problem = {errc::start_failed, no_rank, error.what()};
+    problem = {errc::start_failed, no_rank, runtime::explain(error)};
   }
   if (host_)
     reaper_ = spawn_reaper(system(), [host = host_, lines = lines_] {
@@ -44,14 +47,10 @@ void world::start() {
 }
 
 void world::start_here() {
-  if (settings_.isolation == isolation_kind::thread)
-    settings_.spares = 0;
-  desk_ = std::make_unique<front_desk>(settings_, *host_, [this](runtime::ledger& books) {
-    auto workers =
-        std::make_unique<runtime::dispatcher>(0, settings_.ranks, settings_.fence_grace, books);
-    here_ = workers.get();
-    return workers;
-  });
+  auto workers = std::make_unique<runtime::dispatcher>(0, settings_.ranks, settings_);
+  here_ = workers.get();
+  desk_ = std::make_unique<front_desk>(settings_, *host_, std::move(workers));
+  here_->report_to(desk_->ledger());
   for (rank_id rank = 0; rank < settings_.ranks; ++rank)
     crew_.push_back({make_device({.rank = rank}), {.rank = rank}});
   start_barriers();
@@ -69,24 +68,31 @@ void world::place(const runtime::probe_result& found) {
     halt(*problem);
     return;
   }
-  const auto& machine = std::get<machine_info>(found);
-  const auto outcome = runtime::place_ranks(settings_, machine);
+  const auto outcome = runtime::place_ranks(settings_, std::get<machine_info>(found));
   if (const auto* problem = std::get_if<failure>(&outcome)) {
     halt(*problem);
     return;
   }
-  adopt(std::get<placement>(outcome), {&machine, 1});
+  const auto& where = std::get<placement>(outcome);
+  if (const auto lack = runtime::check_resources(settings_, where, crew_.size())) {
+    halt(*lack);
+    return;
+  }
+  here_->know_placement(where);
+  adopt(where);
   for (rank_id rank = 0; rank < settings_.ranks; ++rank)
     start_device(rank);
 }
 
-void world::adopt(const placement& where, std::span<const machine_info> found) {
+void world::adopt(const placement& where) {
   placement_ = where;
-  desk_->know_hardware(where, found);
+  desk_->know_hardware(where);
   write_log(log_level::info, no_rank,
             fmt::format("starting: ranks {}, backend {}, engine {}, isolation {} ({})",
                         settings_.ranks, name_of(placement_.backend), name_of(placement_.engine),
                         name_of(settings_.isolation), placement_.reason));
+  for (const auto& caveat : where.caveats)
+    write_log(log_level::warning, no_rank, caveat);
 }
 
 void world::start_barriers() {
@@ -151,10 +157,10 @@ void world::take_fault(const event& fault) try {
   }
   // The device may have seen the loss first, and the event's flight record has to show it.
   here_->poll(desk_->ledger().now());
+  if (fault.reason == fault_reason::device_lost && !fault.spare)
+    here_->lose_device(fault.rank, fault.cause);
   publish(fault);
-  // Later on, the worker's file may be in the middle of an upgrade.
-  if (fault.reason == fault_reason::wrong_version &&
-      crew_[static_cast<std::size_t>(fault.rank)].status.generation == 0)
+  if (stops_start(fault, crew_[static_cast<std::size_t>(fault.rank)].status))
     halt({errc::start_failed, fault.rank, fault.cause});
 } catch (const runtime::context_lost& lost) {
   lose_context(lost.rank, lost.what());

@@ -12,11 +12,10 @@ void world::start_on_nodes() {
   };
   const remote::fleet::observer own{std::bind_front(&world::adopt, this), follow,
                                     std::bind_front(&world::publish, this)};
-  desk_ = std::make_unique<front_desk>(settings_, *host_, [&](runtime::ledger& books) {
-    auto workers = std::make_unique<remote::fleet>(settings_, lines_, books, *host_, own);
-    fleet_ = workers.get();
-    return workers;
-  });
+  auto workers = std::make_unique<remote::fleet>(settings_, lines_, *host_, own);
+  fleet_ = workers.get();
+  desk_ = std::make_unique<front_desk>(settings_, *host_, std::move(workers));
+  fleet_->report_to(desk_->ledger());
   for (rank_id rank = 0; rank < settings_.ranks; ++rank)
     crew_.push_back({make_stand_in({.rank = rank}), {.rank = rank}});
   start_barriers();

@@ -15,15 +15,26 @@ cpu_kernels_dep = declare_dependency(
 )
 
 # Not Meson's own `cuda` language, which misses changes to headers.
+gpu_image_kinds = []
 if with_cuda
+  offered = run_command(nccl_project.get_variable('nvcc'), '--list-gpu-code', check: true).stdout()
+  gpu_image_kinds = ['75', '80', '90']
+  newest = ['compute_90', 'sm_90']
+  foreach kind : ['100', '120']
+    if 'sm_' + kind in offered.split()
+      gpu_image_kinds += kind
+      newest += 'sm_' + kind
+    endif
+  endforeach
   make_fatbin = [
     nccl_project.get_variable('nvcc'),
     ['-fatbin', '-std=c++20', '--expt-relaxed-constexpr', '--fmad=false'],
     ['-Xfatbin', '-compress-all'],
     get_option('werror') ? ['--Werror', 'all-warnings'] : [],
-    ['-gencode', 'arch=compute_75,code=compute_75'],
+    ['-gencode', 'arch=compute_75,code=[compute_75,sm_75]'],
     ['-gencode', 'arch=compute_80,code=sm_80'],
-    ['-gencode', 'arch=compute_90,code=[sm_90,compute_90]'],
+    # The kernels use nothing newer, and nvcc's front end takes minutes for each later target.
+    ['-gencode', 'arch=compute_90,code=[@0@]'.format(','.join(newest))],
     ['-I', meson.project_source_root(), '-I', meson.current_source_dir() / 'include'],
     ['-MD', '-MF', '@DEPFILE@', '-o', '@OUTPUT@', '@INPUT@'],
   ]

@@ -7,15 +7,15 @@ namespace regroup::runtime {
 std::optional<std::string_view> arena_keeper::keep(const create_arena& made, rank_id owner,
                                                    unique_fd memory) {
   if (!memory)
-    return "the service may open no more descriptors";
+    return "the service may open no more descriptors (raise ulimit -n)";
   kept next{
       {made.arena, made.bytes, made.kind}, owner, std::make_shared<unique_fd>(std::move(memory))};
-  next.for_leases = std::make_shared<service_arena>(service_arena{next.descriptor, made.bytes});
+  next.for_leases = std::make_shared<service_arena>(next.descriptor, made.bytes);
   try {
     if (made.kind == memory_kind::host)
       next.mapped = std::make_shared<mapping>(*next.descriptor, made.bytes);
   } catch (const std::system_error&) {
-    return "the service cannot map it";
+    return "the service cannot map it (raise ulimit -v, or vm.max_map_count)";
   }
   arenas_[made.arena] = std::move(next);
   return std::nullopt;

@@ -15,6 +15,7 @@ public:
   struct kept {
     map_arena what;
     rank_id owner = no_rank;
+    /// Null while the arena is lost with its GPU.
     shared_fd descriptor;
     /// Of host memory only.
     std::shared_ptr<const mapping> mapped{};

@@ -1,34 +1,12 @@
 #include "runtime/dispatcher.hpp"
 
-#include <fmt/core.h>
-
 #include <algorithm>
 
 namespace regroup::runtime {
 
-dispatcher::dispatcher(rank_id first, int ranks, duration fence_grace, worker_sink& news)
-    : first_{first}, news_{news}, fence_grace_{fence_grace},
+dispatcher::dispatcher(rank_id first, int ranks, const config& settings)
+    : first_{first}, fence_grace_{settings.fence_grace}, start_limit_{settings.start_limit},
       ranks_(static_cast<std::size_t>(ranks)) {}
-
-/// Uses a link, if there is one. A worker that has written garbage there is killed.
-template <class F>
-void dispatcher::guarded(connection& to, F use) {
-  if (!to.worker)
-    return;
-  try {
-    use(*to.worker);
-  } catch (const link_corrupt& error) {
-    to.worker->kill(
-        {fmt::format("it corrupted its link: {}", error.what()), fault_reason::garbled});
-  }
-}
-
-template <class F>
-void dispatcher::for_each_connection(F visit) {
-  std::ranges::for_each(ranks_, visit);
-  std::ranges::for_each(spares_, visit);
-  std::ranges::for_each(dying_, visit);
-}
 
 void dispatcher::attach(rank_id rank, generation_id generation, std::unique_ptr<link> worker) {
   auto& slot = current(rank);
@@ -47,7 +25,7 @@ void dispatcher::attach(rank_id rank, generation_id generation, std::unique_ptr<
     slot.generation = generation;
     spares_.erase(spare);
   }
-  news_.worker_ready(rank, generation);
+  restore_or_announce(slot);
 }
 
 void dispatcher::add_spare(rank_id rank, std::unique_ptr<link> worker) {
@@ -57,46 +35,7 @@ void dispatcher::add_spare(rank_id rank, std::unique_ptr<link> worker) {
       map_into(spare, arena);
   }
   offer_modules(spare);
-  tending_ = true;
-}
-
-void dispatcher::add_module(module_id module, module_kind kind, std::string_view contents) {
-  const auto file = std::make_shared<unique_fd>(module_file::create(kind, contents));
-  modules_[module] = {file};
-  for_each_connection([&](connection& each) {
-    guarded(each, [&](link& worker) { worker.send(offer_module{module}, {}, file); });
-  });
-  tending_ = true;
-}
-
-void dispatcher::warm_module(module_id module) {
-  modules_.at(module).warm = true;
-  for (auto& spare : spares_)
-    instruct(spare, opcode::load, module);
-}
-
-void dispatcher::drop_module(module_id module) {
-  modules_.erase(module);
-  for_each_connection([&](connection& each) { instruct(each, opcode::unload, module); });
-}
-
-/// A worker that is needed at once loads each when a request needs it, and a fault in that is then
-/// the request's.
-void dispatcher::offer_modules(connection& to) {
-  for (const auto& item : modules_) {
-    guarded(to, [&](link& worker) { worker.send(offer_module{item.first}, {}, item.second.file); });
-    if (item.second.warm && to.generation == 0)
-      instruct(to, opcode::load, item.first);
-  }
-}
-
-/// With no ticket, so the worker does not report on it.
-void dispatcher::instruct(connection& to, opcode code, module_id module) {
-  std::vector<std::byte> tail;
-  encode(tail, {.code = code, .module = module}, {});
-  const step head{.what = {.kind = step_kind::instruction}, .lane = lane_id::loading};
-  guarded(to, [&](link& worker) { worker.send(head, tail, {}); });
-  tending_ = true;
+  instruct(spare, opcode::unload, 0); // it does nothing, and is answered after all the rest
 }
 
 bool dispatcher::poll(time_point now) {
@@ -126,7 +65,7 @@ bool dispatcher::flush() {
     guarded(each, [&](link& worker) {
       moved |= worker.flush();
       if (worker.transferred())
-        news_.transfer_moved(each.rank);
+        news_->transfer_moved(each.rank);
     });
   }
   return moved;
@@ -139,10 +78,11 @@ bool dispatcher::poll_spares(time_point now) {
   for (auto& spare : spares_) {
     receive_from(spare);
     guarded(spare, [&](link& worker) { moved |= worker.flush(); });
-    tending_ |= spare.worker->backlogged() || !spare.dropping.empty();
+    tending_ |= spare.worker->backlogged() || !spare.dropping.empty() || spare.instructions != 0;
   }
   for (auto& each : ranks_) {
     create_when_free(each, now);
+    watch_restoring(each, now);
     tending_ |= each.deferred;
   }
   return moved;
@@ -211,95 +151,44 @@ void dispatcher::receive_from(connection& from) {
         return;
       if (const auto* dropped = std::get_if<arena_dropped>(&news->message))
         from.dropping.erase(dropped->arena);
-      if (from.generation == 0)
-        continue;
-      keep_arena(from, *news);
-      news_.receive(from.rank, from.generation, news->message, news->tail);
+      if (!take_own_report(from, news->message) && from.generation != 0)
+        from.announced ? pass_on(from, *news) : take_restored(from, *news);
     }
   });
 }
 
+void dispatcher::pass_on(connection& from, delivery<report>& news) {
+  keep_arena(from, news);
+  if (const auto* refused = std::get_if<arena_refused>(&news.message))
+    lend_again(from, refused->arena);
+  if (const auto* failed = std::get_if<comm_failed>(&news.message);
+      failed != nullptr && failed->lacks == shortage::device_memory)
+    dismiss_spares_beside(from.rank);
+  news_->receive(from.rank, from.generation, news.message, news.tail);
+}
+
 void dispatcher::detach(connection& from) {
   const auto& gone = dying_.emplace_back(std::exchange(from, {}));
-  news_.worker_lost(gone.rank, gone.generation, gone.worker->reason());
+  const auto reason = gone.worker->reason();
+  if (gone.announced)
+    news_->worker_lost(gone.rank, gone.generation, reason);
+  if (reason == fault_reason::device_lost)
+    lose_device(gone.rank, gone.worker->end().cause);
 }
 
 bool dispatcher::notice_exits() {
+  if (!losses_.empty()) [[unlikely]] {
+    report_losses();
+    for (auto& each : ranks_)
+      restore_or_announce(each);
+  }
   return 0 != std::erase_if(dying_, [&](const connection& gone) {
-           if (gone.worker->state() != life::exited)
+           if (gone.worker->state() != life::exited || is_being_lost(gone.rank))
              return false;
-           news_.worker_exited(gone.rank, gone.generation, gone.worker->end());
+           if (gone.announced)
+             news_->worker_exited(gone.rank, gone.generation, gone.worker->end());
            return true;
          });
-}
-
-/// An arena whose descriptor did not arrive would die with its worker, so it counts as refused.
-void dispatcher::keep_arena(connection& from, delivery<report>& news) {
-  const auto* created = std::get_if<arena_created>(&news.message);
-  if (created == nullptr || created->arena == 0 || created->arena != from.growing.arena ||
-      !news_.awaits_arena(from.rank, created->arena))
-    return;
-  const auto wanted = std::exchange(from.growing, {});
-  if (const auto refusal = arenas_.keep(wanted, from.rank, std::move(news.descriptor))) {
-    from.worker->send(drop_arena{wanted.arena}, {}, {});
-    news.message = arena_refused{wanted.arena};
-    news.tail = bytes_of(*refusal);
-  } else {
-    from.mapped.insert(wanted.arena);
-    map(from.rank, wanted.arena);
-  }
-}
-
-void dispatcher::map(rank_id rank, arena_id arena) {
-  auto& kept = arenas_.all().at(arena);
-  kept.users.insert(rank);
-  map_into(current(rank), kept);
-  for (auto& spare : spares_) {
-    if (spare.rank == rank)
-      map_into(spare, kept);
-  }
-  tending_ = true;
-}
-
-void dispatcher::map_into(connection& to, const arena_keeper::kept& arena) {
-  guarded(to, [&](link& worker) {
-    if (to.mapped.insert(arena.what.arena).second)
-      worker.send(arena.what, {}, arena.descriptor);
-  });
-}
-
-/// The ledger tells each worker that it knows to map the arena. The first time, all are told.
-void dispatcher::drop(arena_id arena) {
-  const auto gone = arenas_.all().extract(arena);
-  for_each_connection([&](connection& each) {
-    if (!gone || each.mapped.erase(arena) == 0)
-      return;
-    each.dropping[arena] = gone.mapped().owner;
-    guarded(each, [&](link& worker) { worker.send(drop_arena{arena}, {}, {}); });
-  });
-  tending_ = true;
-}
-
-void dispatcher::create_when_free(connection& in, time_point now) {
-  if (!in.deferred)
-    return;
-  in.deferred_until = std::min(in.deferred_until, later(now, fence_grace_));
-  const bool overdue = in.deferred_until <= now;
-  bool held = false;
-  for_each_connection([&](const connection& other) {
-    if (std::ranges::none_of(other.dropping, [&](auto arena) { return arena.second == in.rank; }))
-      return;
-    held = true;
-    if (!overdue)
-      wakeup_ = std::min(wakeup_, in.deferred_until);
-    else if (&other != &in)
-      other.worker->kill({fmt::format("it did not drop an arena within fence_grace ({:g} s)",
-                                      seconds(fence_grace_)),
-                          fault_reason::stuck, blame::nobody});
-  });
-  in.deferred = held;
-  if (!held)
-    guarded(in, [&](link& worker) { worker.send(in.growing, {}, {}); });
 }
 
 } // namespace regroup::runtime

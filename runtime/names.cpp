@@ -120,6 +120,8 @@ std::string_view name_of(fault_reason reason) {
   case fault_reason::wrong_version: return "wrong_version";
   case fault_reason::context_lost: return "context_lost";
   case fault_reason::node_lost: return "node_lost";
+  case fault_reason::resource_limit: return "resource_limit";
+  case fault_reason::device_lost: return "device_lost";
   }
   return "unknown";
 }

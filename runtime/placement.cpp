@@ -2,7 +2,9 @@
 
 #include "runtime/base/names.hpp"
 #include "runtime/base/network.hpp"
+#include "runtime/base/numbers.hpp"
 #include "runtime/base/text.hpp"
+#include "runtime/gpu_choice.hpp"
 #include "runtime/process/worker_files.hpp"
 
 #include <fmt/core.h>
@@ -30,7 +32,7 @@ bool asks_for_host(const config& settings) {
 
 bool asks_for_cuda(const config& settings) {
   return settings.backend == backend_kind::cuda || settings.engine == engine_kind::nccl ||
-         !settings.devices.empty();
+         !settings.devices.empty() || !settings.device_uuids.empty();
 }
 
 bool has_repeats(const std::vector<int>& devices) {
@@ -67,10 +69,40 @@ std::optional<failure> check_nodes(const config& settings) {
   return std::nullopt;
 }
 
-const gpu_info& gpu_of(const placement& where, std::span<const machine_info> found,
-                       std::size_t rank) {
-  const auto node = where.nodes.empty() ? 0 : where.nodes[rank];
-  return found[static_cast<std::size_t>(node)].gpus[static_cast<std::size_t>(where.devices[rank])];
+/// Settles all for one machine's ranks that does not depend on other machines.
+std::variant<placement, failure> deal_out(const config& settings, const machine_info& found) {
+  placement where{backend_kind::host,
+                  settings.engine == engine_kind::gloo ? engine_kind::gloo : engine_kind::direct,
+                  {},
+                  "as configured"};
+  where.spares = settings.isolation == isolation_kind::thread ? 0 : settings.spares;
+  if (!asks_for_host(settings) && !asks_for_cuda(settings))
+    where.reason = found.gpus.empty() ? "no GPU was found" : "found " + found.gpus.front().name;
+  if (asks_for_host(settings) || (!asks_for_cuda(settings) && !found.gpu_present))
+    return where;
+  if (!found.cuda_problem.empty())
+    return cannot("the cuda backend cannot run: {}. To use the CPU, ask for the host backend",
+                  found.cuda_problem);
+
+  const auto chosen = usable_gpus(settings, found, settings.nodes.empty());
+  if (const auto* problem = std::get_if<failure>(&chosen))
+    return *problem;
+  const auto& usable = std::get<std::vector<int>>(chosen);
+  where.backend = backend_kind::cuda;
+  for (std::size_t rank = 0; std::cmp_less(rank, settings.ranks); ++rank) {
+    where.devices.push_back(usable[rank % usable.size()]);
+    where.gpus.push_back(found.gpus[static_cast<std::size_t>(where.devices.back())]);
+  }
+  where.shares_gpus = has_repeats(where.devices);
+  if (where.shares_gpus && !settings.share_gpus)
+    return cannot("{} ranks would have to share GPUs: set share_gpus, or use fewer ranks",
+                  settings.ranks);
+  const bool one_gpu = std::ranges::count(where.devices, where.devices.front()) == settings.ranks;
+  if (settings.engine == engine_kind::direct && !one_gpu)
+    return cannot("the direct engine needs all ranks on one GPU: name one in devices, or use nccl");
+  if (settings.engine == engine_kind::nccl || !one_gpu)
+    where.engine = engine_kind::nccl;
+  return where;
 }
 
 } // namespace
@@ -82,12 +114,19 @@ std::optional<failure> check_config(const config& settings) {
       name_of(settings.isolation) == "unknown")
     return cannot("backend, engine or isolation is not one of its named values");
   if (asks_for_host(settings) && asks_for_cuda(settings))
-    return cannot("backend {}, engine {}{} do not go together: nccl and devices belong to the cuda "
-                  "backend, gloo to the host backend",
-                  name_of(settings.backend), name_of(settings.engine),
-                  settings.devices.empty() ? "" : " and a list of devices");
+    return cannot(
+        "backend {}, engine {}{} do not go together: nccl and devices belong to the cuda "
+        "backend, gloo to the host backend",
+        name_of(settings.backend), name_of(settings.engine),
+        settings.devices.empty() && settings.device_uuids.empty() ? "" : " and a list of devices");
   if (std::ranges::any_of(settings.devices, [](int device) { return device < 0; }))
     return cannot("devices holds a negative number");
+  if (!settings.devices.empty() && !settings.device_uuids.empty())
+    return cannot("device_uuids and devices are both set: use one");
+  for (const auto& uuid : settings.device_uuids) {
+    if (digits_of_uuid(uuid).empty())
+      return cannot("device_uuids holds {}, which is no UUID", quote(uuid));
+  }
   for (const auto& [name, value] : {std::pair{"timeout", settings.timeout},
                                     {"run_limit", settings.run_limit},
                                     {"start_limit", settings.start_limit},
@@ -145,45 +184,12 @@ bool needs_probe(const config& settings) {
 }
 
 std::variant<placement, failure> place_ranks(const config& settings, const machine_info& found) {
-  const auto host_engine =
-      settings.engine == engine_kind::gloo ? engine_kind::gloo : engine_kind::direct;
-  if (asks_for_host(settings))
-    return placement{backend_kind::host, host_engine, {}, "as configured"};
-  if (!asks_for_cuda(settings) && !found.gpu_present)
-    return placement{backend_kind::host, host_engine, {}, "no GPU was found"};
-  if (!found.cuda_problem.empty())
-    return cannot("the cuda backend cannot run: {}. To use the CPU, ask for the host backend",
-                  found.cuda_problem);
-
-  auto usable = settings.devices;
-  if (usable.empty()) {
-    usable.resize(found.gpus.size());
-    std::iota(usable.begin(), usable.end(), 0);
+  auto outcome = deal_out(settings, found);
+  if (auto* where = std::get_if<placement>(&outcome)) {
+    if (auto problem = suit_gpus(settings, {&found, 1}, *where))
+      return *problem;
   }
-  if (usable.empty())
-    return cannot("the cuda backend cannot run: no GPU is visible");
-  if (const int highest = std::ranges::max(usable); highest >= std::ssize(found.gpus))
-    return cannot("devices names GPU {}, but the last visible one is {}", highest,
-                  found.gpus.size() - 1);
-  placement where{backend_kind::cuda, engine_kind::nccl, {}, "as configured"};
-  for (std::size_t rank = 0; std::cmp_less(rank, settings.ranks); ++rank)
-    where.devices.push_back(usable[rank % usable.size()]);
-  where.shares_gpus = has_repeats(where.devices);
-  if (where.shares_gpus && !settings.share_gpus)
-    return cannot("{} ranks would have to share GPUs: set share_gpus, or use fewer ranks",
-                  settings.ranks);
-  const bool one_gpu = std::ranges::count(where.devices, where.devices.front()) == settings.ranks;
-  if (settings.engine == engine_kind::direct && !one_gpu)
-    return cannot("the direct engine needs all ranks on one GPU: name one in devices, or use nccl");
-  if (settings.engine != engine_kind::nccl && one_gpu)
-    where.engine = engine_kind::direct;
-  if (where.engine == engine_kind::nccl && where.shares_gpus &&
-      settings.isolation == isolation_kind::thread)
-    return cannot("NCCL takes ranks that share a GPU only as processes: use the direct engine, a "
-                  "GPU for each rank, or isolation process");
-  if (!asks_for_cuda(settings))
-    where.reason = fmt::format("found {}", found.gpus.front().name);
-  return where;
+  return outcome;
 }
 
 std::vector<rank_id> ranks_on(const config& settings, std::size_t node) {
@@ -198,69 +204,46 @@ std::vector<rank_id> ranks_on(const config& settings, std::size_t node) {
 
 std::variant<placement, failure> place_on_nodes(const config& settings,
                                                 std::span<const machine_info> found) {
-  placement all;
+  placement all{.spares = settings.spares};
   for (std::size_t node = 0; node < found.size(); ++node) {
     auto part = settings;
     part.ranks = static_cast<int>(ranks_on(settings, node).size());
-    const auto outcome = place_ranks(part, found[node]);
+    const auto outcome = deal_out(part, found[node]);
     if (const auto* problem = std::get_if<failure>(&outcome))
       return cannot("on node {}, {}", settings.nodes[node], problem->cause);
     const auto& there = std::get<placement>(outcome);
     if (node == 0)
-      all = {there.backend, there.engine, {}, there.reason};
+      std::tie(all.backend, all.engine, all.reason) =
+          std::tie(there.backend, there.engine, there.reason);
     if (there.backend != all.backend)
       return cannot("of the nodes {} and {}, only one has a GPU: ask for the host backend",
                     settings.nodes.front(), settings.nodes[node]);
     all.devices.insert(all.devices.end(), there.devices.begin(), there.devices.end());
+    all.gpus.insert(all.gpus.end(), there.gpus.begin(), there.gpus.end());
     all.nodes.insert(all.nodes.end(), static_cast<std::size_t>(part.ranks), static_cast<int>(node));
   }
   if (found.size() > 1)
     all.engine = all.backend == backend_kind::cuda ? engine_kind::nccl : engine_kind::gloo;
   std::set<std::string> cards;
-  for (std::size_t rank = 0; rank < all.devices.size(); ++rank)
-    all.shares_gpus |= !cards.insert(gpu_of(all, found, rank).uuid).second;
+  for (const auto& gpu : all.gpus)
+    all.shares_gpus |= !cards.insert(gpu.uuid).second;
   if (all.shares_gpus && !settings.share_gpus)
     return cannot("two nodes offer the same GPU: set share_gpus, or give each its own with "
                   "CUDA_VISIBLE_DEVICES");
+  if (auto problem = suit_gpus(settings, found, all))
+    return *problem;
   return all;
 }
 
-std::map<dtype, std::string> unsupported_reductions(const placement& where,
-                                                    std::span<const machine_info> found) {
-  for (std::size_t rank = 0; rank < where.devices.size(); ++rank) {
-    if (const auto& gpu = gpu_of(where, found, rank);
-        gpu.compute_capability < 90 && where.engine == engine_kind::nccl) {
+std::map<dtype, std::string> unsupported_reductions(const placement& where) {
+  for (const auto& gpu : where.gpus) {
+    if (gpu.compute_capability < 90 && where.engine == engine_kind::nccl) {
       const auto reason = fmt::format("NCCL reduces fp8 only on sm_90 and later, and {} is sm_{}",
                                       gpu.name, gpu.compute_capability);
       return {{dtype::f8e4m3, reason}, {dtype::f8e5m2, reason}};
     }
   }
   return {};
-}
-
-worker_spec spec_for(const config& settings, const placement& where, rank_id rank) {
-  worker_spec spec{.executable = worker_executable(settings),
-                   .setup = {.rank = rank,
-                             .backend = where.backend,
-                             .engine = where.engine,
-                             .isolation = settings.isolation,
-                             .connect_limit = settings.start_limit}};
-  if (where.backend == backend_kind::cuda) {
-    spec.setup.device = where.devices[static_cast<std::size_t>(rank)];
-    if (settings.share_gpus)
-      spec.environment = {"NCCL_SOCKET_IFNAME==lo", "NCCL_RAS_ENABLE=0"};
-    // NCCL refuses two ranks on one GPU unless it takes them for different hosts. That would cost
-    // ranks on GPUs of their own their NVLink, so they are left alone.
-    if (where.shares_gpus)
-      spec.environment.insert(spec.environment.end(), {fmt::format("NCCL_HOSTID=regroup-{}", rank),
-                                                       "NCCL_NET=Socket", "NCCL_IB_DISABLE=1"});
-  }
-  // By default NCCL connects at the first collective, which after a fault must wait for the fence.
-  if (where.engine == engine_kind::nccl && ::secure_getenv("NCCL_RUNTIME_CONNECT") == nullptr)
-    spec.environment.emplace_back("NCCL_RUNTIME_CONNECT=0");
-  spec.environment.insert(spec.environment.end(), settings.worker_environment.begin(),
-                          settings.worker_environment.end());
-  return spec;
 }
 
 } // namespace regroup::runtime

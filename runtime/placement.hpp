@@ -2,8 +2,6 @@
 
 // From a configuration to the workers that it asks for.
 
-#include "runtime/process/worker_process.hpp"
-
 #include <regroup/failure.hpp>
 #include <regroup/machine.hpp>
 
@@ -32,12 +30,7 @@ std::vector<rank_id> ranks_on(const config& settings, std::size_t node);
 std::variant<placement, failure> place_on_nodes(const config& settings,
                                                 std::span<const machine_info> found);
 
-/// The types that cannot be reduced where the ranks are, each with the reason. `found` has this
-/// machine, or each node.
-std::map<dtype, std::string> unsupported_reductions(const placement& where,
-                                                    std::span<const machine_info> found);
-
-/// The worker for `rank`, without callbacks.
-worker_spec spec_for(const config& settings, const placement& where, rank_id rank);
+/// The types that cannot be reduced where the ranks are, each with the reason.
+std::map<dtype, std::string> unsupported_reductions(const placement& where);
 
 } // namespace regroup::runtime

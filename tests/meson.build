@@ -23,6 +23,18 @@ test_programs = [
 ]
 configure_file(input: 'torch/check.py', output: 'regroup-torch-check.py', copy: true)
 
+helper_lib = shared_library('regroup-test-helper', 'support/versioned_helper.cpp', name_prefix: '')
+foreach version : ['1', '2']
+  test_programs += shared_module(
+    'regroup-test-version' + version,
+    'support/versioned_tasks.cpp',
+    name_prefix: '',
+    cpp_args: '-DTASKS_VERSION=' + version,
+    link_with: helper_lib,
+    dependencies: [runtime_headers, dl],
+  )
+endforeach
+
 another_release = {
   'cpp_args': ['-UREGROUP_VERSION', '-DREGROUP_VERSION="0.0.0"'],
   'dependencies': worker_dep,
@@ -38,6 +50,13 @@ test_programs += [
 ]
 
 if with_cuda
+  test_programs += shared_module(
+    'regroup-test-driver',
+    'support/stand_in_driver.cpp',
+    name_prefix: '',
+    include_directories: private_headers,
+    dependencies: [nccl_project.get_variable('nccl_dep'), cpu_kernels_dep, kernels_dep],
+  )
   test_programs += shared_module(
     'regroup-test-nvtx',
     'support/nvtx_recorder.cpp',
@@ -67,6 +86,8 @@ executable(
 executable(
   'regroup-link-stress',
   'runtime/link_stress.cpp',
+  '../runtime/base/descriptor.cpp',
+  '../runtime/base/limits.cpp',
   '../runtime/base/os.cpp',
   '../runtime/link/endpoint.cpp',
   '../runtime/link/ring.cpp',
@@ -98,12 +119,16 @@ tests_exe = executable(
   'actors/device_test.cpp',
   'actors/direct_test.cpp',
   'actors/event_test.cpp',
+  'actors/gpu_memory_test.cpp',
+  'actors/hardware_test.cpp',
   'actors/harness_test.cpp',
   'actors/host_buffer_test.cpp',
+  'actors/inheritance_test.cpp',
   'actors/join_test.cpp',
   'actors/kernel_test.cpp',
   'actors/lease_test.cpp',
   'actors/lifetime_test.cpp',
+  'actors/limit_test.cpp',
   'actors/log_test.cpp',
   'actors/metrics_test.cpp',
   'actors/node_guard_test.cpp',
@@ -117,6 +142,7 @@ tests_exe = executable(
   'actors/task_test.cpp',
   'actors/team_test.cpp',
   'actors/thread_test.cpp',
+  'actors/upgrade_test.cpp',
   'actors/watchdog_test.cpp',
   '../examples/consumer/fault_test.cpp',
   'kernels/cpu_segments_test.cpp',
@@ -133,6 +159,7 @@ tests_exe = executable(
   'support/test_nodes.cpp',
   'support/test_world.cpp',
   command_tests,
+  cpp_args: cpp.get_supported_arguments('-Wno-c2y-extensions'), # Catch2's macros use __COUNTER__
   cpp_pch: 'support/pch/tests.hpp',
   link_with: [check_lib, remote_lib, simulator_lib],
   link_whole: test_main,

@@ -69,9 +69,9 @@ struct identity {
 /// Adds `path` to `written` as soon as there is a file to remove.
 void write_pem(const std::string& path, const identity& whose, bool secret,
                std::vector<std::string>& written) {
-  const auto file = runtime::unique_fd::checked(
-      ::open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, secret ? 0600 : 0644),
-      path.c_str());
+  const auto file = runtime::unique_fd::open(path.c_str(), [&] {
+    return ::open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, secret ? 0600 : 0644);
+  });
   written.push_back(path);
   const std::unique_ptr<BIO, freed_by<BIO_free>> out{BIO_new_fd(file.get(), BIO_NOCLOSE)};
   if ((secret ? PEM_write_bio_PrivateKey(out.get(), whose.key.get(), nullptr, nullptr, 0, nullptr,
@@ -114,6 +114,7 @@ credentials::credentials(const std::string& folder, const std::string& role) {
 }
 
 std::optional<std::string> credentials::check() const {
+  runtime::occupy_standard_descriptors();
   const std::unique_ptr<SSL_CTX, freed_by<SSL_CTX_free>> owner{SSL_CTX_new(TLS_method())};
   auto* context = owner.get();
   const auto unusable = [](const std::string& file, const char* what) {

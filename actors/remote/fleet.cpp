@@ -1,5 +1,7 @@
 #include "actors/remote/fleet.hpp"
 
+#include "actors/supervision.hpp"
+#include "runtime/base/network.hpp"
 #include "runtime/base/overloaded.hpp"
 #include "runtime/base/text.hpp"
 #include "runtime/faults/injector.hpp"
@@ -9,9 +11,8 @@
 
 namespace regroup::remote {
 
-fleet::fleet(const config& settings, const lines& to_nodes, runtime::ledger& books,
-             runtime::machine& host, observer world)
-    : settings_{settings}, books_{books}, host_{host}, world_{std::move(world)},
+fleet::fleet(const config& settings, const lines& to_nodes, runtime::machine& host, observer world)
+    : settings_{settings}, host_{host}, world_{std::move(world)},
       start_by_{runtime::later(std::chrono::steady_clock::now(), settings.start_limit)},
       nodes_(to_nodes.size()) {
   for (std::size_t i = 0; i < to_nodes.size(); ++i) {
@@ -19,11 +20,17 @@ fleet::fleet(const config& settings, const lines& to_nodes, runtime::ledger& boo
     node.wire = to_nodes[i];
     node.ranks = runtime::ranks_on(settings, i);
     node.status.address = settings.nodes[i];
-    for (const auto rank : node.ranks)
-      ranks_.push_back({&node, {rank, books, host_arenas_, node.out}, {.rank = rank}});
   }
   if (settings.faults)
     settings.faults->wake_with(host.bell());
+}
+
+void fleet::report_to(runtime::ledger& books) {
+  books_ = &books;
+  for (auto& node : nodes_) {
+    for (const auto rank : node.ranks)
+      ranks_.push_back({&node, {rank, books, host_arenas_, node.out}, {.rank = rank}});
+  }
 }
 
 std::vector<node_status> fleet::describe() const {
@@ -63,6 +70,12 @@ std::uint64_t fleet::last_taken(rank_id rank) const {
 
 runtime::memory_reading fleet::device_memory(rank_id rank) const {
   return at(rank).workers.last_gauges().memory;
+}
+
+/// A count from before the last load is of spares that lack that code.
+int fleet::spares(rank_id rank) const {
+  const auto& known = at(rank);
+  return known.spares.warmed == known.node->warmed ? known.spares.spares : 0;
 }
 
 bool fleet::awaits_exit() const {
@@ -108,7 +121,7 @@ void fleet::greet(node_state& node, const line::opened& arrived) {
                            arrived.address,
                            {settings_.node_timeout, settings_.start_limit, settings_.fence_grace,
                             settings_.stop_grace, settings_.restart_window, settings_.max_restarts,
-                            settings_.spares},
+                            settings_.ranks},
                            runtime::needs_probe(settings_),
                            settings_.log != nullptr,
                            settings_.faults != nullptr}});
@@ -119,6 +132,15 @@ void fleet::read(node_state& node, std::string_view batch) try {
       [&](const inspected& found) { admit(node, found); },
       [&](const farewell& why) { lose(node, {runtime::one_line(why.cause), why.refused}); },
       [&](const gauges& seen) { at(node, seen.rank).workers.take(seen); },
+      [&](const spare_count& counted) {
+        at(node, counted.rank).spares = counted;
+        announce(at(counted.rank));
+      },
+      [&](const memory_lost& loss) {
+        for (const auto rank : loss.ranks)
+          at(node, rank);
+        books_->machine_lost(loss.ranks, loss.cause);
+      },
       [&](const library_found& found) {
         if (modules_.contains(found.module))
           node.stamps[found.module] = found.stamp;
@@ -157,6 +179,8 @@ void fleet::admit(node_state& node, const inspected& found) {
     throw runtime::link_corrupt{"it has introduced itself twice"};
   node.status.problem.clear();
   node.status.machine = found.machine;
+  node.interface = found.address;
+  node.network = found.network;
   note(node, log_level::info,
        fmt::format("is connected, as incarnation {}", ++node.status.incarnation));
   if (placement_)
@@ -174,15 +198,35 @@ void fleet::place() {
     give_up(problem->cause);
     return;
   }
-  world_.placed(placement_.emplace(std::get<placement>(outcome)), machines);
+  if (auto problem = check_reachable()) {
+    give_up(std::move(*problem));
+    return;
+  }
+  world_.placed(placement_.emplace(std::get<placement>(outcome)));
   for (auto& node : nodes_)
     start(node);
+}
+
+/// Debian resolves a machine's own name to 127.0.1.1, so a world that runs beside a node and names
+/// it so reaches it on loopback.
+std::optional<std::string> fleet::check_reachable() const {
+  for (const auto& node : nodes_) {
+    const auto elsewhere = std::ranges::find_if(
+        nodes_, [&](const node_state& other) { return other.network != node.network; });
+    if (runtime::is_loopback(node.interface) && elsewhere != nodes_.end())
+      return fmt::format("node {} has NCCL and Gloo on loopback, where node {} cannot reach it: "
+                         "start it with --interface, or name it by an address that the others "
+                         "reach",
+                         node.status.address, elsewhere->status.address);
+  }
+  return std::nullopt;
 }
 
 /// A team that has shrunk must not grow behind its clients' backs, so there they have to ask.
 void fleet::start(node_state& node) {
   node.serving = true;
   node.faults = {};
+  node.warmed = 0;
   mirror_faults(node);
   start_ranks given{placement_.value(), {}};
   for (const auto id : node.ranks) {
@@ -200,13 +244,18 @@ void fleet::start(node_state& node) {
 
 void fleet::follow(rank_state& rank, const device_status& now) {
   const bool was_down = std::exchange(rank.device, now).state == device_state::down;
-  world_.device(now);
+  announce(rank);
   if (now.state != device_state::down) {
     rank.to_revive = false;
-    books_.rank_revived(now.rank);
+    books_->rank_revived(now.rank);
   } else if (!was_down) {
-    books_.rank_down(now.rank, now.down_cause);
+    books_->rank_down(now.rank, now.down_cause);
   }
+}
+
+void fleet::announce(rank_state& rank) {
+  rank.device.spares = spares(rank.device.rank);
+  world_.device(rank.device);
 }
 
 void fleet::lose(node_state& node, const line::broken& why) {
@@ -214,7 +263,7 @@ void fleet::lose(node_state& node, const line::broken& why) {
   node.wire->hang_up(std::exchange(node.connection, 0), why);
   node.status.connected = false;
   const bool known = std::exchange(node.status.problem, why.cause) == why.cause;
-  if (!placement_ && why.refused)
+  if (why.refused && (!placement_ || at(node.ranks.front()).device.generation == 0))
     give_up(fmt::format("node {}: {}", address, why.cause));
   else if (!node.serving && !known)
     note(node, log_level::info, "cannot be reached yet: " + why.cause);
@@ -230,10 +279,11 @@ void fleet::lose(node_state& node, const line::broken& why) {
              .reason = fault_reason::node_lost,
              .cause = cause});
     device = {id, device_state::down, device.generation, 0, device.restarts, cause, 0, cause};
+    at(id).spares = {};
     world_.device(device);
     at(id).workers.wipe();
   }
-  books_.machine_lost(node.ranks, cause);
+  books_->machine_lost(node.ranks, cause);
 }
 
 /// Before any command, so that a fault which was armed before a request is there before it.
@@ -262,14 +312,19 @@ void fleet::send_module(node_state& node, runtime::module_id module) {
     node.out.add(order{module_part{module, kept.kind, node.stamps[module], part, last}});
   }
   if (kept.warm)
-    node.out.add(order{module_warmed{module}});
+    warm(node, module);
+}
+
+void fleet::warm(node_state& node, runtime::module_id module) {
+  node.out.add(order{module_warmed{module}});
+  ++node.warmed;
 }
 
 void fleet::warm_module(runtime::module_id module) {
   modules_.at(module).warm = true;
   for (auto& node : nodes_) {
     if (node.serving)
-      node.out.add(order{module_warmed{module}});
+      warm(node, module);
   }
 }
 
@@ -283,9 +338,9 @@ void fleet::drop_module(runtime::module_id module) {
 }
 
 void fleet::pass_on(event fault) {
-  fault.time = books_.now();
+  fault.time = books_->now();
   world_.fault(fault);
-  if (fault.reason == fault_reason::wrong_version && at(fault.rank).device.generation == 0)
+  if (actors::stops_start(fault, at(fault.rank).device))
     give_up(fault.cause, fault.rank);
 }
 

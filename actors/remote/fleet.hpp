@@ -15,14 +15,15 @@ class fleet final : public runtime::workforce {
 public:
   /// Hears of each thing before the ledger does, and so before any client. No call may call back.
   struct observer {
-    std::function<void(const placement&, std::span<const machine_info>)> placed;
+    std::function<void(const placement&)> placed;
     std::function<void(const device_status&)> device;
     std::function<void(const event&)> fault;
   };
 
-  /// `books` is not used before the first call.
-  fleet(const config& settings, const lines& to_nodes, runtime::ledger& books,
-        runtime::machine& host, observer world);
+  fleet(const config& settings, const lines& to_nodes, runtime::machine& host, observer world);
+
+  /// Comes before all other calls.
+  void report_to(runtime::ledger& books);
 
   /// Why the world cannot start, if it cannot.
   const std::optional<failure>& obstacle() const { return obstacle_; }
@@ -42,6 +43,7 @@ public:
   time_point next_wakeup() const override { return start_by_; }
   bool awaits_exit() const override;
   runtime::memory_reading device_memory(rank_id rank) const override;
+  int spares(rank_id rank) const override;
   const runtime::arena_keeper& arenas() const override { return host_arenas_; }
 
   void add_module(runtime::module_id module, runtime::module_kind kind,
@@ -58,6 +60,11 @@ private:
     std::uint64_t connection = 0;
     /// It has been given its ranks.
     bool serving = false;
+    /// Where its NCCL and Gloo are, as in `inspected`.
+    std::string interface{};
+    std::string network{};
+    /// How many `module_warmed` this incarnation has been sent.
+    std::uint64_t warmed = 0;
     fault_mirror faults{};
     std::map<runtime::module_id, std::uint64_t> stamps{};
     batch_writer out{[this](std::string batch) { wire->send(connection, std::move(batch)); }};
@@ -68,6 +75,7 @@ private:
     remote_rank workers;
     device_status device;
     bool to_revive = false;
+    spare_count spares{};
   };
 
   /// Kept for nodes that come back.
@@ -82,8 +90,11 @@ private:
   void lose(node_state& node, const line::broken& why);
   void admit(node_state& node, const inspected& found);
   void place();
+  std::optional<std::string> check_reachable() const;
   void start(node_state& node);
   void follow(rank_state& rank, const device_status& now);
+  void announce(rank_state& rank);
+  void warm(node_state& node, runtime::module_id module);
   void mirror_faults(node_state& node);
   void send_module(node_state& node, runtime::module_id module);
   void pass_on(event fault);
@@ -96,7 +107,7 @@ private:
   rank_state& at(const node_state& node, rank_id rank);
 
   config settings_;
-  runtime::ledger& books_;
+  runtime::ledger* books_ = nullptr;
   runtime::machine& host_;
   observer world_;
   std::optional<placement> placement_;

@@ -2,6 +2,7 @@
 
 #include "actors/remote/network.hpp"
 #include "actors/remote/records.hpp"
+#include "runtime/base/limits.hpp"
 #include "runtime/base/side_thread.hpp"
 #include "runtime/base/text.hpp"
 
@@ -15,11 +16,6 @@ using namespace std::chrono_literals;
 /// Far above the credit of all of a node's ranks.
 constexpr std::size_t most_unread_bytes = runtime::gib;
 
-/// CAF exits the process if it cannot open the three that an actor system's network takes.
-void require_spare_descriptors() {
-  [[maybe_unused]] const std::array<runtime::doorbell, 16> margin;
-}
-
 } // namespace
 
 /// The world's end of one connection.
@@ -32,7 +28,7 @@ public:
   const char* name() const override { return "regroup.line"; }
 
   caf::behavior make_behavior() override {
-    network_.connect(this, std::move(socket_));
+    close_ = network_.connect(this, std::move(socket_));
     return compat::tolerant(
         this,
         [this](const caf::error&) {
@@ -41,13 +37,23 @@ public:
         [this](caf::put_atom, std::string& batch) { owner_.arrive(std::move(batch)); },
         [this](const caf::node_id&, const caf::strong_actor_ptr& published,
                const std::set<std::string>&) {
-          if (const auto door = caf::actor_cast<caf::actor>(published))
+          if (const auto door = caf::actor_cast<caf::actor>(published)) {
+            compat::monitor(this, door, &receiver::on_down);
             compat::send_parts(this, door, caf::open_atom{}, protocol_version());
+          }
         },
         [this](caf::ok_atom, const caf::actor& session) { begin(session); },
         [this](caf::close_atom, const std::string& cause) {
           owner_.break_with({runtime::one_line(cause), true});
         });
+  }
+
+  void on_exit() override {
+    if (close_)
+      close_();
+    const std::scoped_lock lock{owner_.mutex_};
+    owner_.receiving_ = false;
+    owner_.changed_.notify_one();
   }
 
 private:
@@ -63,18 +69,23 @@ private:
     };
     const auto connection = owner_.connection_;
     lock.unlock();
+    session_ = session.address();
     compat::monitor(this, session, &receiver::on_down);
     owner_.arrive(opened{connection, address_});
   }
 
-  void on_down(const caf::actor_addr& /*session*/, const caf::error& reason) {
-    owner_.break_with({reason ? "its connection closed" : "it ended the session"});
+  /// The node's door matters only until there is a session.
+  void on_down(const caf::actor_addr& ended, const caf::error& reason) {
+    if (!session_ || ended == session_)
+      owner_.break_with({reason ? "its connection closed" : "it ended the session"});
   }
 
   line& owner_;
   network& network_;
   std::string address_;
   runtime::unique_fd socket_;
+  std::function<void()> close_;
+  caf::actor_addr session_;
 };
 
 line::line(runtime::host_port node, const config& settings, std::function<void()> wake)
@@ -123,31 +134,41 @@ void line::join() {
 }
 
 void line::run() {
+  std::optional<network> net;
   for (duration pause = 20ms;; pause = std::min<duration>(2 * pause, 500ms)) {
     try {
-      converse();
+      if (!net) {
+        static std::mutex one_at_a_time; // or two lines would count the same room
+        const std::scoped_lock lock{one_at_a_time};
+        runtime::require_headroom();
+        net.emplace(own_,
+                    [this](const tls_problem& seen) { break_with({seen.cause, seen.rejected}); });
+      }
+      converse(*net);
     } catch (const std::exception& error) {
-      arrive(broken{error.what()});
+      arrive(broken{runtime::explain(error)});
     }
     std::unique_lock lock{mutex_};
     if (changed_.wait_for(lock, pause, [this] { return finishing_; }))
       break;
   }
+  net.reset();
   ended_ = true;
   std::exchange(wake_, {})();
 }
 
-void line::converse() {
+void line::converse(network& net) {
   auto socket = runtime::dial(node_, timeout_, give_up_);
-  require_spare_descriptors();
   std::unique_lock lock{mutex_};
   ++connection_;
   end_.reset();
+  receiving_ = true;
   lock.unlock();
-  network net{own_, [this](const tls_problem& seen) { break_with({seen.cause, seen.rejected}); }};
   const auto listener = network::spawn<receiver>(net.system(), *this, net, std::move(socket));
   arrive(keep_alive());
   caf::anon_send_exit(listener, caf::exit_reason::kill);
+  lock.lock();
+  changed_.wait(lock, [this] { return !receiving_; });
 }
 
 /// Returns when the connection is over.

@@ -14,10 +14,13 @@
 
 namespace regroup::remote {
 
+class network;
+
 /// A world's line to one node. A thread of its own connects, sends heartbeats, and connects again,
 /// so a world that is slow to be scheduled loses no node. No call but `join` blocks.
 ///
-/// Each connection has a new actor system, so nothing that was sent on an earlier one can arrive.
+/// Its actor system is made once, since CAF ends the process if that meets a limit. Each connection
+/// has a new receiver, so nothing that was sent on an earlier one can arrive.
 class line {
 public:
   struct opened {
@@ -60,7 +63,7 @@ private:
   class receiver;
 
   void run();
-  void converse();
+  void converse(network& net);
   broken keep_alive();
   void arrive(arrival what);
   void break_with(broken why);
@@ -86,6 +89,8 @@ private:
   std::function<void(std::optional<std::string>)> to_session_;
   std::optional<broken> end_;
   bool heard_ = false;
+  /// Its receiver has not ended yet.
+  bool receiving_ = false;
 
   std::thread thread_;
 };

@@ -17,6 +17,7 @@
 #include <sys/socket.h>
 
 #include <deque>
+#include <map>
 
 REGROUP_REGISTER_NETWORK()
 
@@ -56,6 +57,9 @@ struct tls_state {
   runtime::host_port peer = runtime::peer_of(socket);
   caf::openssl::session_ptr session{};
   std::function<void()> on_established{};
+  std::function<void(const std::shared_ptr<tls_state>&)> on_introduced{};
+  /// The body of the peer's first message, which names its actor system.
+  std::string introduction{};
   bool established = false;
   bool closed = false;
 };
@@ -131,6 +135,15 @@ public:
       stream_.start(this);
   }
 
+  /// BASP reads a header and then a body, each whole.
+  bool consume(compat::executor* context, const void* data, std::size_t bytes) override {
+    if (++reads_ == 2 && tls_->on_introduced) {
+      tls_->introduction.assign(static_cast<const char*>(data), bytes);
+      tls_->on_introduced(tls_);
+    }
+    return tls_->closed || scribe::consume(context, data, bytes);
+  }
+
   void flush() override {
     if (tls_->established)
       stream_.flush(this);
@@ -153,6 +166,7 @@ private:
   std::shared_ptr<tls_state> tls_;
   net::stream_impl<tls_policy> stream_;
   bool started_ = false;
+  std::uint64_t reads_ = 0;
 };
 
 class tls_doorman final : public net::doorman_impl {
@@ -174,18 +188,35 @@ public:
     if (strangers_.size() == most_strangers)
       strangers_.front().lock()->refuse("it has not finished its handshake, and others wait");
     strangers_.emplace_back(next->state());
+    next->state()->on_introduced = [known = known_](const auto& now) { supersede(*known, now); };
     parent()->add_scribe(next);
     return doorman::new_connection(&acceptor_.backend(), next->hdl());
   }
 
 private:
+  using peers = std::map<std::string, std::weak_ptr<tls_state>>;
+
+  /// A world keeps its actor system from one connection to the next. BASP would go on with its last
+  /// connection, which after a partition may look open for minutes. So that one is closed, and this
+  /// one too, since BASP sees it before it sees that. The world then calls again.
+  static void supersede(peers& known, const std::shared_ptr<tls_state>& now) {
+    std::erase_if(known, [](const auto& each) { return each.second.expired(); });
+    const auto [last, first] = known.try_emplace(now->introduction, now);
+    if (first)
+      return;
+    last->second.lock()->hang_up();
+    now->hang_up();
+  }
+
   const problem_handler& on_problem_;
+  std::shared_ptr<peers> known_ = std::make_shared<peers>();
   std::deque<std::weak_ptr<tls_state>> strangers_;
 };
 
 } // namespace
 
 network::settings::settings(const credentials& own) {
+  runtime::occupy_standard_descriptors();
   load<caf::io::middleman>();
   load<caf::openssl::manager>();
   compat::use_credentials(*this, own.authority, own.certificate, own.key);
@@ -213,10 +244,14 @@ std::uint16_t network::publish(const caf::actor& whom, const runtime::host_port&
   return port;
 }
 
-void network::connect(caf::io::broker* self, runtime::unique_fd socket) {
-  const caf::io::scribe_ptr scribe =
-      caf::make_counted<tls_scribe>(system_, socket.release(), false, on_problem_);
+std::function<void()> network::connect(caf::io::broker* self, runtime::unique_fd socket) {
+  const auto made = caf::make_counted<tls_scribe>(system_, socket.release(), false, on_problem_);
+  const caf::io::scribe_ptr scribe = made;
   compat::send_parts(self, compat::basp_of(system_), caf::connect_atom{}, scribe, scribe->port());
+  return [connection = std::weak_ptr{made->state()}] {
+    if (const auto open = connection.lock())
+      open->hang_up();
+  };
 }
 
 } // namespace regroup::remote

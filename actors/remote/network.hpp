@@ -27,6 +27,8 @@ struct tls_problem {
 
 /// An actor system of its own, since peers can reach into it, and since the service's own need have
 /// neither module. All its actors must have been made to end before its destruction.
+/// CAF ends the process if it gets no descriptor or thread for it, so call `require_headroom`
+/// first.
 class network {
 public:
   /// `on_problem` runs on the network's thread, for a connection that it then closes.
@@ -45,8 +47,9 @@ public:
   /// Returns the port. Throws `std::runtime_error`.
   std::uint16_t publish(const caf::actor& whom, const runtime::host_port& at);
 
-  /// `self` is then sent an error, or the peer's id, published actor and signatures.
-  void connect(caf::io::broker* self, runtime::unique_fd socket);
+  /// `self` is then sent an error, or the peer's id, published actor and signatures. Returns what
+  /// closes the connection, for the network's thread.
+  std::function<void()> connect(caf::io::broker* self, runtime::unique_fd socket);
 
 private:
   struct settings : caf::actor_system_config {

@@ -1,5 +1,6 @@
 #include "actors/remote/network.hpp"
 #include "actors/remote/session.hpp"
+#include "runtime/base/limits.hpp"
 #include "runtime/base/names.hpp"
 #include "runtime/placement.hpp"
 
@@ -83,7 +84,13 @@ std::shared_ptr<node_context> checked(node_config settings) {
     if (!is_directory(folders.emplace_back(std::filesystem::canonical(folder, ignored)), ignored))
       reject_setting(fmt::format("libraries holds {}, which is no folder", quote(folder)));
   }
-  return std::make_shared<node_context>(std::move(settings), std::move(folders));
+  try {
+    auto made = std::make_shared<node_context>(std::move(settings), std::move(folders));
+    runtime::require_headroom(); // CAF ends the process if its network lacks it
+    return made;
+  } catch (const std::system_error& error) {
+    throw request_failed{{errc::start_failed, no_rank, runtime::explain(error)}};
+  }
 }
 
 std::function<void(const tls_problem&)> refusals_to(runtime::logbook& log) {

@@ -41,7 +41,7 @@ struct terms {
     duration stop_grace{};
     duration restart_window{};
     int max_restarts = 0;
-    int spares = 0;
+    int ranks = 0;
   };
 
   std::string world;
@@ -120,6 +120,9 @@ using order =
 
 struct inspected {
   machine_info machine;
+  /// The address that NCCL and Gloo are to use, and `runtime::network_identity`.
+  std::string address{};
+  std::string network{};
 };
 
 /// The node has ended the session, though its workers may take a while to exit.
@@ -158,6 +161,22 @@ struct gauges {
   friend bool operator==(const gauges&, const gauges&) = default;
 };
 
+/// How many of a rank's spares could take over at once, after so many `module_warmed`.
+struct spare_count {
+  rank_id rank = no_rank;
+  int spares = 0;
+  std::uint64_t warmed = 0;
+
+  friend bool operator==(const spare_count&, const spare_count&) = default;
+};
+
+/// These ranks' GPU is lost, and its workers have been reaped. Their next ones come with the arenas
+/// made anew.
+struct memory_lost {
+  std::vector<rank_id> ranks;
+  std::string cause;
+};
+
 struct library_found {
   runtime::module_id module = 0;
   std::uint64_t stamp = 0;
@@ -170,9 +189,9 @@ struct fault_struck {
 };
 
 /// An `event` is the fault of a worker or a spare.
-using notice =
-    std::variant<inspected, farewell, worker_ready, worker_lost, worker_exited, pass_report, gauges,
-                 library_found, fault_struck, device_status, event, log_record>;
+using notice = std::variant<inspected, farewell, worker_ready, worker_lost, worker_exited,
+                            pass_report, gauges, spare_count, memory_lost, library_found,
+                            fault_struck, device_status, event, log_record>;
 
 #define REGROUP_FIELDS(type, ...)                                                                  \
   template <>                                                                                      \
@@ -183,12 +202,14 @@ using notice =
 REGROUP_FIELDS(device_status, x.rank, x.state, x.generation, x.pid, x.restarts, x.last_fault,
                x.spares, x.down_cause)
 REGROUP_FIELDS(event, x.rank, x.generation, x.spare, x.reason, x.cause)
-REGROUP_FIELDS(gpu_info, x.name, x.memory_bytes, x.compute_capability, x.uuid)
+REGROUP_FIELDS(gpu_info, x.name, x.memory_bytes, x.compute_capability, x.uuid, x.problem,
+               x.exclusive, x.mps)
 REGROUP_FIELDS(log_record, x.level, x.rank, x.from_worker, x.text)
 REGROUP_FIELDS(machine_info, x.built_with_cuda, x.driver_version, x.nccl_version, x.gpu_present,
-               x.gpus, x.cuda_problem)
-REGROUP_FIELDS(placement, x.backend, x.engine, x.devices, x.shares_gpus)
-REGROUP_FIELDS(runtime::epitaph, x.cause, x.reason, x.whom, x.signalled)
+               x.gpus, x.cuda_problem, x.nccl_problem)
+REGROUP_FIELDS(placement, x.backend, x.engine, x.devices, x.nodes, x.shares_gpus, x.gpus,
+               x.shares_over_sockets, x.spares)
+REGROUP_FIELDS(runtime::epitaph, x.cause, x.reason, x.whom, x.signalled, x.attempt, x.step)
 
 REGROUP_FIELDS(terms, x.world, x.address, x.given, x.inspect, x.with_log, x.with_faults)
 REGROUP_FIELDS(start_ranks, x.where, x.ranks)
@@ -197,7 +218,8 @@ REGROUP_FIELDS(pass_piece, x.to, x.what, x.uploaded)
 REGROUP_FIELDS(kill_worker, x.to, x.why)
 REGROUP_FIELDS(entrust_worker, x.to, x.user_code)
 REGROUP_FIELDS(module_part, x.module, x.kind, x.stamp, x.bytes, x.last)
-REGROUP_FIELDS(inspected, x.machine)
+REGROUP_FIELDS(inspected, x.machine, x.address, x.network)
+REGROUP_FIELDS(memory_lost, x.ranks, x.cause)
 REGROUP_FIELDS(farewell, x.cause, x.refused)
 REGROUP_FIELDS(worker_exited, x.from, x.end)
 REGROUP_FIELDS(pass_report, x.from, x.what, x.tail)

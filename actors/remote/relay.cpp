@@ -1,5 +1,6 @@
 #include "actors/remote/relay.hpp"
 
+#include "runtime/base/limits.hpp"
 #include "runtime/base/names.hpp"
 
 #include <fmt/core.h>
@@ -27,10 +28,12 @@ std::optional<fs::path> find_library(const library_folders& folders, const fs::p
 
 } // namespace
 
-relay::relay(rank_id first, int ranks, duration fence_grace, library_folders libraries,
+relay::relay(rank_id first, int ranks, const config& settings, library_folders libraries,
              batch_writer& out)
     : first_{static_cast<std::size_t>(first)}, ranks_(static_cast<std::size_t>(ranks)),
-      libraries_{std::move(libraries)}, out_{out}, workers_{first, ranks, fence_grace, *this} {}
+      libraries_{std::move(libraries)}, out_{out}, workers_{first, ranks, settings} {
+  workers_.report_to(*this);
+}
 
 bool relay::is_current(worker_id worker) {
   at(worker.rank);
@@ -83,19 +86,23 @@ void relay::take(const module_part& given) {
   if (!modules_.insert(given.module).second || modules_.size() > runtime::most_modules)
     throw link_corrupt{"a module has come twice, or is one too many"};
   const auto contents = std::exchange(module_so_far_, {});
-  if (given.kind == image || given.kind == source)
-    workers_.add_module(given.module, given.kind, contents);
-  else
-    add_library(given, contents);
+  try {
+    if (given.kind == image || given.kind == source)
+      workers_.add_module(given.module, given.kind, contents);
+    else
+      add_library(given, contents);
+  } catch (const std::system_error& error) {
+    workers_.add_module(given.module, refused, runtime::explain(error));
+  }
 }
 
 /// A refusal is the worker's answer to the load, and so reaches the request like any other error.
 void relay::add_library(const module_part& given, const std::string& path) {
   const auto file = find_library(libraries_, path);
   const auto stamp = file ? runtime::stamp_of(*file) : std::nullopt;
-  if (file && stamp && (given.stamp == 0 || given.stamp == stamp)) {
+  if (file && stamp && (given.stamp == 0 || given.stamp == stamp->contents)) {
     workers_.add_module(given.module, runtime::module_kind::library, file->string());
-    out_.add(notice{library_found{given.module, *stamp}});
+    out_.add(notice{library_found{given.module, stamp->contents}});
     return;
   }
   std::string folders;
@@ -106,6 +113,11 @@ void relay::add_library(const module_part& given, const std::string& path) {
       stamp ? fmt::format("{} has changed on the node since it was loaded", runtime::quote(path))
             : fmt::format("{} is no file in the folders that the node lists with --libraries: {}",
                           runtime::quote(path), folders.empty() ? "none" : folders));
+}
+
+void relay::take(const module_warmed& given) {
+  workers_.warm_module(given.module);
+  ++warmed_;
 }
 
 void relay::take(const module_dropped& given) {
@@ -120,6 +132,19 @@ void relay::send_gauges() {
       out_.add(notice{now});
     ++id;
   }
+}
+
+void relay::send_spare_counts() {
+  for (auto id = static_cast<rank_id>(first_); auto& rank : ranks_) {
+    const spare_count now{id, workers_.spares(id), warmed_};
+    if (std::exchange(rank.spares_told, now) != now)
+      out_.add(notice{now});
+    ++id;
+  }
+}
+
+void relay::machine_lost(std::span<const rank_id> ranks, const std::string& cause) {
+  out_.add(notice{memory_lost{{ranks.begin(), ranks.end()}, cause}});
 }
 
 void relay::worker_ready(rank_id rank, generation_id generation) {

@@ -15,7 +15,7 @@ using library_folders = std::vector<std::filesystem::path>;
 /// their reports to `out`. Any `take` throws for a record that no working world would send.
 class relay final : private runtime::worker_sink {
 public:
-  relay(rank_id first, int ranks, duration fence_grace, library_folders libraries,
+  relay(rank_id first, int ranks, const config& settings, library_folders libraries,
         batch_writer& out);
 
   runtime::dispatcher& workers() { return workers_; }
@@ -26,11 +26,12 @@ public:
   void take(const kill_worker& given);
   void take(const entrust_worker& given);
   void take(const module_part& given);
-  void take(const module_warmed& given) { workers_.warm_module(given.module); }
+  void take(const module_warmed& given);
   void take(const module_dropped& given);
 
   /// Those that have changed.
   void send_gauges();
+  void send_spare_counts();
 
 private:
   struct piece {
@@ -43,6 +44,7 @@ private:
     std::deque<piece> downloads;
     std::uint64_t held_bytes = 0;
     gauges told;
+    spare_count spares_told;
   };
 
   void worker_ready(rank_id rank, generation_id generation) override;
@@ -50,6 +52,7 @@ private:
   void worker_exited(rank_id rank, generation_id generation, const runtime::epitaph& end) override;
   void receive(rank_id rank, generation_id generation, const runtime::report& what,
                runtime::byte_view tail) override;
+  void machine_lost(std::span<const rank_id> ranks, const std::string& cause) override;
   /// The world sees that of each piece.
   void transfer_moved(rank_id /*rank*/) override {}
   /// The world drops one that it does not want.
@@ -65,6 +68,7 @@ private:
   batch_writer& out_;
   std::string module_so_far_;
   std::set<runtime::module_id> modules_;
+  std::uint64_t warmed_ = 0;
   runtime::dispatcher workers_;
 };
 

@@ -4,10 +4,12 @@
 #include "actors/pacer.hpp"
 #include "actors/remote/fault_mirror.hpp"
 #include "actors/remote/network.hpp"
+#include "runtime/base/limits.hpp"
 #include "runtime/base/names.hpp"
 #include "runtime/base/overloaded.hpp"
 #include "runtime/faults/injector.hpp"
 #include "runtime/placement.hpp"
+#include "runtime/worker_needs.hpp"
 
 #include <fmt/core.h>
 
@@ -78,7 +80,7 @@ private:
         poll();
       }
     } catch (const std::exception& error) {
-      end(error.what(), true);
+      end(runtime::explain(error), true);
     }
     if (ending_ && host_ && host_->stopped())
       quit();
@@ -98,6 +100,7 @@ private:
       polling_ = pacer_.poll(workers, where_.backend, now, busy, [] { return true; });
       if (const auto when = workers.next_wakeup(); std::exchange(alarm_, when) != when)
         host_->wake_at(when);
+      relay_->send_spare_counts();
     }
     if (polling_)
       compat::post(caf::actor_cast<caf::actor>(this), poll_again{});
@@ -159,17 +162,16 @@ private:
       throw runtime::link_corrupt{"the terms came twice"};
     const auto& own = node_->settings;
     const auto& limits = given.given;
-    const regroup::config asked{.start_limit = limits.start_limit,
+    const regroup::config asked{.ranks = limits.ranks,
+                                .start_limit = limits.start_limit,
                                 .fence_grace = limits.fence_grace,
                                 .stop_grace = limits.stop_grace,
                                 .max_restarts = limits.max_restarts,
                                 .restart_window = limits.restart_window,
-                                .spares = limits.spares,
-                                .worker_path = own.worker_path,
                                 .worker_environment = own.worker_environment,
                                 .name = given.world,
                                 .node_timeout = limits.node_timeout};
-    if (const auto problem = runtime::check_startable(asked))
+    if (const auto problem = runtime::check_config(asked))
       throw std::runtime_error{problem->cause};
     settings_ = asked;
     beat_later();
@@ -179,7 +181,7 @@ private:
     if (given.with_log)
       settings_.log = [self = address()](const log_record& r) { notify<caf::actor>(self, r); };
     host_ = std::make_shared<runtime::machine>(
-        settings_, [self = address()] { notify<caf::actor>(self, wake_up{}); });
+        settings_, [self = address()] { notify<caf::actor>(self, wake_up{}); }, node_->source);
     reaper_ = spawn_reaper(system(), [host = host_] { host->join(); });
     note("has come");
     if (!given.inspect) {
@@ -203,7 +205,8 @@ private:
   void introduce(const runtime::probe_result& found) {
     if (const auto* problem = std::get_if<failure>(&found))
       throw std::runtime_error{problem->cause};
-    out_.add(notice{inspected{std::get<machine_info>(found)}});
+    out_.add(notice{
+        inspected{std::get<machine_info>(found), interface_.address, runtime::network_identity()}});
   }
 
   void start(const start_ranks& given) {
@@ -211,11 +214,14 @@ private:
     const auto end = first + std::ssize(given.ranks);
     where_ = given.where;
     const bool fits = where_.backend == backend_kind::host ||
-                      (where_.backend == backend_kind::cuda && end <= std::ssize(where_.devices));
-    if (!host_ || relay_ || first < 0 || end > max_ranks || !fits)
+                      (where_.backend == backend_kind::cuda && end <= std::ssize(where_.gpus) &&
+                       where_.nodes.size() == where_.gpus.size());
+    if (!host_ || relay_ || first < 0 || end > max_ranks || !fits || where_.spares > max_spares)
       throw runtime::link_corrupt{"the ranks cannot be started so"};
-    relay_.emplace(first, static_cast<int>(given.ranks.size()), settings_.fence_grace,
-                   node_->libraries, out_);
+    if (const auto lack = runtime::check_resources(settings_, where_, given.ranks.size()))
+      throw std::runtime_error{lack->cause};
+    relay_.emplace(first, static_cast<int>(given.ranks.size()), settings_, node_->libraries, out_);
+    relay_->workers().know_placement(where_);
     for (auto last : given.ranks) {
       last.rank = first + static_cast<rank_id>(crew_.size());
       crew_.push_back({start_device(last), last});
@@ -227,9 +233,10 @@ private:
     compat::monitor(this, device, &session::on_down);
     auto spec = runtime::spec_for(settings_, where_, last.rank);
     spec.setup.address.assign(interface_.address);
-    // The operator's own entries come later, and so win.
-    if (!node_->settings.interface.empty() || ::secure_getenv("NCCL_SOCKET_IFNAME") == nullptr)
-      spec.environment.insert(spec.environment.begin(), "NCCL_SOCKET_IFNAME==" + interface_.name);
+    // Without the flag, the node's environment wins. `worker_environment` comes later, and always
+    // does.
+    auto& entries = node_->settings.interface.empty() ? spec.defaults : spec.environment;
+    entries.insert(entries.begin(), "NCCL_SOCKET_IFNAME==" + interface_.name);
     compat::post(device, placed{std::move(spec)});
     return device;
   }
@@ -260,6 +267,8 @@ private:
 
   void report_fault(const event& fault) {
     catch_up();
+    if (fault.reason == fault_reason::device_lost && !fault.spare)
+      started().workers().lose_device(fault.rank, fault.cause);
     out_.add(notice{fault});
   }
 

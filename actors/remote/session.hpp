@@ -2,6 +2,7 @@
 
 #include "actors/remote/relay.hpp"
 #include "runtime/process/logbook.hpp"
+#include "runtime/process/worker_files.hpp"
 
 #include <regroup/node.hpp>
 
@@ -16,6 +17,9 @@ struct node_context {
 
   node_config settings;
   library_folders libraries;
+  /// A node goes on with the release that it started with.
+  std::shared_ptr<const runtime::worker_source> source = std::make_shared<runtime::worker_source>(
+      runtime::worker_executable({.worker_path = settings.worker_path}));
   runtime::logbook log{config{.name = "node", .log = settings.log}};
 };
 

@@ -15,42 +15,33 @@ namespace regroup::runtime {
 /// Of an image, and of a source with its flags.
 inline constexpr std::uint64_t largest_module = 256 * mib;
 
-enum class module_kind : std::uint8_t {
-  /// PTX, a cubin or a fatbin.
-  image,
-  /// The text is the compiler's flags and then the source, with a zero between any two.
-  source,
-  /// The text is the path of a task library.
-  library,
-  /// The text says why this machine does not load it.
-  refused,
+/// What tells one version of a file from another.
+struct file_stamp {
+  /// From its size and time, which a faithful copy has too.
+  std::uint64_t contents = 0;
+  /// From those and its inode.
+  std::uint64_t identity = 0;
 };
 
-/// Changes when the file at `path` does. Nothing if that is no regular file.
-std::optional<std::uint64_t> stamp_of(const std::string& path);
+/// Nothing if that is no regular file.
+std::optional<file_stamp> stamp_of(const std::string& path);
 
-/// A mapping of the file.
+/// A mapping of the file of an image or a source, as it is now. Throws `std::system_error`.
 class module_file {
 public:
-  /// `contents` is the image or the text. Throws `std::system_error`.
   static unique_fd create(module_kind kind, std::string_view contents);
 
-  explicit module_file(const unique_fd& file);
+  explicit module_file(const unique_fd& file) : memory_{file, length_of(file)} {}
 
-  module_kind kind() const { return head().kind; }
   std::string_view text() const;
   /// A zero follows it. Of a source, it is empty until it has been compiled.
   byte_view image() const;
-  /// Of a library, when the file was made.
-  std::uint64_t stamp() const { return head().stamp; }
 
-  /// The image counts only once all of it is there.
-  void store_image(byte_view bytes) const;
+  /// The image counts only once all of it is there, and only in a later mapping.
+  static void store_image(const unique_fd& file, byte_view bytes);
 
 private:
   struct header {
-    module_kind kind;
-    std::uint64_t stamp;
     std::uint64_t text_bytes;
     std::uint64_t image_bytes;
   };

@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <set>
 
 namespace regroup::runtime {
@@ -38,6 +39,12 @@ std::string quote(std::string_view name) {
       text += c;
   }
   return text + '"';
+}
+
+std::string name_of_gpu(std::string uuid) {
+  for (const std::size_t dash : {20U, 16U, 12U, 8U})
+    uuid.insert(std::min(dash, uuid.size()), 1, '-');
+  return "GPU-" + uuid;
 }
 
 std::string list_ranks(std::span<const rank_id> ranks) {

@@ -21,6 +21,9 @@ std::optional<failure> check_rank_list(std::span<const rank_id> ranks, int world
 /// In quotes, with control characters escaped, so that a name stays on its line in a log.
 std::string quote(std::string_view name);
 
+/// A UUID's hexadecimal digits, as `nvidia-smi -L` and NVML spell them.
+std::string name_of_gpu(std::string uuid);
+
 /// "rank 1", or "ranks 0, 2".
 std::string list_ranks(std::span<const rank_id> ranks);
 

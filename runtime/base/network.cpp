@@ -1,5 +1,8 @@
 #include "runtime/base/network.hpp"
 
+#include "runtime/base/numbers.hpp"
+#include "runtime/base/text.hpp"
+
 #include <fmt/core.h>
 
 #include <ifaddrs.h>
@@ -29,6 +32,7 @@ host_port in_numbers(const sockaddr& address) {
 /// Tries each of the host's addresses, until `use` returns 0 instead of an error.
 unique_fd open_socket(const host_port& address,
                       const std::function<int(const unique_fd&, const addrinfo&)>& use) {
+  occupy_standard_descriptors(); // the resolver opens its own
   addrinfo hints{};
   hints.ai_socktype = SOCK_STREAM;
   addrinfo* first = nullptr;
@@ -38,7 +42,8 @@ unique_fd open_socket(const host_port& address,
   const std::unique_ptr<addrinfo, decltype(&::freeaddrinfo)> all{first, &::freeaddrinfo};
   int error = 0;
   for (const auto* each = first; each != nullptr; each = each->ai_next) {
-    unique_fd socket{::socket(each->ai_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0)};
+    auto socket = unique_fd::try_open(
+        [&] { return ::socket(each->ai_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0); });
     error = socket ? use(socket, *each) : errno;
     if (error == 0)
       return socket;
@@ -106,6 +111,16 @@ unique_fd dial(const host_port& address, duration limit, const doorbell& give_up
       ::getsockopt(socket.get(), SOL_SOCKET, SO_ERROR, &error, &size);
     return error;
   });
+}
+
+bool is_loopback(std::string_view address) {
+  return address.starts_with("127.") || address == "::1";
+}
+
+std::string network_identity() {
+  std::error_code unknown;
+  return read_file("/proc/sys/kernel/random/boot_id", kib) +
+         std::filesystem::read_symlink("/proc/self/ns/net", unknown).string();
 }
 
 std::optional<network_interface> find_interface(const std::string& name_or_address) {

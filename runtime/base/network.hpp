@@ -30,6 +30,13 @@ unique_fd listen_at(const host_port& address);
 /// own call would wait minutes for a machine that is off. Throws `std::runtime_error`.
 unique_fd dial(const host_port& address, duration limit, const doorbell& give_up);
 
+/// `address` is in numbers.
+bool is_loopback(std::string_view address);
+
+/// The same for two processes only if they have one loopback interface. Throws
+/// `std::system_error`.
+std::string network_identity();
+
 struct network_interface {
   std::string name;
   std::string address;

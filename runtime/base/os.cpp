@@ -1,13 +1,18 @@
 #include "runtime/base/os.hpp"
 
+#include "runtime/base/limits.hpp"
+
 #include <fcntl.h>
 #include <sys/eventfd.h>
+#include <sys/file.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <array>
 #include <cerrno>
+#include <chrono>
 #include <cstring>
 #include <system_error>
 
@@ -31,56 +36,70 @@ struct descriptor_message {
 
 } // namespace
 
-void throw_errno(const char* call) {
-  throw std::system_error{errno, std::generic_category(), call};
+unique_fd create_open_memory_file(const char* name) {
+  return unique_fd::open("memfd_create",
+                         [&] { return ::memfd_create(name, MFD_CLOEXEC | MFD_ALLOW_SEALING); });
 }
 
-unique_fd::~unique_fd() {
-  if (fd_ >= 0)
-    ::close(fd_);
-}
-
-unique_fd unique_fd::checked(int fd, const char* call) {
-  if (fd < 0)
-    throw_errno(call);
-  return unique_fd{fd};
+void resize_file(const unique_fd& file, std::size_t bytes) {
+  require_file_size(bytes);
+  if (::ftruncate(file.get(), static_cast<off_t>(bytes)) != 0)
+    throw_errno("ftruncate");
 }
 
 unique_fd create_memory_file(const char* name, std::size_t bytes) {
-  auto file =
-      unique_fd::checked(::memfd_create(name, MFD_CLOEXEC | MFD_ALLOW_SEALING), "memfd_create");
-  if (::ftruncate(file.get(), static_cast<off_t>(bytes)) != 0)
-    throw_errno("ftruncate");
+  auto file = create_open_memory_file(name);
+  resize_file(file, bytes);
   if (::fcntl(file.get(), F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) != 0)
     throw_errno("fcntl(F_ADD_SEALS)");
   return file;
 }
 
-mapping::mapping(const unique_fd& file, std::size_t bytes) {
-  void* base = ::mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, file.get(), 0);
+std::size_t length_of(const unique_fd& file) {
+  struct stat info{};
+  if (::fstat(file.get(), &info) != 0)
+    throw_errno("fstat");
+  return static_cast<std::size_t>(info.st_size);
+}
+
+/// The time is spelled in steps that lead nowhere, since each of regroup's libraries would have a
+/// counter of its own.
+std::string fresh_path_to(const unique_fd& file) {
+  std::string path = "/proc/self/fd/";
+  for (auto now = std::chrono::steady_clock::now().time_since_epoch().count(); now != 0; now /= 2)
+    path += now % 2 == 0 ? "/" : "./";
+  return path + std::to_string(file.get());
+}
+
+mapping::mapping(const unique_fd& file, std::size_t bytes, std::size_t offset)
+    : process_{::getpid()} {
+  const fork_barrier barrier;
+  void* base = ::mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, file.get(),
+                      static_cast<off_t>(offset));
   if (base == MAP_FAILED)
     throw_errno("mmap");
+  ::madvise(base, bytes, MADV_DONTFORK);
   bytes_ = {static_cast<std::byte*>(base), bytes};
 }
 
 mapping::~mapping() {
-  if (!bytes_.empty())
+  if (!bytes_.empty() && process_ == ::getpid())
     ::munmap(bytes_.data(), bytes_.size());
 }
 
-file_lock::file_lock(const unique_fd& file) : file_{file} {
-  while (::lockf(file.get(), F_LOCK, 0) != 0) {
+/// The lock belongs to an open file, which all who have been sent the descriptor share. So it is
+/// taken on the same file opened anew.
+file_lock::file_lock(const unique_fd& file)
+    : own_{unique_fd::open(
+          "open", [&] { return ::open(fresh_path_to(file).c_str(), O_RDONLY | O_CLOEXEC); })} {
+  while (::flock(own_.get(), LOCK_EX) != 0) {
     if (errno != EINTR)
-      throw_errno("lockf");
+      throw_errno("flock");
   }
 }
 
-file_lock::~file_lock() {
-  [[maybe_unused]] const int unlocked = ::lockf(file_.get(), F_ULOCK, 0);
-}
-
 doorbell::doorbell()
-    : fd_{unique_fd::checked(::eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "eventfd")} {}
+    : fd_{unique_fd::open("eventfd", [] { return ::eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK); })} {}
 
 void doorbell::ring() const noexcept {
   ::eventfd_write(fd_.get(), 1);
@@ -92,10 +111,9 @@ bool doorbell::clear() const noexcept {
 }
 
 std::pair<unique_fd, unique_fd> socket_pair() {
-  std::array<int, 2> ends{};
-  if (::socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends.data()) != 0)
-    throw_errno("socketpair");
-  return {unique_fd{ends[0]}, unique_fd{ends[1]}};
+  return unique_fd::open_pair("socketpair", [](int* ends) {
+    return ::socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends);
+  });
 }
 
 bool send_descriptor(const unique_fd& socket, const unique_fd& fd) {
@@ -110,17 +128,18 @@ bool send_descriptor(const unique_fd& socket, const unique_fd& fd) {
 }
 
 unique_fd receive_descriptor(const unique_fd& socket) {
-  descriptor_message message;
-  message.header.msg_controllen = CMSG_LEN(sizeof(int)); // the padding would admit a second
-  if (::recvmsg(socket.get(), &message.header, MSG_DONTWAIT | MSG_CMSG_CLOEXEC) != 1)
-    return {};
-  const auto* control = CMSG_FIRSTHDR(&message.header);
-  if (control == nullptr || control->cmsg_type != SCM_RIGHTS ||
-      control->cmsg_len != CMSG_LEN(sizeof(int)))
-    return {};
-  int raw = -1;
-  std::memcpy(&raw, CMSG_DATA(control), sizeof raw);
-  return unique_fd{raw};
+  return unique_fd::try_open([&] {
+    descriptor_message message;
+    message.header.msg_controllen = CMSG_LEN(sizeof(int)); // the padding would admit a second
+    int raw = -1;
+    if (::recvmsg(socket.get(), &message.header, MSG_DONTWAIT | MSG_CMSG_CLOEXEC) != 1)
+      return raw;
+    const auto* control = CMSG_FIRSTHDR(&message.header);
+    if (control != nullptr && control->cmsg_type == SCM_RIGHTS &&
+        control->cmsg_len == CMSG_LEN(sizeof(int)))
+      std::memcpy(&raw, CMSG_DATA(control), sizeof raw);
+    return raw;
+  });
 }
 
 } // namespace regroup::runtime

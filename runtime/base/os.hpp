@@ -2,45 +2,37 @@
 
 // Owners for what the kernel hands out. Failures throw `std::system_error`.
 
+#include "runtime/base/descriptor.hpp"
+
 #include <cstddef>
 #include <span>
+#include <string>
 #include <utility>
 
 namespace regroup::runtime {
 
-[[noreturn]] void throw_errno(const char* call);
-
-class unique_fd {
-public:
-  unique_fd() = default;
-  explicit unique_fd(int fd) : fd_{fd} {}
-  unique_fd(unique_fd&& other) noexcept : fd_{std::exchange(other.fd_, -1)} {}
-  unique_fd& operator=(unique_fd other) noexcept {
-    std::swap(fd_, other.fd_);
-    return *this;
-  }
-  ~unique_fd();
-
-  /// Takes the result of `call`, and throws if that failed.
-  static unique_fd checked(int fd, const char* call);
-
-  int get() const { return fd_; }
-  /// For another owner.
-  int release() { return std::exchange(fd_, -1); }
-  explicit operator bool() const { return fd_ >= 0; }
-
-private:
-  int fd_ = -1;
-};
-
 /// Anonymous shared memory, sealed at its size so that no process can truncate another's mapping.
 unique_fd create_memory_file(const char* name, std::size_t bytes);
 
-/// A shared, writable mapping of a file.
+/// An empty one, which any of its holders can lengthen and seal.
+unique_fd create_open_memory_file(const char* name);
+
+/// Lengthens it, or throws.
+void resize_file(const unique_fd& file, std::size_t bytes);
+
+std::size_t length_of(const unique_fd& file);
+
+/// A path to the descriptor that this process has not used before. The dynamic loader takes a name
+/// that it knows for the library that had it, without looking at the file.
+std::string fresh_path_to(const unique_fd& file);
+
+/// A shared, writable mapping of a file. A forked child does not have it.
 class mapping {
 public:
-  mapping(const unique_fd& file, std::size_t bytes);
-  mapping(mapping&& other) noexcept : bytes_{std::exchange(other.bytes_, {})} {}
+  /// `offset` is a whole number of pages.
+  mapping(const unique_fd& file, std::size_t bytes, std::size_t offset = 0);
+  mapping(mapping&& other) noexcept
+      : bytes_{std::exchange(other.bytes_, {})}, process_{other.process_} {}
   mapping& operator=(mapping&&) = delete;
   ~mapping();
 
@@ -48,18 +40,17 @@ public:
 
 private:
   std::span<std::byte> bytes_;
+  int process_;
 };
 
-/// Keeps other processes from locking the file, until its destruction or this one's death.
+/// Keeps other threads and processes from locking the file, until its destruction or this one's
+/// death.
 class file_lock {
 public:
   explicit file_lock(const unique_fd& file);
-  file_lock(const file_lock&) = delete;
-  file_lock& operator=(const file_lock&) = delete;
-  ~file_lock();
 
 private:
-  const unique_fd& file_;
+  unique_fd own_;
 };
 
 /// Wakes a thread that polls its descriptor, from any thread or process. Rings coalesce.

@@ -169,6 +169,8 @@ struct map_arena {
   arena_id arena = 0;
   std::uint64_t bytes = 0;
   memory_kind kind = memory_kind::device;
+  /// It is another rank's, so the worker can do without it until a collective needs it.
+  bool lent = false;
 };
 
 /// The worker answers `arena_dropped`.
@@ -194,15 +196,31 @@ struct disconnect {
   comm_id comm{};
 };
 
-/// Comes with a `module_file`, which the worker loads when it first needs it.
+enum class module_kind : std::uint8_t {
+  /// PTX, a cubin or a fatbin.
+  image,
+  /// The compiler's flags and then the source, with a zero between any two.
+  source,
+  /// A task library. Its file is empty until a worker has copied the library into it.
+  library,
+  /// This machine does not load it, and it has no file.
+  refused,
+};
+
+/// Comes with the module's file, which the worker loads when it first needs it. The tail is a
+/// library's path, or the reason for a refusal.
 struct offer_module {
   module_id module = 0;
+  module_kind kind = module_kind::image;
+  /// The `file_stamp::identity` that the library must have when it is copied.
+  std::uint64_t identity = 0;
 };
 
 using command = std::variant<step, start_batch, segment, create_arena, map_arena, drop_arena,
                              connect, rendezvous, disconnect, offer_module>;
 
-/// All of the ticket is done, and its writes are in memory.
+/// All of the ticket is done, and its writes are in memory. A ticket with attempt 0 is the
+/// dispatcher's own, and its entry is a module.
 struct finished {
   runtime::ticket ticket{};
   /// That the device took, if it was timed.
@@ -215,7 +233,8 @@ struct returned {
 };
 
 /// An instruction has failed, and those after it have not run. The tail says why. With no
-/// communicator the ticket is over. With one, nothing more finishes on that.
+/// communicator the ticket is over. With one, nothing more finishes on that. For segments that lack
+/// an arena, `finished` follows once those before them have run.
 struct step_failed {
   runtime::ticket ticket{};
   /// An `errc`.
@@ -229,7 +248,7 @@ struct arena_created {
   arena_id arena = 0;
 };
 
-/// The tail says why.
+/// The tail says why. For an arena that was lent, it asks for the descriptor again.
 struct arena_refused {
   arena_id arena = 0;
 };
@@ -242,9 +261,13 @@ struct connected {
   comm_id comm{};
 };
 
+/// What a communicator has failed for a lack of.
+enum class shortage : std::uint8_t { none, system_limit, device_memory };
+
 /// The tail says why. Nothing more finishes on this communicator.
 struct comm_failed {
   comm_id comm{};
+  shortage lacks = shortage::none;
 };
 
 /// Nothing that was sent on this communicator can touch memory any more.
@@ -280,6 +303,9 @@ struct epitaph {
   blame whom = blame::worker;
   /// Whether a signal ended it.
   bool signalled = false;
+  /// The attempt, and the step of its sequence, whose task the worker was running. Else 0.
+  std::uint64_t attempt = 0;
+  std::int32_t step = 0;
 };
 
 } // namespace regroup::runtime

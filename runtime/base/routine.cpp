@@ -24,6 +24,7 @@ std::vector<routine> read_routines(const std::string& text) {
   std::istringstream lines{text};
   for (std::string line; std::getline(lines, line);) {
     std::istringstream words{line};
+    words.imbue(std::locale::classic()); // the service's may group digits with spaces
     routine next;
     if (!(words >> next.name >> next.most_threads >> next.most_shared_bytes))
       return all;

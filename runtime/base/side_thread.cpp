@@ -2,6 +2,7 @@
 
 #include <pthread.h>
 
+#include <cfenv>
 #include <csignal>
 #include <list>
 #include <utility>
@@ -33,8 +34,15 @@ std::thread start_quietly(const char* name, std::function<void()> body) {
   const signals_blocked guard;
   return std::thread{[name, run = std::move(body)] {
     ::pthread_setname_np(::pthread_self(), name);
+    std::fesetenv(FE_DFL_ENV);
     run();
   }};
+}
+
+void side_thread::start() {
+  const std::scoped_lock lock{queue_->mutex};
+  if (!thread_.joinable() && !queue_->finished)
+    thread_ = start_quietly(name_, [work = queue_] { run(*work); });
 }
 
 void side_thread::post(std::function<void()> job) {
@@ -45,57 +53,56 @@ void side_thread::post(std::function<void()> job) {
 }
 
 void side_thread::poll(std::function<bool()> done) {
-  std::unique_lock lock{mutex_};
-  if (finished_) {
+  std::unique_lock lock{queue_->mutex};
+  if (!thread_.joinable()) {
     lock.unlock();
     done();
     return;
   }
-  jobs_.push_back(std::move(done));
-  if (!thread_.joinable())
-    thread_ = start_quietly(name_, [this] { run(); });
-  posted_.notify_one();
+  queue_->jobs.push_back(std::move(done));
+  queue_->changed.notify_all();
 }
 
 std::size_t side_thread::backlog() const {
-  const std::scoped_lock lock{mutex_};
-  return jobs_.size();
+  const std::scoped_lock lock{queue_->mutex};
+  return queue_->jobs.size();
 }
 
-bool side_thread::has_started() const {
-  const std::scoped_lock lock{mutex_};
-  return thread_.joinable();
-}
-
-void side_thread::finish() {
-  std::unique_lock lock{mutex_};
-  finished_ = true;
-  posted_.notify_one();
+void side_thread::finish(time_point limit) {
+  std::unique_lock lock{queue_->mutex};
+  queue_->finished = true;
+  queue_->changed.notify_all();
   auto running = std::move(thread_);
+  if (!running.joinable())
+    return;
+  const bool ended = queue_->changed.wait_until(lock, limit, [this] { return queue_->ended; });
+  const auto dropped = std::exchange(queue_->jobs, {});
   lock.unlock();
-  if (running.joinable())
-    running.join();
+  ended ? running.join() : running.detach();
 }
 
-void side_thread::run() {
+void side_thread::run(queue& work) {
   using namespace std::chrono_literals;
   using clock = std::chrono::steady_clock;
   std::list<std::function<bool()>> polled;
   auto last_job = clock::now();
   for (;;) {
-    std::unique_lock lock{mutex_};
-    const auto has_news = [&] { return finished_ || !jobs_.empty(); };
+    std::unique_lock lock{work.mutex};
+    const auto has_news = [&] { return work.finished || !work.jobs.empty(); };
     // It spins at first, and then naps for about 1% of the wait.
     if (const auto waited = clock::now() - last_job; polled.empty())
-      posted_.wait(lock, has_news);
+      work.changed.wait(lock, has_news);
     else if (waited > 5ms)
-      posted_.wait_for(lock, std::min<clock::duration>(waited / 100, 1ms), has_news);
-    if (jobs_.empty() && finished_)
+      work.changed.wait_for(lock, std::min<clock::duration>(waited / 100, 1ms), has_news);
+    if (work.jobs.empty() && work.finished) {
+      work.ended = true;
+      work.changed.notify_all();
       return;
-    const bool fresh = !jobs_.empty();
+    }
+    const bool fresh = !work.jobs.empty();
     if (fresh) {
-      polled.push_back(std::move(jobs_.front()));
-      jobs_.pop_front();
+      polled.push_back(std::move(work.jobs.front()));
+      work.jobs.pop_front();
       last_job = clock::now();
     }
     lock.unlock();

@@ -90,6 +90,7 @@ std::string with_line_feeds(std::string_view text) {
 }
 
 std::string read_file(const std::filesystem::path& file, std::size_t most) {
+  occupy_standard_descriptors();
   std::ifstream in{file, std::ios::binary};
   std::string text;
   for (std::array<char, 65536> block{}; in && text.size() <= most;)

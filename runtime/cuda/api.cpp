@@ -1,11 +1,13 @@
 #include "runtime/cuda/api.hpp"
 
-#include "runtime/worker/backend.hpp"
+#include "runtime/base/limits.hpp"
+#include "runtime/base/names.hpp"
 
 #include <fmt/core.h>
 
 #include <dlfcn.h>
 
+#include <algorithm>
 #include <filesystem>
 #include <initializer_list>
 #include <map>
@@ -37,11 +39,47 @@ void load(void* library, const char* name, Function& function) {
     throw std::runtime_error{fmt::format("the installed library lacks {}", name)};
 }
 
+void* driver_library() {
+  return open_library({"libcuda.so.1"});
+}
+
+void* nccl_library() {
+  return open_library({"libnccl.so.2", REGROUP_CUDA_ROOT "/lib64/libnccl.so.2"});
+}
+
+template <class Function>
+int version_of(void* library, const char* name) {
+  Function* ask = nullptr;
+  load(library, name, ask);
+  int version = 0;
+  return ask(&version) == 0 ? version : 0;
+}
+
 } // namespace
 
+int installed_driver() {
+  return version_of<decltype(cuDriverGetVersion)>(driver_library(), "cuDriverGetVersion");
+}
+
+int installed_nccl() {
+  return version_of<decltype(ncclGetVersion)>(nccl_library(), "ncclGetVersion");
+}
+
+std::string cuda_version_name(int version) {
+  return fmt::format("{}.{}", version / 1000, version % 1000 / 10);
+}
+
+/// A driver runs the machine code of any toolkit of its major version. The newest functions used
+/// here are from 12.4, but the headers of 12.8 and later call for that one's `cuEventElapsedTime`.
 const driver_api& driver() {
   static const auto loaded = [] {
-    void* library = open_library({"libcuda.so.1"});
+    constexpr int oldest =
+        std::max(CUDA_VERSION / 1000 * 1000, CUDA_VERSION < 12080 ? 12040 : 12080);
+    if (const int version = installed_driver(); version < oldest)
+      throw driver_too_old{fmt::format("the driver is for CUDA {}, which is too old: this build "
+                                       "needs one for {} or later",
+                                       cuda_version_name(version), cuda_version_name(oldest))};
+    void* library = driver_library();
     driver_api api{};
     REGROUP_DRIVER_FUNCTIONS(REGROUP_LOAD)
     return api;
@@ -51,7 +89,7 @@ const driver_api& driver() {
 
 const nccl_api& nccl() {
   static const auto loaded = [] {
-    void* library = open_library({"libnccl.so.2", REGROUP_CUDA_ROOT "/lib64/libnccl.so.2"});
+    void* library = nccl_library();
     nccl_api api{};
     REGROUP_NCCL_FUNCTIONS(REGROUP_LOAD)
     return api;
@@ -76,6 +114,28 @@ int attribute_of(int device, CUdevice_attribute which) {
   REGROUP_CU(cuDeviceGet, &handle, device);
   REGROUP_CU(cuDeviceGetAttribute, &value, which, handle);
   return value;
+}
+
+std::string uuid_of(int device) {
+  CUdevice handle = 0;
+  CUuuid id{};
+  REGROUP_CU(cuDeviceGet, &handle, device);
+  REGROUP_CU(cuDeviceGetUuid, &id, handle);
+  std::string digits;
+  for (const char byte : id.bytes)
+    digits += fmt::format("{:02x}", static_cast<unsigned char>(byte));
+  return digits;
+}
+
+int find_gpu(const std::string& uuid) {
+  int count = 0;
+  REGROUP_CU(cuInit, 0);
+  REGROUP_CU(cuDeviceGetCount, &count);
+  for (int device = 0; device < count; ++device) {
+    if (uuid_of(device) == uuid)
+      return device;
+  }
+  throw cuda_error{CUDA_ERROR_NO_DEVICE, name_of_gpu(uuid) + " is not among the visible GPUs"};
 }
 
 int capability_of(int device) {
@@ -120,7 +180,7 @@ void check(CUresult result, const char* call, std::source_location where) {
                   std::filesystem::path{where.file_name()}.filename().string(), where.line());
   if (result == CUDA_ERROR_OUT_OF_MEMORY)
     throw out_of_memory{text};
-  throw std::runtime_error{text};
+  throw cuda_error{result, text};
 }
 
 } // namespace regroup::runtime

@@ -23,7 +23,6 @@
   X(cuDeviceGetName)                                                                               \
   X(cuDevicePrimaryCtxRetain)                                                                      \
   X(cuDeviceTotalMem)                                                                              \
-  X(cuDriverGetVersion)                                                                            \
   X(cuEventCreate)                                                                                 \
   X(cuEventDestroy)                                                                                \
   X(cuEventElapsedTime)                                                                            \
@@ -95,7 +94,6 @@
   X(ncclGetErrorString)                                                                            \
   X(ncclGetLastError)                                                                              \
   X(ncclGetUniqueId)                                                                               \
-  X(ncclGetVersion)                                                                                \
   X(ncclGroupEnd)                                                                                  \
   X(ncclGroupStart)                                                                                \
   X(ncclRecv)                                                                                      \
@@ -133,6 +131,26 @@ public:
   using std::runtime_error::runtime_error;
 };
 
+class driver_too_old : public std::runtime_error {
+public:
+  using std::runtime_error::runtime_error;
+};
+
+class cuda_error : public std::runtime_error {
+public:
+  cuda_error(CUresult which, const std::string& text) : runtime_error{text}, result{which} {}
+
+  CUresult result;
+};
+
+/// The libraries' own numbers for their versions, however old those are. The driver's is 0 if it is
+/// only the toolkit's stub.
+int installed_driver();
+int installed_nccl();
+
+/// Such as "13.0".
+std::string cuda_version_name(int version);
+
 /// These throw if the library or one of its functions cannot be loaded.
 const driver_api& driver();
 const nccl_api& nccl();
@@ -146,13 +164,19 @@ CUcontext enter_context(int device);
 
 int attribute_of(int device, CUdevice_attribute which);
 
+/// In hexadecimal digits.
+std::string uuid_of(int device);
+
+/// The device with that UUID. If none has it, this throws as for `CUDA_ERROR_NO_DEVICE`.
+int find_gpu(const std::string& uuid);
+
 /// Such as 90.
 int capability_of(int device);
 
 /// The name and meaning of a result.
 std::string describe(CUresult result);
 
-/// Throws `out_of_memory` or `std::runtime_error` unless `result` is success.
+/// Throws `out_of_memory` or `cuda_error` unless `result` is success.
 void check(CUresult result, const char* call,
            std::source_location where = std::source_location::current());
 

@@ -7,7 +7,7 @@
 namespace regroup::runtime {
 namespace {
 
-constexpr const char* source = R"(
+constexpr const char* bad_ptx = R"(
   .version 7.0
   .target sm_75
   .address_size 64
@@ -54,7 +54,7 @@ private:
     queue_.synchronize();
   }
 
-  own_module module_{source};
+  own_module module_{bad_ptx};
   CUfunction wild_write_ = module_["wild_write"];
   CUfunction trap_ = module_["fall_into_trap"];
   CUfunction spin_ = module_["spin"];

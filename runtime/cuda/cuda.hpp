@@ -13,9 +13,13 @@ namespace regroup::runtime {
 
 machine_info inspect_gpus();
 
+/// What an error that ends a worker says of its GPU.
+worker_trouble trouble_with_gpu(const std::exception& error, const worker_setup& setup);
+
 const gpu_access& service_gpus();
 
-/// Makes the device's primary context current on this thread, which all that follows needs.
+/// Finds the GPU, and makes its primary context current on this thread, which all that follows
+/// needs.
 std::unique_ptr<backend> start_cuda(port& link);
 std::unique_ptr<processor> start_cuda_processor(port& link, modules& code);
 std::unique_ptr<engine> start_nccl(port& link, modules& code);

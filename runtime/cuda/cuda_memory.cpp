@@ -2,6 +2,8 @@
 
 #include "runtime/cuda/api.hpp"
 
+#include <unistd.h>
+
 namespace regroup::runtime {
 namespace {
 
@@ -81,10 +83,16 @@ unique_fd create_gpu_memory(int device, std::uint64_t bytes) {
   const auto result = driver().cuMemCreate(&memory.value, bytes, &properties, 0);
   // A size far past the device's is called invalid.
   check(result == CUDA_ERROR_INVALID_VALUE ? CUDA_ERROR_OUT_OF_MEMORY : result, "cuMemCreate");
-  int fd = -1;
-  REGROUP_CU(cuMemExportToShareableHandle, &fd, memory.value,
-             CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, 0);
-  return unique_fd{fd};
+  return unique_fd::try_open([&] {
+    int fd = -1;
+    const auto exported = driver().cuMemExportToShareableHandle(
+        &fd, memory.value, CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, 0);
+    // The driver has no result of its own for a lack of descriptors.
+    if (exported != CUDA_SUCCESS && !unique_fd::try_open([] { return ::dup(STDERR_FILENO); }))
+      throw out_of_memory{"the worker may open no more descriptors"};
+    check(exported, "cuMemExportToShareableHandle");
+    return fd;
+  });
 }
 
 std::unique_ptr<arena> map_gpu_memory(int device, const unique_fd& memory, std::uint64_t bytes) {

@@ -11,7 +11,7 @@
 namespace regroup::runtime {
 namespace {
 
-std::uint32_t attribute_of(CUfunction function, CUfunction_attribute which) {
+std::uint32_t function_attribute(CUfunction function, CUfunction_attribute which) {
   int value = 0;
   REGROUP_CU(cuFuncGetAttribute, &value, which, function);
   return static_cast<std::uint32_t>(value);
@@ -26,13 +26,13 @@ std::string_view name_of(CUfunction function) {
 /// Lets the kernel have all the shared memory that a block can.
 routine prepare(CUfunction function, int device) {
   REGROUP_CU(cuFuncLoad, function);
-  const auto shared_bytes = static_cast<std::uint32_t>(runtime::attribute_of(
+  const auto shared_bytes = static_cast<std::uint32_t>(attribute_of(
                                 device, CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)) -
-                            attribute_of(function, CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES);
+                            function_attribute(function, CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES);
   REGROUP_CU(cuFuncSetAttribute, function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
              static_cast<int>(shared_bytes));
   routine made{std::string{name_of(function)},
-               attribute_of(function, CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK), shared_bytes};
+               function_attribute(function, CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK), shared_bytes};
   // Only an error says how many there are.
   for (std::size_t offset = 0, bytes = 0;
        driver().cuFuncGetParamInfo(function, made.parameters.size(), &offset, &bytes) ==
@@ -50,9 +50,11 @@ public:
     // NOLINTNEXTLINE(performance-no-int-to-ptr): the driver takes a number as a pointer
     std::array<void*, 2> values{log.data(), reinterpret_cast<void*>(log.size() - 1)};
     CUmodule module = nullptr;
-    if (const auto result = driver().cuModuleLoadDataEx(&module, image.data(), options.size(),
-                                                        options.data(), values.data());
-        result != CUDA_SUCCESS)
+    const auto result = driver().cuModuleLoadDataEx(&module, image.data(), options.size(),
+                                                    options.data(), values.data());
+    if (result == CUDA_ERROR_OUT_OF_MEMORY)
+      throw out_of_memory{describe(result)};
+    if (result != CUDA_SUCCESS)
       throw std::runtime_error{describe(result) + (log[0] == '\0' ? "" : ":\n") + log.data()};
     module_.reset(module);
     unsigned count = 0;
@@ -84,8 +86,9 @@ public:
             : driver().cuLaunchKernel(function, grid[0], grid[1], grid[2], block[0], block[1],
                                       block[2], shared_bytes, queue, parameters_.data(), nullptr);
     if (result != CUDA_SUCCESS)
-      throw step_error{errc::invalid_argument, fmt::format("the driver does not launch {}: {}",
-                                                           quote(kernel.name), describe(result))};
+      throw step_error{
+          result == CUDA_ERROR_OUT_OF_MEMORY ? errc::out_of_memory : errc::invalid_argument,
+          fmt::format("the driver does not launch {}: {}", quote(kernel.name), describe(result))};
   }
 
 private:
@@ -102,7 +105,7 @@ std::unique_ptr<loaded_module> load_on_gpu(byte_view image, int device) try {
   return std::make_unique<gpu_module>(image, device);
 } catch (const std::runtime_error& error) {
   REGROUP_CU(cuStreamSynchronize, nullptr); // a context that is dead is no fault of the image's
-  throw step_error{errc::load_failed, error.what()};
+  throw step_error{is_limit(error) ? errc::out_of_memory : errc::load_failed, error.what()};
 }
 
 } // namespace regroup::runtime

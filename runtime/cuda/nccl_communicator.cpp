@@ -1,5 +1,8 @@
 #include "runtime/cuda/nccl_communicator.hpp"
 
+#include "runtime/base/limits.hpp"
+#include "runtime/base/numbers.hpp"
+
 #include <fmt/core.h>
 
 #include <thread>
@@ -25,14 +28,25 @@ void await_set_up(ncclComm_t comm, duration patience) {
 
 } // namespace
 
+bool nccl_communicator::can_start() {
+  try {
+    if (problem_.empty())
+      require_headroom();
+  } catch (const std::system_error& error) {
+    problem_ = explain(error);
+  }
+  return problem_.empty();
+}
+
 ncclUniqueId nccl_communicator::create_id() {
   ncclUniqueId id{};
-  note(nccl().ncclGetUniqueId(&id), "ncclGetUniqueId");
+  if (can_start())
+    note(nccl().ncclGetUniqueId(&id), "ncclGetUniqueId");
   return id;
 }
 
 void nccl_communicator::join(const ncclUniqueId& id) {
-  if (comm_ != nullptr || !problem_.empty())
+  if (comm_ != nullptr || !can_start())
     return;
   ncclConfig_t settings = NCCL_CONFIG_INITIALIZER;
   settings.blocking = 0;
@@ -44,7 +58,16 @@ void nccl_communicator::note(ncclResult_t result, const char* call) {
   if (result == ncclSuccess || result == ncclInProgress || !problem_.empty())
     return;
   problem_ = describe(result, call);
-  misused_ = result == ncclInvalidArgument || result == ncclInvalidUsage;
+  result_ = result;
+}
+
+shortage nccl_communicator::lacks() const {
+  if (result_ == ncclSuccess) // NCCL was never started
+    return shortage::system_limit;
+  std::size_t free = 0;
+  std::size_t total = 0;
+  REGROUP_CU(cuMemGetInfo, &free, &total);
+  return result_ == ncclUnhandledCudaError && free < gib ? shortage::device_memory : shortage::none;
 }
 
 nccl_communicator::state nccl_communicator::poll() {
@@ -68,16 +91,20 @@ std::string nccl_communicator::await(int result) {
 }
 
 void nccl_communicator::abort(CUcontext context, const doorbell& bell, duration patience) {
-  aborting_ = std::async(std::launch::async,
-                         [this, context, &bell, patience, comm = std::exchange(comm_, nullptr)] {
-                           driver().cuCtxSetCurrent(context);
-                           if (comm != nullptr) {
-                             await_set_up(comm, patience);
-                             nccl().ncclCommAbort(comm);
-                           }
-                           abort_returned_ = true;
-                           bell.ring();
-                         });
+  const auto give_up = [this, context, &bell, patience, comm = std::exchange(comm_, nullptr)] {
+    driver().cuCtxSetCurrent(context);
+    if (comm != nullptr) {
+      await_set_up(comm, patience);
+      nccl().ncclCommAbort(comm);
+    }
+    abort_returned_ = true;
+    bell.ring();
+  };
+  try {
+    aborting_ = std::async(std::launch::async, give_up);
+  } catch (const std::system_error&) {
+    give_up(); // with no thread to be had, the worker pauses for it
+  }
 }
 
 } // namespace regroup::runtime

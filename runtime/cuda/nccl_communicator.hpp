@@ -41,7 +41,10 @@ public:
   const std::string& problem() const { return problem_; }
 
   /// Whether that is a wrong call, and no fault of a connection.
-  bool misused() const { return misused_; }
+  bool misused() const { return result_ == ncclInvalidArgument || result_ == ncclInvalidUsage; }
+
+  /// NCCL reports a lack of GPU memory as it does any error of CUDA's, so this looks what is left.
+  shortage lacks() const;
 
   /// Frees the stream of this communicator's kernels within tens of milliseconds. NCCL takes up to
   /// a second to return, so it is called on a thread of its own, which then rings `bell`.
@@ -54,10 +57,13 @@ public:
   bool abort_returned() const { return abort_returned_.load(); }
 
 private:
+  /// Whether there is no problem, and room for NCCL's threads: it crashes if it gets none.
+  bool can_start();
+
   connect what_;
   ncclComm_t comm_ = nullptr;
   std::string problem_;
-  bool misused_ = false;
+  ncclResult_t result_ = ncclSuccess;
   std::atomic<bool> abort_returned_{false};
   /// Its destructor waits for the thread.
   std::future<void> aborting_;

@@ -141,7 +141,7 @@ private:
     if (state == comm_state::failed) {
       stream_.check_context(); // if that is the cause, no new communicator would help
       current.at = phase::failed;
-      out.send(comm_failed{comm.id()}, bytes_of(comm.problem()));
+      out.send(comm_failed{comm.id(), comm.lacks()}, bytes_of(comm.problem()));
     } else if (state == comm_state::ok && current.at == phase::connecting) {
       current.at = phase::connected;
       out.send(connected{comm.id()});

@@ -16,6 +16,10 @@ machine_info inspect_gpus() {
   return {.gpu_present = gpu_node_present(), .cuda_problem = problem};
 }
 
+worker_trouble trouble_with_gpu(const std::exception& /*error*/, const worker_setup& /*setup*/) {
+  return worker_trouble::other;
+}
+
 const gpu_access& service_gpus() {
   throw std::runtime_error{problem};
 }

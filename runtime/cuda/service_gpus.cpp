@@ -37,6 +37,8 @@ int owner_of(const std::byte* address) {
 
 class cuda_access final : public gpu_access {
 public:
+  int find(const std::string& uuid) const override { return find_gpu(uuid); }
+
   std::shared_ptr<std::byte> map(int device, const unique_fd& memory,
                                  std::uint64_t bytes) const override {
     auto* context = primary_context(device);

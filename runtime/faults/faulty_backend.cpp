@@ -44,6 +44,11 @@ public:
     return inner_->map(memory, bytes, kind);
   }
 
+  std::unique_ptr<arena> map_part(const unique_fd& memory, std::uint64_t offset,
+                                  std::uint64_t bytes) override {
+    return inner_->map_part(memory, offset, bytes);
+  }
+
   device_memory measure() override { return inner_->measure(); }
 
   void write(const step& head, std::byte* device, byte_view from) override {

@@ -72,7 +72,7 @@ private:
     if (const auto* failed = std::get_if<step_failed>(&what))
       open_.erase(failed->ticket.attempt);
     const auto* done = std::get_if<finished>(&what);
-    if (done == nullptr)
+    if (done == nullptr || done->ticket.attempt == 0)
       return true;
     auto& ticket = open_.at(done->ticket.attempt);
     if (ticket.head.in_order)

@@ -157,12 +157,11 @@ std::vector<fault> injector::waiting() {
   return all;
 }
 
-std::string injector::executable_for(rank_id rank, std::string usual) {
-  if (rank != no_rank && board().pass({point::spawn, rank})) {
+bool injector::spoils_spawn(rank_id rank) {
+  const bool struck = rank != no_rank && board().pass({point::spawn, rank});
+  if (struck)
     serve();
-    usual += "/by-an-injected-fault";
-  }
-  return usual;
+  return struck;
 }
 
 } // namespace regroup::testing

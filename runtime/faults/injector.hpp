@@ -50,8 +50,8 @@ public:
   using executor = std::function<bool(const fault&, rank_id, std::uint32_t)>;
   void serve(const executor& execute = {});
 
-  /// The path to start a rank's worker from, which is `usual` unless a fault strikes.
-  std::string executable_for(rank_id rank, std::string usual);
+  /// Whether a fault strikes the start of this worker.
+  bool spoils_spawn(rank_id rank);
 
 private:
   struct posted {

@@ -15,6 +15,7 @@ namespace {
 std::optional<std::uint64_t> read_number(const std::filesystem::path& file,
                                          std::string_view key = {}) {
   std::ifstream in{file};
+  in.imbue(std::locale::classic());
   std::string word;
   while (word != key && in >> word) {
   }

@@ -24,11 +24,14 @@ constexpr std::uint64_t turn_traffic = 8 * mib;
 
 class host_arena final : public arena {
 public:
-  host_arena(const unique_fd& file, std::uint64_t bytes) : memory_{file, bytes} {}
+  host_arena(const unique_fd& file, std::uint64_t offset, std::uint64_t bytes)
+      : lead_{offset % static_cast<std::uint64_t>(::sysconf(_SC_PAGESIZE))},
+        memory_{file, lead_ + std::max<std::uint64_t>(bytes, 1), offset - lead_} {}
 
-  std::byte* base() const override { return memory_.bytes().data(); }
+  std::byte* base() const override { return memory_.bytes().data() + lead_; }
 
 private:
+  std::uint64_t lead_;
   mapping memory_;
 };
 
@@ -53,16 +56,21 @@ public:
       }
       return file;
     } catch (const std::system_error& error) {
-      throw out_of_memory{error.what()};
+      throw out_of_memory{explain(error)};
     }
   }
 
   std::unique_ptr<arena> map(const unique_fd& memory, std::uint64_t bytes,
                              memory_kind /*kind*/) override {
+    return map_part(memory, 0, bytes);
+  }
+
+  std::unique_ptr<arena> map_part(const unique_fd& memory, std::uint64_t offset,
+                                  std::uint64_t bytes) override {
     try {
-      return std::make_unique<host_arena>(memory, bytes);
+      return std::make_unique<host_arena>(memory, offset, bytes);
     } catch (const std::system_error& error) {
-      throw out_of_memory{error.what()};
+      throw out_of_memory{explain(error)};
     }
   }
 

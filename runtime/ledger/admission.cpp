@@ -26,6 +26,7 @@ entry& ledger::open_entry(const terms& how) {
                                   .all_or_nothing = how.all_or_nothing,
                                   .may_shrink = how.may_shrink,
                                   .timed = how.timed,
+                                  .awaits_spares = how.awaits_spares,
                                   .priority = how.priority,
                                   .height = {static_cast<std::int64_t>(last_serial_)},
                                   .accepted = now_};

@@ -179,6 +179,8 @@ void ledger::await_hardware(const terms& how) {
 void ledger::know_hardware(const placement& where, std::map<dtype, std::string> irreducible) {
   backend_ = where.backend;
   engine_ = where.engine;
+  spares_of_each_ = where.spares;
+  kills_lose_memory_ = std::ranges::any_of(where.gpus, &gpu_info::mps);
   irreducible_ = std::move(irreducible);
   hardware_known_ = true;
   for (const auto waiter : std::exchange(awaiting_hardware_, {}))

@@ -76,6 +76,7 @@ void ledger::worker_exited(rank_id rank, generation_id generation, const epitaph
   if (const auto held = record(rank).borrowed_by_lost.extract(generation)) {
     for (const auto& [arena, owner] : held.mapped())
       ranks_to_serve_.push_back(owner);
+    note_release();
   }
   for (auto* launched : all_launched()) {
     auto& e = *launched;
@@ -201,6 +202,7 @@ void ledger::expire(entry& e) {
     case stage::unused:
     case stage::waiting:
       state = e.blockers == 0 ? "before the request arrived" : "behind earlier requests";
+      state = e.awaits_spares && e.blockers != 0 ? "while waiting for spares" : state;
       break;
     case stage::placing: state = "while waiting for memory"; break;
     case stage::queued:

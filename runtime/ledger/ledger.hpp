@@ -126,8 +126,9 @@ public:
   void transfer_moved(rank_id rank) override;
   void receive(rank_id rank, generation_id generation, const report& what, byte_view tail) override;
   bool awaits_arena(rank_id rank, arena_id arena) const override;
-  /// These ranks go down with their device memory. Their next workers must find its arenas again.
-  void machine_lost(std::span<const rank_id> ranks, const std::string& cause);
+  void machine_lost(std::span<const rank_id> ranks, const std::string& cause) override;
+  /// For when spares may have become ready. Returns whether an entry has waited for that.
+  bool check_spares();
 
   // Figures.
 
@@ -340,13 +341,19 @@ private:
   void take_down(const entry& e, request_record& to) const;
   progress progress_of(const entry& e, std::size_t member) const;
 
+  // spares.cpp
+  bool waits_for_spares(entry& e);
+
   // teams.cpp
   team_id add_team(std::string_view name, std::span<const rank_id> ranks);
   std::optional<failure> find_team(std::string_view name, team_id& id) const;
   void serve_team(team_id id);
   void connect_team(team_id id);
   void break_team(team_id id, rank_id culprit, const std::string& cause);
-  void strike(team_id id, rank_id reporter, const std::string& cause);
+  void strike(team_id id, rank_id reporter, const std::string& cause,
+              shortage lacks = shortage::none);
+  void replace_workers(const team_record& team, const std::string& cause);
+  void note_release();
   team_record* current(comm_id comm, rank_id member);
   void on_connected(rank_id id, comm_id comm);
   void on_rendezvous(rank_id id, comm_id comm, byte_view data);
@@ -366,6 +373,9 @@ private:
   std::optional<failure> closed_;
   std::map<dtype, std::string> irreducible_;
   bool hardware_known_ = false;
+  int spares_of_each_ = settings_.spares;
+  /// Under MPS, killing a worker that may have work in hand loses its GPU's memory.
+  bool kills_lose_memory_ = false;
   backend_kind backend_ = backend_kind::automatic;
   engine_kind engine_ = engine_kind::automatic;
   std::vector<entry_ref> awaiting_hardware_;

@@ -1,4 +1,4 @@
-// A machine is lost, and its ranks' device memory with it.
+// A machine or a GPU is lost, and its ranks' device memory with it.
 //
 // Its workers may live on, but they can write only to that memory, and to communicators that the
 // survivors give up. So they count as exited at once. The heaps keep their layout: handles stay

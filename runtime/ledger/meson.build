@@ -23,6 +23,7 @@ ledger_sources = files(
   'run.cpp',
   'segment_plan.cpp',
   'shrink.cpp',
+  'spares.cpp',
   'staging.cpp',
   'teams.cpp',
   'verdict.cpp',

@@ -56,6 +56,8 @@ struct program_state {
   failure harm{};
   /// With `fault`: the requests with users' code that the worker held, this one included.
   std::uint32_t company = 0;
+  /// With `fault`: the step of its sequence that is known to have caused it. Else negative.
+  std::int32_t faulty_step = -1;
   /// By member, or empty.
   std::vector<std::string> returned{};
 };

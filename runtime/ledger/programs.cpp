@@ -6,6 +6,8 @@
 
 #include "runtime/ledger/ledger.hpp"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 
 namespace regroup::runtime {
@@ -23,6 +25,18 @@ std::uint32_t steps_in_pass(const job& work, std::uint32_t member) {
   return static_cast<std::uint32_t>(run.pass == running
                                         ? std::ranges::count_if(run.steps_of_phase(), in_phase)
                                         : std::ranges::count_if(run.uses, saved));
+}
+
+/// Routines are called by number, and each node has a file of its own.
+std::optional<failure> disagreement(const entry& load) {
+  const auto& lists = load.job.program->returned;
+  const auto odd = std::ranges::adjacent_find(lists, std::not_equal_to{});
+  if (odd == lists.end())
+    return std::nullopt;
+  const auto first = static_cast<std::size_t>(odd - lists.begin());
+  return failure{
+      errc::load_failed, load.job.ranks[first + 1],
+      fmt::format("its node's file has other routines than rank {}'s", load.job.ranks[first])};
 }
 
 } // namespace
@@ -111,7 +125,10 @@ void ledger::next_pass(entry& e) {
   if (run.phase == run.phases.size()) {
     end_attempt(e);
     set_trial(e, false);
-    succeed(e);
+    if (auto odd = run.loads ? disagreement(e) : std::nullopt)
+      fail(e, std::move(*odd));
+    else
+      succeed(e);
   } else if (run.phase == 0 && run.backs_up && (!run.saved || run.dirty)) {
     begin_pass(e, run.saved ? restoring : saving);
   } else {

@@ -36,10 +36,11 @@ void ledger::receive(rank_id rank, generation_id generation, const report& what,
                  [&](const closed& r) {
                    std::erase_if(record(rank).closings,
                                  [&](const fence_debt& debt) { return debt.comm == r.comm; });
+                   note_release();
                  },
                  [&](const comm_failed& r) {
                    if (current(r.comm, rank) != nullptr)
-                     strike(r.comm.team, rank, std::string{text_of(tail)});
+                     strike(r.comm.team, rank, std::string{text_of(tail)}, r.lacks);
                  },
              },
              what);
@@ -110,7 +111,7 @@ void ledger::settle() {
 void ledger::start(entry& e) {
   if (auto lost = allocations_.any_lost() ? check_not_lost(e.job) : std::nullopt)
     fail(e, std::move(*lost));
-  else
+  else if (!e.awaits_spares || !waits_for_spares(e))
     find_memory(e);
 }
 
@@ -122,7 +123,7 @@ std::optional<failure> ledger::check_not_lost(const job& work) const {
       const auto size = size_of(source.type);
       problem = {errc::data_lost, source.rank,
                  fmt::format("elements [{}, {}) of an input's allocation were lost when an earlier "
-                             "request or their node failed: overwrite them first",
+                             "request, their GPU or their node failed: overwrite them first",
                              lost.begin / size, lost.end / size)};
     }
   });
@@ -272,6 +273,7 @@ void ledger::on_finished(rank_id id, const finished& news) {
     auto& team = teams_[e.job.team];
     close_in(team.collectives);
     team.strikes = 0;
+    team.replaced = false;
     team.most_open = std::min(2 * team.most_open, most_in_window);
     team.work.load -= e.weight;
     --team.batches.at(e.batch);

@@ -63,6 +63,9 @@ public:
   /// Says whether the worker holds users' code, which a fault is then blamed on.
   virtual void entrust(rank_id /*rank*/, bool /*user_code*/) {}
 
+  /// How many of the rank's spares could take over at once.
+  virtual int spares(rank_id /*rank*/) const { return 0; }
+
   /// The last attempt that the worker has taken from its link. It decides nothing.
   virtual std::uint64_t last_taken(rank_id /*rank*/) const { return 0; }
 };
@@ -86,6 +89,10 @@ public:
                        byte_view tail) = 0;
   /// Whether `arena_created` would be taken. If not, nobody will ever drop that arena.
   virtual bool awaits_arena(rank_id rank, arena_id arena) const = 0;
+
+  /// These ranks go down with their device memory, and their workers can write to nothing else.
+  /// Their next workers must find its arenas again.
+  virtual void machine_lost(std::span<const rank_id> ranks, const std::string& cause) = 0;
 };
 
 } // namespace regroup::runtime

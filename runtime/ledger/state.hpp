@@ -118,6 +118,7 @@ struct entry_state {
   bool all_or_nothing = true;
   bool may_shrink = false;
   bool timed = false;
+  bool awaits_spares = false;
   regroup::priority priority = priority::normal;
   /// It has been cut off so often that it takes turns with others that have.
   bool suspect = false;
@@ -263,6 +264,9 @@ struct rank_record {
   /// The last worker was killed for not draining, so its death explains no failure before it.
   bool missed_fence = false;
 
+  /// Entries that wait until it has all its spares. Some may have ended.
+  std::vector<entry_ref> awaiting_spares;
+
   /// It has been sent steps, and no `start_batch` since.
   bool awaits_launch = false;
 
@@ -315,6 +319,10 @@ struct team_record {
   int strikes = 0;
   /// After too many, the team connects again only for a new request.
   bool dormant = false;
+  /// Its workers have been replaced for that, and no collective has finished since.
+  bool replaced = false;
+  /// It has failed for a lack of something, which older communicators and workers may still hold.
+  bool awaits_release = false;
   window work;
   /// Its entries that workers have been given, which are all that a fault can concern.
   std::vector<std::uint32_t> launched;

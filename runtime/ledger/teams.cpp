@@ -97,9 +97,13 @@ void ledger::serve_team(team_id id) {
   }
   if (team.ranks.empty())
     return;
+  const auto can_connect = [&](rank_id member) {
+    const auto& each = record(member);
+    return each.up() &&
+           (!team.awaits_release || (each.closings.empty() && each.borrowed_by_lost.empty()));
+  };
   if (team.state == team_record::phase::disconnected &&
-      (!team.dormant || !team.work.queue.empty()) &&
-      std::ranges::all_of(team.ranks, [&](rank_id member) { return record(member).up(); }))
+      (!team.dormant || !team.work.queue.empty()) && std::ranges::all_of(team.ranks, can_connect))
     connect_team(id);
   if (team.state == team_record::phase::connected)
     launch_queued(team);
@@ -108,7 +112,7 @@ void ledger::serve_team(team_id id) {
 void ledger::connect_team(team_id id) {
   auto& team = teams_[id];
   team.state = team_record::phase::connecting;
-  team.dormant = false;
+  team.dormant = team.awaits_release = false;
   team.awaited = team.ranks;
   team.connect_by = later(now_, settings_.start_limit);
   wake_at(team.connect_by);
@@ -156,7 +160,7 @@ void ledger::break_team(team_id id, rank_id culprit, const std::string& cause) {
 
 /// A failure that may have no dead worker behind it. Rebuilding cannot be trusted to cure those,
 /// so after a few in a row the waiting requests hear the cause.
-void ledger::strike(team_id id, rank_id reporter, const std::string& cause) {
+void ledger::strike(team_id id, rank_id reporter, const std::string& cause, shortage lacks) {
   auto& team = teams_[id];
   replies_.tell({.kind = event_kind::fault,
                  .time = now_,
@@ -166,6 +170,7 @@ void ledger::strike(team_id id, rank_id reporter, const std::string& cause) {
                  .reason = fault_reason::communicator,
                  .cause = cause});
   break_team(id, reporter, cause);
+  team.awaits_release = lacks != shortage::none;
   if (++team.strikes < most_strikes)
     return;
   team.strikes = 0;
@@ -177,6 +182,25 @@ void ledger::strike(team_id id, rank_id reporter, const std::string& cause) {
       if (e->at == stage::queued || e->at == stage::fencing)
         fail(*e, why);
     }
+  }
+  if (lacks == shortage::none && !direct() && settings_.isolation == isolation_kind::process &&
+      !kills_lose_memory_ && !std::exchange(team.replaced, true))
+    replace_workers(team, why.cause);
+}
+
+/// An error of InfiniBand's fails every later communicator of its process.
+void ledger::replace_workers(const team_record& team, const std::string& cause) {
+  for (const auto rank : team.ranks) {
+    commands_.kill(rank, {"its team had " + cause, fault_reason::communicator, blame::nobody});
+    lose(rank, fault_reason::communicator);
+  }
+}
+
+/// A communicator has been closed, or a worker reaped.
+void ledger::note_release() {
+  for (team_id id = 0; id < teams_.size(); ++id) {
+    if (teams_[id].awaits_release)
+      teams_to_serve_.push_back(id);
   }
 }
 

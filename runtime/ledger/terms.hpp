@@ -22,6 +22,8 @@ struct terms {
   bool replayable = false;
   bool timed = false;
   regroup::priority priority = priority::normal;
+  /// It starts only once its ranks have all their spares.
+  bool awaits_spares = false;
 };
 
 /// A request that becomes a program, with what adds its steps.

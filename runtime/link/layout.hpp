@@ -16,11 +16,15 @@ namespace regroup::runtime {
 
 /// Raised whenever this layout, a message or a node's record changes. A worker refuses any other,
 /// and so it does another release of regroup. It then exits with `wrong_version_status`.
-inline constexpr std::uint32_t link_version = 6;
+inline constexpr std::uint32_t link_version = 7;
 inline constexpr int wrong_version_status = 3;
+/// A worker exits with this if a limit keeps it from taking up its link.
+inline constexpr int limit_status = 4;
 
 /// The descriptor on which a worker finds its socket.
 inline constexpr int worker_socket_fd = 3;
+/// The one from which it is started if its file is gone.
+inline constexpr int worker_program_fd = 4;
 
 /// Uploads and downloads cross the link in pieces of at most this size.
 inline constexpr std::size_t chunk_bytes = 512 * kib;
@@ -48,6 +52,9 @@ struct worker_setup {
   fixed_text<32> release{};
   int service_pid = 0;
   rank_id rank = no_rank;
+  /// The GPU is chosen by its UUID, since its number depends on the process and the time. The
+  /// worker fills in `device`.
+  fixed_text<32> gpu{};
   int device = 0;
   backend_kind backend = backend_kind::automatic;
   engine_kind engine = engine_kind::automatic;
@@ -77,6 +84,9 @@ struct inventory {
     std::uint64_t memory_bytes;
     int compute_capability;
     fixed_text<32> uuid;
+    fixed_text<256> problem;
+    int exclusive;
+    int mps;
   };
 
   int built_with_cuda;
@@ -84,6 +94,7 @@ struct inventory {
   fixed_text<16> driver_version;
   fixed_text<16> nccl_version;
   fixed_text<512> cuda_problem;
+  fixed_text<512> nccl_problem;
   std::uint32_t gpu_count;
   std::array<gpu, 64> gpus;
 };
@@ -113,6 +124,23 @@ struct link_side {
 /// Leaves room to pass any record on to another worker.
 inline constexpr std::size_t longest_record = sizeof(link_side::messages) / 4;
 
+/// What has made a worker give up.
+enum class worker_trouble : std::uint8_t {
+  other,
+  /// Memory, threads or descriptors have run out, or the GPU takes no context for now.
+  limit,
+  /// Its context has faulted, so nothing that it had queued runs any more.
+  context_dead,
+  /// Its GPU's memory can no longer be trusted.
+  device_lost,
+};
+
+/// The step of a sequence whose task is running. The attempt is 0 while there is none.
+struct step_in_hand {
+  std::atomic<std::uint64_t> attempt;
+  std::atomic<std::int32_t> number;
+};
+
 /// All zeroes is its initial state.
 struct link_memory {
   worker_setup setup;
@@ -120,6 +148,7 @@ struct link_memory {
   std::atomic<std::uint32_t> ready;
   /// Why the worker gave up, if it could say.
   fixed_text<1024> last_words;
+  std::atomic<worker_trouble> trouble;
   /// A thread cannot be killed, so it is told to end. It says whether the context has faulted.
   std::atomic<std::uint32_t> dismissed;
   std::atomic<std::uint32_t> context_lost;
@@ -127,6 +156,9 @@ struct link_memory {
   memory_gauges gauges;
   /// The last attempt that the worker has taken from its ring, for the flight recorder.
   alignas(64) std::atomic<std::uint64_t> last_taken;
+  /// How many commands it had taken when its device was last idle.
+  std::atomic<std::uint64_t> idle_after;
+  step_in_hand running;
   link_side service;
   link_side worker;
 };

@@ -46,6 +46,9 @@ public:
   /// Says whether the worker holds users' code, which a fault is then blamed on.
   virtual void entrust(bool user_code) = 0;
 
+  /// Says whether the worker, as a spare, could take over at once.
+  virtual void set_warm(bool warm) = 0;
+
   /// The same for two links to one worker, and for no others.
   virtual std::uint64_t worker_id() const = 0;
   virtual life state() const = 0;

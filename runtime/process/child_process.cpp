@@ -19,8 +19,10 @@ namespace {
 std::optional<exit_status> peek_exit(int pid) {
   constexpr int fields_after_name = 50;
   std::string line;
+  occupy_standard_descriptors();
   std::getline(std::ifstream{fmt::format("/proc/{}/stat", pid)}, line);
   std::istringstream fields{line.substr(line.rfind(')') + 1)};
+  fields.imbue(std::locale::classic());
   std::string skipped;
   for (int i = 1; i < fields_after_name; ++i)
     fields >> skipped;
@@ -34,7 +36,7 @@ std::optional<exit_status> peek_exit(int pid) {
 class child_process final : public worker_body {
 public:
   explicit child_process(int id)
-      : pid_{id}, pidfd_{static_cast<int>(::syscall(SYS_pidfd_open, id, 0))} {}
+      : pid_{id}, pidfd_{unique_fd::try_open([id] { return ::syscall(SYS_pidfd_open, id, 0); })} {}
 
   int pid() const override { return pid_; }
   int exit_fd() const override { return pidfd_.get(); }
@@ -56,6 +58,10 @@ public:
 
   bool reap() override {
     siginfo_t info{};
+    // While it has not been waited for, its id is no other group's.
+    if (::waitid(P_PID, static_cast<id_t>(pid_), &info, WEXITED | WNOHANG | WNOWAIT) == 0 &&
+        info.si_pid != 0)
+      ::kill(-pid_, SIGKILL);
     // A service that ignores SIGCHLD, or waits for any child, has taken the status away.
     const bool ours = ::waitid(P_PID, static_cast<id_t>(pid_), &info, WEXITED | WNOHANG) == 0;
     if (ours && info.si_pid == 0)
@@ -78,11 +84,9 @@ private:
 
 } // namespace
 
-std::unique_ptr<worker_body> start_process(const std::string& executable, rank_id rank,
-                                           const std::vector<std::string>& environment,
-                                           const unique_fd& socket, const unique_fd& output) {
-  const auto role = rank == no_rank ? std::string{"--probe"} : fmt::format("--rank={}", rank);
-  return std::make_unique<child_process>(spawn(executable, role, environment, socket, output));
+std::unique_ptr<worker_body> start_process(const launch_plan& plan, const unique_fd& socket,
+                                           const unique_fd& output) {
+  return std::make_unique<child_process>(spawn(plan, socket, output));
 }
 
 } // namespace regroup::runtime

@@ -18,11 +18,19 @@ epitaph stopping_cause() {
 
 } // namespace
 
-machine::machine(config settings, std::function<void()> wake)
+machine::machine(config settings, std::function<void()> wake,
+                 std::shared_ptr<const worker_source> source)
     : settings_{std::move(settings)}, wake_{std::move(wake)}, bell_{std::make_shared<doorbell>()},
-      alarm_{unique_fd::checked(::timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK),
-                                "timerfd_create")},
-      log_{settings_}, thread_{start_quietly("regroup-machine", [this] { run(); })} {}
+      alarm_{unique_fd::open(
+          "timerfd_create",
+          [] { return ::timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK); })},
+      source_{source ? std::move(source)
+                     : std::make_shared<worker_source>(worker_executable(settings_))},
+      log_{settings_} {
+  if (!settings_.flight_file.empty() || !settings_.trace_file.empty())
+    file_writer_.start();
+  thread_ = start_quietly("regroup-machine", [this] { run(); });
+}
 
 machine::~machine() {
   join();
@@ -61,6 +69,7 @@ void machine::join() {
   if (thread_.joinable())
     thread_.join();
   porter_->finish();
+  file_writer_.finish(later(clock::now(), settings_.fence_grace));
   log_.close();
 }
 
@@ -113,7 +122,7 @@ bool machine::take_requests() {
     if (stopping)
       child->finish(stopping_cause());
     else
-      child->start(clock::now(), settings_.faults.get(), porter_->loans());
+      child->start(clock::now(), *source_, settings_.faults.get(), porter_->loans());
     children_.push_back(child);
   }
   if (stopping) {

@@ -21,8 +21,10 @@ namespace regroup::runtime {
 class machine {
 public:
   /// `wake` runs on the machine's thread when the doorbell rings, the alarm goes off, or a worker's
-  /// life changes.
-  machine(config settings, std::function<void()> wake);
+  /// life changes. Without a `source`, workers come from the files as they are now. Throws
+  /// `std::system_error` at a limit.
+  machine(config settings, std::function<void()> wake,
+          std::shared_ptr<const worker_source> source = {});
   machine(const machine&) = delete;
   machine& operator=(const machine&) = delete;
   ~machine();
@@ -33,6 +35,8 @@ public:
   std::shared_ptr<const doorbell> bell() const { return bell_; }
   const std::shared_ptr<runtime::porter>& porter() const { return porter_; }
   logbook& log() { return log_; }
+  /// It runs if `settings` names a file for flight records or traces.
+  side_thread& file_writer() { return file_writer_; }
 
   /// Sets the one alarm, replacing any other.
   void wake_at(time_point when);
@@ -42,7 +46,8 @@ public:
   bool stopped() const { return stopped_.load(); }
 
   /// Stops, and blocks until that is done. Not to be called from `wake` or a worker's callback.
-  /// A worker's thread that has not ended within `fence_grace` is left behind.
+  /// A worker's thread that has not ended within `fence_grace` is left behind, and so is a
+  /// log sink or a file that takes as long again.
   void join();
 
 private:
@@ -55,9 +60,10 @@ private:
   std::function<void()> wake_;
   std::shared_ptr<const doorbell> bell_;
   unique_fd alarm_;
+  std::shared_ptr<const worker_source> source_;
   logbook log_;
-  std::shared_ptr<runtime::porter> porter_ =
-      std::make_shared<runtime::porter>(worker_executable(settings_));
+  side_thread file_writer_{"regroup-files"};
+  std::shared_ptr<runtime::porter> porter_ = std::make_shared<runtime::porter>(source_);
   std::atomic<time_point> give_up_at_{never};
   std::atomic<bool> returned_{false};
   std::atomic<bool> stopped_{false};

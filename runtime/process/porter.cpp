@@ -1,61 +1,64 @@
 #include "runtime/process/porter.hpp"
 
+#include "runtime/base/limits.hpp"
 #include "runtime/process/worker_files.hpp"
 
 namespace regroup::runtime {
 
 const gpu_access& porter::gpus() const {
-  if (gpus_ == nullptr)
-    gpus_ = &load_in_service(worker_).gpus();
+  if (gpus_ == nullptr) {
+    require_headroom(); // a driver that fails to start is never tried again in its process
+    gpus_ = &source_->load_in_service().gpus();
+  }
   return *gpus_;
 }
 
-failure porter::explain(int device, errc otherwise, const std::exception& error) const {
-  const bool dead = device != no_gpu && gpus_ != nullptr && gpus().has_faulted(device);
-  return {dead ? errc::context_lost : otherwise, no_rank, error.what()};
+std::optional<failure> porter::start() try {
+  thread_.start();
+  return std::nullopt;
+} catch (const std::system_error& error) {
+  return failure{errc::out_of_memory, no_rank,
+                 "the service cannot start a thread for leases: " + explain(error)};
 }
 
-void porter::attempt(int device, errc otherwise, std::function<std::shared_ptr<std::byte>()> work,
-                     std::function<void(outcome)> then) {
-  thread_.post([this, device, otherwise, job = std::move(work), next = std::move(then)] {
-    outcome result;
-    try {
-      result = job();
-    } catch (const std::exception& error) {
-      result = explain(device, otherwise, error);
-    }
-    next(std::move(result));
-  });
+failure porter::failure_from(int device, errc otherwise, const std::exception& error) const {
+  if (device != no_gpu && gpus_ != nullptr && gpus().has_faulted(device))
+    return {errc::context_lost, no_rank, error.what()};
+  return {is_limit(error) ? errc::out_of_memory : otherwise, no_rank, explain(error)};
 }
 
-void porter::reach(std::shared_ptr<service_arena> arena, int device, std::uint64_t offset,
+void porter::reach(std::shared_ptr<service_arena> arena, std::string gpu, std::uint64_t offset,
                    std::function<void(outcome)> then) {
-  const auto map = [this, device](const service_arena& what) -> std::shared_ptr<std::byte> {
-    if (device == no_gpu) {
-      const auto memory = std::make_shared<mapping>(*what.descriptor, what.bytes);
-      return {memory, memory->bytes().data()};
-    }
-    return through_porter(gpus().map(device, *what.descriptor, what.bytes));
-  };
-  attempt(
-      device, errc::unsupported,
-      [map, offset, kept = std::move(arena)] {
-        if (!kept->base)
-          kept->base = map(*kept);
-        return std::shared_ptr<std::byte>{kept->base, kept->base.get() + offset};
-      },
-      std::move(then));
+  thread_.post(
+      [this, kept = std::move(arena), uuid = std::move(gpu), offset, next = std::move(then)] {
+        outcome result;
+        try {
+          if (!kept->base && uuid.empty()) {
+            const auto memory = std::make_shared<mapping>(*kept->descriptor, kept->bytes);
+            kept->base = {memory, memory->bytes().data()};
+          } else if (!kept->base) {
+            kept->device = gpus().find(uuid);
+            kept->base = through_porter(gpus().map(kept->device, *kept->descriptor, kept->bytes));
+          }
+          result = std::shared_ptr<std::byte>{kept->base, kept->base.get() + offset};
+        } catch (const std::exception& error) {
+          result = failure_from(kept->device, errc::unsupported, error);
+        }
+        next(std::move(result));
+      });
 }
 
 void porter::inspect(int device, byte_view memory, std::function<void(outcome)> then) {
-  attempt(
-      device, errc::invalid_argument,
-      [this, device, memory] {
-        if (device != no_gpu && !memory.empty())
-          gpus().check_memory(device, memory);
-        return nullptr;
-      },
-      std::move(then));
+  thread_.post([this, device, memory, next = std::move(then)] {
+    outcome result;
+    try {
+      if (device != no_gpu && !memory.empty())
+        gpus().check_memory(device, memory);
+    } catch (const std::exception& error) {
+      result = failure_from(device, errc::invalid_argument, error);
+    }
+    next(std::move(result));
+  });
 }
 
 void porter::await_event(int device, std::shared_ptr<void> event, waiter then) {
@@ -65,7 +68,7 @@ void porter::await_event(int device, std::shared_ptr<void> event, waiter then) {
       if (!gpus().has_happened(device, awaited.get()))
         return false;
     } catch (const std::exception& error) {
-      problem = explain(device, errc::invalid_argument, error);
+      problem = failure_from(device, errc::invalid_argument, error);
     }
     next(std::move(problem));
     return true;
@@ -82,7 +85,7 @@ void porter::await_stream(int device, void* stream, bool now, waiter then) {
                   {handle, [owned = std::move(event), next](void*) mutable { owned.reset(); }},
                   next);
     } catch (const std::exception& error) {
-      next(explain(device, errc::invalid_argument, error));
+      next(failure_from(device, errc::invalid_argument, error));
     }
   };
   now ? record() : thread_.post(record);
@@ -126,10 +129,6 @@ void porter::give_all_back(std::function<void()> then) {
   std::unique_lock lock{mutex_};
   auto all = std::exchange(loans_, std::make_shared<loan_table>());
   lock.unlock();
-  if (!thread_.has_started()) { // then nothing was ever borrowed
-    then();
-    return;
-  }
   let_go(std::move(all));
   thread_.post(std::move(then));
 }

@@ -2,6 +2,7 @@
 
 #include "runtime/base/side_thread.hpp"
 #include "runtime/link/endpoint.hpp"
+#include "runtime/process/worker_files.hpp"
 #include "runtime/worker/in_service.hpp"
 
 #include <regroup/failure.hpp>
@@ -17,10 +18,15 @@ inline constexpr int no_gpu = -1;
 
 /// An arena as the service reaches it. It is mapped when it is first leased.
 struct service_arena {
+  service_arena(shared_fd memory, std::uint64_t size)
+      : descriptor{std::move(memory)}, bytes{size} {}
+
   shared_fd descriptor;
   std::uint64_t bytes = 0;
   /// Only the porter touches it.
   std::shared_ptr<std::byte> base{};
+  /// The service's own number for its GPU, once it has been reached.
+  std::atomic<int> device{no_gpu};
 };
 
 /// Carries memory between the service and a world, on a thread of its own: the driver and users'
@@ -31,11 +37,14 @@ public:
   /// Hears why the work that it has waited for has failed, if it has.
   using waiter = std::function<void(std::optional<failure>)>;
 
-  /// What it needs of CUDA stands beside this worker, and is loaded on first use.
-  explicit porter(std::string worker) : worker_{std::move(worker)} {}
+  /// What it needs of CUDA is loaded from `source` on first use.
+  explicit porter(std::shared_ptr<const worker_source> source) : source_{std::move(source)} {}
 
-  /// The result keeps the arena mapped.
-  void reach(std::shared_ptr<service_arena> arena, int device, std::uint64_t offset,
+  /// Comes before all that may block. Says why it has no thread, if it has none.
+  std::optional<failure> start();
+
+  /// The result keeps the arena mapped. `gpu` is a UUID, or empty for host memory.
+  void reach(std::shared_ptr<service_arena> arena, std::string gpu, std::uint64_t offset,
              std::function<void(outcome)> then);
 
   /// Sees whether memory that the service offers is the device's.
@@ -64,11 +73,9 @@ private:
 
   const gpu_access& gpus() const;
   std::shared_ptr<std::byte> through_porter(std::shared_ptr<std::byte> memory);
-  failure explain(int device, errc otherwise, const std::exception& error) const;
-  void attempt(int device, errc otherwise, std::function<std::shared_ptr<std::byte>()> work,
-               std::function<void(outcome)> then);
+  failure failure_from(int device, errc otherwise, const std::exception& error) const;
 
-  std::string worker_;
+  std::shared_ptr<const worker_source> source_;
   mutable std::atomic<const gpu_access*> gpus_{nullptr};
   mutable std::mutex mutex_;
   std::shared_ptr<loan_table> loans_ = std::make_shared<loan_table>();

@@ -1,5 +1,7 @@
 #include "runtime/process/probe.hpp"
 
+#include "runtime/base/limits.hpp"
+
 #include <future>
 
 namespace regroup::runtime {
@@ -10,10 +12,12 @@ machine_info unpack(const inventory& found) {
                     .driver_version = found.driver_version.str(),
                     .nccl_version = found.nccl_version.str(),
                     .gpu_present = found.gpu_present != 0,
-                    .cuda_problem = found.cuda_problem.str()};
+                    .cuda_problem = found.cuda_problem.str(),
+                    .nccl_problem = found.nccl_problem.str()};
   const auto count = std::min<std::size_t>(found.gpu_count, found.gpus.size());
   for (const auto& gpu : std::span{found.gpus}.first(count))
-    info.gpus.push_back({gpu.name.str(), gpu.memory_bytes, gpu.compute_capability, gpu.uuid.str()});
+    info.gpus.push_back({gpu.name.str(), gpu.memory_bytes, gpu.compute_capability, gpu.uuid.str(),
+                         gpu.problem.str(), gpu.exclusive != 0, gpu.mps != 0});
   return info;
 }
 
@@ -54,8 +58,7 @@ void try_once(machine& host, const std::shared_ptr<attempt>& state) {
 
 void probe(machine& host, const config& settings, std::function<void(probe_result)> done) {
   const auto state = std::make_shared<attempt>();
-  state->spec = {.executable = worker_executable(settings),
-                 .environment = settings.worker_environment,
+  state->spec = {.environment = settings.worker_environment,
                  .setup = {.isolation = settings.isolation}};
   state->done = std::move(done);
   try_once(host, state);
@@ -68,7 +71,7 @@ probe_result probe(const config& settings) {
     probe(host, settings, [&](probe_result found) { result.set_value(std::move(found)); });
     return result.get_future().get();
   } catch (const std::system_error& error) {
-    return failure{errc::start_failed, no_rank, error.what()};
+    return failure{errc::start_failed, no_rank, explain(error)};
   }
 }
 

@@ -17,11 +17,12 @@ public:
              process_->wires().socket, process_->wires().worker_bell} {}
 
   void send(const command& what, byte_view tail, shared_fd descriptor) override {
+    process_->count_command();
     end_.send(what, tail, std::move(descriptor));
   }
 
   void transfer(const step& next, const payload& data) override {
-    end_.send(command{next});
+    send(next, {}, {});
     (next.what.kind == step_kind::upload ? uploads_ : downloads_).push_back({next.ticket, data});
   }
 
@@ -77,6 +78,7 @@ public:
   epitaph end() const override { return process_->end(); }
   const memory_gauges& gauges() const override { return process_->wires().shared().gauges; }
   void entrust(bool user_code) override { process_->entrust(user_code); }
+  void set_warm(bool warm) override { process_->set_warm(warm); }
   void kill(epitaph why) override { process_->kill(std::move(why)); }
 
 private:

@@ -35,16 +35,10 @@ struct spawn_options {
   posix_spawn_file_actions_t files{};
 };
 
-/// The service's environment, with later entries replacing earlier ones of the same name.
-std::vector<std::string> merge_environment(const std::vector<std::string>& extra) {
+std::vector<std::string> without_repeats(const std::vector<std::string>& entries) {
   std::map<std::string_view, std::string_view> by_name;
-  const auto add = [&](std::string_view entry) {
+  for (const std::string_view entry : entries)
     by_name[entry.substr(0, entry.find('='))] = entry;
-  };
-  for (char* const* entry = environ; entry != nullptr && *entry != nullptr; ++entry)
-    add(*entry);
-  for (const auto& entry : extra)
-    add(entry);
   std::vector<std::string> merged;
   merged.reserve(by_name.size());
   for (const auto& [name, entry] : by_name)
@@ -63,9 +57,14 @@ std::vector<char*> as_argv(std::vector<std::string>& strings) {
 
 } // namespace
 
-int spawn(const std::string& executable, const std::string& argument,
-          const std::vector<std::string>& extra_environment, const unique_fd& socket,
-          const unique_fd& output) {
+std::vector<std::string> own_environment() {
+  std::vector<std::string> all;
+  for (char* const* entry = environ; entry != nullptr && *entry != nullptr; ++entry)
+    all.emplace_back(*entry);
+  return all;
+}
+
+int spawn(const launch_plan& plan, const unique_fd& socket, const unique_fd& output) {
   spawn_options options;
   sigset_t signals;
   ::sigemptyset(&signals);
@@ -76,25 +75,34 @@ int spawn(const std::string& executable, const std::string& argument,
                              POSIX_SPAWN_SETSID | POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF);
 
   auto* files = &options.files;
-  const std::string what = "posix_spawn " + executable;
-  // In a daemon that has closed its standard streams, these may have the numbers that they replace.
-  const auto above = [&](const unique_fd& fd) {
-    return unique_fd::checked(::fcntl(fd.get(), F_DUPFD_CLOEXEC, worker_socket_fd + 1), "fcntl");
+  const std::string what = "posix_spawn " + plan.executable;
+  if (plan.folder != nullptr)
+    check(::posix_spawn_file_actions_addfchdir_np(files, plan.folder->get()), what);
+  // One may have the number that another is to get, so each is first moved above those.
+  std::vector<unique_fd> moved;
+  const auto pass = [&](const unique_fd& fd, int as) {
+    moved.push_back(unique_fd::open(
+        "fcntl", [&] { return ::fcntl(fd.get(), F_DUPFD_CLOEXEC, worker_program_fd + 1); }));
+    check(::posix_spawn_file_actions_adddup2(files, moved.back().get(), as), what);
   };
-  const auto high_socket = above(socket);
-  const auto high_output = output ? above(output) : unique_fd{};
-  check(::posix_spawn_file_actions_adddup2(files, high_socket.get(), worker_socket_fd), what);
-  check(::posix_spawn_file_actions_addopen(files, STDIN_FILENO, "/dev/null", O_RDONLY, 0), what);
+  pass(socket, worker_socket_fd);
+  if (plan.program != nullptr)
+    pass(*plan.program, worker_program_fd);
   if (output)
-    check(::posix_spawn_file_actions_adddup2(files, high_output.get(), STDERR_FILENO), what);
+    pass(output, STDERR_FILENO);
+  check(::posix_spawn_file_actions_addopen(files, STDIN_FILENO, "/dev/null", O_RDONLY, 0), what);
   check(::posix_spawn_file_actions_adddup2(files, STDERR_FILENO, STDOUT_FILENO), what);
-  check(::posix_spawn_file_actions_addclosefrom_np(files, worker_socket_fd + 1), what);
+  check(::posix_spawn_file_actions_addclosefrom_np(
+            files, (plan.program != nullptr ? worker_program_fd : worker_socket_fd) + 1),
+        what);
 
-  std::vector<std::string> arguments{executable, argument};
-  auto environment = merge_environment(extra_environment);
+  const auto path = plan.program != nullptr ? "/proc/self/fd/" + std::to_string(worker_program_fd)
+                                            : plan.executable;
+  std::vector<std::string> arguments{plan.executable, plan.argument};
+  auto environment = without_repeats(plan.environment);
   pid_t pid = 0;
-  check(::posix_spawn(&pid, executable.c_str(), files, &options.attributes,
-                      as_argv(arguments).data(), as_argv(environment).data()),
+  check(::posix_spawn(&pid, path.c_str(), files, &options.attributes, as_argv(arguments).data(),
+                      as_argv(environment).data()),
         what);
   return pid;
 }

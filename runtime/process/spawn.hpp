@@ -7,12 +7,23 @@
 
 namespace regroup::runtime {
 
+struct launch_plan {
+  std::string executable;
+  std::string argument;
+  /// `NAME=value` entries, of which a later one replaces an earlier one of the same name.
+  std::vector<std::string> environment;
+  /// If set, this file is run, and `executable` is only its name.
+  const unique_fd* program = nullptr;
+  /// If set, its working directory.
+  const unique_fd* folder = nullptr;
+};
+
+std::vector<std::string> own_environment();
+
 /// Starts a worker by exec, so that it shares no CUDA state with the service, and returns its id.
 ///
 /// It gets a session of its own, out of reach of the terminal's Ctrl-C, and default signal
 /// handling. It inherits only `socket`, and prints to `output`, or else to standard error.
-int spawn(const std::string& executable, const std::string& argument,
-          const std::vector<std::string>& extra_environment, const unique_fd& socket,
-          const unique_fd& output = {});
+int spawn(const launch_plan& plan, const unique_fd& socket, const unique_fd& output = {});
 
 } // namespace regroup::runtime

@@ -2,6 +2,7 @@
 
 #include "runtime/base/os.hpp"
 #include "runtime/link/layout.hpp"
+#include "runtime/process/worker_files.hpp"
 
 #include <functional>
 #include <memory>
@@ -42,13 +43,12 @@ public:
 };
 
 /// `output` becomes its standard output and error.
-std::unique_ptr<worker_body> start_process(const std::string& executable, rank_id rank,
-                                           const std::vector<std::string>& environment,
-                                           const unique_fd& socket, const unique_fd& output);
+std::unique_ptr<worker_body> start_process(const launch_plan& plan, const unique_fd& socket,
+                                           const unique_fd& output);
 
 /// `shared` is the link, which must outlive the result. The thread holds `keeper` for as long as
 /// it can touch memory, even if the result is destroyed first.
-std::unique_ptr<worker_body> start_thread(const std::string& executable, link_memory& shared,
+std::unique_ptr<worker_body> start_thread(const in_service& code, link_memory& shared,
                                           unique_fd socket, std::shared_ptr<const void> keeper);
 
 } // namespace regroup::runtime

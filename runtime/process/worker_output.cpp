@@ -16,12 +16,10 @@ constexpr std::size_t kept_lines = 5;
 } // namespace
 
 unique_fd worker_output::open() {
-  std::array<int, 2> ends{};
-  if (::pipe2(ends.data(), O_CLOEXEC) != 0)
-    throw_errno("pipe2");
-  pipe_ = unique_fd{ends[0]};
+  auto ends = unique_fd::open_pair("pipe2", [](int* both) { return ::pipe2(both, O_CLOEXEC); });
+  pipe_ = std::move(ends.first);
   ::fcntl(pipe_.get(), F_SETFL, O_NONBLOCK);
-  return unique_fd{ends[1]};
+  return std::move(ends.second);
 }
 
 void worker_output::read(logbook& log) {

@@ -1,5 +1,6 @@
 #include "runtime/process/worker_process.hpp"
 
+#include "runtime/base/limits.hpp"
 #include "runtime/faults/injector.hpp"
 #include "runtime/process/worker_files.hpp"
 
@@ -43,10 +44,7 @@ void worker_process::kill(epitaph why) {
   if (state_ != life::running)
     return;
   why.signalled = true;
-  reason_ = why.reason;
-  sentence_ = std::move(why);
-  state_ = life::dying;
-  end_body();
+  begin_to_end(sentence_.emplace(std::move(why)));
   service_bell_->ring();
 }
 
@@ -56,6 +54,23 @@ void worker_process::signal(int number) {
     body_->signal(number);
 }
 
+/// The world reads the reason as soon as it sees the state.
+void worker_process::begin_to_end(const epitaph& why) {
+  end_body();
+  left_work_ = spec_.work_outlives_it && body_ && channel_->shared().idle_after != commands_ &&
+               channel_->shared().trouble != worker_trouble::context_dead;
+  end_ = heeding_queued_work(why);
+  reason_ = end_.reason;
+  state_ = life::dying;
+}
+
+epitaph worker_process::heeding_queued_work(epitaph end) const {
+  if (!left_work_ || end.reason == fault_reason::device_lost)
+    return end;
+  return {end.cause + ", and under MPS the work that it had queued may go on writing",
+          fault_reason::device_lost, blame::nobody, end.signalled};
+}
+
 void worker_process::end_body() {
   if (!body_)
     return;
@@ -63,7 +78,7 @@ void worker_process::end_body() {
   channel_->worker_bell.ring();
 }
 
-void worker_process::start(time_point now, testing::injector* faults,
+void worker_process::start(time_point now, const worker_source& source, testing::injector* faults,
                            std::shared_ptr<const void> keeper) {
   started_at_ = now;
   try {
@@ -80,12 +95,16 @@ void worker_process::start(time_point now, testing::injector* faults,
       if (fd != nullptr && !send_descriptor(channel_->socket, *fd))
         throw_errno("sendmsg");
     }
-    if (faults != nullptr)
-      spec_.executable = faults->executable_for(spec_.setup.rank, spec_.executable);
+    const auto rank = spec_.setup.rank;
+    std::optional<worker_source> missing;
+    if (faults != nullptr && faults->spoils_spawn(rank))
+      missing.emplace(source.executable() + "/by-an-injected-fault");
+    const auto& from = missing ? *missing : source;
+    const auto role = rank == no_rank ? std::string{"--probe"} : fmt::format("--rank={}", rank);
     auto body = spec_.setup.isolation == isolation_kind::thread
-                    ? start_thread(spec_.executable, channel_->shared(), std::move(theirs),
+                    ? start_thread(from.load_in_service(), channel_->shared(), std::move(theirs),
                                    std::move(keeper))
-                    : start_process(spec_.executable, spec_.setup.rank, spec_.environment, theirs,
+                    : start_process(from.plan(role, spec_.defaults, spec_.environment), theirs,
                                     output_.open());
     const std::scoped_lock lock{mutex_};
     pid_ = body->pid();
@@ -95,7 +114,8 @@ void worker_process::start(time_point now, testing::injector* faults,
   } catch (const wrong_version& error) {
     finish({error.what(), fault_reason::wrong_version});
   } catch (const std::exception& error) {
-    finish({fmt::format("it could not be started: {}", error.what()), fault_reason::start_failed});
+    finish({"it could not be started: " + explain(error),
+            is_limit(error) ? fault_reason::resource_limit : fault_reason::start_failed});
   }
 }
 
@@ -106,12 +126,7 @@ void worker_process::hang_up() {
   if (state_ != life::running)
     return;
   exit_ = body_->status();
-  if (const auto seen = natural_end(exit_); seen.reason == fault_reason::context_lost) {
-    end_ = seen;
-    reason_ = seen.reason;
-  }
-  state_ = life::dying;
-  end_body();
+  begin_to_end(natural_end(exit_));
 }
 
 void worker_process::check_lost() {
@@ -119,7 +134,7 @@ void worker_process::check_lost() {
   if (state_ != life::dying || !spec_.on_lost || (!ready_ && body_->pid() != 0))
     return;
   std::unique_lock lock{mutex_};
-  const auto end = sentence_ ? with_output(*sentence_) : natural_end(exit_);
+  const auto end = heeding_queued_work(sentence_ ? with_traces(*sentence_) : natural_end(exit_));
   lock.unlock();
   spec_.on_ready = {};
   std::exchange(spec_.on_lost, {})(end);
@@ -129,19 +144,29 @@ epitaph worker_process::natural_end(std::optional<exit_status> exit) const {
   const auto last_words = channel_->shared().last_words.str();
   if (!ready_ && exit && !exit->signalled && exit->number == wrong_version_status)
     return {output_.last_lines(), fault_reason::wrong_version};
+  if (!ready_ && exit && !exit->signalled && exit->number == limit_status)
+    return {output_.last_lines(), fault_reason::resource_limit, blame::nobody};
   const auto seen = exit ? describe(*exit) : "it exited";
   const bool own_fault = !last_words.empty() || !exit || !from_outside(*exit);
   epitaph end{last_words.empty() ? seen : "it failed: " + last_words,
               ready_ ? fault_reason::died : fault_reason::start_failed,
               own_fault && user_code_ ? blame::request : blame::worker};
+  if (const auto trouble = channel_->shared().trouble.load();
+      trouble == worker_trouble::limit || trouble == worker_trouble::device_lost) {
+    end.reason =
+        trouble == worker_trouble::limit ? fault_reason::resource_limit : fault_reason::device_lost;
+    end.whom = blame::nobody;
+  }
   if (spec_.setup.isolation == isolation_kind::thread && channel_->shared().context_lost != 0)
     end.reason = fault_reason::context_lost;
-  return with_output(std::move(end));
+  return with_traces(std::move(end));
 }
 
-epitaph worker_process::with_output(epitaph end) const {
+epitaph worker_process::with_traces(epitaph end) const {
   if (const auto printed = output_.last_lines(); !printed.empty())
     end.cause += ", having printed: " + printed;
+  end.attempt = channel_->shared().running.attempt;
+  end.step = channel_->shared().running.number;
   return end;
 }
 
@@ -175,14 +200,16 @@ void worker_process::try_reap() {
     const std::scoped_lock lock{mutex_};
     if (!body_->reap())
       return;
-    state_ = life::exited;
     const auto exit = body_->status();
     end = natural_end(exit ? exit : exit_);
+    if (state_ == life::running)
+      begin_to_end(end);
     end.signalled = !exit || exit->signalled;
     if (sentence_)
-      end = with_output(*sentence_);
+      end = with_traces(*sentence_);
     body_.reset();
-    end_ = end;
+    end_ = end = heeding_queued_work(end);
+    state_ = life::exited;
   }
   finish(end);
 }

@@ -15,9 +15,14 @@ namespace regroup::runtime {
 
 /// What to run, and whom to tell. The callbacks run on the machine's thread.
 struct worker_spec {
-  std::string executable{};
+  /// `NAME=value` entries that hold unless the service's environment has that name.
+  std::vector<std::string> defaults{};
   std::vector<std::string> environment{};
   worker_setup setup{};
+  /// How many spares its rank keeps.
+  int spares = 0;
+  /// Under MPS the work that it has queued outlives it, so its exit is no fence.
+  bool work_outlives_it = false;
   std::function<void()> on_ready{};
   /// Called exactly once, as soon as it is known to be ending. The cause may still be vague.
   std::function<void(const epitaph&)> on_lost{};
@@ -51,7 +56,7 @@ public:
   /// Valid from `on_ready` on.
   const channel& wires() const { return *channel_; }
 
-  /// Valid once it has exited, or has lost the service's context.
+  /// Valid once it has exited, or has lost its device or the service's context.
   epitaph end();
 
   /// Says whether it holds users' code, which a fault of its own is then blamed on.
@@ -59,6 +64,15 @@ public:
     if (state_.load(std::memory_order_relaxed) == life::running)
       user_code_.store(user_code, std::memory_order_relaxed);
   }
+
+  /// Counts a command that it is about to be sent.
+  void count_command() {
+    commands_.store(commands_.load(std::memory_order_relaxed) + 1, std::memory_order_release);
+  }
+
+  /// Whether it has done all that a spare is given to do beforehand.
+  bool warm() const { return warm_.load(); }
+  void set_warm(bool warm) { warm_ = warm; }
 
   /// The first cause given is the one reported.
   void kill(epitaph why);
@@ -69,7 +83,8 @@ public:
 private:
   friend class machine;
 
-  void start(time_point now, testing::injector* faults, std::shared_ptr<const void> keeper);
+  void start(time_point now, const worker_source& source, testing::injector* faults,
+             std::shared_ptr<const void> keeper);
   void hang_up();
   void check_ready();
   void check_liveness(time_point now, const config& settings);
@@ -77,7 +92,10 @@ private:
   void try_reap();
   void finish(const epitaph& end);
   epitaph natural_end(std::optional<exit_status> exit) const;
-  epitaph with_output(epitaph end) const;
+  /// Adds what the worker has printed, and what it was running.
+  epitaph with_traces(epitaph end) const;
+  epitaph heeding_queued_work(epitaph end) const;
+  void begin_to_end(const epitaph& why);
   void end_body();
 
   worker_spec spec_;
@@ -88,11 +106,15 @@ private:
   std::atomic<life> state_{life::running};
   std::atomic<int> pid_{0};
   std::atomic<bool> user_code_{false};
+  std::atomic<bool> warm_{false};
+  std::atomic<std::uint64_t> commands_{0};
 
   /// Keeps a kill from racing the start and the reaping.
   std::mutex mutex_;
   std::unique_ptr<worker_body> body_;
   std::optional<epitaph> sentence_;
+  /// It had work on the GPU when it began to end, and that may go on.
+  bool left_work_ = false;
   epitaph end_;
 
   // The machine's thread alone uses these.

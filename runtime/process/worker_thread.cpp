@@ -1,6 +1,5 @@
 #include "runtime/base/side_thread.hpp"
 #include "runtime/process/worker_body.hpp"
-#include "runtime/process/worker_files.hpp"
 
 namespace regroup::runtime {
 namespace {
@@ -46,10 +45,9 @@ private:
 
 } // namespace
 
-std::unique_ptr<worker_body> start_thread(const std::string& executable, link_memory& shared,
+std::unique_ptr<worker_body> start_thread(const in_service& code, link_memory& shared,
                                           unique_fd socket, std::shared_ptr<const void> keeper) {
-  return std::make_unique<worker_thread>(load_in_service(executable), shared, std::move(socket),
-                                         std::move(keeper));
+  return std::make_unique<worker_thread>(code, shared, std::move(socket), std::move(keeper));
 }
 
 } // namespace regroup::runtime

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "runtime/base/instruction.hpp"
+#include "runtime/base/limits.hpp"
 #include "runtime/base/os.hpp"
 
 #include <regroup/task.h>
@@ -59,12 +60,6 @@ struct kept_segment {
   std::vector<kernels::factor> factors;
 };
 
-/// The device cannot give this much. Unlike other exceptions, it leaves the worker sound.
-class out_of_memory : public std::runtime_error {
-public:
-  using std::runtime_error::runtime_error;
-};
-
 /// An arena mapped into this worker, until destruction.
 class arena {
 public:
@@ -86,6 +81,12 @@ public:
   virtual unique_fd create(const create_arena& wanted) = 0;
   virtual std::unique_ptr<arena> map(const unique_fd& memory, std::uint64_t bytes,
                                      memory_kind kind) = 0;
+
+  /// Maps only these bytes of device memory, and the result's base is the first of them.
+  virtual std::unique_ptr<arena> map_part(const unique_fd& /*memory*/, std::uint64_t /*offset*/,
+                                          std::uint64_t /*bytes*/) {
+    throw out_of_memory{"the device has no room for the mapping"};
+  }
 
   virtual device_memory measure() = 0;
 

@@ -79,6 +79,17 @@ void comm_thread::run() {
 }
 
 void comm_thread::send(const report& what, byte_view tail) {
+  if (const auto* failed = std::get_if<comm_failed>(&what);
+      failed != nullptr && failed->lacks == shortage::none) [[unlikely]] {
+    // Neither engine says reliably that it has met a limit, so the limits are tried.
+    try {
+      require_headroom();
+    } catch (const std::system_error& error) {
+      port_.end().send(report{comm_failed{failed->comm, shortage::system_limit}},
+                       bytes_of(std::string{text_of(tail)} + ", at a limit: " + explain(error)));
+      return;
+    }
+  }
   port_.end().send(what, tail);
 }
 
@@ -89,39 +100,47 @@ activity comm_thread::turn() {
     auto next = port_.end().receive<command>();
     if (!next)
       break;
+    ++commands_taken_;
     execute(*next);
   }
   move_chunks();
   const auto local = backend_.poll(*this);
   const auto computing = processor_.poll(*this);
   const auto collective = engine_.poll(*this);
+  if (local == activity::idle && !within_ticket_) {
+    arenas_.note_idle();
+    if (computing == activity::idle && collective == activity::idle)
+      port_.shared().idle_after.store(commands_taken_, std::memory_order_release);
+  }
   return port_.end().flush() ? activity::busy : std::max({local, computing, collective});
 }
 
 void comm_thread::execute(delivery<command>& next) {
-  std::visit(
-      overloaded{
-          [&](const step& c) { accept(c, next.tail); },
-          [&](const start_batch&) {
-            engine_.run(gathered_);
-            gathered_.clear();
-          },
-          [&](const segment& c) { accept(c, next.tail); },
-          [&](const create_arena& c) { create(c); },
-          [&](const map_arena& c) {
-            arenas_.add(c.arena, backend_.map(next.descriptor, c.bytes, c.kind));
-          },
-          [&](const drop_arena& c) {
-            arenas_.remove(c.arena);
-            measure();
-            send(arena_dropped{c.arena}, {});
-          },
-          [&](const connect& c) { engine_.connect(c); },
-          [&](const rendezvous& c) { engine_.rendezvous(c.comm, next.tail); },
-          [&](const disconnect& c) { engine_.disconnect(c.comm); },
-          [&](const offer_module& c) { modules_.offer(c.module, std::move(next.descriptor)); },
-      },
-      next.message);
+  std::visit(overloaded{
+                 [&](const step& c) { accept(c, next.tail); },
+                 [&](const start_batch&) {
+                   engine_.run(gathered_);
+                   gathered_.clear();
+                 },
+                 [&](const segment& c) { accept(c, next.tail); },
+                 [&](const create_arena& c) { create(c); },
+                 [&](const map_arena& c) {
+                   arenas_.add(backend_, c,
+                               std::make_shared<unique_fd>(std::move(next.descriptor)));
+                 },
+                 [&](const drop_arena& c) {
+                   arenas_.remove(c.arena);
+                   measure();
+                   send(arena_dropped{c.arena}, {});
+                 },
+                 [&](const connect& c) { engine_.connect(c); },
+                 [&](const rendezvous& c) { engine_.rendezvous(c.comm, next.tail); },
+                 [&](const disconnect& c) { engine_.disconnect(c.comm); },
+                 [&](const offer_module& c) {
+                   modules_.offer(c, text_of(next.tail), std::move(next.descriptor));
+                 },
+             },
+             next.message);
 }
 
 void comm_thread::accept(const step& next, byte_view tail) {
@@ -173,22 +192,43 @@ void comm_thread::measure() {
 
 void comm_thread::accept(const segment& next, byte_view tail) {
   port_.shared().last_taken.store(next.ticket.attempt, std::memory_order_relaxed);
+  within_ticket_ = !next.last;
   addresses_.clear();
   factors_.clear();
-  for (std::size_t i = 0; !tail.empty(); ++i) {
-    const auto where = take<place>(tail);
-    if (i < std::size_t{next.what.sources} + next.what.destinations)
-      addresses_.push_back(arenas_.address_of(where));
-    else
-      factors_.push_back({arenas_.address_of(where), where.offset});
+  try {
+    for (std::size_t i = 0; next.ticket.attempt != refused_attempt_ && !tail.empty(); ++i) {
+      const auto where = take<place>(tail);
+      if (i < std::size_t{next.what.sources} + next.what.destinations)
+        addresses_.push_back(arenas_.address_of(where, next.what.bytes));
+      else
+        factors_.push_back({arenas_.address_of(where, size_of(next.what.type)), where.offset});
+    }
+  } catch (const out_of_memory& error) {
+    if (next.restores)
+      throw; // what has committed must take effect, so another worker has to try
+    refuse(next, error);
   }
-  backend_.run(next, {next.what, addresses_, factors_});
+  if (next.ticket.attempt != refused_attempt_) {
+    backend_.run(next, {next.what, addresses_, factors_});
+  } else if (next.last) {
+    auto nothing = next;
+    nothing.what = {};
+    backend_.run(nothing, {});
+  }
+}
+
+void comm_thread::refuse(const segment& next, const out_of_memory& error) {
+  refused_attempt_ = next.ticket.attempt;
+  if (const auto* missing = dynamic_cast<const arena_table::descriptor_missing*>(&error))
+    send(arena_refused{missing->arena}, {});
+  send(step_failed{next.ticket, static_cast<std::uint32_t>(errc::out_of_memory), 1},
+       bytes_of(std::string{"its worker cannot map another rank's memory: "} + error.what()));
 }
 
 void comm_thread::create(const create_arena& wanted) {
   try {
     auto memory = std::make_shared<unique_fd>(backend_.create(wanted));
-    arenas_.add(wanted.arena, backend_.map(*memory, wanted.bytes, wanted.kind));
+    arenas_.add(backend_, {wanted.arena, wanted.bytes, wanted.kind}, memory);
     measure();
     port_.end().send(report{arena_created{wanted.arena}}, {}, std::move(memory));
   } catch (const out_of_memory& error) {

@@ -28,6 +28,7 @@ private:
   void execute(delivery<command>& next);
   void accept(const step& next, byte_view tail);
   void accept(const segment& next, byte_view tail);
+  void refuse(const segment& next, const out_of_memory& error);
   void bind_instruction(bound_step& to, byte_view tail);
   void measure();
   void create(const create_arena& wanted);
@@ -43,6 +44,10 @@ private:
   std::vector<bound_step> gathered_;
   std::vector<bound_step> instructions_;
   time_point measured_{};
+  std::uint64_t commands_taken_ = 0;
+  /// More segments of a ticket are to come, and the attempt whose segments are being skipped.
+  bool within_ticket_ = false;
+  std::uint64_t refused_attempt_ = 0;
   /// Of the segment in hand.
   std::vector<std::byte*> addresses_;
   std::vector<kernels::factor> factors_;

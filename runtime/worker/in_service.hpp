@@ -16,6 +16,9 @@ class gpu_access {
 public:
   virtual ~gpu_access() = default;
 
+  /// This process's number for the GPU with this UUID.
+  virtual int find(const std::string& uuid) const = 0;
+
   /// An arena, for as long as the result lives.
   virtual std::shared_ptr<std::byte> map(int device, const unique_fd& memory,
                                          std::uint64_t bytes) const = 0;

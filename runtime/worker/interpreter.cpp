@@ -58,7 +58,7 @@ void interpreter::dispatch(const bound_step& next) {
   case opcode::scale:
   case opcode::axpy: combine(next); break;
   case opcode::kernel:
-  case opcode::task: module->run(next, around_); break;
+  case opcode::task: modules_->run(*module, next, around_); break;
   case opcode::compile: modules_->compile(code.module); break;
   case opcode::load: around_.returned = describe(modules_->get(code.module).routines()); break;
   case opcode::unload: modules_->unload(code.module); break;
@@ -82,14 +82,12 @@ void interpreter::combine(const bound_step& next) {
 }
 
 void interpreter::report_to(reporter& out, const ticket& which, duration time) const {
-  if (which.attempt == 0)
-    return;
   if (error_) {
     out.send(step_failed{which, static_cast<std::uint32_t>(error_->code), error_->began ? 1U : 0U},
              bytes_of(std::string_view{error_->what()}.substr(0, longest_tail)));
     return;
   }
-  for (std::size_t at = 0; at < around_.returned.size(); at += longest_tail)
+  for (std::size_t at = 0; which.attempt != 0 && at < around_.returned.size(); at += longest_tail)
     out.send(returned{which},
              bytes_of(std::string_view{around_.returned}.substr(at, longest_tail)));
   out.send(finished{which, time});

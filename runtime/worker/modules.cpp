@@ -10,48 +10,70 @@ namespace {
 
 /// Workers that share the file take turns, so that one image is stored.
 void compile_once(const unique_fd& memory) {
-  const module_file file{memory};
-  if (!file.image().empty())
+  if (!module_file{memory}.image().empty())
     return;
   const file_lock turn{memory};
+  const module_file file{memory};
   if (!file.image().empty())
     return;
   const auto image = compile_for_gpu(file.text());
   if (image.size() > largest_module)
     throw step_error{errc::load_failed,
                      fmt::format("the source compiles to over {} bytes", largest_module)};
-  file.store_image(bytes_of(image));
+  module_file::store_image(memory, bytes_of(image));
+}
+
+step_error refusal_for(const std::system_error& error) {
+  return {is_limit(error) ? errc::out_of_memory : errc::load_failed, explain(error)};
 }
 
 } // namespace
 
-void modules::offer(module_id id, unique_fd file) {
+void modules::offer(const offer_module& what, std::string_view text, unique_fd file) {
   const std::scoped_lock lock{mutex_};
-  offered_[id].file = std::move(file);
+  auto& known = offered_[what.module];
+  known.what = what;
+  known.text = text;
+  known.file = std::move(file);
 }
 
-void modules::compile(module_id id) {
+void modules::compile(module_id id) try {
   require_gpu();
   auto& known = find(id);
   const std::scoped_lock lock{known.mutex};
   compile_once(known.file);
+} catch (const std::system_error& error) {
+  throw refusal_for(error);
 }
 
 loaded_module& modules::get(module_id id) {
   auto& known = find(id);
   const std::scoped_lock lock{known.mutex};
-  if (known.loaded)
-    return *known.loaded;
-  if (const module_file file{known.file}; file.kind() == module_kind::library) {
-    known.loaded = open_task_library(std::string{file.text()}, file.stamp(), setup_);
-  } else if (file.kind() == module_kind::refused) {
-    throw step_error{errc::load_failed, std::string{file.text()}};
-  } else {
-    require_gpu();
-    compile_once(known.file); // the worker that was asked to may be on another machine
-    known.loaded = load_on_gpu(file.image(), setup_.device);
-  }
+  if (!known.loaded)
+    known.loaded = load(known);
   return *known.loaded;
+}
+
+std::unique_ptr<loaded_module> modules::load(const offered& known) const try {
+  if (known.what.kind == module_kind::library)
+    return open_task_library(known.text, known.what.identity, known.file, setup_);
+  require_gpu();
+  compile_once(known.file); // the worker that was asked to may be on another machine
+  return load_on_gpu(module_file{known.file}.image(), setup_.device);
+} catch (const std::system_error& error) {
+  throw refusal_for(error);
+}
+
+void modules::run(loaded_module& code, const bound_step& call, surroundings& around) {
+  if (call.code.code != opcode::task || call.code.number < 0) {
+    code.run(call, around);
+    return;
+  }
+  running_.number = call.code.number;
+  running_.attempt = call.step.ticket.attempt;
+  const std::unique_ptr<step_in_hand, void (*)(step_in_hand*)> until_it_returns{
+      &running_, [](step_in_hand* over) { over->attempt = 0; }};
+  code.run(call, around);
 }
 
 void modules::unload(module_id id) {
@@ -63,8 +85,10 @@ void modules::unload(module_id id) {
 modules::offered& modules::find(module_id id) {
   const std::scoped_lock lock{mutex_};
   auto& known = offered_.at(id);
+  if (known.what.kind == module_kind::refused)
+    throw step_error{errc::load_failed, known.text};
   if (!known.file)
-    throw step_error{errc::load_failed, "the worker may open no more descriptors"};
+    throw step_error{errc::out_of_memory, "the worker may open no more descriptors"};
   return known;
 }
 

@@ -49,9 +49,9 @@ public:
 /// thread needs the context.
 class modules {
 public:
-  explicit modules(const worker_setup& setup) : setup_{setup} {}
+  modules(const worker_setup& setup, step_in_hand& running) : setup_{setup}, running_{running} {}
 
-  void offer(module_id id, unique_fd file);
+  void offer(const offer_module& what, std::string_view text, unique_fd file);
 
   /// Does nothing if some worker has.
   void compile(module_id id);
@@ -59,10 +59,16 @@ public:
   /// Loads it unless it is loaded, or throws `step_error`.
   loaded_module& get(module_id id);
 
+  /// Runs a kernel or task of a module that `get` has given, and shows the service which step that
+  /// is, should the worker end in it.
+  void run(loaded_module& code, const bound_step& call, surroundings& around);
+
   void unload(module_id id);
 
 private:
   struct offered {
+    offer_module what;
+    std::string text;
     unique_fd file;
     /// Held while it is compiled or loaded.
     std::mutex mutex;
@@ -70,9 +76,11 @@ private:
   };
 
   offered& find(module_id id);
+  std::unique_ptr<loaded_module> load(const offered& known) const;
   void require_gpu() const;
 
   const worker_setup& setup_;
+  step_in_hand& running_;
   std::mutex mutex_;
   std::map<module_id, offered> offered_;
 };

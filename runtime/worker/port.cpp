@@ -1,6 +1,5 @@
 #include "runtime/worker/port.hpp"
 
-#include <fcntl.h>
 #include <poll.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
@@ -8,38 +7,22 @@
 
 #include <algorithm>
 #include <array>
-#include <csignal>
+#include <system_error>
 
 namespace regroup::runtime {
 namespace {
 
 unique_fd expect_descriptor(const unique_fd& socket) {
+  errno = 0;
   auto fd = receive_descriptor(socket);
+  if (!fd && errno == 0) // the message has come without it
+    throw std::system_error{EMFILE, std::generic_category(), "recvmsg"};
   if (!fd)
     throw std::runtime_error{"this program is started by the regroup library, not by hand"};
   return fd;
 }
 
 } // namespace
-
-/// Linux closes a dead process's descriptors from the highest down, and those of the GPU's driver
-/// take some 60 ms. The service hears of the death before that only if this one is above them.
-unique_fd inherited_socket() {
-  constexpr long usual_limit = 1024;
-  unique_fd socket{worker_socket_fd};
-  ::fcntl(socket.get(), F_SETFD, FD_CLOEXEC);
-  const auto last = std::min(::sysconf(_SC_OPEN_MAX), usual_limit) - 1;
-  unique_fd moved{::fcntl(socket.get(), F_DUPFD_CLOEXEC, last)};
-  return std::move(moved ? moved : socket);
-}
-
-void tie_to_service(int service_pid) {
-  ::prctl(PR_SET_PDEATHSIG, SIGKILL);
-  if (::getppid() != service_pid)
-    throw std::runtime_error{"its parent is not the service"};
-  // Engines write to sockets whose peers die. A worker's thread has that signal blocked.
-  static_cast<void>(std::signal(SIGPIPE, SIG_IGN));
-}
 
 port::port(unique_fd socket)
     : socket_{std::move(socket)}, memory_{expect_descriptor(socket_), sizeof(link_memory)},

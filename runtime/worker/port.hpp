@@ -7,12 +7,6 @@
 
 namespace regroup::runtime {
 
-/// The socket that the service left open for a worker process.
-unique_fd inherited_socket();
-
-/// Makes this process end with the service's. Throws if that is not its parent.
-void tie_to_service(int service_pid);
-
 /// A worker's end of its link.
 class port {
 public:
@@ -21,6 +15,7 @@ public:
 
   bool on_thread() const { return setup_.isolation == isolation_kind::thread; }
   const worker_setup& setup() const { return setup_; }
+  void set_device(int ordinal) { setup_.device = ordinal; }
   link_memory& shared() { return *reinterpret_cast<link_memory*>(memory_.bytes().data()); }
   endpoint& end() { return end_; }
 

@@ -4,9 +4,9 @@
 
 namespace regroup::runtime {
 
-/// Opens a shared library that keeps to <regroup/task.h>, and sets it up. Throws `step_error`, also
-/// if the file no longer has this stamp: workers must not run different code.
-std::unique_ptr<loaded_module> open_task_library(const std::string& path, std::uint64_t stamp,
-                                                 const worker_setup& setup);
+/// Opens a shared library that keeps to <regroup/task.h>, and sets it up. What it opens is `copy`,
+/// which the first worker fills from the file at `path`. Throws `step_error`.
+std::unique_ptr<loaded_module> open_task_library(const std::string& path, std::uint64_t identity,
+                                                 const unique_fd& copy, const worker_setup& setup);
 
 } // namespace regroup::runtime

@@ -6,6 +6,7 @@
 #include "runtime/host/host_backend.hpp"
 #include "runtime/worker/comm_thread.hpp"
 #include "runtime/worker/direct_engine.hpp"
+#include "runtime/worker/own_process.hpp"
 
 #include <fmt/core.h>
 
@@ -21,19 +22,24 @@ void pack(const machine_info& info, inventory& to) {
   to.driver_version.assign(info.driver_version);
   to.nccl_version.assign(info.nccl_version);
   to.cuda_problem.assign(info.cuda_problem);
+  to.nccl_problem.assign(info.nccl_problem);
   to.gpu_count = static_cast<std::uint32_t>(std::min(info.gpus.size(), to.gpus.size()));
   for (std::size_t i = 0; i < to.gpu_count; ++i) {
     to.gpus[i].name.assign(info.gpus[i].name);
     to.gpus[i].memory_bytes = info.gpus[i].memory_bytes;
     to.gpus[i].compute_capability = info.gpus[i].compute_capability;
     to.gpus[i].uuid.assign(info.gpus[i].uuid);
+    to.gpus[i].problem.assign(info.gpus[i].problem);
+    to.gpus[i].exclusive = info.gpus[i].exclusive ? 1 : 0;
+    to.gpus[i].mps = info.gpus[i].mps ? 1 : 0;
   }
 }
 
 /// On a thread they are destroyed from the last to the first. Each waits for the work that it has
 /// started, so the arenas go only when nothing can touch them.
 struct worker_parts {
-  explicit worker_parts(const worker_setup& setup) : modules{setup} {}
+  explicit worker_parts(port& link)
+      : arenas{link.setup().isolation}, modules{link.setup(), link.shared().running} {}
 
   arena_table arenas;
   runtime::modules modules;
@@ -81,14 +87,23 @@ void serve(port& link, worker_parts& parts) {
   loop.run();
 }
 
+void leave_last_words(port& link, const std::exception& error) {
+  const auto& setup = link.setup();
+  const auto trouble =
+      setup.backend == backend_kind::cuda ? trouble_with_gpu(error, setup) : worker_trouble::other;
+  link.shared().last_words.assign(explain(error));
+  link.shared().trouble =
+      trouble == worker_trouble::other && is_limit(error) ? worker_trouble::limit : trouble;
+}
+
 /// No destructor of a part runs: after a fault they can hang.
 [[noreturn]] void serve_and_exit(port& link) {
-  worker_parts parts{link.setup()};
+  worker_parts parts{link};
   try {
     serve(link, parts);
     std::_Exit(EXIT_SUCCESS);
   } catch (const std::exception& error) {
-    link.shared().last_words.assign(error.what());
+    leave_last_words(link, error);
     std::_Exit(EXIT_FAILURE);
   }
 }
@@ -99,7 +114,9 @@ int run_worker(std::string_view release) {
   // It is a pipe, and a worker never ends in a way that would flush it.
   static_cast<void>(std::setvbuf(stdout, nullptr, _IOLBF, 0));
   try {
-    port link{inherited_socket()};
+    auto socket = inherited_socket();
+    prepare_for_limits();
+    port link{std::move(socket)};
     if (const auto& setup = link.setup();
         setup.version != link_version || setup.release.str() != release) {
       fmt::print(stderr, "{}\n",
@@ -107,22 +124,24 @@ int run_worker(std::string_view release) {
       std::_Exit(wrong_version_status); // before the link closes, which gets a worker killed
     }
     tie_to_service(link.setup().service_pid);
+    if (link.setup().backend == backend_kind::cuda)
+      keep_gpu_from_forks();
     serve_and_exit(link);
   } catch (const std::exception& error) {
-    fmt::print(stderr, "regroup-worker: {}\n", error.what());
-    return 2;
+    fmt::print(stderr, "regroup-worker: {}\n", explain(error));
+    return is_limit(error) ? limit_status : 2;
   }
 }
 
 void run_worker_thread(unique_fd socket) try {
   port link{std::move(socket)};
-  worker_parts parts{link.setup()};
+  worker_parts parts{link};
   try {
     serve(link, parts);
   } catch (const std::exception& error) {
     const auto& setup = link.setup();
     if (link.shared().dismissed == 0)
-      link.shared().last_words.assign(error.what());
+      leave_last_words(link, error);
     if (setup.backend == backend_kind::cuda && service_gpus().has_faulted(setup.device))
       link.shared().context_lost = 1;
   }

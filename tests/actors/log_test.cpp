@@ -78,6 +78,21 @@ TEST_CASE("a sink that blocks or throws holds up no request, and its losses are 
   world.check_working();
 }
 
+TEST_CASE("a sink that never returns holds up the exit only for fence_grace", "[log]") {
+  auto settings = test_config(1, engine_kind::direct);
+  std::promise<void> unblock;
+  const auto calls = std::make_shared<std::atomic<int>>();
+  settings.fence_grace = 100ms;
+  settings.log = [calls, gate = unblock.get_future().share()](const log_record&) {
+    ++*calls;
+    gate.get();
+  };
+  test_world{std::exchange(settings, {})}.check_working();
+  unblock.set_value();
+  CHECK(eventually([&] { return calls.use_count() == 1; }));
+  CHECK(*calls == 1); // the rest is dropped
+}
+
 TEST_CASE("a profiler sees a range for each piece of work", "[log]") {
   if (!inspect_machine()->built_with_cuda) {
     skip("NVTX comes with the CUDA Toolkit");

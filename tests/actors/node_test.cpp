@@ -262,7 +262,11 @@ TEST_CASE("nodes whose files of one name differ fail the load", "[nodes]") {
   auto settings = first.settings(2);
   settings.nodes.push_back(first.address(0).substr(0, first.address(0).find(':')) + ":7599");
   second.add(settings.nodes[1], settings.nodes[1]);
-  CHECK(mentions(test_world{settings}.refusal(load_library{"tasks.so"}).cause, "other routines"));
+  const test_world world{settings};
+  const options step{.chain = chain::create()};
+  const auto load = world->submit(load_library{"tasks.so", step});
+  CHECK(world.refusal(allocate{0, dtype::u8, 1, step}).code == errc::dependency_failed);
+  CHECK(mentions(test_world::failure_in(load).cause, "other routines"));
 }
 
 TEST_CASE("each node compiles a source for itself", "[nodes][gpu]") {

@@ -150,7 +150,9 @@ TEST_CASE("a communicator's error rebuilds it and replaces no worker", "[recover
 }
 
 TEST_CASE("a communicator that keeps failing fails the request with the cause", "[recovery]") {
-  test_world world{2};
+  auto settings = test_config(2);
+  settings.max_restarts = 0;
+  test_world world{settings};
   const auto in = world.fill(dtype::i32, 1000);
   world.arm(1, point::before_launch, fault_kind::comm_error, 3);
   const auto why = world.refusal(all_reduce{in.buffers});
@@ -159,6 +161,16 @@ TEST_CASE("a communicator that keeps failing fails the request with the cause", 
   CHECK(why.effect == effect::rolled_back);
   CHECK(mentions(why.cause, "an injected error"));
   world.check_unchanged(in);
+
+  // The error may stay with a process, so the workers are replaced, once until something works.
+  const auto generations = [&] {
+    world->call(await_ready{});
+    return std::pair{world.device(0).generation, world.device(1).generation};
+  };
+  CHECK(generations() == std::pair{2UL, 2UL});
+  world.arm(1, point::before_launch, fault_kind::comm_error, 3);
+  CHECK(world.refusal(all_reduce{in.buffers}).code == errc::communicator_failed);
+  CHECK(generations() == std::pair{2UL, 2UL});
   world.check_working();
 }
 

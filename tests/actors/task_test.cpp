@@ -139,20 +139,15 @@ TEST_CASE("each worker and spare sets a library up once, and tears it down with 
   CHECK(logged("up 0\nup 0\nup 0\ndown 0\ndown 0\n"));
 }
 
-TEST_CASE("a new worker refuses a library whose file has changed", "[tasks]") {
-  const temp_folder folder;
-  std::filesystem::copy(program_path("regroup-test-tasks.so"), folder / "tasks.so");
+TEST_CASE("a fault in a sequence names its step", "[tasks]") {
   auto settings = test_config(1, direct);
-  settings.spares = 0;
-  const test_world world{settings};
-  const task count{world->call(load_library{folder / "tasks.so"})["count"]};
-  const auto device = world->call(get_device{0});
-  world->submit(device, rebuild_context{}).get().value();
-  CHECK(world->call(count).returned == strings{"1"});
-  std::filesystem::copy(program_path("regroup-tasks.so"), folder / "next.so");
-  std::filesystem::rename(folder / "next.so", folder / "tasks.so");
-  world->submit(device, rebuild_context{}).get().value();
-  CHECK(mentions(world.refusal(count).cause, "has changed"));
+  const std::string culprit = GENERATE("crash", "hang");
+  settings.run_limit = culprit == "hang" ? 2s : settings.run_limit;
+  compute_world world{settings};
+  const auto why = world.refusal(all_of({world.named("count"), fill{world.make(0), 1U},
+                                         world.named(culprit.c_str()), world.named("count")}));
+  CHECK(why.code == errc::faulted);
+  CHECK(mentions(why.cause, "steps[2]: "));
 }
 
 TEST_CASE("a world holds 256 modules, and any number in turn", "[tasks]") {

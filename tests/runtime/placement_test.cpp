@@ -1,4 +1,5 @@
 #include "runtime/placement.hpp"
+#include "runtime/worker_needs.hpp"
 #include "tests/support/catch.hpp"
 
 #include <algorithm>
@@ -9,7 +10,10 @@ namespace {
 using test::mentions;
 
 machine_info with_gpus(std::size_t count, int capability = 90) {
-  return {.gpu_present = true, .gpus = std::vector(count, gpu_info{"a GPU", 1, capability})};
+  machine_info made{.nccl_version = "2.28.3", .gpu_present = true};
+  while (made.gpus.size() != count)
+    made.gpus.push_back({"a GPU", 1, capability, "ab" + std::to_string(made.gpus.size())});
+  return made;
 }
 
 std::string refusal(const config& settings, const machine_info& found) {
@@ -85,26 +89,67 @@ TEST_CASE("settings that cannot hold on nodes are named", "[placement]") {
   CHECK(mentions(cause({.node_timeout = {}}), "node_timeout"));
 }
 
-TEST_CASE("NCCL is confined to sockets only for ranks that share a GPU", "[placement]") {
-  const auto environment = [](const config& settings, std::size_t gpus) {
-    const auto where = std::get<placement>(place_ranks(settings, with_gpus(gpus)));
-    return spec_for(settings, where, 1).environment;
-  };
-  const config sharing{.ranks = 2, .share_gpus = true};
-  CHECK(environment({.ranks = 2}, 2) == std::vector<std::string>{"NCCL_RUNTIME_CONNECT=0"});
-  CHECK(std::ranges::count(environment(sharing, 2), "NCCL_NET=Socket") == 0);
-  CHECK(std::ranges::count(environment(sharing, 1), "NCCL_NET=Socket") == 1);
-  CHECK(std::ranges::count(environment(sharing, 1), "NCCL_HOSTID=regroup-1") == 1);
+/// The variables that each rank is given whatever the service's environment says, as one line.
+std::vector<std::string> environments(const config& settings, const placement& where) {
+  std::vector<std::string> all;
+  for (rank_id rank = 0; rank < settings.ranks; ++rank) {
+    auto& line = all.emplace_back();
+    for (const auto& entry : spec_for(settings, where, rank).environment)
+      line += entry.substr(entry.find('_') + 1) + ' ';
+  }
+  return all;
+}
+
+TEST_CASE("NCCL's environment changes only where ranks do share a GPU", "[placement]") {
+  auto machine = with_gpus(2);
+  config settings{.ranks = 2, .share_gpus = true, .worker_environment = {"NCCL_COMM_BLOCKING=1"}};
+  const auto where = [&] { return std::get<placement>(place_ranks(settings, machine)); };
+  CHECK(environments(settings, where()) ==
+        std::vector<std::string>(2, "COMM_BLOCKING=1 COMM_BLOCKING=0 "));
+  CHECK(spec_for(settings, where(), 0).defaults ==
+        std::vector<std::string>{"NCCL_RUNTIME_CONNECT=0", "NCCL_NVLS_ENABLE=0",
+                                 "MALLOC_MMAP_THRESHOLD_=1048576"});
+
+  // The first ranks of both GPUs stay one host, and so keep their NVLink.
+  settings = {.ranks = 3, .share_gpus = true};
+  const std::string local = "RAS_ENABLE=0 SOCKET_IFNAME==lo ";
+  const std::string sockets = "NET=Socket IB_DISABLE=1 COMM_BLOCKING=0 ";
+  const std::vector over_sockets{local + sockets, local + sockets,
+                                 local + "HOSTID=regroup-0-1 " + sockets};
+  CHECK(environments(settings, where()) == over_sockets);
+  machine.nccl_version = "2.30.3";
+  CHECK(environments(settings, where()) ==
+        std::vector(3, local + "MULTI_RANK_GPU_ENABLE=1 COMM_BLOCKING=0 "));
+  settings.share_over_sockets = true;
+  CHECK(environments(settings, where()) == over_sockets);
+
+  // Between nodes, the network stays the operator's choice.
+  settings.nodes = {"a:1", "b:1"};
+  std::array machines{with_gpus(1), with_gpus(1)};
+  machines[1].gpus[0].uuid = "cd";
+  CHECK(environments(settings, std::get<placement>(place_on_nodes(settings, machines))) ==
+        std::vector<std::string>{"RAS_ENABLE=0 COMM_BLOCKING=0 ",
+                                 "RAS_ENABLE=0 HOSTID=regroup-0-1 COMM_BLOCKING=0 ",
+                                 "RAS_ENABLE=0 COMM_BLOCKING=0 "});
+}
+
+TEST_CASE("GPUs are named by their UUIDs, however those are spelled", "[placement]") {
+  const config named{.ranks = 2, .device_uuids = {"GPU-AB-2", "ab0"}};
+  CHECK(std::get<placement>(place_ranks(named, with_gpus(3))).devices == std::vector{2, 0});
+  CHECK(mentions(refusal(named, with_gpus(2)), "names 0 visible GPUs"));
+  CHECK(mentions(refusal({.device_uuids = {"ab"}}, with_gpus(2)), "names 2 visible GPUs"));
+  CHECK(mentions(check_config({.device_uuids = {"GPU-"}}).value().cause, "no UUID"));
+  CHECK(mentions(check_config({.devices = {0}, .device_uuids = {"ab"}}).value().cause, "both"));
 }
 
 TEST_CASE("fp8 reductions need sm_90 on NCCL", "[placement]") {
-  const placement where{backend_kind::cuda, engine_kind::nccl, {0}};
-  CHECK(unsupported_reductions(where, std::array{with_gpus(1)}).empty());
-  CHECK(mentions(unsupported_reductions(where, std::array{with_gpus(1, 80)}).at(dtype::f8e5m2),
-                 "sm_80"));
-  CHECK(unsupported_reductions({backend_kind::cuda, engine_kind::direct, {0}},
-                               std::array{with_gpus(1, 80)})
-            .empty());
+  const auto unsupported = [](engine_kind engine, int capability) {
+    return unsupported_reductions(
+        std::get<placement>(place_ranks({.engine = engine}, with_gpus(1, capability))));
+  };
+  CHECK(unsupported(engine_kind::nccl, 90).empty());
+  CHECK(mentions(unsupported(engine_kind::nccl, 80).at(dtype::f8e5m2), "sm_80"));
+  CHECK(unsupported(engine_kind::direct, 80).empty());
 }
 
 TEST_CASE("an impossible setting is named", "[placement]") {

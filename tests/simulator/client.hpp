@@ -52,6 +52,12 @@ public:
   /// Overwrites all buffers and sends random requests, none of which may fail.
   void demand_success(int requests);
 
+  /// Keeps the communicator of all ranks from connecting for a while, with every worker alive.
+  void weather_outage();
+
+  /// Waits for spares that come one rank at a time.
+  void await_spares();
+
   /// Lets each rank send joins in an order and at a pace of its own. The model is not told, so no
   /// buffer may be read afterwards.
   void cross_joins();

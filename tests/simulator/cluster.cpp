@@ -15,7 +15,9 @@ cluster::cluster(const config& settings, hardware& shared, reply_sink& replies)
   for (std::size_t i = 0; i < settings.nodes.size(); ++i)
     nodes_.push_back({ranks_on(settings, i)});
   ledger_.advance(now_);
-  ledger_.know_hardware({settings.backend, settings.engine}, {});
+  placement where{.backend = settings.backend, .engine = settings.engine, .spares = 1};
+  under_mps = where.gpus.emplace_back().mps = shared_.one_in(8);
+  ledger_.know_hardware(where, {});
   for (rank_id rank = 0; rank < settings.ranks; ++rank)
     start_worker(rank);
 }
@@ -54,6 +56,12 @@ void cluster::send(rank_id rank, const command& what, byte_view tail) {
     if (mapped != nullptr && ledger_.rank(owner).memory.arenas().contains(mapped->arena))
       throw violation{"a worker was told to map an arena that was lost with its node"};
   }
+  if (const auto* next = std::get_if<runtime::connect>(&what);
+      next != nullptr && lacking_.contains({next->comm.team, next->comm.epoch - 1})) {
+    ++shared_.marks["a rebuild after a shortage"];
+    if (current(rank)->holds_communicator(next->comm.team))
+      throw violation{"a communicator that lacked memory was built again before it was closed"};
+  }
   if (auto* to = current(rank))
     to->inbox.push_back({what, {tail.begin(), tail.end()}});
 }
@@ -66,9 +74,11 @@ void cluster::transfer(rank_id rank, const step& what, const payload& data) {
 
 void cluster::kill(rank_id rank, epitaph why) {
   auto* stuck = std::exchange(current(rank), nullptr);
-  if (!shared_.stormy && !stuck->frozen && !stuck->dead)
+  const bool replaces = why.reason == fault_reason::communicator;
+  if (!shared_.stormy && !stuck->frozen && !stuck->dead && !replaces)
     throw violation{"a healthy worker was killed because " + why.cause};
-  ++shared_.marks["a stuck worker killed"];
+  replaced += replaces ? 1 : 0;
+  ++shared_.marks[replaces ? "a team's workers replaced" : "a stuck worker killed"];
   stuck->dead = stuck->lost = true;
   stuck->end = std::move(why);
 }
@@ -128,6 +138,9 @@ bool cluster::deliver(worker& from) {
   count(8 + what->index() + (16 * static_cast<std::uint64_t>(from.rank)));
   if (shared_.stormy && shared_.one_in(4))
     echoes_.push_back({from.rank, from.generation, *what});
+  if (const auto* failed = std::get_if<comm_failed>(&*what);
+      failed != nullptr && failed->lacks != shortage::none && shared_.outage)
+    lacking_.insert(failed->comm);
   ledger_.receive(from.rank, from.generation, *what, {});
   return true;
 }
@@ -211,6 +224,11 @@ void cluster::lose(node& victim, bool killed) {
   ++victim.incarnation;
   victim.cut_off = false;
   ledger_.machine_lost(victim.ranks, "its node was unlucky");
+}
+
+void cluster::fail_communicators(rank_id rank, bool for_good) {
+  current(rank)->tainted = for_good;
+  current(rank)->fail_communicator(whole_world);
 }
 
 void cluster::calm_down() {

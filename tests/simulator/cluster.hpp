@@ -29,6 +29,9 @@ public:
   void strike();
   void kill_worker(rank_id rank) { current(rank)->dead = true; }
 
+  /// Fails a communicator of the rank's worker, and with `for_good` all its later ones too.
+  void fail_communicators(rank_id rank, bool for_good);
+
   /// No fault comes from now on, and time passes only when nothing can move. So the watchdog has no
   /// reason to kill a worker that is not frozen.
   void calm_down();
@@ -41,6 +44,11 @@ public:
   /// Commands and reports, and a hash of them.
   std::uint64_t messages = 0;
   std::uint64_t trace = 0;
+  /// Workers that the ledger has replaced because their communicators kept failing.
+  int replaced = 0;
+  bool under_mps = false;
+  /// Ranks that have no spare.
+  std::set<rank_id> without_spare;
 
 private:
   struct node {
@@ -60,6 +68,7 @@ private:
   void transfer(rank_id rank, const runtime::step& what, const runtime::payload& data) override;
   void kill(rank_id rank, runtime::epitaph why) override;
   void entrust(rank_id rank, bool user_code) override;
+  int spares(rank_id rank) const override { return without_spare.contains(rank) ? 0 : 1; }
 
   void strike_node(node& victim);
   void lose(node& victim, bool killed);
@@ -87,6 +96,8 @@ private:
   std::vector<worker*> current_;
   std::vector<generation_id> generations_;
   std::vector<echo> echoes_;
+  /// Communicators that have failed in an outage for a lack of something.
+  std::set<runtime::comm_id> lacking_;
   time_point now_{std::chrono::seconds{1}};
   runtime::ledger ledger_;
 };

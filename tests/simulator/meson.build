@@ -6,6 +6,7 @@ simulator_lib = static_library(
   'client_joins.cpp',
   'client_memory.cpp',
   'client_programs.cpp',
+  'client_workers.cpp',
   'cluster.cpp',
   'simulation.cpp',
   'worker.cpp',

@@ -67,6 +67,10 @@ summary simulate(std::uint64_t seed) try {
   user.drain();
   user.read_all();
   user.demand_success(8);
+  if (shared.one_in(8)) {
+    user.weather_outage();
+    user.await_spares();
+  }
   user.read_all();
   if (shared.one_in(4))
     user.cross_joins();

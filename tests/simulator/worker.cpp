@@ -2,6 +2,8 @@
 
 #include "runtime/base/overloaded.hpp"
 
+#include <regroup/failure.hpp>
+
 #include <algorithm>
 #include <cstring>
 #include <utility>
@@ -76,7 +78,11 @@ bool worker::take() {
                  },
                  [&](const connect& c) {
                    comms_[c.comm] = c;
-                   outbox_.emplace_back(connected{c.comm});
+                   if (tainted || shared_.outage)
+                     outbox_.emplace_back(
+                         comm_failed{c.comm, shared_.outage.value_or(shortage::none)});
+                   else
+                     outbox_.emplace_back(connected{c.comm});
                  },
                  [&](const runtime::disconnect& c) { disconnect(c.comm); },
                  [](const auto&) {},
@@ -147,6 +153,14 @@ void worker::accept(const segment& head, const std::vector<std::byte>& tail) {
   auto& added =
       own->pieces.emplace_back(piece{head, std::vector<place>(tail.size() / sizeof(place))});
   std::ranges::copy(tail, reinterpret_cast<std::byte*>(added.places.data()));
+  if (head.comm.epoch != 0 && shared_.stormy && shared_.one_in(50) &&
+      !std::exchange(own->refused, true)) {
+    outbox_.emplace_back(
+        step_failed{head.ticket, static_cast<std::uint32_t>(errc::out_of_memory), 1});
+    ++shared_.marks["an arena that cannot be mapped"];
+  }
+  if (own->refused)
+    added.head.what.bytes = 0;
 }
 
 void worker::disconnect(comm_id comm) {
@@ -291,16 +305,33 @@ bool worker::exchange(job& next) {
 std::optional<report> worker::next_report() {
   if (outbox_.empty() || frozen || lost)
     return std::nullopt;
-  return take_any(outbox_, shared_.random);
+  // A ticket's failure comes before its end.
+  const auto failure = std::ranges::find_if(
+      outbox_, [](const report& each) { return std::holds_alternative<step_failed>(each); });
+  if (failure == outbox_.end())
+    return take_any(outbox_, shared_.random);
+  const auto first = *failure;
+  outbox_.erase(failure);
+  return first;
 }
 
-void worker::fail_communicator() {
+bool worker::holds_communicator(team_id team) const {
+  const auto closes = [&](const report& each) {
+    const auto* over = std::get_if<closed>(&each);
+    return over != nullptr && over->comm.team == team;
+  };
+  return std::ranges::any_of(comms_, [&](const auto& each) { return each.first.team == team; }) ||
+         std::ranges::any_of(outbox_, closes);
+}
+
+void worker::fail_communicator(std::optional<team_id> team) {
   if (comms_.empty() || dead)
     return;
   const auto index = static_cast<std::ptrdiff_t>(below(shared_.random, comms_.size()));
-  const auto comm = std::next(comms_.begin(), index)->first;
+  const auto comm = (team ? comms_.lower_bound({*team}) : std::next(comms_.begin(), index))->first;
   failed_.insert(comm);
-  outbox_.emplace_back(comm_failed{comm});
+  outbox_.emplace_back(comm_failed{
+      comm, shared_.stormy && shared_.one_in(4) ? shortage::device_memory : shortage::none});
 }
 
 } // namespace regroup::sim

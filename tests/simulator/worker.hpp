@@ -41,6 +41,8 @@ struct hardware {
   /// Whether arenas may be refused.
   bool stormy = true;
   sim::marks marks{};
+  /// While this is set, no communicator connects, and this is what it lacks.
+  std::optional<runtime::shortage> outage{};
 
   bool one_in(std::size_t odds) { return chaos::below(random, odds) == 0; }
   /// Each incarnation of a node has memory of its own.
@@ -68,8 +70,11 @@ public:
   /// Any one of those that it has made: they overtake each other.
   std::optional<runtime::report> next_report();
 
-  /// Reports an error of one of its communicators, if it has any.
-  void fail_communicator();
+  /// Whether it has a communicator that the ledger has not been told is closed.
+  bool holds_communicator(runtime::team_id team) const;
+
+  /// Reports an error of one of its communicators, if it has any, or of this team's.
+  void fail_communicator(std::optional<runtime::team_id> team = {});
 
   rank_id rank;
   generation_id generation;
@@ -82,6 +87,8 @@ public:
   /// Its node has been given up, and nobody has told it.
   bool orphan = false;
   bool holds_users_code = false;
+  /// It has had an error that fails all its later communicators.
+  bool tainted = false;
   runtime::epitaph end{};
 
 private:
@@ -107,6 +114,8 @@ private:
     runtime::payload data{};
     std::size_t place_in_group = 0;
     bool posted = false;
+    /// It lacks an arena, so the rest of its segments do nothing.
+    bool refused = false;
     /// What a step writes, or a download has read.
     std::optional<words> values{};
     std::size_t moved = 0;

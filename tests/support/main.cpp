@@ -13,6 +13,7 @@ using listener_base = Catch::TestEventListenerBase;
 #endif
 
 #include "tests/support/catch.hpp"
+#include "tests/support/system.hpp"
 
 #include <iostream>
 #include <utility>
@@ -70,6 +71,8 @@ bool regroup::test::mentions(const std::string& text, std::string_view part) {
 
 // NOLINTNEXTLINE(bugprone-exception-escape): an exception that Catch2 lets out should abort
 int main(int argc, char** argv) {
+  // NCCL would listen on the machine's network where ranks have GPUs of their own.
+  const regroup::test::scoped_variable loopback{"NCCL_SOCKET_IFNAME", "=lo"};
   const int failures = Catch::Session{}.run(argc, argv);
   if (const auto& all = counted(); all.passed + all.failed + all.skipped != 0)
     std::cout << all.passed << " passed, " << all.failed << " failed, " << all.skipped

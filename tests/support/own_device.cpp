@@ -68,6 +68,13 @@ host_data own_device::read(const void* from, dtype type, std::size_t count) {
   return {type, *bytes, bytes};
 }
 
+std::size_t own_device::free_memory() {
+  std::size_t free = 0;
+  std::size_t total = 0;
+  driver("cuMemGetInfo_v2", &free, &total);
+  return free;
+}
+
 void own_device::close_gate() {
   open_ = false;
   driver(

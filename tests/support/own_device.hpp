@@ -22,6 +22,7 @@ public:
 
   // Only on a GPU.
 
+  static std::size_t free_memory();
   void* stream() const { return stream_; }
   /// Stalls the stream until `open_gate`, or for a minute.
   void close_gate();

@@ -41,6 +41,18 @@ temp_folder::~temp_folder() {
   fs::remove_all(path_, ignored);
 }
 
+// NOLINTBEGIN(concurrency-mt-unsafe): a world reads the environment only at its start
+scoped_variable::scoped_variable(const char* name, const std::string& value) : name_{name} {
+  if (const char* before = ::getenv(name))
+    before_ = before;
+  ::setenv(name, value.c_str(), 1);
+}
+
+scoped_variable::~scoped_variable() {
+  before_ ? ::setenv(name_, before_->c_str(), 1) : ::unsetenv(name_);
+}
+// NOLINTEND(concurrency-mt-unsafe)
+
 std::string read_file(const fs::path& path) {
   std::ostringstream content;
   content << std::ifstream{path, std::ios::binary}.rdbuf();

@@ -5,6 +5,7 @@
 #include <chrono>
 #include <filesystem>
 #include <functional>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -26,6 +27,19 @@ public:
 
 private:
   std::filesystem::path path_;
+};
+
+/// Sets a variable of this process's environment, and restores it on its destruction.
+class scoped_variable {
+public:
+  scoped_variable(const char* name, const std::string& value);
+  scoped_variable(const scoped_variable&) = delete;
+  scoped_variable& operator=(const scoped_variable&) = delete;
+  ~scoped_variable();
+
+private:
+  const char* name_;
+  std::optional<std::string> before_;
 };
 
 std::string read_file(const std::filesystem::path& path);

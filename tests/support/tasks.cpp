@@ -4,12 +4,14 @@
 #include <regroup/task.h>
 
 #include <dlfcn.h>
+#include <pthread.h>
 #include <unistd.h>
 
 #include <array>
 #include <csignal>
 #include <cstdlib>
 #include <cstring>
+#include <filesystem>
 #include <fstream>
 #include <iostream>
 #include <span>
@@ -45,6 +47,12 @@ int set_up(const regroup_call* call, void** made) {
     return call->fail(call, "no licence");
   if (::secure_getenv("TEST_TASKS_CRASH") != nullptr)
     static_cast<void>(std::raise(SIGSEGV));
+  if (const char* gate = ::secure_getenv("TEST_TASKS_GATE");
+      gate != nullptr && std::filesystem::exists(gate)) {
+    log("at the gate");
+    while (std::filesystem::exists(gate))
+      std::this_thread::sleep_for(std::chrono::milliseconds{1});
+  }
   *made = new state{call->rank};
   log("up " + std::to_string(call->rank));
   return 0;
@@ -79,6 +87,27 @@ int sum_twice(const regroup_call* call) {
   return once() != 0 ? 1 : once();
 }
 
+/// The child stops itself, in a session of its own if it is given 1.
+int fork_child(const regroup_call* call) {
+  const int child = ::fork();
+  if (child != 0)
+    return answer(call, std::to_string(child));
+  if (number_in(call) == 1)
+    ::setsid();
+  // The kernel hangs up on a stopped process whose group is orphaned, which would end it anyway.
+  static_cast<void>(std::signal(SIGHUP, SIG_IGN));
+  for (;;)
+    static_cast<void>(std::raise(SIGSTOP));
+}
+
+/// A stack that cannot be had fails a thread as `ulimit -u` does, from which root is exempt.
+int allow_threads(const regroup_call* call) {
+  pthread_attr_t defaults;
+  ::pthread_attr_init(&defaults);
+  ::pthread_attr_setstacksize(&defaults, std::size_t{1} << (number_in(call) != 0 ? 23U : 60U));
+  return ::pthread_setattr_default_np(&defaults);
+}
+
 constexpr auto tasks = std::to_array<regroup_task>({
     {"describe", describe},
     {"sum_twice", sum_twice},
@@ -110,6 +139,14 @@ constexpr auto tasks = std::to_array<regroup_task>({
      [](const regroup_call*) {
        std::this_thread::sleep_for(std::chrono::minutes{10});
        return 0;
+     }},
+    {"fork", fork_child},
+    {"allow_threads", allow_threads},
+    {"device", [](const regroup_call* call) { return answer(call, std::to_string(call->device)); }},
+    {"surroundings",
+     [](const regroup_call* call) {
+       return answer(call, ::secure_getenv("TEST_TASKS_SETTING") +
+                               (" in " + std::filesystem::current_path().string()));
      }},
 });
 

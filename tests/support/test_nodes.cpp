@@ -28,14 +28,17 @@ test_nodes::test_nodes(int count, std::vector<std::string> folders) : folders_{s
     for (const char* library : {"regroup-tasks.so", "regroup-test-tasks.so"})
       folders_.push_back(std::filesystem::path{program_path(library)}.parent_path());
   }
+  while (count-- != 0)
+    add();
+}
+
+void test_nodes::add(std::vector<std::string> launcher) {
   // Below the ports that the kernel hands out, so that one stays free while its node is away.
   static int port = 7600;
   const auto id = static_cast<unsigned>(::getpid());
-  while (count-- != 0) {
-    const auto at =
-        fmt::format("127.{}.{}.{}:{}", 64 + (id >> 16U), (id >> 8U) & 255U, id & 255U, ++port);
-    add(at, at);
-  }
+  const auto at =
+      fmt::format("127.{}.{}.{}:{}", 64 + (id >> 16U), (id >> 8U) & 255U, id & 255U, ++port);
+  add(at, at, std::move(launcher));
 }
 
 void test_nodes::add(const std::string& address, const std::string& listen,

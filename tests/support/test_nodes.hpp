@@ -38,6 +38,9 @@ public:
   void add(const std::string& address, const std::string& listen,
            std::vector<std::string> launcher = {});
 
+  /// The same, at an address of its own on loopback.
+  void add(std::vector<std::string> launcher = {});
+
   test_node& operator[](std::size_t index) { return nodes_.at(index); }
   const std::string& address(std::size_t index) const { return addresses_.at(index); }
   std::string certs() const { return certs_.path(); }

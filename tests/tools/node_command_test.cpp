@@ -109,6 +109,17 @@ private:
   subprocess holder_{{"unshare", "-n", "sleep", "900"}};
 };
 
+/// Skips the test if it returns false.
+bool has_namespaces() {
+  const bool allowed =
+      subprocess{{"unshare", "-n", "sh", "-c", "ip link add type bridge && ip link add type veth"}}
+          .wait()
+          .status == 0;
+  if (!allowed)
+    skip("it needs iproute2, and the right to make network namespaces");
+  return allowed;
+}
+
 TEST_CASE("check passes across nodes, one of which has been killed before", "[command][nodes]") {
   test_nodes nodes{node_count()};
   nodes[1].kill();
@@ -135,12 +146,8 @@ TEST_CASE("chaos finds nothing while nodes are killed and stopped", "[chaos][nod
 }
 
 TEST_CASE("check and chaos pass across namespaces, with a partition that heals", "[chaos][nodes]") {
-  if (subprocess{{"unshare", "-n", "sh", "-c", "ip link add type bridge && ip link add type veth"}}
-          .wait()
-          .status != 0) {
-    skip("it needs iproute2, and the right to make network namespaces");
+  if (!has_namespaces())
     return;
-  }
   const network_namespace hub;
   hub.ip("link add switch up type bridge");
   hub.ip("address add 10.77.0.1/24 dev switch");
@@ -170,6 +177,38 @@ TEST_CASE("check and chaos pass across namespaces, with a partition that heals",
       });
   chaos.finish();
   CHECK(mentions(nodes[1].log(), "was silent"));
+}
+
+TEST_CASE("a node on loopback that another cannot reach is named at the start", "[nodes]") {
+  if (!has_namespaces())
+    return;
+  const network_namespace near;
+  const network_namespace far;
+  near.ip(fmt::format("link add wire up type veth peer name wire netns {}", far.pid()));
+  near.ip("address add 10.77.0.1/24 dev wire");
+  far.ip("address add 10.77.0.2/24 dev wire");
+  far.ip("link set wire up");
+  test_nodes nodes{0};
+  nodes.add("127.0.1.1:7600", "0.0.0.0:7600", near.launcher());
+  nodes.add("10.77.0.2:7600", "0.0.0.0:7600", far.launcher());
+  auto doctor = near.launcher();
+  std::ranges::copy(nodes.command({"doctor"}), std::back_inserter(doctor));
+  const auto run = subprocess{doctor}.wait();
+  CHECK(run.status != 0);
+  CHECK(mentions(run.err, "node 127.0.1.1:7600 has NCCL and Gloo on loopback"));
+  CHECK(mentions(run.err, "--interface"));
+}
+
+TEST_CASE("a world that would run out of ports is refused at its start", "[limits]") {
+  if (!has_namespaces())
+    return;
+  const network_namespace narrow;
+  auto words = narrow.launcher();
+  words.insert(words.end(),
+               {"sh", "-c", R"(echo 40000 40099 >/proc/sys/net/ipv4/ip_local_port_range && "$@")",
+                "sh", program_path("regroup"), "check", "--engine", "gloo", "--ranks", "30"});
+  CHECK(mentions(subprocess{words}.wait().err,
+                 "30 ranks need 120 ports on Gloo, and the limit is 100"));
 }
 
 TEST_CASE("the other commands take nodes too", "[command][nodes]") {

@@ -1,9 +1,11 @@
 // The loops that use a GPU. What they allocate ends with the process.
 
 #include "runtime/base/os.hpp"
+#include "runtime/cuda/cuda.hpp"
 #include "runtime/cuda/launcher.hpp"
 #include "runtime/placement.hpp"
 #include "runtime/process/spawn.hpp"
+#include "runtime/worker_needs.hpp"
 #include "tools/baseline/loop.hpp"
 #include "tools/baseline/ranks.hpp"
 #include "tools/code/image.hpp"
@@ -17,7 +19,6 @@
 #include <csignal>
 #include <cstdlib>
 #include <cstring>
-#include <set>
 
 namespace regroup::baseline {
 namespace {
@@ -43,13 +44,23 @@ void check_nccl(ncclResult_t result) {
 }
 
 /// With the same settings as a worker's, which NCCL needs where ranks share a GPU.
-void become_rank(placement where, rank_id rank) {
-  where.shares_gpus =
-      std::set(where.devices.begin(), where.devices.end()).size() < where.devices.size();
-  for (const auto& entry : spec_for({.share_gpus = true}, where, rank).environment) {
-    const auto equals = entry.find('=');
-    ::setenv(entry.substr(0, equals).c_str(), &entry[equals + 1], 1); // NOLINT(*-mt-unsafe)
+void become_rank(const placement& where, rank_id rank) {
+  // NOLINTBEGIN(concurrency-mt-unsafe): there is one thread, and NCCL has read no setting yet
+  const config settings{.ranks = static_cast<int>(where.devices.size()),
+                        .engine = engine_kind::nccl,
+                        .devices = where.devices,
+                        .share_gpus = true};
+  const auto spec =
+      spec_for(settings, std::get<placement>(place_ranks(settings, inspect_gpus())), rank);
+  for (const auto* entries : {&spec.defaults, &spec.environment}) {
+    for (const auto& entry : *entries) {
+      const auto equals = entry.find('=');
+      ::setenv(entry.substr(0, equals).c_str(), &entry[equals + 1],
+               entries == &spec.defaults ? 0 : 1);
+    }
   }
+  ::unsetenv("NCCL_COMM_BLOCKING"); // code written by hand blocks
+  // NOLINTEND(concurrency-mt-unsafe)
   enter_context(where.devices.at(static_cast<std::size_t>(rank)));
 }
 
@@ -268,7 +279,7 @@ void run_nccl_recovery(const arguments& given) {
     const auto [ours, theirs] = socket_pair();
     check_nccl(nccl().ncclGetUniqueId(&told.id));
     ::send(ours.get(), &told, sizeof told, MSG_NOSIGNAL);
-    peer = spawn("/proc/self/exe", "nccl_peer", {}, theirs);
+    peer = spawn({"/proc/self/exe", "nccl_peer", own_environment()}, theirs);
     own.reduce(comm = join(told.id, 0, 2));
   };
   start();

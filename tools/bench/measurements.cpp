@@ -161,6 +161,8 @@ rows nccl_large(const config& settings, const placement& where) {
   gpu_of(where);
   auto pair = together(settings, where, 2, engine_kind::nccl);
   pair.devices = settings.devices;
+  pair.device_uuids = settings.device_uuids;
+  pair.share_over_sockets = false; // as in the loop by hand
   if (const auto fits = plan_placement(pair, inspect_machine(pair).value()); !fits)
     throw unavailable{fits.error().cause};
   running_world world{pair};

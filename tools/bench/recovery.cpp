@@ -170,7 +170,8 @@ bool run_recovery(shared_flags shared, const bench_flags& flags, json& report) {
       lone = warm.shoot(flags.kills, 0, bar);
       behind = warm.shoot(flags.kills, backlog, bar);
     }
-    raw_nccl = where.engine == engine_kind::nccl && settings.ranks == 2 && settings.nodes.empty();
+    raw_nccl = where.engine == engine_kind::nccl && settings.ranks == 2 && settings.nodes.empty() &&
+               !settings.share_over_sockets;
     settings.spares = 0;
     cold = raw_nccl ? by_hand(where, flags.kills, bar)
                     : firing_range{settings}.shoot(flags.kills, 0, bar).reply;

@@ -47,6 +47,7 @@ config together(config settings, const placement& where, int ranks, engine_kind 
   settings.backend = where.backend;
   settings.engine = engine;
   settings.devices = where.devices;
+  settings.device_uuids.clear();
   return settings;
 }
 

@@ -166,6 +166,12 @@ public:
     });
   }
 
+  /// Returns whether every rank that is up gets its spares back.
+  bool spares_return() {
+    const auto outcome = world_.client().submit(await_ready{{.timeout = 2min}, true}).get();
+    return outcome || outcome.error().code == errc::rank_down;
+  }
+
 private:
   void start_client(std::size_t index) {
     // From one launch's worth to what takes every host worker, and several chunks of a transfer.
@@ -250,6 +256,8 @@ chaos::tally::figures weather(running_world& world, testing::harness& faults,
   faults.release_all();
   if (!raging.calm_down() && problem.empty())
     problem = "with the faults over, requests stayed open or buffers were not freed";
+  if (problem.empty() && !raging.spares_return())
+    problem = "with the faults over, a rank did not get its spares back";
   auto figures = raging.tally().read();
   // The end of the world would free what each fault leaks. A recovery under way holds a few more.
   for (const char* held : {"descriptors", "threads"}) {

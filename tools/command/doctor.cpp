@@ -29,11 +29,18 @@ void show_machine(const machine_info& machine, std::FILE* out, json& report) {
   report["gpus"] = json::array();
   for (const auto& gpu : machine.gpus) {
     show_line(out, fmt::format("GPU {}", report["gpus"].size()),
-              fmt::format("{}, sm_{}, {} MiB", gpu.name, gpu.compute_capability,
-                          gpu.memory_bytes >> 20U));
+              fmt::format("{}, sm_{}, {} MiB, UUID {}{}{}", gpu.name, gpu.compute_capability,
+                          gpu.memory_bytes >> 20U, gpu.uuid, gpu.exclusive ? ", exclusive" : "",
+                          gpu.mps ? ", MPS" : ""));
+    if (!gpu.problem.empty())
+      show_line(out, "", "not usable, as " + gpu.problem);
     report["gpus"].push_back({{"name", gpu.name},
                               {"compute_capability", gpu.compute_capability},
-                              {"memory_bytes", gpu.memory_bytes}});
+                              {"memory_bytes", gpu.memory_bytes},
+                              {"uuid", gpu.uuid},
+                              {"exclusive", gpu.exclusive},
+                              {"mps", gpu.mps},
+                              {"problem", gpu.problem.empty() ? json{} : json(gpu.problem)}});
   }
   if (machine.gpus.empty())
     show_line(out, "GPUs", machine.gpu_present ? "present, but not usable" : "none");
@@ -41,6 +48,8 @@ void show_machine(const machine_info& machine, std::FILE* out, json& report) {
   report["advice"] = json::array();
   if (!machine.cuda_problem.empty())
     report["advice"].push_back(machine.cuda_problem);
+  else if (!machine.nccl_problem.empty())
+    report["advice"].push_back(machine.nccl_problem);
 }
 
 void show_choice(const placement& where, std::FILE* out, json& report) {
@@ -49,6 +58,9 @@ void show_choice(const placement& where, std::FILE* out, json& report) {
   show_line(
       out, "backend",
       fmt::format("{} with {} ({})", name_of(where.backend), name_of(where.engine), where.reason));
+  report["caveats"] = where.caveats;
+  for (const auto& caveat : where.caveats)
+    fmt::print(out, "\n{}\n", caveat);
 }
 
 /// Only a world that has started shows that the nodes' workers reach each other.
@@ -87,6 +99,8 @@ bool run_doctor(const shared_flags& shared, json& report) {
   show_choice(*where, shared.text(), report);
   if (!machine.cuda_problem.empty())
     fmt::print(shared.text(), "\nThe cuda backend cannot run, because {}.\n", machine.cuda_problem);
+  else if (!machine.nccl_problem.empty())
+    fmt::print(shared.text(), "\nThe nccl engine cannot run, because {}.\n", machine.nccl_problem);
   return true;
 }
 

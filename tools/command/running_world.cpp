@@ -108,7 +108,8 @@ void stop_worker(int pid) {
 void choose_default_ranks(shared_flags& shared) {
   const auto count = [](const auto& list) { return std::max(1, static_cast<int>(list.size())); };
   if (!shared.ranks_given)
-    shared.world.ranks = std::max(2, count(shared.world.devices) * count(shared.world.nodes));
+    shared.world.ranks = std::max({2, count(shared.world.devices) * count(shared.world.nodes),
+                                   count(shared.world.device_uuids)});
 }
 
 void require_valid(const config& settings) {

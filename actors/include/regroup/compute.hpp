@@ -29,8 +29,8 @@ struct compile_module {
   regroup::options options{};
 };
 
-/// Loads a shared library that keeps to <regroup/task.h> on every rank, and sets it up. Each new
-/// worker opens the file again, so it must stay as it is.
+/// Loads a shared library that keeps to <regroup/task.h> on every rank, and sets it up. The handle
+/// keeps the code that it has loaded, whatever becomes of the file.
 struct load_library {
   using reply = task_library;
 

@@ -55,8 +55,9 @@ using device_actor = caf::typed_actor<
 /// as well.
 struct await_ready {
   using reply = done;
-
   regroup::options options{};
+  /// Also waits until each of those ranks has all its spares, with the code that has been loaded.
+  bool spares = false;
 };
 
 /// Gives `ranks`, in this order, a communicator of their own, which requests name in their options.

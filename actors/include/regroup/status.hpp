@@ -16,7 +16,7 @@ enum class device_state : std::uint8_t {
   /// It has no worker yet, or is replacing one. Requests wait.
   starting,
   up,
-  /// Its restart budget is spent, or its node is lost. Requests that need it fail until `revive`.
+  /// Its restart budget is spent, or its GPU or node is lost. Requests fail until `revive`.
   down,
 };
 
@@ -32,7 +32,7 @@ struct device_status {
   std::uint64_t restarts = 0;
   /// Why the last worker ended. Empty if none has.
   std::string last_fault{};
-  /// Those that are ready to take over.
+  /// Those that could take over at once, with memory mapped and code loaded and set up.
   int spares = 0;
   /// Why it is down, as errors give it. Empty in any other state.
   std::string down_cause{};

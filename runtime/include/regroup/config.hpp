@@ -60,8 +60,7 @@ struct config {
   /// The GPUs to use on each machine, dealt out to its ranks in turn. Empty means all that are
   /// visible.
   std::vector<int> devices{};
-  /// Lets several ranks use one GPU. If NCCL is their engine, it talks over loopback sockets:
-  /// right, but slow.
+  /// Lets several ranks use one GPU, on which their processes take turns.
   bool share_gpus = false;
   isolation_kind isolation = isolation_kind::process;
 
@@ -126,6 +125,13 @@ struct config {
   std::string certs{};
   /// A node and its world give each other up after a silence this long, and a sixth more at most.
   duration node_timeout = std::chrono::milliseconds{1500};
+
+  /// In place of `devices`: the GPUs' UUIDs, as `nvidia-smi -L` prints them, or their beginnings.
+  /// Each machine uses those that it has.
+  std::vector<std::string> device_uuids{};
+  /// Makes NCCL join ranks that share a GPU by its network, as it must before version 2.30, and not
+  /// by its peer-to-peer transport.
+  bool share_over_sockets = false;
 };
 
 } // namespace regroup

@@ -22,7 +22,7 @@ enum class event_kind : std::uint8_t {
   rebuild,
   /// A request that was cut off has been sent again.
   replay,
-  /// A rank has spent its restart budget, or lost its node.
+  /// A rank has spent its restart budget, or lost its GPU or its node.
   rank_down,
   /// A rank that was down has a worker again.
   rank_up,
@@ -53,6 +53,10 @@ enum class fault_reason : std::uint8_t {
   context_lost,
   /// Its node has ended, frozen or been cut off, and the rank's buffers are lost.
   node_lost,
+  /// It lacked memory, threads, descriptors or a context. That spends no restart budget.
+  resource_limit,
+  /// Its GPU is gone, or its memory cannot be trusted. The buffers of all ranks there are lost.
+  device_lost,
 };
 
 struct flight_record;

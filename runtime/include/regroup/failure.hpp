@@ -21,7 +21,8 @@ enum class errc : std::uint8_t {
   unsupported,
   /// Too many requests or bytes are open. Wait for replies, then send it again.
   overloaded,
-  /// Memory ran out, or the request can never fit a limit. Free buffers or ask for less.
+  /// Memory, threads or descriptors ran out, or the request can never fit a limit. Free buffers,
+  /// ask for less, or raise the limit that the cause names.
   out_of_memory,
   /// The deadline passed. The effect says whether to send it again.
   deadline_exceeded,
@@ -33,7 +34,7 @@ enum class errc : std::uint8_t {
   interrupted,
   /// The communicator failed repeatedly although every worker lives. The next request tries again.
   communicator_failed,
-  /// A rank has spent its restart budget, or lost its node. Send `revive` to its device actor.
+  /// A rank has spent its restart budget, or lost its GPU or node. Send its device actor `revive`.
   rank_down,
   /// The world could not start on this configuration or machine. Fix that and spawn another.
   start_failed,

@@ -16,6 +16,12 @@ struct gpu_info {
   int compute_capability = 0;
   /// In hexadecimal. It is the same for all processes that see the card.
   std::string uuid{};
+  /// Why no rank can run on it. Empty if one can.
+  std::string problem{};
+  /// It is in exclusive-process mode, and takes one context at a time.
+  bool exclusive = false;
+  /// Processes reach it through an MPS server.
+  bool mps = false;
 };
 
 /// What a worker finds on this machine.
@@ -30,6 +36,8 @@ struct machine_info {
   std::vector<gpu_info> gpus{};
   /// Why the cuda backend cannot run here, and what to do about it. Empty if it can.
   std::string cuda_problem{};
+  /// The same for the nccl engine. The direct engine needs no NCCL.
+  std::string nccl_problem{};
 };
 
 /// Where the ranks of a world run, once every `automatic` is settled.
@@ -44,6 +52,14 @@ struct placement {
   std::vector<int> nodes{};
   /// Whether any GPU has several ranks.
   bool shares_gpus = false;
+  /// Each rank's GPU. Empty on the host backend.
+  std::vector<gpu_info> gpus{};
+  /// Whether NCCL takes ranks that share a GPU for different hosts, and joins them by its network.
+  bool shares_over_sockets = false;
+  /// How many spares each rank keeps, which is 0 where they would be of no use.
+  int spares = 0;
+  /// What does not hold of the contract on these GPUs, a sentence each.
+  std::vector<std::string> caveats{};
 };
 
 } // namespace regroup

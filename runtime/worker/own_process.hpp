@@ -1,0 +1,23 @@
+#pragma once
+
+// What a worker that is a process sets up for itself, and for the processes that its tasks start.
+
+#include "runtime/base/os.hpp"
+
+namespace regroup::runtime {
+
+/// The socket that the service left open for it.
+unique_fd inherited_socket();
+
+/// Makes this process end with the service's, and its process group with this process. Throws if
+/// the service is not its parent.
+void tie_to_service(int service_pid);
+
+/// Takes all the descriptors that it may, and makes limits show as errors, not as signals.
+void prepare_for_limits();
+
+/// A child that a task forks then has none of the GPU driver's descriptors. They would keep the
+/// context alive, with its memory and its queued kernels, after this process has been reaped.
+void keep_gpu_from_forks();
+
+} // namespace regroup::runtime

@@ -1,0 +1,44 @@
+// A task library that is built twice, as two versions. It needs a library that lies beside it.
+
+#include <regroup/task.h>
+
+#include <dlfcn.h>
+
+#include <array>
+#include <string>
+
+#pragma GCC visibility push(default)
+
+extern "C" int helper_offset();
+
+/// GCC makes one variable of all with this name in a process.
+inline int version = TASKS_VERSION; // NOLINT(misc-use-internal-linkage)
+
+#pragma GCC visibility pop
+
+namespace {
+
+int say(const regroup_call* call, const std::string& text) {
+  call->reply(call, text.data(), text.size());
+  return 0;
+}
+
+int own_file(const regroup_call* call) {
+  Dl_info found{};
+  ::dladdr(reinterpret_cast<void*>(&own_file), &found);
+  return say(call, found.dli_fname);
+}
+
+constexpr auto versioned = std::to_array<regroup_task>({
+    {"version",
+     [](const regroup_call* call) { return say(call, std::to_string(helper_offset() + version)); }},
+    {"own_file", own_file},
+});
+
+} // namespace
+
+const regroup_library* regroup_tasks() {
+  static constexpr regroup_library library{REGROUP_TASK_VERSION, versioned.data(), versioned.size(),
+                                           nullptr, nullptr};
+  return &library;
+}
