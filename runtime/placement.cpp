@@ -105,6 +105,18 @@ std::variant<placement, failure> deal_out(const config& settings, const machine_
   return where;
 }
 
+std::optional<failure> check_devices(const config& settings) {
+  if (std::ranges::any_of(settings.devices, [](int device) { return device < 0; }))
+    return cannot("devices holds a negative number");
+  if (!settings.devices.empty() && !settings.device_uuids.empty())
+    return cannot("device_uuids and devices are both set: use one");
+  for (const auto& uuid : settings.device_uuids) {
+    if (digits_of_uuid(uuid).empty())
+      return cannot("device_uuids holds {}, which is no UUID", quote(uuid));
+  }
+  return std::nullopt;
+}
+
 } // namespace
 
 std::optional<failure> check_config(const config& settings) {
@@ -119,14 +131,8 @@ std::optional<failure> check_config(const config& settings) {
         "backend, gloo to the host backend",
         name_of(settings.backend), name_of(settings.engine),
         settings.devices.empty() && settings.device_uuids.empty() ? "" : " and a list of devices");
-  if (std::ranges::any_of(settings.devices, [](int device) { return device < 0; }))
-    return cannot("devices holds a negative number");
-  if (!settings.devices.empty() && !settings.device_uuids.empty())
-    return cannot("device_uuids and devices are both set: use one");
-  for (const auto& uuid : settings.device_uuids) {
-    if (digits_of_uuid(uuid).empty())
-      return cannot("device_uuids holds {}, which is no UUID", quote(uuid));
-  }
+  if (auto problem = check_devices(settings))
+    return problem;
   for (const auto& [name, value] : {std::pair{"timeout", settings.timeout},
                                     {"run_limit", settings.run_limit},
                                     {"start_limit", settings.start_limit},

@@ -253,7 +253,7 @@ void fleet::follow(rank_state& rank, const device_status& now) {
   }
 }
 
-void fleet::announce(rank_state& rank) {
+void fleet::announce(rank_state& rank) const {
   rank.device.spares = spares(rank.device.rank);
   world_.device(rank.device);
 }

@@ -93,8 +93,8 @@ private:
   std::optional<std::string> check_reachable() const;
   void start(node_state& node);
   void follow(rank_state& rank, const device_status& now);
-  void announce(rank_state& rank);
-  void warm(node_state& node, runtime::module_id module);
+  void announce(rank_state& rank) const;
+  static void warm(node_state& node, runtime::module_id module);
   void mirror_faults(node_state& node);
   void send_module(node_state& node, runtime::module_id module);
   void pass_on(event fault);

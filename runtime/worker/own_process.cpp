@@ -12,6 +12,7 @@
 #include <csignal>
 #include <filesystem>
 #include <fstream>
+#include <tuple>
 
 namespace regroup::runtime {
 namespace {
@@ -39,8 +40,8 @@ void let_go_of_gpu() {
         rest.find(" /dev/nvidia") != std::string::npos) {
       const auto bytes =
           static_cast<std::size_t>(static_cast<char*>(end) - static_cast<char*>(begin));
-      static_cast<void>(::mmap(begin, bytes, PROT_READ | PROT_WRITE,
-                               MAP_FIXED | MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0));
+      std::ignore = ::mmap(begin, bytes, PROT_READ | PROT_WRITE,
+                           MAP_FIXED | MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
     }
   }
   std::error_code ignored;

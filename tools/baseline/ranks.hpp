@@ -17,8 +17,10 @@ class ranks {
 public:
   explicit ranks(std::size_t count) {
     for (std::size_t next = 1; next < count && own_ == 0; ++next) {
-      auto [parent, child] = runtime::socket_pair();
+      auto ends = runtime::socket_pair();
+      const int inherited = ends.second.release(); // a fork closes what a `unique_fd` holds
       const auto pid = ::fork();
+      runtime::unique_fd child{inherited};
       if (pid < 0)
         runtime::throw_errno("fork");
       if (pid == 0) {
@@ -26,7 +28,7 @@ public:
         own_ = next;
         sockets_.clear();
       }
-      sockets_.push_back(std::move(pid == 0 ? child : parent));
+      sockets_.push_back(std::move(pid == 0 ? child : ends.first));
     }
   }
 
