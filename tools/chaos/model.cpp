@@ -118,8 +118,9 @@ std::optional<finding> model::apply(const action& named, const outcome& reply) {
     if (ran.scaled == scaling::none)
       continue;
     const auto held = ran.factor(member);
+    const word factor = held ? cells(*held).front().value : ran.factor_value(member);
     for (auto& each : inputs[member])
-      each *= held ? cells(*held).front().value : ran.factor_value(member);
+      each *= factor;
   }
   const auto sure = reply.error && may_abandon_ ? certainty::unsure : certainty::known;
   for (std::size_t member = 0; member < ran.ranks.size(); ++member) {
