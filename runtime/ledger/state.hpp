@@ -261,12 +261,12 @@ struct rank_record {
   line flushes;
   std::vector<fence_debt> debts;
   std::vector<fence_debt> closings;
-  /// The last worker was killed for not draining, so its death explains no failure before it.
-  bool missed_fence = false;
 
   /// Entries that wait until it has all its spares. Some may have ended.
   std::vector<entry_ref> awaiting_spares;
 
+  /// The last worker was killed for not draining, so its death explains no failure before it.
+  bool missed_fence = false;
   /// It has been sent steps, and no `start_batch` since.
   bool awaits_launch = false;
 
