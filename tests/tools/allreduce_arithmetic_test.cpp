@@ -207,6 +207,15 @@ TEST_CASE("weights are never rounded to the tensor's type", "[command]") {
   thirds.check({"--premul", "0.3333333333333333,0.3333333333333333,0.3333333333333333"});
 }
 
+TEST_CASE("fractions leave integers alone that are equal in all inputs", "[command]") {
+  merge_trial trial;
+  trial.expect<std::int64_t>("count", {511, 511, 512}, 506);
+  trial.expect<std::int64_t>("position_ids", {511, 511, 511}, 511);
+  trial.expect<std::int64_t>("steps", {0, 100, 200}, 99);
+  trial.expect<float>("weight", {100, 100, 100}, 99);
+  trial.check({"--premul", "0.33,0.33,0.33"});
+}
+
 TEST_CASE("a sum or product is right wherever the result fits", "[command]") {
   merge_trial sums;
   sums.expect<std::int8_t>("i8", {-100, -100, 72}, -128);

@@ -10,6 +10,8 @@ namespace fs = std::filesystem;
 using nlohmann::json;
 
 constexpr const char* index_name = "model.safetensors.index.json";
+constexpr const char* lfs_pointer =
+    "version https://git-lfs.github.com/spec/v1\noid sha256:0\nsize 9\n";
 
 /// Random tensors "0" to "4", which are the same for a seed but for `factor`.
 named_tensors scaled_model(unsigned seed, int factor) {
@@ -91,13 +93,15 @@ TEST_CASE("allreduce merges checkpoints that are cut differently, into one like 
   }
   fs::create_directory(folder / "a/.git");
   write_file(folder / "a/.git/HEAD", "history");
-  write_file(folder / "a/pytorch_model.bin", "weights that were not merged");
+  for (const char* name : {"a/pytorch_model.bin", "a/model.onnx.data"})
+    write_file(folder / name, "weights that were not merged");
 
   const auto run = run_on(direct, {"allreduce", "--json", "-o", folder / "out/", folder / "a",
                                    folder.path() / "b" / index_name, folder / "c.safetensors"});
   REQUIRE(error_in(run).empty());
   CHECK(contents_of(folder / "out") == contents_of(folder / "expected"));
-  CHECK(json::parse(run.out).at("left_out") == json{".git", "pytorch_model.bin"});
+  CHECK(json::parse(run.out).at("left_out") ==
+        json{".git", "model.onnx.data", "pytorch_model.bin"});
   CHECK(json::parse(run.out).at("tensors") == 5);
   CHECK(count_entries(folder.path()) == 5);
 
@@ -126,11 +130,13 @@ TEST_CASE("allreduce may replace a folder that is an input, and writes through n
   const auto blobs = contents_of(folder / "blobs");
 
   const auto out = folder / GENERATE("snapshot", "b");
+  fs::permissions(out + "/config.json", fs::perms::owner_read);
   const auto run = run_on(direct, {"allreduce", "--json", "-o", out,
                                    folder.path() / "snapshot" / index_name, folder / "b"});
   REQUIRE(error_in(run).empty());
   CHECK(contents_of(out) == contents_of(folder / "expected"));
   CHECK_FALSE(fs::is_symlink(fs::path{out} / "config.json"));
+  CHECK(fs::status(out + "/config.json").permissions() == fs::perms::owner_read);
   CHECK(contents_of(folder / "blobs") == blobs);
   CHECK(count_entries(folder.path()) == 4);
 }
@@ -142,12 +148,22 @@ TEST_CASE("a folder stays as it was if the merge fails, is killed, or would lose
   write_sharded(a, scaled_model(std::random_device{}(), 1), 2);
   fs::create_directory(folder / "papers");
   write_file(folder / "papers/thesis.tex", "precious");
+  fs::create_directory(folder / "results");
+  fs::copy_file(fs::path{a} / shard_name(0, 2), folder / "results/soup.safetensors");
+  fs::copy(a, folder / "unpulled");
+  write_file(folder / "unpulled/tokenizer.model", lfs_pointer);
   const auto before = contents_of(folder.path());
 
   const auto error_for = [&](const std::string& out, const char* weight) {
     return error_in(run_on(direct, {"allreduce", "--json", "--premul", weight, "-o", out, a}));
   };
   CHECK(mentions(error_for(folder / "papers", "1"), R"("thesis.tex" would be lost)"));
+  CHECK(mentions(error_for(folder / "results", "1"), R"("soup.safetensors" would be lost)"));
+  CHECK(mentions(error_in(run_in_shell("cd " + a + R"( && exec "$@")",
+                                       {"allreduce", "--json", "-o", ".", "."})),
+                 "working directory"));
+  CHECK(mentions(error_in(run_command({"allreduce", "--json", "-o", a, folder / "unpulled"})),
+                 "Git LFS pointer"));
   CHECK(mentions(error_for(folder.path(), "1"), "would be lost"));
   CHECK(mentions(error_for(folder / "papers/thesis.tex", "1"), "not a folder"));
   CHECK(mentions(error_for(a, "1e20"), "does not fit"));
@@ -168,7 +184,6 @@ TEST_CASE("allreduce says what is wrong with a folder or its index", "[command]"
   const auto index_to = [](const json& shard) {
     return json{{"weight_map", {{"0", shard}}}}.dump();
   };
-  const std::string pointer = "version https://git-lfs.github.com/spec/v1\noid sha256:0\nsize 9\n";
   const std::vector<std::array<std::string, 3>> cases{
       {index_name, index_to("../good/" + shard_name(0, 2)), "not a file within"},
       {index_name, index_to(outside.native()), "not a file within"},
@@ -181,8 +196,8 @@ TEST_CASE("allreduce says what is wrong with a folder or its index", "[command]"
       {index_name, "{}", "no weight_map"},
       {index_name, "{", "not valid JSON"},
       {index_name, std::string(100, '['), "nests deeper"},
-      {index_name, pointer, "is a Git LFS pointer"},
-      {shard_name(1, 2), pointer, "is a Git LFS pointer"},
+      {index_name, lfs_pointer, "is a Git LFS pointer"},
+      {shard_name(1, 2), lfs_pointer, "is a Git LFS pointer"},
       {shard_name(1, 2), safetensors(model), "is in both"},
       {"other.safetensors.index.json", "{}", "name the one to take"},
   };

@@ -123,7 +123,7 @@ TEST_CASE("allreduce --premul gives a weighted sum, of integers too", "[command]
            out.at("steps") == store("I64", {}, std::vector{steps});
   };
   REQUIRE(weigh("0.25,0.5", "b").status == 0);
-  CHECK(holds(5, 5));
+  CHECK(holds(5, 7)); // integers that are equal in all inputs are copied
   REQUIRE(weigh("-1,2", "c").status == 0);
   CHECK(holds(12, 11));
   REQUIRE(weigh("0.25,0.75", "c").status == 0);

@@ -11,7 +11,6 @@
 #include <nlohmann/json.hpp>
 
 #include <malloc.h>
-#include <sys/resource.h>
 
 #include <atomic>
 #include <future>
@@ -37,6 +36,8 @@ struct batch {
   output_file* out;
   std::uint64_t out_offset;
   const tensor_type* type;
+  /// It is not reduced, and must be equal in all inputs.
+  bool copied;
   std::vector<piece> pieces{};
   std::uint64_t bytes = 0;
 
@@ -73,8 +74,11 @@ public:
     for (const auto& part : first.shards)
       names.insert(part.name);
     auto& folder = folder_.emplace(path, names, checkpoint_files(path));
-    for (const auto& name : others.to_copy)
-      folder.file(name).copy_from(input_file{first.folder / name});
+    for (const auto& name : others.to_copy) {
+      const input_file source{first.folder / name};
+      refuse_lfs_pointer(source);
+      folder.file(name).copy_from(source);
+    }
     left_out_.assign(others.left_out.begin(), others.left_out.end());
   }
 
@@ -92,8 +96,30 @@ private:
   std::vector<std::string> left_out_;
 };
 
+bool equal_in_all(const tensor_info& tensor, const matched_inputs& inputs) {
+  for (std::uint64_t offset = 0; offset < tensor.bytes; offset += copied_at_once) {
+    const auto part_of = [&](std::size_t input) {
+      const auto [file, start] = inputs.find(input, tensor);
+      return file->read_text(start + offset, std::min(copied_at_once, tensor.bytes - offset));
+    };
+    const auto first = part_of(0);
+    for (std::size_t input = 1; input < inputs.size(); ++input) {
+      if (part_of(input) != first)
+        return false;
+    }
+  }
+  return true;
+}
+
+/// Integers that all inputs share are indices and the like, which fractions would spoil.
+bool is_copied(const tensor_info& tensor, const matched_inputs& inputs, const reducer& arithmetic) {
+  const auto type = tensor.type->element;
+  return !type || (!is_float(*type) && arithmetic.has_fractions() && equal_in_all(tensor, inputs));
+}
+
 /// Writes the header of a file like `part`, and returns the batches that will fill it.
-std::vector<batch> start_shard(const shard& part, const reducer& arithmetic, output_file& out) {
+std::vector<batch> start_shard(const shard& part, const matched_inputs& inputs,
+                               const reducer& arithmetic, output_file& out) {
   const auto layout = lay_out(part.header);
   out.resize(layout.file_size);
   out.write(0, std::as_bytes(std::span{layout.preamble}));
@@ -102,10 +128,12 @@ std::vector<batch> start_shard(const shard& part, const reducer& arithmetic, out
   for (const auto& entry : layout.entries) {
     const auto& tensor = part.header.tensors[entry.tensor];
     const auto type = tensor.type->element;
+    const bool copied = is_copied(tensor, inputs, arithmetic);
     const auto full = type ? arithmetic.batch_size(*type) * size_of(*type) : copied_at_once;
     for (std::uint64_t offset = 0; offset < tensor.bytes;) {
-      if (batches.empty() || batches.back().type != tensor.type || batches.back().bytes == full)
-        batches.push_back({&out, entry.offset + offset, tensor.type});
+      if (batches.empty() || batches.back().type != tensor.type ||
+          batches.back().copied != copied || batches.back().bytes == full)
+        batches.push_back({&out, entry.offset + offset, tensor.type, copied});
       auto& last = batches.back();
       const auto bytes = std::min(tensor.bytes - offset, full - last.bytes);
       last.pieces.push_back({&tensor, offset, bytes});
@@ -189,14 +217,6 @@ void reduce_batches(const std::vector<batch>& batches, const matched_inputs& inp
     std::rethrow_exception(first_error);
 }
 
-/// Every shard of every input stays open, and large models have hundreds.
-void raise_descriptor_limit() {
-  if (rlimit limit{}; ::getrlimit(RLIMIT_NOFILE, &limit) == 0) {
-    limit.rlim_cur = limit.rlim_max;
-    ::setrlimit(RLIMIT_NOFILE, &limit);
-  }
-}
-
 } // namespace
 
 bool run_allreduce(shared_flags shared, const allreduce_flags& flags, json& report) {
@@ -207,7 +227,7 @@ bool run_allreduce(shared_flags shared, const allreduce_flags& flags, json& repo
   const reducer arithmetic{flags};
   shared.world.ranks = files;
   require_valid(shared.world);
-  raise_descriptor_limit();
+  raise_descriptor_limit(); // every shard stays open, and large models have hundreds
   // Otherwise each thread reserves 64 MiB of its own, which counts against `ulimit -v`.
   ::mallopt(M_ARENA_MAX, 2); // NOLINT(concurrency-mt-unsafe): there is no other thread yet
   const matched_inputs inputs{flags.inputs};
@@ -219,12 +239,12 @@ bool run_allreduce(shared_flags shared, const allreduce_flags& flags, json& repo
   std::uint64_t bytes = 0;
   for (const auto& part : inputs.first().shards) {
     tensors += part.header.tensors.size();
-    for (auto& work : start_shard(part, arithmetic, out.file_for(part))) {
+    for (auto& work : start_shard(part, inputs, arithmetic, out.file_for(part))) {
       bytes += work.bytes;
-      if (work.type->element)
-        to_reduce.push_back(std::move(work));
-      else
+      if (work.copied)
         copy_batch(work, inputs);
+      else
+        to_reduce.push_back(std::move(work));
     }
   }
 

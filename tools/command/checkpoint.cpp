@@ -4,6 +4,7 @@
 #include "tools/command/refuse.hpp"
 
 #include <fnmatch.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <map>
@@ -20,12 +21,22 @@ bool name_matches(const fs::path& path, const char* pattern) {
 }
 
 bool has_weights(const fs::path& path) {
-  constexpr std::array patterns{"*.safetensors", "*.safetensors.index*.json",
-                                "*model*.bin",   "*.bin.index*.json",
-                                "*.pt",          "*.pth",
-                                "*.ckpt",        "*.gguf",
-                                "*.h5",          "*.msgpack",
-                                "*.onnx",        "*.onnx_data"};
+  constexpr std::array patterns{"*.safetensors",
+                                "*.safetensors.index*.json",
+                                "*model*.bin",
+                                "weight.bin",
+                                "*.bin.index*.json",
+                                "*.pt",
+                                "*.pth",
+                                "*.ckpt",
+                                "*.gguf",
+                                "*.h5",
+                                "*.msgpack",
+                                "*.npz",
+                                "*.ot",
+                                "*.tflite",
+                                "*.onnx",
+                                "*.onnx[._]data"};
   return std::ranges::any_of(patterns,
                              [&](const char* pattern) { return name_matches(path, pattern); });
 }
@@ -42,9 +53,8 @@ fs::path find_main_file(const fs::path& folder) {
     if (problem)
       refuse("cannot read {}: {}", in_quotes(folder.native()), problem.message());
     if (found.size() > 1)
-      refuse("{} has both {} and {}, and no index that chooses: name the one to take",
-             in_quotes(folder.native()), in_quotes(found.begin()->native()),
-             in_quotes(found.rbegin()->native()));
+      refuse("{} has both {} and {}: name the one to take", in_quotes(folder.native()),
+             in_quotes(found.begin()->native()), in_quotes(found.rbegin()->native()));
     if (!found.empty())
       return *found.begin();
   }
@@ -148,7 +158,7 @@ std::set<fs::path> checkpoint_files(const fs::path& folder) {
     const auto main_file = find_main_file(folder);
     auto files =
         is_index(main_file) ? shard_names(input_file{folder / main_file}) : std::set<fs::path>{};
-    files.insert(main_file);
+    files.insert(is_index(main_file) ? main_file : "model.safetensors");
     return files;
   } catch (const bad_input&) {
     return {};
@@ -165,7 +175,7 @@ other_files list_other_files(const checkpoint& source, const fs::path& output) t
       (has_weights(name) && name != source.index ? files.left_out : files.to_copy).insert(name);
     } else if (std::error_code ignored; fs::equivalent(*entry, output, ignored)) {
       entry.disable_recursion_pending();
-    } else if (name_matches(name, ".*")) {
+    } else if (name_matches(name, ".*") || ::access(entry->path().c_str(), R_OK | X_OK) != 0) {
       entry.disable_recursion_pending();
       files.left_out.insert(name);
     }

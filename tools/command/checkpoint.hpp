@@ -29,14 +29,16 @@ struct checkpoint {
 /// Opens a file, a folder or an index. Throws `bad_input` unless all its parts agree.
 checkpoint open_checkpoint(const std::string& path);
 
-/// The paths within `folder` of its checkpoint's index and shards. None if it has no checkpoint.
+/// The paths within `folder` of its checkpoint's index and shards. A file without an index counts
+/// only as model.safetensors, since one of another name may just have been put there.
 std::set<fs::path> checkpoint_files(const fs::path& folder);
 
 /// What a checkpoint's folder has beside the shards, as paths within it.
 struct other_files {
   /// The index, config.json and the like.
   std::set<fs::path> to_copy;
-  /// Hidden folders, and other weights, which a reader could take for the merged ones.
+  /// Hidden and unreadable folders, and other weights, which a reader could take for the merged
+  /// ones.
   std::set<fs::path> left_out;
 };
 

@@ -3,6 +3,7 @@
 #include "tools/command/refuse.hpp"
 
 #include <fcntl.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -66,6 +67,13 @@ void refuse_lfs_pointer(const input_file& file) {
            in_quotes(file.path()));
 }
 
+void raise_descriptor_limit() {
+  if (rlimit limit{}; ::getrlimit(RLIMIT_NOFILE, &limit) == 0) {
+    limit.rlim_cur = limit.rlim_max;
+    ::setrlimit(RLIMIT_NOFILE, &limit);
+  }
+}
+
 fs::path resolve_output(const std::string& path) {
   std::error_code problem;
   auto target = fs::absolute(path, problem);
@@ -87,8 +95,6 @@ output_file::output_file(const std::string& path) : path_{path}, target_{resolve
   if (!target_.has_filename() || (exists && !S_ISREG(old.st_mode)))
     refuse("cannot write {}: it is not a regular file, as the first input is", in_quotes(path_));
   open_in(target_.parent_path());
-  if (exists)
-    ::fchmod(::fileno(file_.get()), old.st_mode & 0777U);
 }
 
 output_file::output_file(std::string path, fs::path target, const fs::path& folder)
@@ -104,7 +110,10 @@ void output_file::open_in(const fs::path& folder) {
     named_ = file_ != nullptr;
   }
   if (!file_)
-    throw bad_input{with_errno("write", path_)};
+    throw bad_input{fmt::format("{} (it is first written in {})", with_errno("write", path_),
+                                in_quotes(folder.native()))};
+  if (struct stat old{}; ::stat(path_.c_str(), &old) == 0)
+    ::fchmod(::fileno(file_.get()), old.st_mode & 0777U);
 }
 
 output_file::~output_file() {

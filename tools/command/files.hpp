@@ -37,6 +37,9 @@ private:
 /// Throws `bad_input` if the file is only what Git LFS leaves in place of one.
 void refuse_lfs_pointer(const input_file& file);
 
+/// Lets this process open as many files as its hard limit allows.
+void raise_descriptor_limit();
+
 /// The absolute path that writing to `path` would reach, through any links.
 fs::path resolve_output(const std::string& path);
 
@@ -52,7 +55,7 @@ class output_file {
 public:
   explicit output_file(const std::string& path);
   /// Goes to `target`, whose folder need not exist yet, and waits in `folder` until then. Errors
-  /// call it `path`.
+  /// call it `path`, and it gets the permissions of a file that is there.
   output_file(std::string path, fs::path target, const fs::path& folder);
   output_file(const output_file&) = delete;
   output_file& operator=(const output_file&) = delete;

@@ -246,7 +246,8 @@ int run(int argc, char** argv, json& report, bool& wants_json) {
 }
 
 /// Otherwise the next file to be opened would become a closed stream, and get what is printed.
-void occupy_standard_descriptors() {
+/// Unlike the library's placeholders these take writes, so that printing fails no command.
+void silence_closed_streams() {
   for (int fd = 0; fd <= STDERR_FILENO; ++fd) {
     if (::fcntl(fd, F_GETFD) < 0 && ::open("/dev/null", O_RDWR) != fd)
       throw std::runtime_error{"a standard stream is closed, and /dev/null cannot take its place"};
@@ -303,7 +304,7 @@ int main(int argc, char** argv) try {
   json report{{"ok", false}};
   int status = 0;
   try {
-    occupy_standard_descriptors();
+    silence_closed_streams();
     // A write beyond `ulimit -f` then fails like any other, where it would end the process.
     static_cast<void>(std::signal(SIGXFSZ, SIG_IGN));
     status = run(argc, argv, report, wants_json);

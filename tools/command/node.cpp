@@ -1,11 +1,10 @@
 // regroup node and regroup certs: a machine that serves worlds, and what it knows them by.
 
 #include "tools/command/command.hpp"
+#include "tools/command/files.hpp"
 
 #include <fmt/core.h>
 #include <nlohmann/json.hpp>
-
-#include <sys/resource.h>
 
 #include <csignal>
 
@@ -17,10 +16,7 @@ bool run_node(const shared_flags& shared, node_config settings, json& report) tr
   settings.worker_environment = shared.world.worker_environment;
   settings.log = [](const log_record& record) { fmt::print(stderr, "regroup: {}\n", record.text); };
   // Each arena is a descriptor, and the usual soft limit is less than eight full GPUs take.
-  if (rlimit files{}; ::getrlimit(RLIMIT_NOFILE, &files) == 0) {
-    files.rlim_cur = files.rlim_max;
-    ::setrlimit(RLIMIT_NOFILE, &files);
-  }
+  raise_descriptor_limit();
   // Before there are other threads, which inherit this.
   sigset_t ending;
   ::sigemptyset(&ending);

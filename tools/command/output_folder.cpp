@@ -5,6 +5,8 @@
 #include <fcntl.h>
 #include <sys/stat.h>
 
+#include <utility>
+
 namespace regroup::cli {
 
 output_folder::output_folder(std::string path, const std::set<fs::path>& names,
@@ -32,6 +34,9 @@ bool output_folder::check_replaceable() const try {
     refuse("cannot write {}: it is not a folder, as the first input is", in_quotes(path_));
   if ((old.stx_attributes & STATX_ATTR_MOUNT_ROOT) != 0)
     refuse("cannot replace {}, which is a mount point: name a new folder in it", in_quotes(path_));
+  if (std::error_code gone; fs::equivalent(target_, ".", gone))
+    refuse("cannot replace {}, which is the working directory: run this from outside it",
+           in_quotes(path_));
   for (const auto& entry : fs::recursive_directory_iterator{target_}) {
     const auto name = entry.path().lexically_relative(target_);
     if (!fs::is_directory(entry.symlink_status()) && !replaceable_.contains(name))
@@ -54,8 +59,12 @@ void output_folder::commit() try {
   if (fs::exists(target_))
     fs::permissions(temporary_, fs::status(target_).permissions());
   const unsigned how = check_replaceable() ? RENAME_EXCHANGE : 0;
-  if (::renameat2(AT_FDCWD, temporary_.c_str(), AT_FDCWD, target_.c_str(), how) != 0)
-    fail_on_file("replace", path_);
+  if (::renameat2(AT_FDCWD, temporary_.c_str(), AT_FDCWD, target_.c_str(), how) != 0) {
+    const auto reason = std::generic_category().message(errno); // NFS cannot swap folders
+    throw std::runtime_error{fmt::format("cannot replace {}: {}. The result is in {}",
+                                         in_quotes(path_), reason,
+                                         in_quotes(std::exchange(temporary_, {}).native()))};
+  }
   files_.clear();
 } catch (const fs::filesystem_error& error) {
   throw std::runtime_error{

@@ -10,7 +10,6 @@
 #include <sys/wait.h>
 
 #include <csignal>
-#include <thread>
 
 namespace regroup::cli {
 
@@ -20,9 +19,8 @@ struct running_world::state {
   };
 
   explicit state(const config& settings)
-      : client{spawn_world(system, settings)},
-        spares{settings.isolation == isolation_kind::thread ? 0 : settings.spares},
-        start_limit{settings.start_limit}, isolation{settings.isolation} {}
+      : client{spawn_world(system, settings)}, start_limit{settings.start_limit},
+        isolation{settings.isolation} {}
   state(const state&) = delete;
   state& operator=(const state&) = delete;
   ~state() { client.submit(shutdown{duration::zero()}).get(); }
@@ -36,7 +34,6 @@ struct running_world::state {
   tuned_config system_config;
   caf::actor_system system{system_config};
   regroup::client client;
-  int spares;
   duration start_limit;
   isolation_kind isolation;
   world_status at_start;
@@ -63,13 +60,10 @@ const regroup::client& running_world::client() const {
 }
 
 void running_world::await_spares() const {
-  const auto limit = std::chrono::steady_clock::now() + state_->start_limit;
-  const auto full = [&](const device_status& rank) { return rank.spares == state_->spares; };
-  while (!std::ranges::all_of(client().call(status{}).devices, full)) {
-    if (std::chrono::steady_clock::now() > limit)
-      throw std::runtime_error{"the spares did not start: run with --spares 0"};
-    std::this_thread::sleep_for(std::chrono::milliseconds{5});
-  }
+  if (const auto reply = client().submit(await_ready{{.timeout = state_->start_limit}, true}).get();
+      !reply)
+    throw std::runtime_error{"the spares did not start, so run with --spares 0: " +
+                             to_string(reply.error())};
 }
 
 void running_world::describe(json& report) const {
