@@ -33,8 +33,7 @@ void set_up_nccl(const placement& where, std::size_t rank, worker_spec& spec) {
       // An abort can hang with NVLink SHARP, whose slots are also too few for repeated rebuilds.
       "NCCL_NVLS_ENABLE=0",
       // A communicator's threads free blocks of megabytes. Unless told a threshold, glibc then
-      // keeps
-      // such blocks in each thread's heap, and every rebuild has new threads.
+      // keeps such blocks in each thread's heap, and every rebuild has new threads.
       "MALLOC_MMAP_THRESHOLD_=1048576",
   };
   if (!where.shares_gpus)

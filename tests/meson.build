@@ -23,13 +23,19 @@ test_programs = [
 ]
 configure_file(input: 'torch/check.py', output: 'regroup-torch-check.py', copy: true)
 
-helper_lib = shared_library('regroup-test-helper', 'support/versioned_helper.cpp', name_prefix: '')
+helper_lib = shared_library(
+  'regroup-test-helper',
+  'support/versioned_helper.cpp',
+  name_prefix: '',
+  include_directories: private_headers,
+)
 foreach version : ['1', '2']
   test_programs += shared_module(
     'regroup-test-version' + version,
     'support/versioned_tasks.cpp',
     name_prefix: '',
     cpp_args: '-DTASKS_VERSION=' + version,
+    include_directories: private_headers,
     link_with: helper_lib,
     dependencies: [runtime_headers, dl],
   )

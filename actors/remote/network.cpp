@@ -103,11 +103,12 @@ struct tls_policy {
 
 class tls_scribe final : public caf::io::scribe {
 public:
-  /// The stream owns the socket.
-  tls_scribe(caf::actor_system& system, int socket, bool accepted, const problem_handler& handler)
-      : scribe{net::conn_hdl_from_socket(socket)},
-        tls_{std::make_shared<tls_state>(tls_state{socket, &handler})},
-        stream_{multiplexer_of(system), socket, tls_} {
+  tls_scribe(caf::actor_system& system, runtime::unique_fd connected, bool accepted,
+             const problem_handler& handler)
+      : scribe{net::conn_hdl_from_socket(connected.get())},
+        tls_{std::make_shared<tls_state>(tls_state{connected.get(), &handler})},
+        stream_{multiplexer_of(system), connected.get(), tls_}, socket_{std::move(connected)} {
+    const int socket = socket_.get();
     constexpr int on = 1;
     ::setsockopt(socket, SOL_SOCKET, SO_KEEPALIVE, &on, sizeof on);
     tls_->on_established = [this] { flush(); };
@@ -165,20 +166,22 @@ public:
 private:
   std::shared_ptr<tls_state> tls_;
   net::stream_impl<tls_policy> stream_;
+  runtime::lent_fd socket_;
   bool started_ = false;
   std::uint64_t reads_ = 0;
 };
 
 class tls_doorman final : public net::doorman_impl {
 public:
-  tls_doorman(caf::actor_system& system, int socket, const problem_handler& handler)
-      : doorman_impl{multiplexer_of(system), socket}, on_problem_{handler} {}
+  tls_doorman(caf::actor_system& system, runtime::unique_fd socket, const problem_handler& handler)
+      : doorman_impl{multiplexer_of(system), socket.get()}, socket_{std::move(socket)},
+        on_problem_{handler} {}
 
   bool new_connection() override {
     if (detached())
       return false;
-    const auto next = caf::make_counted<tls_scribe>(parent()->system(), acceptor_.accepted_socket(),
-                                                    true, on_problem_);
+    const auto next = caf::make_counted<tls_scribe>(
+        parent()->system(), runtime::unique_fd{acceptor_.accepted_socket()}, true, on_problem_);
     if (next->state()->closed)
       return true;
     std::erase_if(strangers_, [](const auto& each) {
@@ -208,6 +211,7 @@ private:
     now->hang_up();
   }
 
+  runtime::lent_fd socket_;
   const problem_handler& on_problem_;
   std::shared_ptr<peers> known_ = std::make_shared<peers>();
   std::deque<std::weak_ptr<tls_state>> strangers_;
@@ -235,9 +239,8 @@ network::network(const credentials& own, std::function<void(const tls_problem&)>
     : on_problem_{std::move(on_problem)}, settings_{own} {}
 
 std::uint16_t network::publish(const caf::actor& whom, const runtime::host_port& at) {
-  auto socket = runtime::listen_at(at);
   const caf::io::doorman_ptr door =
-      caf::make_counted<tls_doorman>(system_, socket.release(), on_problem_);
+      caf::make_counted<tls_doorman>(system_, runtime::listen_at(at), on_problem_);
   const auto port = door->port();
   compat::post_parts(compat::basp_of(system_), caf::publish_atom{}, door, port,
                      caf::actor_cast<caf::strong_actor_ptr>(whom), std::set<std::string>{});
@@ -245,7 +248,7 @@ std::uint16_t network::publish(const caf::actor& whom, const runtime::host_port&
 }
 
 std::function<void()> network::connect(caf::io::broker* self, runtime::unique_fd socket) {
-  const auto made = caf::make_counted<tls_scribe>(system_, socket.release(), false, on_problem_);
+  const auto made = caf::make_counted<tls_scribe>(system_, std::move(socket), false, on_problem_);
   const caf::io::scribe_ptr scribe = made;
   compat::send_parts(self, compat::basp_of(system_), caf::connect_atom{}, scribe, scribe->port());
   return [connection = std::weak_ptr{made->state()}] {

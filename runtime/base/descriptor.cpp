@@ -80,10 +80,14 @@ unique_fd::unique_fd(int fd) : fd_{fd} {
   if (fd < 0)
     return;
   const fork_barrier barrier;
-  ::fcntl(fd, F_SETFD, FD_CLOEXEC);
+  // The service has closed a stream just now, or a library has opened this one.
+  if (const int moved = fd <= STDERR_FILENO ? ::fcntl(fd, F_DUPFD_CLOEXEC, STDERR_FILENO + 1) : -1;
+      moved >= 0)
+    ::close(std::exchange(fd_, moved));
+  ::fcntl(fd_, F_SETFD, FD_CLOEXEC);
   listed_in_ = &own_list();
   const std::scoped_lock lock{listed_in_->mutex};
-  listed_in_->open.insert(fd);
+  listed_in_->open.insert(fd_);
 }
 
 unique_fd::~unique_fd() {

@@ -26,7 +26,7 @@ public:
 class unique_fd {
 public:
   unique_fd() = default;
-  /// Is empty if `fd` is negative.
+  /// Is empty if `fd` is negative. One below 3 gets another number.
   explicit unique_fd(int fd);
   unique_fd(unique_fd&& other) noexcept
       : fd_{std::exchange(other.fd_, -1)}, listed_in_{other.listed_in_} {}
@@ -76,6 +76,21 @@ private:
   int fd_ = -1;
   /// Each of regroup's libraries has a list of its own, and a descriptor may pass between them.
   list* listed_in_ = nullptr;
+};
+
+/// Keeps a descriptor that a library closes from being inherited by a fork. It must be destroyed
+/// before the library does so.
+class lent_fd {
+public:
+  explicit lent_fd(unique_fd fd) : fd_{std::move(fd)} {}
+  lent_fd(const lent_fd&) = delete;
+  lent_fd& operator=(const lent_fd&) = delete;
+  ~lent_fd() { fd_.release(); }
+
+  int get() const { return fd_.get(); }
+
+private:
+  unique_fd fd_;
 };
 
 } // namespace regroup::runtime

@@ -15,6 +15,12 @@ public:
   using std::runtime_error::runtime_error;
 };
 
+/// No memory that is given back would make room for it.
+class never_fits : public out_of_memory {
+public:
+  using out_of_memory::out_of_memory;
+};
+
 bool is_limit(const std::exception& error);
 
 /// The error's text, and for a limit of the system's the setting that raises it.

@@ -48,7 +48,7 @@ unique_fd open_socket(const host_port& address,
     if (error == 0)
       return socket;
   }
-  throw std::runtime_error{std::generic_category().message(error)};
+  throw std::system_error{error, std::generic_category()};
 }
 
 } // namespace

@@ -214,6 +214,8 @@ struct offer_module {
   module_kind kind = module_kind::image;
   /// The `file_stamp::identity` that the library must have when it is copied.
   std::uint64_t identity = 0;
+  /// Another build of the library may be loaded, with which it must share no variable.
+  bool isolated = false;
 };
 
 using command = std::variant<step, start_batch, segment, create_arena, map_arena, drop_arena,
@@ -251,6 +253,8 @@ struct arena_created {
 /// The tail says why. For an arena that was lent, it asks for the descriptor again.
 struct arena_refused {
   arena_id arena = 0;
+  /// Not 0 if one of that size could not be had on an empty device either.
+  std::uint32_t for_good = 0;
 };
 
 struct arena_dropped {

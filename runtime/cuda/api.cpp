@@ -120,7 +120,7 @@ std::string uuid_of(int device) {
   CUdevice handle = 0;
   CUuuid id{};
   REGROUP_CU(cuDeviceGet, &handle, device);
-  REGROUP_CU(cuDeviceGetUuid, &id, handle);
+  REGROUP_CU(cuDeviceGetUuid_v2, &id, handle); // the first version gives a MIG slice its card's
   std::string digits;
   for (const char byte : id.bytes)
     digits += fmt::format("{:02x}", static_cast<unsigned char>(byte));

@@ -19,7 +19,7 @@
   X(cuDeviceGet)                                                                                   \
   X(cuDeviceGetAttribute)                                                                          \
   X(cuDeviceGetCount)                                                                              \
-  X(cuDeviceGetUuid)                                                                               \
+  X(cuDeviceGetUuid_v2)                                                                            \
   X(cuDeviceGetName)                                                                               \
   X(cuDevicePrimaryCtxRetain)                                                                      \
   X(cuDeviceTotalMem)                                                                              \

@@ -24,7 +24,13 @@ template <class Action>
 decltype(auto) trying_to(std::string_view aim, Action action) try {
   return action();
 } catch (const std::exception& error) {
-  throw std::runtime_error{fmt::format("cannot {}: {}", aim, error.what())};
+  const auto cause = fmt::format("cannot {}: {}", aim, error.what());
+  // Every port is one that the system chooses, on an address that this machine has.
+  if (const auto* refusal = dynamic_cast<const std::system_error*>(&error);
+      refusal != nullptr && (refusal->code() == std::errc::address_in_use ||
+                             refusal->code() == std::errc::address_not_available))
+    throw out_of_ports{cause + " (raise the limit on ports: net.ipv4.ip_local_port_range)"};
+  throw std::runtime_error{cause};
 }
 
 std::uint16_t port_of(const unique_fd& listener) {
@@ -124,8 +130,9 @@ void gloo_communicator::answer_calls(std::uint64_t key, duration limit) {
     std::erase_if(callers, std::logical_not{});
     if (watched[1].revents == 0)
       continue;
-    if (unique_fd caller{
-            ::accept4(listener_.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC)})
+    if (auto caller = unique_fd::try_open([&] {
+          return ::accept4(listener_.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC);
+        }))
       callers.push_back(std::move(caller));
     else if (errno != EAGAIN && errno != ECONNABORTED)
       throw_errno("accept");

@@ -17,6 +17,11 @@
 
 namespace regroup::runtime {
 
+class out_of_ports : public std::runtime_error {
+public:
+  using std::runtime_error::runtime_error;
+};
+
 /// A Gloo context that another thread can abort. Each member calls those before it and answers
 /// those after it, and Gloo is given the connected sockets.
 class gloo_communicator {

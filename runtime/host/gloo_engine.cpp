@@ -47,6 +47,8 @@ struct switchboard {
         const auto time = head.timed ? std::chrono::steady_clock::now() - start : duration{};
         last = finished{head.ticket, time};
       }
+    } catch (const out_of_ports& error) {
+      next_ticket(comm, comm_failed{id, shortage::system_limit}, error.what());
     } catch (const std::exception& error) {
       next_ticket(comm, comm_failed{id}, error.what());
     }

@@ -9,6 +9,7 @@
 #include <sys/socket.h>
 
 #include <mutex>
+#include <optional>
 #include <utility>
 
 namespace regroup::runtime {
@@ -23,14 +24,15 @@ public:
   /// It takes the socket unless it throws.
   gloo_pair(gloo::transport::tcp::Context& context, gloo::transport::tcp::Device& device, int peer,
             unique_fd& socket)
-      : Pair{&context, &device, peer, context.getTimeout()}, open_socket_{socket.get()} {
+      : Pair{&context, &device, peer, context.getTimeout()} {
     const std::scoped_lock lock{m_};
     peer_ = gloo::transport::tcp::Address::fromPeerName(socket.get());
     // Before 2023, a new pair listens. To unregister that socket would wait for the loop to turn.
     if (fd_ >= 0)
       device.registerDescriptor(fd_, 0, this);
     device.registerDescriptor(socket.get(), EPOLLIN, this);
-    const unique_fd listener{std::exchange(fd_, socket.release())};
+    const unique_fd listener{std::exchange(fd_, socket.get())};
+    open_socket_.emplace(std::move(socket));
     state_ = CONNECTED;
   }
   gloo_pair(const gloo_pair&) = delete;
@@ -45,15 +47,15 @@ public:
   /// Ends the socket without waiting. Any thread may call it.
   void hang_up() {
     const std::scoped_lock lock{socket_mutex_};
-    if (open_socket_ >= 0)
-      ::shutdown(open_socket_, SHUT_RDWR);
+    if (open_socket_)
+      ::shutdown(open_socket_->get(), SHUT_RDWR);
   }
 
 private:
   void changeState(state next) noexcept override {
     if (next == CLOSED) {
       const std::scoped_lock lock{socket_mutex_};
-      open_socket_ = -1;
+      open_socket_.reset();
     }
     Pair::changeState(next);
   }
@@ -76,7 +78,7 @@ private:
 
   /// Gloo's own mutex is held for as long as data flows, so `hang_up` has another.
   std::mutex socket_mutex_;
-  int open_socket_;
+  std::optional<lent_fd> open_socket_;
 };
 
 } // namespace regroup::runtime

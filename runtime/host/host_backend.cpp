@@ -56,6 +56,8 @@ public:
       }
       return file;
     } catch (const std::system_error& error) {
+      if (error.code() == std::errc::file_too_large)
+        throw never_fits{explain(error)};
       throw out_of_memory{explain(error)};
     }
   }

@@ -145,7 +145,9 @@ epitaph worker_process::natural_end(std::optional<exit_status> exit) const {
   if (!ready_ && exit && !exit->signalled && exit->number == wrong_version_status)
     return {output_.last_lines(), fault_reason::wrong_version};
   if (!ready_ && exit && !exit->signalled && exit->number == limit_status)
-    return {output_.last_lines(), fault_reason::resource_limit, blame::nobody};
+    return with_traces(
+        {"it had no descriptor or address space for its link (raise ulimit -n or -v)",
+         fault_reason::resource_limit, blame::nobody});
   const auto seen = exit ? describe(*exit) : "it exited";
   const bool own_fault = !last_words.empty() || !exit || !from_outside(*exit);
   epitaph end{last_words.empty() ? seen : "it failed: " + last_words,

@@ -11,8 +11,10 @@ public:
       : shared_{shared},
         thread_{start_quietly("regroup-worker",
                               [&code, given = std::make_shared<unique_fd>(std::move(socket)),
-                               kept = std::move(keeper), ended = ended_]() mutable {
-                                code.serve(std::move(*given));
+                               kept = std::move(keeper), ended = ended_,
+                               at_limit = at_limit_]() mutable {
+                                *at_limit = code.serve(*given);
+                                given.reset();
                                 kept.reset();
                                 ended->ring();
                               })} {}
@@ -37,9 +39,14 @@ public:
     return true;
   }
 
+  std::optional<exit_status> status() const override {
+    return *at_limit_ ? std::optional{exit_status{false, limit_status}} : std::nullopt;
+  }
+
 private:
   link_memory& shared_;
   std::shared_ptr<const doorbell> ended_ = std::make_shared<doorbell>();
+  std::shared_ptr<std::atomic<bool>> at_limit_ = std::make_shared<std::atomic<bool>>();
   std::thread thread_;
 };
 

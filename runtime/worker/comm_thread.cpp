@@ -192,22 +192,15 @@ void comm_thread::measure() {
 
 void comm_thread::accept(const segment& next, byte_view tail) {
   port_.shared().last_taken.store(next.ticket.attempt, std::memory_order_relaxed);
-  within_ticket_ = !next.last;
-  addresses_.clear();
-  factors_.clear();
   try {
-    for (std::size_t i = 0; next.ticket.attempt != refused_attempt_ && !tail.empty(); ++i) {
-      const auto where = take<place>(tail);
-      if (i < std::size_t{next.what.sources} + next.what.destinations)
-        addresses_.push_back(arenas_.address_of(where, next.what.bytes));
-      else
-        factors_.push_back({arenas_.address_of(where, size_of(next.what.type)), where.offset});
-    }
+    if (next.ticket.attempt != refused_attempt_)
+      make_room_and_bind(next, tail);
   } catch (const out_of_memory& error) {
     if (next.restores)
       throw; // what has committed must take effect, so another worker has to try
     refuse(next, error);
   }
+  within_ticket_ = !next.last;
   if (next.ticket.attempt != refused_attempt_) {
     backend_.run(next, {next.what, addresses_, factors_});
   } else if (next.last) {
@@ -215,6 +208,30 @@ void comm_thread::accept(const segment& next, byte_view tail) {
     nothing.what = {};
     backend_.run(nothing, {});
   }
+}
+
+void comm_thread::bind_places(const segment& next, byte_view tail) {
+  addresses_.clear();
+  factors_.clear();
+  for (std::size_t i = 0; !tail.empty(); ++i) {
+    const auto where = take<place>(tail);
+    if (i < std::size_t{next.what.sources} + next.what.destinations)
+      addresses_.push_back(arenas_.address_of(where, next.what.bytes));
+    else
+      factors_.push_back({arenas_.address_of(where, size_of(next.what.type)), where.offset});
+  }
+}
+
+/// Earlier segments may hold the room, so a lack of it counts only once they have finished.
+void comm_thread::make_room_and_bind(const segment& next, byte_view tail) try {
+  bind_places(next, tail);
+} catch (const out_of_memory&) {
+  if (within_ticket_ && port_.setup().backend == backend_kind::cuda)
+    throw; // a GPU reports only whole tickets
+  while (backend_.poll(*this) != activity::idle)
+    port_.heed_dismissal();
+  arenas_.note_idle();
+  bind_places(next, tail);
 }
 
 void comm_thread::refuse(const segment& next, const out_of_memory& error) {
@@ -232,7 +249,10 @@ void comm_thread::create(const create_arena& wanted) {
     measure();
     port_.end().send(report{arena_created{wanted.arena}}, {}, std::move(memory));
   } catch (const out_of_memory& error) {
-    send(arena_refused{wanted.arena}, bytes_of(error.what()));
+    const bool for_good =
+        dynamic_cast<const never_fits*>(&error) != nullptr ||
+        (wanted.kind == memory_kind::device && wanted.bytes > port_.shared().gauges.device_total);
+    send(arena_refused{wanted.arena, for_good ? 1U : 0U}, bytes_of(error.what()));
   }
 }
 

@@ -38,8 +38,9 @@ struct in_service {
   /// These two never move, so that any library can read them.
   std::uint32_t link_version;
   const char* release;
-  /// The body of a worker's thread. When it returns, nothing that it started can write.
-  void (*serve)(unique_fd socket);
+  /// The body of a worker's thread. When it returns, nothing that it started can write. It is
+  /// true if a limit has kept the worker from taking up its link.
+  bool (*serve)(const unique_fd& socket);
   const gpu_access& (*gpus)();
 };
 

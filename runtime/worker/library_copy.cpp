@@ -23,7 +23,7 @@ public:
   explicit elf_editor(const unique_fd& file) : file_{file}, memory_{file, length_of(file)} {}
 
   /// Leaves what is no 64-bit ELF file for the loader to refuse.
-  void detach_from(const std::string& folder) {
+  void detach_from(const std::string& folder, bool isolated) {
     const auto head = text_of(memory_.bytes());
     if (!head.starts_with(ELFMAG) || table<Elf64_Ehdr>(0, 1)[0].e_ident[EI_CLASS] != ELFCLASS64)
       return;
@@ -32,7 +32,7 @@ public:
       table<char>(segment.p_offset, segment.p_filesz);
     const auto sections = table<Elf64_Shdr>(header().e_shoff, header().e_shnum);
     for (const auto& section : sections) {
-      if (section.sh_type == SHT_DYNSYM)
+      if (section.sh_type == SHT_DYNSYM && isolated)
         weaken_unique(contents<Elf64_Sym>(section));
       if (section.sh_type == SHT_DYNAMIC && section.sh_link < sections.size())
         spell_out_origin(contents<Elf64_Dyn>(section), sections[section.sh_link], folder);
@@ -139,17 +139,17 @@ void copy_file(const std::string& path, const unique_fd& to) {
 
 } // namespace
 
-void copy_library_once(const std::string& path, std::uint64_t identity, const unique_fd& copy) {
+void copy_library_once(const std::string& path, const offer_module& what, const unique_fd& copy) {
   if (is_sealed(copy))
     return;
   const file_lock turn{copy};
   if (is_sealed(copy))
     return;
   copy_file(path, copy);
-  if (stamp_of(path).value_or(file_stamp{}).identity != identity)
+  if (stamp_of(path).value_or(file_stamp{}).identity != what.identity)
     throw std::runtime_error{"it changed while it was being loaded"};
   if (length_of(copy) != 0)
-    elf_editor{copy}.detach_from(std::filesystem::path{path}.parent_path());
+    elf_editor{copy}.detach_from(std::filesystem::path{path}.parent_path(), what.isolated);
   if (::fcntl(copy.get(), F_ADD_SEALS, F_SEAL_WRITE | F_SEAL_SHRINK | F_SEAL_GROW) != 0)
     throw_errno("fcntl(F_ADD_SEALS)");
 }

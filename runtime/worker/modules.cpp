@@ -56,7 +56,7 @@ loaded_module& modules::get(module_id id) {
 
 std::unique_ptr<loaded_module> modules::load(const offered& known) const try {
   if (known.what.kind == module_kind::library)
-    return open_task_library(known.text, known.what.identity, known.file, setup_);
+    return open_task_library(known.text, known.what, known.file, setup_);
   require_gpu();
   compile_once(known.file); // the worker that was asked to may be on another machine
   return load_on_gpu(module_file{known.file}.image(), setup_.device);

@@ -24,8 +24,8 @@ unique_fd expect_descriptor(const unique_fd& socket) {
 
 } // namespace
 
-port::port(unique_fd socket)
-    : socket_{std::move(socket)}, memory_{expect_descriptor(socket_), sizeof(link_memory)},
+port::port(const unique_fd& socket)
+    : socket_{socket}, memory_{expect_descriptor(socket_), sizeof(link_memory)},
       bell_{expect_descriptor(socket_)}, service_bell_{expect_descriptor(socket_)},
       setup_{shared().setup}, end_{shared().worker, shared().service, socket_, service_bell_} {
   // By default this thread's naps may last 50 µs longer than asked.

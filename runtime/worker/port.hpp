@@ -10,8 +10,9 @@ namespace regroup::runtime {
 /// A worker's end of its link.
 class port {
 public:
-  /// Throws if no service is at the other end.
-  explicit port(unique_fd socket);
+  /// Throws if no service is at the other end. The socket stays the caller's, who can then say why
+  /// before the service sees it close.
+  explicit port(const unique_fd& socket);
 
   bool on_thread() const { return setup_.isolation == isolation_kind::thread; }
   const worker_setup& setup() const { return setup_; }
@@ -41,7 +42,7 @@ public:
   void hang_up() const;
 
 private:
-  unique_fd socket_;
+  const unique_fd& socket_;
   mapping memory_;
   doorbell bell_;
   doorbell service_bell_;

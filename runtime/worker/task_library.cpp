@@ -150,10 +150,10 @@ private:
 
 } // namespace
 
-std::unique_ptr<loaded_module> open_task_library(const std::string& path, std::uint64_t identity,
+std::unique_ptr<loaded_module> open_task_library(const std::string& path, const offer_module& what,
                                                  const unique_fd& copy, const worker_setup& setup) {
   try {
-    copy_library_once(path, identity, copy);
+    copy_library_once(path, what, copy);
   } catch (const std::runtime_error& error) {
     throw step_error{is_limit(error) ? errc::out_of_memory : errc::load_failed,
                      fmt::format("{} cannot be loaded: {}", quote(path), explain(error))};

@@ -113,15 +113,16 @@ void leave_last_words(port& link, const std::exception& error) {
 int run_worker(std::string_view release) {
   // It is a pipe, and a worker never ends in a way that would flush it.
   static_cast<void>(std::setvbuf(stdout, nullptr, _IOLBF, 0));
+  // A worker whose socket closes is killed, so it stays open until the exit with a status.
+  const auto socket = inherited_socket();
   try {
-    auto socket = inherited_socket();
     prepare_for_limits();
-    port link{std::move(socket)};
+    port link{socket};
     if (const auto& setup = link.setup();
         setup.version != link_version || setup.release.str() != release) {
       fmt::print(stderr, "{}\n",
                  version_mismatch(setup.release.str(), setup.version, release, link_version));
-      std::_Exit(wrong_version_status); // before the link closes, which gets a worker killed
+      std::_Exit(wrong_version_status);
     }
     tie_to_service(link.setup().service_pid);
     if (link.setup().backend == backend_kind::cuda)
@@ -129,12 +130,12 @@ int run_worker(std::string_view release) {
     serve_and_exit(link);
   } catch (const std::exception& error) {
     fmt::print(stderr, "regroup-worker: {}\n", explain(error));
-    return is_limit(error) ? limit_status : 2;
+    std::_Exit(is_limit(error) ? limit_status : 2);
   }
 }
 
-void run_worker_thread(unique_fd socket) try {
-  port link{std::move(socket)};
+bool run_worker_thread(const unique_fd& socket) try {
+  port link{socket};
   worker_parts parts{link};
   try {
     serve(link, parts);
@@ -146,8 +147,9 @@ void run_worker_thread(unique_fd socket) try {
       link.shared().context_lost = 1;
   }
   link.hang_up();
-} catch (const std::exception&) {
-  return; // it has no link to say so on, and the service sees its socket close
+  return false;
+} catch (const std::exception& error) {
+  return is_limit(error);
 }
 
 } // namespace regroup::runtime

@@ -9,7 +9,7 @@ namespace regroup::runtime {
 /// The body of the worker executable, which serves only a library of this release.
 int run_worker(std::string_view release);
 
-/// The same worker, on a thread of the service.
-void run_worker_thread(unique_fd socket);
+/// The same worker, on a thread of the service. Returns whether a limit has kept it from its link.
+bool run_worker_thread(const unique_fd& socket);
 
 } // namespace regroup::runtime

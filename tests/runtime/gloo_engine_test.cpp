@@ -304,8 +304,7 @@ TEST_CASE("Gloo says when ports run out", "[gloo]") {
                                 const auto first = 2000 + (100 * room);
                                 use_ports(first, first + room);
                               },
-                              [&] { use_ports(30000, 60000); },
-                              {"Address already in use", "Cannot assign requested address"});
+                              [&] { use_ports(30000, 60000); }, {"ip_local_port_range"});
   CHECK(needed > 1);
   CHECK(needed <= gloo_team::size * gloo_ports(gloo_team::size));
 }

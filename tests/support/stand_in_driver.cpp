@@ -135,7 +135,7 @@ CUresult cuDeviceGetName(char* name, int /*room*/, CUdevice /*device*/) {
   return CUDA_SUCCESS;
 }
 
-CUresult cuDeviceGetUuid(CUuuid* uuid, CUdevice device) {
+CUresult cuDeviceGetUuid_v2(CUuuid* uuid, CUdevice device) {
   *uuid = {};
   return give(&uuid->bytes[0], card_at(device).id);
 }

@@ -1,5 +1,11 @@
 // What versioned_tasks.cpp links to.
 
-extern "C" [[gnu::visibility("default")]] int helper_offset() {
+#include "tests/support/versioned_helper.hpp"
+
+int helper_offset() {
   return 100;
+}
+
+int helper_count() {
+  return shared_count;
 }

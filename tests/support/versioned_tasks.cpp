@@ -1,5 +1,7 @@
 // A task library that is built twice, as two versions. It needs a library that lies beside it.
 
+#include "tests/support/versioned_helper.hpp"
+
 #include <regroup/task.h>
 
 #include <dlfcn.h>
@@ -8,8 +10,6 @@
 #include <string>
 
 #pragma GCC visibility push(default)
-
-extern "C" int helper_offset();
 
 /// GCC makes one variable of all with this name in a process.
 inline int version = TASKS_VERSION; // NOLINT(misc-use-internal-linkage)
@@ -32,6 +32,11 @@ int own_file(const regroup_call* call) {
 constexpr auto versioned = std::to_array<regroup_task>({
     {"version",
      [](const regroup_call* call) { return say(call, std::to_string(helper_offset() + version)); }},
+    {"count",
+     [](const regroup_call* call) {
+       ++shared_count;
+       return say(call, std::to_string(helper_count()));
+     }},
     {"own_file", own_file},
 });
 
