@@ -167,12 +167,15 @@ void dispatcher::pass_on(connection& from, delivery<report>& news) {
   news_->receive(from.rank, from.generation, news.message, news.tail);
 }
 
-void dispatcher::detach(connection& from) {
+const dispatcher::connection& dispatcher::set_aside(connection& from) {
   const auto& gone = dying_.emplace_back(std::exchange(from, {}));
-  const auto reason = gone.worker->reason();
   if (gone.announced)
-    news_->worker_lost(gone.rank, gone.generation, reason);
-  if (reason == fault_reason::device_lost)
+    news_->worker_lost(gone.rank, gone.generation, gone.worker->reason());
+  return gone;
+}
+
+void dispatcher::detach(connection& from) {
+  if (const auto& gone = set_aside(from); gone.worker->reason() == fault_reason::device_lost)
     lose_device(gone.rank, gone.worker->end().cause);
 }
 

@@ -122,6 +122,7 @@ private:
   void receive_from(connection& from);
   void pass_on(connection& from, delivery<report>& news);
   bool poll_spares(time_point now);
+  const connection& set_aside(connection& from);
   void detach(connection& from);
   bool notice_exits();
 

@@ -4,8 +4,23 @@
 #include "runtime/dispatcher.hpp"
 
 #include <algorithm>
+#include <filesystem>
+#include <mutex>
 
 namespace regroup::runtime {
+namespace {
+
+/// Whether a library of this file name has been loaded with other contents. All worlds count, since
+/// workers that are threads share the loader, which never lets go of some libraries.
+bool is_later_build(const std::filesystem::path& library, std::uint64_t identity) {
+  static std::mutex mutex;
+  static auto& first_builds = *new std::map<std::string, std::uint64_t>; // worlds may outlive main
+  const std::scoped_lock lock{mutex};
+  return identity != 0 &&
+         first_builds.try_emplace(library.filename(), identity).first->second != identity;
+}
+
+} // namespace
 
 void dispatcher::add_module(module_id module, module_kind kind, std::string_view contents) {
   kept_module next{{module, kind}};
@@ -16,6 +31,7 @@ void dispatcher::add_module(module_id module, module_kind kind, std::string_view
   if (kind == module_kind::library) {
     // Handles to one version of a file share its copy, and so its variables.
     next.offer.identity = stamp_of(next.text).value_or(file_stamp{}).identity;
+    next.offer.isolated = is_later_build(next.text, next.offer.identity);
     const auto same = std::ranges::find(
         modules_, next.offer.identity, [](const auto& each) { return each.second.offer.identity; });
     next.file = same != modules_.end() && next.offer.identity != 0

@@ -101,7 +101,7 @@ void dispatcher::lose_device(rank_id rank, const std::string& cause) {
   });
   for (const auto id : loss.ranks) {
     if (current(id).worker)
-      detach(current(id));
+      set_aside(current(id));
   }
   for (auto& [id, arena] : arenas_.all()) {
     if (arena.what.kind == memory_kind::device && loss.has(arena.owner))

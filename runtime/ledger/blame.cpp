@@ -97,7 +97,7 @@ void ledger::on_step_failed(rank_id id, const step_failed& news, std::string_vie
 }
 
 /// No worker can write for the attempt any more.
-void ledger::judge(entry& e) {
+void ledger::judge(entry& e) { // NOLINT(misc-no-recursion): as `fail`
   auto& run = *e.job.program;
   const auto how = std::exchange(run.hurt, injury::unhurt);
   const bool fault = how == injury::fault;

@@ -3,7 +3,8 @@
 // Every entry is higher than all that it waits for. A new one is the highest, and only an arrival
 // gives an older one something to wait for. So a cycle passes through that join, and otherwise only
 // through entries that are higher. If there is none, those are moved below the join, and as far
-// down as they can go, so that later arrivals need not search them again.
+// down as they can go, so that later arrivals need not search them again. Levels start above 0, and
+// the search takes along all blockers that are still there, since they would keep the others up.
 
 #include "runtime/ledger/ledger.hpp"
 
@@ -29,13 +30,14 @@ bool ledger::waits_for_itself(const entry& origin) {
 
   std::unordered_set<std::uint32_t> seen;
   std::vector<entry*> moved;
-  auto level = std::min<std::int64_t>(origin.height.level - 1, 0);
+  const auto lowest_searched = std::min<std::int64_t>(origin.height.level, 1);
+  auto level = lowest_searched - 1;
   while (!open.empty()) {
     auto& e = entries_[open.back()];
     open.pop_back();
     if (&e == &origin)
       return true;
-    if (e.height.level < origin.height.level) {
+    if (e.height.level < lowest_searched) {
       level = std::max(level, e.height.level);
     } else if (seen.insert(e.index).second) {
       moved.push_back(&e);

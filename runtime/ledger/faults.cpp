@@ -125,6 +125,7 @@ void ledger::rank_down(rank_id rank, std::string cause) {
     if (shrink(e) && e.at == stage::waiting && e.blockers == 0)
       ready_.push_back(e.index);
   }
+  stop_awaiting_spares(rank);
   settle();
   if (shrinking())
     excuse_from_rounds(rank);

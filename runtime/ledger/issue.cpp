@@ -14,7 +14,7 @@ ticket ledger::issue(entry& e, std::uint32_t member, rank_id runner) {
   piece.attempt = ++last_attempt_;
   piece.runner = runner;
   piece.generation = record(runner).generation;
-  ++e.outstanding;
+  in_flight_ += e.outstanding++ == 0 ? 1U : 0U;
   record(runner).load.add(now_);
   if (piece.user_code && record(runner).user_shares++ == 0)
     commands_.entrust(runner, true);
@@ -22,7 +22,8 @@ ticket ledger::issue(entry& e, std::uint32_t member, rank_id runner) {
 }
 
 /// The worker that was sent this share holds it no longer.
-void ledger::take_back(share& piece) {
+void ledger::take_back(entry& e, share& piece) {
+  in_flight_ -= --e.outstanding == 0 ? 1U : 0U;
   auto& runner = record(piece.runner);
   if (!runner.up() || runner.generation != piece.generation)
     return;

@@ -90,8 +90,14 @@ void ledger::begin_lease(entry& e) {
 void ledger::end_lease(entry_ref lease, lease_outcome how) {
   auto& e = entries_[lease.index];
   if (const auto& range = e.job.parts.front().output;
-      !range.empty() && how != lease_outcome::untouched)
-    how == lease_outcome::written ? allocations_.mark_known(range) : allocations_.mark_lost(range);
+      !range.empty() && how != lease_outcome::untouched) {
+    const bool memory_lost =
+        wiped(e, e.shares.front()) && allocations_[range.allocation].kind == memory_kind::device;
+    if (how == lease_outcome::written && !memory_lost)
+      allocations_.mark_known(range);
+    else
+      allocations_.mark_lost(range);
+  }
   --leases_;
   retire(e);
   settle();

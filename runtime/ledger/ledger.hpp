@@ -136,7 +136,7 @@ public:
   /// Includes those that failed in flight and have not drained, and no lease that is held.
   std::size_t open_entries() const { return entries_.in_use() - leases_; }
   std::size_t leases() const { return leases_; }
-  std::size_t in_flight() const;
+  std::size_t in_flight() const { return in_flight_; }
   /// Whether any worker owes an answer.
   bool expects_reports() const;
   std::size_t claims() const { return order_.size(); }
@@ -211,7 +211,7 @@ private:
   void sweep_arenas(rank_id id);
   void lend_arenas(rank_id to);
   void on_dropped(rank_id id, arena_id arena);
-  void on_arena(rank_id id, arena_id arena, std::optional<std::string_view> refusal);
+  void on_arena(rank_id id, arena_id arena, std::optional<arena_refusal> refusal);
   void return_scratch(share& piece);
   void free_allocation(std::uint32_t slot);
 
@@ -238,7 +238,7 @@ private:
 
   // issue.cpp
   ticket issue(entry& e, std::uint32_t member, rank_id runner);
-  void take_back(share& piece);
+  void take_back(entry& e, share& piece);
   void send_collective(entry& e);
   step& begin_steps(entry& e, std::uint32_t member);
   void send_operation(entry& e, std::size_t operation, std::uint32_t member, place scratch);
@@ -343,6 +343,7 @@ private:
 
   // spares.cpp
   bool waits_for_spares(entry& e);
+  void stop_awaiting_spares(rank_id id);
 
   // teams.cpp
   team_id add_team(std::string_view name, std::span<const rank_id> ranks);
@@ -416,6 +417,7 @@ private:
   int ranks_down_ = 0;
 
   std::size_t unanswered_ = 0;
+  std::size_t in_flight_ = 0;
   std::size_t leases_ = 0;
   /// No backlog is kept while this is 0.
   period_id period_ = 0;

@@ -27,17 +27,21 @@ std::pair<std::string_view, std::uint64_t> limit_on(const config& settings, memo
   return {"memory_limit", settings.memory_limit};
 }
 
-/// The size of the rank's allocations that `work` uses, which stay while it waits for scratch.
-std::uint64_t bytes_kept(const job& work, rank_id rank, const allocations& memory) {
+/// The size of the member's allocations that `work` uses, which stay while it waits for scratch.
+std::uint64_t bytes_kept(const job& work, std::size_t member, const allocations& memory) {
   std::set<std::uint32_t> slots;
-  for (const auto& used : work.parts)
+  for (std::size_t i = 0; i < work.operations.size(); ++i) {
+    const auto& used = work.part_of(i, member);
     slots.insert({used.input.allocation, used.output.allocation, used.factor.allocation});
-  for (const auto& used : work.program ? std::span{work.program->uses} : std::span<use>{})
-    slots.insert(used.bytes.allocation);
+  }
+  for (const auto& used : work.program ? std::span{work.program->uses} : std::span<use>{}) {
+    if (used.member == member)
+      slots.insert(used.bytes.allocation);
+  }
   slots.erase(none);
   std::uint64_t bytes = 0;
   for (const auto slot : slots) {
-    if (memory[slot].rank == rank && memory[slot].memory.arena != borrowed_arena)
+    if (memory[slot].memory.arena != borrowed_arena)
       bytes += memory[slot].bytes();
   }
   return bytes;
@@ -66,7 +70,7 @@ std::optional<failure> ledger::check_room(const job& work) const {
     if (scratch == 0 || rank(id).down() ||
         round_up(scratch + rank(id).memory.used(), arena_unit) <= settings_.memory_limit)
       continue;
-    problem = check_fits(id, memory_kind::device, scratch + bytes_kept(work, id, allocations_));
+    problem = check_fits(id, memory_kind::device, scratch + bytes_kept(work, member, allocations_));
     if (problem)
       problem->cause = "with its buffers and its scratch, " + problem->cause;
   }
@@ -139,12 +143,12 @@ bool ledger::grow(rank_id id, entry& e, memory_kind kind, std::uint64_t bytes) {
   if (!rank.up() || rank.growing.arena != 0)
     return true;
   if (rank.refused_bytes != 0 && bytes >= rank.refused_bytes) {
-    if (rank.scratch_used != 0)
+    if (rank.scratch_used != 0 && kind == memory_kind::device && !rank.refusal.for_good)
       return true;
     rank.refused_bytes = 0;
     fail(e, {errc::out_of_memory, id,
              fmt::format("no room for {} more bytes{}: {}", bytes,
-                         e.creates == none ? " of scratch" : "", rank.refusal)});
+                         e.creates == none ? " of scratch" : "", rank.refusal.cause)});
     return false;
   }
   // Whatever is empty is too small, and may be all that stands in the way.
@@ -155,8 +159,8 @@ bool ledger::grow(rank_id id, entry& e, memory_kind kind, std::uint64_t bytes) {
   const auto [name, limit] = limit_on(settings_, kind);
   if (limit != 0 && memory.capacity() + size > limit) {
     rank.refused_bytes = size;
-    rank.refusal =
-        fmt::format("the rank holds {} bytes, and {} is {}", memory.capacity(), name, limit);
+    rank.refusal = {
+        fmt::format("the rank holds {} bytes, and {} is {}", memory.capacity(), name, limit)};
     return false;
   }
   rank.growing = {++last_arena_, size, kind, size == bytes, e.tag};
@@ -237,7 +241,7 @@ bool ledger::awaits_arena(rank_id rank, arena_id arena) const {
   return arena != 0 && arena == this->rank(rank).growing.arena;
 }
 
-void ledger::on_arena(rank_id id, arena_id arena, std::optional<std::string_view> refusal) {
+void ledger::on_arena(rank_id id, arena_id arena, std::optional<arena_refusal> refusal) {
   auto& rank = record(id);
   if (!awaits_arena(id, arena))
     return;
@@ -245,7 +249,7 @@ void ledger::on_arena(rank_id id, arena_id arena, std::optional<std::string_view
   close_in(rank.local);
   if (refusal) {
     rank.refused_bytes = rank.memory_queue.empty() ? 0 : wanted.bytes;
-    rank.refusal = *refusal;
+    rank.refusal = std::move(*refusal);
   } else {
     rank.heap_of(wanted.kind).add_arena(arena, wanted.bytes);
     ++arenas_made_;

@@ -18,6 +18,7 @@ ledger_sources = files(
   'order.cpp',
   'program_writer.cpp',
   'programs.cpp',
+  'range_trees.cpp',
   'replay.cpp',
   'rounds.cpp',
   'run.cpp',

@@ -1,17 +1,10 @@
 #include "runtime/ledger/order.hpp"
 
 #include <algorithm>
-#include <bit>
 #include <iterator>
 #include <unordered_set>
 
 namespace regroup::runtime {
-namespace {
-
-/// A read's key has its class of size from this bit up, above any offset in an allocation.
-constexpr unsigned class_shift = 56;
-
-} // namespace
 
 order::claim_id order::claim(owner_id owner, std::uint32_t allocation, byte_range range,
                              access mode) {
@@ -42,13 +35,21 @@ void order::release(claim_id id) {
   }
 }
 
-void order::find_readers(claim_id id, std::vector<owner_id>& readers) const {
+void order::find_readers(claim_id id, std::vector<owner_id>& readers) {
+  if (claims_[id].waiters == 0)
+    return;
+  const auto now = allocations_[claims_[id].allocation].marked->arrivals;
   // An await, or a writer that was given up, writes nothing, so the search goes on through it.
   std::vector<std::pair<claim_id, byte_range>> writers{{id, claims_[id].range}};
   while (!writers.empty()) {
     const auto [writer, range] = writers.back();
     writers.pop_back();
-    for (auto e = claims_[writer].first_out; e != none; e = edges_[e].next_out) {
+    auto& from = claims_[writer];
+    if (from.searched_at == now)
+      continue;
+    if (range == from.range)
+      from.searched_at = now;
+    for (auto e = from.first_out; e != none; e = edges_[e].next_out) {
       const auto shared = range & edges_[e].shared;
       const auto& waiter = claims_[edges_[e].waiter];
       if (shared.empty())
@@ -101,6 +102,7 @@ order::write_marks::iterator order::first_writer(allocation_marks& state, byte_r
 }
 
 void order::add(allocation_marks& state, claim_id id) {
+  state.arrivals += claims_[id].mode != access::write ? 1U : 0U;
   if (claims_[id].mode == access::read)
     add_read(state, id);
   else
@@ -112,15 +114,13 @@ void order::add_read(allocation_marks& state, claim_id id) {
   for (auto it = first_writer(state, range); it != state.writers.end() && it->first < range.end;
        ++it)
     wait_for(it->second.claim, id, range & byte_range{it->first, it->second.end});
-  const auto size_class = static_cast<std::uint8_t>(std::bit_width(range.size() - 1));
-  const auto key = (std::uint64_t{size_class} << class_shift) + range.begin;
-  claims_[id].read_mark = read_nodes_.insert(state.readers, {key, range.end}, id);
+  reads_.insert(state.readers, id, range);
   claims_[id].mark_count = 1;
 }
 
 void order::add_write(allocation_marks& state, claim_id id) {
   const auto range = claims_[id].range;
-  if (!state.readers.empty())
+  if (state.readers != none)
     wait_for_readers(state, id);
   auto it = first_writer(state, range);
   while (it != state.writers.end() && it->first < range.end) {
@@ -144,25 +144,12 @@ void order::add_write(allocation_marks& state, claim_id id) {
 
 void order::wait_for_readers(allocation_marks& state, claim_id id) {
   const auto range = claims_[id].range;
-  auto& readers = state.readers;
-  for (auto it = readers.begin(); it != readers.end();) {
-    const auto [key, end] = it->first;
-    const auto size_class = key >> class_shift;
-    const auto base = size_class << class_shift;
-    const auto longest = std::uint64_t{1} << size_class;
-    const byte_range read{key - base, end};
-    if (read.begin + longest <= range.begin) {
-      it = readers.lower_bound({base + range.begin - longest + 1, 0});
-    } else if (read.end <= range.begin) {
-      it = readers.lower_bound({key, range.begin + 1});
-    } else if (read.begin >= range.end) {
-      it = readers.lower_bound({(size_class + 1) << class_shift, 0});
-    } else {
-      const auto reader = it++;
-      wait_for(reader->second, id, range & read);
-      if (range.contains(read))
-        remove_mark(readers, reader);
-    }
+  overlapping_.clear();
+  reads_.find(state.readers, range, overlapping_);
+  for (const auto reader : overlapping_) {
+    wait_for(reader, id, range & claims_[reader].range);
+    if (range.contains(claims_[reader].range))
+      remove_read_mark(state, reader);
   }
 }
 
@@ -181,6 +168,7 @@ void order::link(claim_id earlier, claim_id waiter, byte_range shared) {
     edges_[to.first_in].previous_in = e;
   from.last_out = to.first_in = e;
   ++to.blockers;
+  ++from.waiters;
 }
 
 void order::stop_waiting(const claim_state& gone) {
@@ -189,6 +177,8 @@ void order::stop_waiting(const claim_state& gone) {
     auto& from = claims_[cut.earlier];
     (cut.previous_out == none ? from.first_out : edges_[cut.previous_out].next_out) = cut.next_out;
     (cut.next_out == none ? from.last_out : edges_[cut.next_out].previous_out) = cut.previous_out;
+    --from.waiters;
+    reconsider(cut.earlier);
     edges_.recycle(e);
   }
 }
@@ -212,9 +202,9 @@ void order::remove_mark(write_marks& from, write_marks::iterator position) {
   write_nodes_.erase(from, position);
 }
 
-void order::remove_mark(read_marks& from, read_marks::iterator position) {
-  claims_[position->second].mark_count = 0;
-  read_nodes_.erase(from, position);
+void order::remove_read_mark(allocation_marks& state, claim_id id) {
+  claims_[id].mark_count = 0;
+  reads_.erase(state.readers, id);
 }
 
 /// A write that waits for a read also waits for what that read does, so no claim relies on a read.
@@ -225,11 +215,22 @@ bool order::can_remove(const claim_state& given_up) const {
     return true;
   if (given_up.blockers > most_heirs)
     return false;
+  // To linger behind one write of all its bytes delays nobody, and saves moving many edges.
+  if (given_up.blockers == 1 && given_up.waiters > most_heirs &&
+      edges_[given_up.first_in].shared == given_up.range)
+    return false;
   for (auto e = given_up.first_in; e != none; e = edges_[e].next_in) {
     if (claims_[edges_[e].earlier].mode == access::read)
       return false;
   }
   return true;
+}
+
+/// For a claim that has lost an edge, and may have lingered because of it.
+void order::reconsider(claim_id id) {
+  if (auto& claim = claims_[id];
+      claim.owner == none && can_remove(claim) && !std::exchange(claim.leaving, true))
+    removable_.push_back(id);
 }
 
 /// Calls `visit(heir, part)` with the earlier writes that take a write's place for `bytes`.
@@ -245,7 +246,7 @@ void order::unmark(claim_id id) {
   const auto& gone = claims_[id];
   auto& state = *allocations_[gone.allocation].marked;
   if (gone.mode == access::read)
-    remove_mark(state.readers, gone.read_mark);
+    remove_read_mark(state, id);
   while (gone.mark_count != 0) {
     const auto inner = inner_marks_.lower_bound({id, 0});
     const bool is_inner = inner != inner_marks_.end() && inner->first == id;
@@ -276,8 +277,7 @@ void order::remove(claim_id id) {
     edges_.recycle(e);
     if (waiter.owner != none && waiter.blockers == 0)
       unblocked_.push_back(waiter.owner);
-    else if (waiter.owner == none && can_remove(waiter) && !std::exchange(waiter.leaving, true))
-      removable_.push_back(next);
+    reconsider(next);
   }
   if (gone.blockers != 0)
     stop_waiting(gone);

@@ -1,46 +1,15 @@
 #pragma once
 
 #include "runtime/base/pool.hpp"
+#include "runtime/ledger/range_trees.hpp"
 
 #include <cstdint>
-#include <limits>
 #include <map>
 #include <memory>
 #include <set>
 #include <vector>
 
 namespace regroup::runtime {
-
-inline constexpr std::uint32_t none = std::numeric_limits<std::uint32_t>::max();
-
-/// The bytes [begin, end).
-struct byte_range {
-  std::uint64_t begin = 0;
-  std::uint64_t end = 0;
-
-  bool empty() const { return begin >= end; }
-  std::uint64_t size() const { return end - begin; }
-  bool contains(byte_range other) const { return begin <= other.begin && other.end <= end; }
-
-  friend byte_range operator&(byte_range a, byte_range b) {
-    return {std::max(a.begin, b.begin), std::min(a.end, b.end)};
-  }
-  friend bool operator==(byte_range, byte_range) = default;
-};
-
-/// Bytes of one allocation, named by its slot.
-struct region {
-  std::uint32_t allocation = none;
-  byte_range range{};
-
-  bool empty() const { return range.empty(); }
-
-  friend bool operator==(const region&, const region&) = default;
-};
-
-inline bool overlap(const region& a, const region& b) {
-  return a.allocation == b.allocation && !(a.range & b.range).empty();
-}
 
 /// `await` is ordered like `update`, and changes nothing.
 enum class access : std::uint8_t { read, write, update, await };
@@ -64,8 +33,9 @@ public:
   /// blocked lingers without an owner until it can hand them over to a few earlier writes.
   void release(claim_id id);
 
-  /// Appends the owners that read bytes which this claim is the last to write before them.
-  void find_readers(claim_id id, std::vector<owner_id>& readers) const;
+  /// Appends the owners that read bytes which this claim is the last to write before them. It may
+  /// leave out those that an earlier call has given.
+  void find_readers(claim_id id, std::vector<owner_id>& readers);
 
   /// Appends the owners that this claim waits for.
   void find_blockers(claim_id id, std::vector<owner_id>& blockers) const;
@@ -89,13 +59,13 @@ private:
   };
   /// By first byte. They are disjoint.
   using write_marks = std::map<std::uint64_t, write_mark>;
-  /// By the power of two that bounds their size, then by first byte, and then by end. So a long one
-  /// does not widen the search among the short ones.
-  using read_marks = std::multimap<std::pair<std::uint64_t, std::uint64_t>, claim_id>;
 
   struct allocation_marks {
     write_marks writers;
-    read_marks readers;
+    /// A root in `reads_`.
+    claim_id readers = none;
+    /// One more than the claims that have come to read.
+    std::uint64_t arrivals = 1;
   };
 
   /// Small, since a group touches thousands. A claim that is alone gets its mark only when a second
@@ -115,12 +85,14 @@ private:
     /// It is in `removable_`.
     bool leaving = false;
     std::uint32_t blockers = 0;
+    std::uint32_t waiters = 0;
     /// Its lists of edges: from those that it waits for, and to those that wait for it.
     std::uint32_t first_in = none;
     std::uint32_t first_out = none;
     std::uint32_t last_out = none;
     std::uint32_t mark_count = 0;
-    read_marks::iterator read_mark{};
+    /// Its allocation's `arrivals` when all readers behind it were last found.
+    std::uint64_t searched_at = 0;
   };
 
   /// `waiter` waits for `earlier` because of the bytes `shared`. It is in a list of each.
@@ -146,8 +118,9 @@ private:
   void add_mark(write_marks& to, byte_range range, claim_id id);
   void disown_mark(write_marks::iterator position);
   void remove_mark(write_marks& from, write_marks::iterator position);
-  void remove_mark(read_marks& from, read_marks::iterator position);
+  void remove_read_mark(allocation_marks& state, claim_id id);
   bool can_remove(const claim_state& given_up) const;
+  void reconsider(claim_id id);
   template <class F>
   void for_each_heir(claim_id id, byte_range bytes, F visit);
   void unmark(claim_id id);
@@ -157,7 +130,8 @@ private:
   pool<claim_state> claims_;
   pool<edge> edges_;
   node_cache<write_marks> write_nodes_;
-  node_cache<read_marks> read_nodes_;
+  range_trees reads_;
+  std::vector<claim_id> overlapping_;
   /// Where the marks of a write begin, but for one that begins where the write does.
   std::set<std::pair<claim_id, std::uint64_t>> inner_marks_;
   std::vector<claim_id> removable_;

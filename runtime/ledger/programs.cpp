@@ -90,7 +90,7 @@ void ledger::send_pass(entry& e) {
 }
 
 /// Does what follows from any news of a program that is in a pass, or that has failed.
-void ledger::drive(entry& e) {
+void ledger::drive(entry& e) { // NOLINT(misc-no-recursion): as `fail`
   auto& run = *e.job.program;
   const bool restores = run.pass == restoring;
   const bool stops = !restores && (e.answered || run.hurt != injury::unhurt);
@@ -120,7 +120,7 @@ void ledger::drive(entry& e) {
   }
 }
 
-void ledger::next_pass(entry& e) {
+void ledger::next_pass(entry& e) { // NOLINT(misc-no-recursion): as `fail`
   auto& run = *e.job.program;
   if (run.phase == run.phases.size()) {
     end_attempt(e);

@@ -68,9 +68,8 @@ void ledger::clear_suspect(entry& e) {
 
 /// The worker that was sent this share can no longer write for it.
 void ledger::fence_share(entry& e, std::uint32_t member) {
-  take_back(e.shares[member]);
+  take_back(e, e.shares[member]);
   e.shares[member].state = share::phase::unsent;
-  --e.outstanding;
   e.fenced = now_;
   if (e.answered && !e.committed && e.outstanding == 0 && !e.job.program)
     retire(e);

@@ -28,7 +28,10 @@ void ledger::receive(rank_id rank, generation_id generation, const report& what,
                  [&](const returned& r) { on_returned(rank, r.ticket, text_of(tail)); },
                  [&](const step_failed& r) { on_step_failed(rank, r, text_of(tail)); },
                  [&](const arena_created& r) { on_arena(rank, r.arena, std::nullopt); },
-                 [&](const arena_refused& r) { on_arena(rank, r.arena, text_of(tail)); },
+                 [&](const arena_refused& r) {
+                   on_arena(rank, r.arena,
+                            arena_refusal{std::string{text_of(tail)}, r.for_good != 0});
+                 },
                  [&](const arena_dropped& r) { on_dropped(rank, r.arena); },
                  [&](const connected& r) { on_connected(rank, r.comm); },
                  [&](const rendezvous& r) { on_rendezvous(rank, r.comm, tail); },
@@ -45,14 +48,6 @@ void ledger::receive(rank_id rank, generation_id generation, const report& what,
              },
              what);
   settle();
-}
-
-std::size_t ledger::in_flight() const {
-  const auto with_worker = [&](std::uint32_t index) { return entries_[index].outstanding != 0; };
-  auto count = std::ranges::count_if(launched_locally_, with_worker);
-  for (const auto& team : teams_)
-    count += std::ranges::count_if(team.launched, with_worker);
-  return static_cast<std::size_t>(count);
 }
 
 std::optional<caller_id> ledger::caller_of(std::uint32_t entry) const {
@@ -253,9 +248,8 @@ void ledger::on_finished(rank_id id, const finished& news) {
     return;
   auto& e = *holder;
   auto& piece = e.shares[news.ticket.member];
-  take_back(piece);
+  take_back(e, piece);
   piece.state = share::phase::done;
-  --e.outstanding;
   e.slowest = std::max(e.slowest, std::min(news.time, longest_time));
   if (--e.unfinished == 0)
     e.device_time += std::exchange(e.slowest, {});

@@ -21,14 +21,17 @@ bool ledger::waits_for_spares(entry& e) {
   return true;
 }
 
+void ledger::stop_awaiting_spares(rank_id id) {
+  for (const auto waiter : std::exchange(record(id).awaiting_spares, {}))
+    unblock(waiter);
+}
+
 bool ledger::check_spares() {
   bool any = false;
   for (rank_id id = 0; id < settings_.ranks; ++id) {
-    auto& waiting = record(id).awaiting_spares;
-    if (waiting.empty() || commands_.spares(id) < spares_of_each_)
+    if (rank(id).awaiting_spares.empty() || commands_.spares(id) < spares_of_each_)
       continue;
-    for (const auto waiter : std::exchange(waiting, {}))
-      unblock(waiter);
+    stop_awaiting_spares(id);
     any = true;
   }
   if (any)

@@ -238,6 +238,12 @@ inline constexpr int suspect_after = 2;
 /// Arenas, with the ranks that own them.
 using loans = std::map<arena_id, rank_id>;
 
+struct arena_refusal {
+  std::string cause;
+  /// Scratch that is given back would not help.
+  bool for_good = false;
+};
+
 struct rank_record {
   enum class phase : std::uint8_t { starting, up, down };
 
@@ -289,7 +295,7 @@ struct rank_record {
   create_arena growing{};
   /// The size of an arena that was just refused, and why.
   std::uint64_t refused_bytes = 0;
-  std::string refusal;
+  arena_refusal refusal;
   /// When to look for arenas that have lain unused.
   time_point sweep_at = never;
 

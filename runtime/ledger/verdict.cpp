@@ -75,6 +75,7 @@ void ledger::succeed(entry& e) {
     replies_.succeed(owed.caller, result);
 }
 
+// NOLINTNEXTLINE(misc-no-recursion): `drive` calls it only for an entry that is not answered
 void ledger::fail(entry& e, failure why) {
   if (e.answered)
     return;

@@ -1,5 +1,6 @@
 // What a process or a thread inherits must not reach the data.
 
+#include "runtime/base/descriptor.hpp"
 #include "tests/support/compute_world.hpp"
 #include "tests/support/test_nodes.hpp"
 
@@ -22,6 +23,19 @@ std::string holdings_of(int pid) {
        const auto& each : std::filesystem::directory_iterator{folder / "fd"})
     all += read_symlink(each.path(), closed).string() + '\n';
   return all;
+}
+
+std::string holdings_of_a_fork() {
+  const int child = ::fork();
+  if (child == 0) {
+    static_cast<void>(std::raise(SIGSTOP));
+    std::_Exit(0);
+  }
+  REQUIRE(eventually([&] { return process_state(child) == 'T'; }));
+  auto inherited = holdings_of(child);
+  ::kill(child, SIGKILL);
+  ::waitpid(child, nullptr, 0);
+  return inherited;
 }
 
 bool has_ended(int pid) {
@@ -66,7 +80,7 @@ TEST_CASE("no descriptor of regroup's is 0, 1 or 2", "[inheritance]") {
   for (const auto count : {std::size_t{1000}, 4 * mib}) {
     const closed_streams closed;
     if (!world)
-      world.emplace(settings);
+      world.emplace(settings).front().call(await_ready{});
     written.push_back(world->front().call(allocate_host{0, dtype::u32, count}));
     std::ranges::copy(data.bytes(), written.back().data().begin());
     for (int fd = 0; fd < 3; ++fd)
@@ -78,26 +92,50 @@ TEST_CASE("no descriptor of regroup's is 0, 1 or 2", "[inheritance]") {
   written.clear();
 }
 
+TEST_CASE("a descriptor that a library has opened in a stream's place is moved", "[inheritance]") {
+  std::optional<closed_streams> closed{std::in_place};
+  const int opened = ::open("/dev/null", O_RDONLY | O_CLOEXEC);
+  const runtime::unique_fd taken{opened};
+  const bool still_there = ::fcntl(opened, F_GETFD) >= 0;
+  closed.reset();
+  REQUIRE(opened == 0);
+  CHECK(taken.get() > 2);
+  CHECK_FALSE(still_there);
+}
+
 TEST_CASE("a child that the service forks holds nothing of a world's", "[inheritance]") {
   compute_world world{isolated_config(2, EACH_ISOLATION)};
   const auto in = world.fill(dtype::u32, 1000);
   const auto pinned = world->call(allocate_host{0, dtype::u8, 1000});
   const auto held = world->call(lease{in.buffers[0], usage::read});
   REQUIRE(mentions(holdings_of(::getpid()), "memfd:regroup-arena"));
-  const int child = ::fork();
-  if (child == 0) {
-    static_cast<void>(std::raise(SIGSTOP));
-    std::_Exit(0);
-  }
-  REQUIRE(eventually([&] { return process_state(child) == 'T'; }));
-  const auto inherited = holdings_of(child);
-  ::kill(child, SIGKILL);
-  ::waitpid(child, nullptr, 0);
+  const auto inherited = holdings_of_a_fork();
   for (const char* kind : {"regroup-arena", "regroup-link", "regroup-module"}) {
     CAPTURE(kind);
     CHECK(inherited.find(kind) == std::string::npos);
   }
   held.end();
+  world.check_working();
+}
+
+TEST_CASE("a child that the service forks holds no connection to a node or a peer",
+          "[inheritance]") {
+  const bool on_nodes = GENERATE(false, true);
+  if (on_gpu() && !on_nodes)
+    return; // threads on NCCL have no peers
+  const auto sockets_in_a_fork = [] {
+    const auto inherited = holdings_of_a_fork();
+    int count = 0;
+    for (auto at = inherited.find("socket:"); at != std::string::npos;
+         at = inherited.find("socket:", at + 1))
+      ++count;
+    return count;
+  };
+  test_nodes nodes{on_nodes ? 1 : 0};
+  const int before = sockets_in_a_fork();
+  test_world world{on_nodes ? nodes.settings(2) : thread_config(2, communicator_engine())};
+  world.check_working();
+  CHECK(sockets_in_a_fork() == before);
   world.check_working();
 }
 

@@ -157,6 +157,26 @@ TEST_CASE("a worker that cannot map its peers' memory fails only what it cannot 
   CHECK(world.casualties().empty());
 }
 
+TEST_CASE("requests that each fit a worker's address space all succeed, however many are open",
+          "[limits]") {
+  if (on_gpu()) {
+    skip("CUDA does not run under a limit on address space");
+    return;
+  }
+  test_world world{frail_config(2)};
+  const auto in = world.fill(dtype::u32, 32 * mib);
+  const auto out = world.fill(dtype::u32, 32 * mib);
+  const int pid = world.device(0).pid;
+  const scoped_limit limit{RLIMIT_AS, address_space_of(pid) + (32 * mib), pid};
+  std::vector<pending<done>> replies;
+  for (std::size_t first = 0; first < 32 * mib; first += mib)
+    replies.push_back(world->submit(
+        all_reduce{in.buffers.slice(first, mib), op::sum, out.buffers.slice(first, mib)}));
+  CHECK(std::ranges::all_of(replies,
+                            [](const auto& reply) { return static_cast<bool>(reply.get()); }));
+  world.check_reduced(op::sum, in.data, out.buffers);
+}
+
 TEST_CASE("a collective whose memory cannot be mapped is refused, and changes nothing",
           "[limits]") {
   if (on_gpu()) {
@@ -217,6 +237,33 @@ TEST_CASE("a worker that cannot start at a limit spends no budget, and starts on
   CHECK(tried);
   CHECK(mentions(world.device(0).last_fault, "ulimit -n"));
   CHECK(rebuilt.get());
+  world.check_unchanged(in);
+}
+
+TEST_CASE("a thread that has no descriptors for its link spends no budget", "[limits]") {
+  auto settings = thread_config(1, direct);
+  settings.max_restarts = 0;
+  test_world world{settings};
+  const auto in = world.fill(dtype::u32, 1000);
+  const auto device = world->call(get_device{0});
+  // The worker's own descriptors are the last to be opened, so some room is just too little.
+  for (rlim_t room = 0; room < 8; ++room) {
+    CAPTURE(room);
+    const auto generation = world.device(0).generation;
+    const auto faults = world.casualties().size();
+    std::optional<scoped_limit> limit{std::in_place, RLIMIT_NOFILE,
+                                      count_entries("/proc/self/fd") + room - 4};
+    const auto rebuilt = world->submit(device, rebuild_context{});
+    const bool tried =
+        eventually([&] { return rebuilt.ready() || world.casualties().size() > faults + 2; });
+    limit.reset();
+    REQUIRE(tried);
+    REQUIRE(rebuilt.get());
+    CHECK(world.device(0).generation > generation);
+  }
+  CHECK(std::ranges::any_of(world.events(event_kind::fault), [](const event& each) {
+    return each.cause.find("for its link") != std::string::npos;
+  }));
   world.check_unchanged(in);
 }
 

@@ -51,7 +51,8 @@ TEST_CASE("nothing that blocks round a world keeps the only scheduler thread", "
   caf::actor_system system{settings};
   const auto other_actors_run = [&] {
     const auto ran = std::make_shared<std::atomic<bool>>(false);
-    system.spawn([ran] { *ran = true; });
+    // With no argument, CAF 0.17 fails an assertion of the standard library.
+    system.spawn([](const std::shared_ptr<std::atomic<bool>>& flag) { *flag = true; }, ran);
     return eventually([&] { return ran->load(); });
   };
   testing::harness faults;

@@ -74,6 +74,23 @@ TEST_CASE("a library that is loaded again after its last handle is the new build
   CHECK(versions() == texts{"102", "102"});
 }
 
+TEST_CASE("two libraries share the inline variables of one that both link", "[upgrade]") {
+#ifdef __clang__
+  skip("only GCC makes inline variables unique in a process");
+#else
+  const temp_folder folder;
+  install_first_version(folder);
+  const test_world world{1, direct};
+  std::vector<task_library> libraries;
+  for (const char* name : {"bin/one.so", "bin/another.so"}) {
+    install("regroup-test-version1.so", folder / name, upgrade::renamed_over);
+    libraries.push_back(world->call(load_library{folder / name}));
+    CHECK(world->call(task{libraries.back()["count"], 0}).returned ==
+          texts{std::to_string(libraries.size())});
+  }
+#endif
+}
+
 TEST_CASE("a library that is half written is refused, and costs no worker", "[upgrade]") {
   const temp_folder folder;
   const auto path = install_first_version(folder);

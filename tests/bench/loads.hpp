@@ -5,6 +5,8 @@
 
 #include "tests/bench/loaded_world.hpp"
 
+#include <bit>
+
 namespace regroup::runtime {
 
 struct load {
@@ -57,6 +59,15 @@ inline constexpr std::array barrier_and_join_loads{
            for (auto i = w.count / 3; i-- != 0;)
              w.join(w.words(1, i), std::to_string(i), "left", {.chain = 1});
          }},
+    load{"joins behind one chain, which another meets in the opposite order",
+         [](loaded_world& w) {
+           for (std::size_t i = 0; i < w.count / 3; ++i) {
+             w.scale(w.words(0, i), {.chain = 2});
+             w.join(w.words(0, i), std::to_string(i), "left");
+           }
+           for (auto i = w.count / 3; i-- != 0;)
+             w.join(w.words(1, i), std::to_string(i), "left", {.chain = 1});
+         }},
     load{"teams created and destroyed beside open joins",
          [](loaded_world& w) {
            for (std::size_t i = 0; i < w.count / 2; ++i)
@@ -85,6 +96,25 @@ inline constexpr std::array queue_loads{
            for (std::size_t i = 1; i <= w.count; ++i)
              i % 3 == 0 ? w.download(w.words(0, 0), {.tag = i})
                         : w.upload(w.words(0, 0), {.tag = i});
+           for (auto i = w.count; i != 0; --i)
+             w.books.cancel(i);
+         },
+         errc::cancelled},
+    load{"cancels of writes to all, the newest first, ahead of writes to words",
+         [](loaded_world& w) {
+           for (std::size_t i = 1; i <= w.count / 2; ++i)
+             w.scale(w.words(0, 0, w.count), {.tag = i});
+           for (std::size_t i = 0; i < w.count / 2; ++i)
+             w.upload(w.words(0, i));
+           for (auto i = w.count / 2; i != 0; --i)
+             w.books.cancel(i);
+         },
+         errc::cancelled},
+    load{"cancels of writes to all and to words in turn, the newest first",
+         [](loaded_world& w) {
+           for (std::size_t i = 1; i <= w.count; ++i)
+             i % 16 == 1 ? w.scale(w.words(0, 0, 16), {.tag = i})
+                         : w.upload(w.words(0, i % 16), {.tag = i});
            for (auto i = w.count; i != 0; --i)
              w.books.cancel(i);
          },
@@ -118,7 +148,7 @@ inline constexpr std::array queue_loads{
     load{"a look at the status after every tenth",
          [](loaded_world& w) {
            for (std::size_t i = 0; i < w.count; ++i) {
-             w.scale(w.words(0, i));
+             w.books.allocate({}, 0, dtype::u8, 1);
              if (i % 10 == 0 && w.books.in_flight() == 0)
                throw std::runtime_error{"nothing is in flight"};
            }
@@ -136,6 +166,14 @@ inline constexpr std::array range_loads{
          [](loaded_world& w) {
            for (std::size_t i = 0; i < w.count; ++i)
              i % 2 == 0 ? w.download(w.words(0, 0, 5)) : w.upload(w.words(0, 5, 5));
+         }},
+    load{"reads of a sliding window, and writes just past them",
+         [](loaded_world& w) {
+           const auto window = std::bit_floor(w.count) + 1;
+           for (std::size_t i = 0; i < w.count / 2; ++i)
+             w.books.lease({}, w.words(0, i, window), access::read);
+           for (std::size_t i = 0; i < w.count / 2; ++i)
+             w.upload(w.words(0, (w.count / 2) + window + i));
          }},
     load{"writes to ever shorter ranges",
          [](loaded_world& w) {

@@ -188,6 +188,20 @@ TEST_CASE("what can never fit a limit is refused at once, and holds nothing up",
     CHECK(rig.verdict(request) == "done");
 }
 
+TEST_CASE("a refusal waits for scratch only if that could make room", "[ledger]") {
+  ledger_rig rig{{.ranks = 1}};
+  rig.all_reduce(rig.terms(), rig.allocate_everywhere(1000));
+  REQUIRE(rig.books().rank(0).scratch_used != 0);
+  const auto kind = GENERATE(memory_kind::device, memory_kind::host);
+  const bool for_good = GENERATE(false, true);
+  const auto how = rig.terms();
+  rig.books().allocate(how, 0, dtype::u8, gib, kind);
+  rig.books().receive(0, 1, arena_refused{rig.books().rank(0).growing.arena, for_good ? 1U : 0U},
+                      {});
+  CHECK(rig.verdict(how.caller) ==
+        (kind == memory_kind::device && !for_good ? "open" : "out_of_memory not_started"));
+}
+
 TEST_CASE("a refused arena is asked for again at the size that is needed", "[ledger]") {
   ledger_rig rig{{.ranks = 1}};
   rig.largest_arena = 4 * mib;

@@ -63,9 +63,10 @@ TEST_CASE("claims wait for exactly what a plain list says, however they are give
     order claims;
     plain_order model;
     std::set<order::owner_id> waiting;
+    std::set<order::owner_id> told;
     bool right = true;
     for (order::owner_id turn = 0; turn < 200 || !model.held.empty(); ++turn) {
-      if (turn < 200 && model.held.size() < 1 + (random() % 12)) {
+      if (turn < 200 && model.held.size() < 1 + (random() % (seed % 3 == 0 ? 48 : 12))) {
         const auto range = random_range(random);
         const auto mode = static_cast<access>(random() % 3);
         model.held.push_back({claims.claim(turn, 3, range, mode), turn, range, mode});
@@ -76,7 +77,10 @@ TEST_CASE("claims wait for exactly what a plain list says, however they are give
         if (model.held[i].mode != access::read) {
           std::vector<order::owner_id> found;
           claims.find_readers(model.held[i].id, found);
-          right &= std::set(found.begin(), found.end()) == model.readers_of(i);
+          const auto readers = model.readers_of(i);
+          told.insert(found.begin(), found.end());
+          right &= std::ranges::includes(readers, std::set(found.begin(), found.end())) &&
+                   std::ranges::includes(told, readers);
         }
         claims.release(model.held[i].id);
         waiting.erase(model.held[i].owner);
@@ -110,8 +114,12 @@ TEST_CASE("claims that are given up leave nothing behind a write that stays", "[
   order claims;
   const auto first = claims.claim(0, 0, {0, size}, access::write);
   std::vector<order::claim_id> given_up;
-  for (order::owner_id owner = 1; owner <= 100; ++owner)
+  const unsigned readers_between = GENERATE(0U, 20U);
+  for (order::owner_id owner = 1; owner <= 100; ++owner) {
     given_up.push_back(claims.claim(owner, 0, {0, size}, static_cast<access>(owner % 4)));
+    for (unsigned i = 0; i < readers_between; ++i)
+      given_up.push_back(claims.claim((1000 * owner) + i, 0, {0, size}, access::read));
+  }
   std::ranges::shuffle(given_up, std::mt19937{std::random_device{}()});
   for (const auto id : given_up)
     claims.release(id);

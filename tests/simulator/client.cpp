@@ -19,6 +19,10 @@ client::client(const config& settings, hardware& shared, std::size_t size)
       model_{settings.ranks, size, true}, buffers_(static_cast<std::size_t>(settings.ranks)) {
   shared.stormy = false;
   cluster_.on_sent = [this](std::uint64_t tag) { on_sent(tag); };
+  cluster_.on_hopeless = [this](std::uint64_t tag) {
+    require(requests_.at(tag - 1).reply.has_value(), {},
+            "what no worker can ever hold is refused at once");
+  };
   cluster_.on_wiped = [this](rank_id rank) { on_wiped(rank); };
   std::vector<rank_id> all(buffers_.size());
   std::iota(all.begin(), all.end(), 0);
@@ -115,7 +119,7 @@ void client::send_random() {
     const auto buffer = below(random, buffers_per_rank);
     send(shared_.one_in(2) ? chaos::upload_all(random, rank, buffer, size_)
                            : chaos::download_all(rank, buffer, size_),
-         {.leased = settings_.nodes.empty() && shared_.one_in(6)});
+         {.leased = shared_.one_in(6)});
     return;
   }
   auto [name, ranks] = teams_[below(random, teams_.size())];
@@ -137,7 +141,7 @@ void client::send_random() {
   const bool chained = !next.joined && shared_.one_in(3);
   const bool leasable =
       next.what <= verb::download || (next.what == verb::mix && next.from == next.to);
-  const bool leased = leasable && settings_.nodes.empty() && shared_.one_in(4);
+  const bool leased = leasable && shared_.one_in(4);
   const auto task = next.users_code() && !leased && shared_.one_in(5)
                         ? std::array{task_kind::faults, task_kind::fails}.at(below(random, 2))
                         : task_kind::sound;

@@ -97,6 +97,8 @@ private:
     runtime::caller_id caller = 0;
     runtime::lease_offer offer{};
     runtime::lease_outcome outcome = runtime::lease_outcome::written;
+    /// That of the rank's memory when it was granted. A lost node stands for a lost GPU here.
+    std::uint64_t incarnation = 0;
     /// What the service has left in the range.
     words contents{};
   };

@@ -31,8 +31,12 @@ bool client::serve_lease() {
   auto& sent = requests_[next.caller];
   if (std::exchange(sent.held, false)) {
     for (std::size_t i = 0; i < next.contents.size(); ++i)
-      require(shared_.at(next.offer.memory, i) == next.contents[i], sent.what,
+      require(shared_.at(next.offer.memory, i, next.incarnation) == next.contents[i], sent.what,
               "nobody writes a range that is leased");
+    shared_.marks["a lease that outlived its memory"] +=
+        !sent.unmodelled && next.incarnation != cluster_.incarnation_of(sent.what.ranks.front())
+            ? 1
+            : 0;
     books.end_lease(next.offer.lease, next.outcome);
   } else if (books.caller_of(next.offer.lease) && shared_.stormy && shared_.one_in(8)) {
     books.grant(next.offer.lease, failure{errc::out_of_memory, no_rank, "it could not be mapped"});
@@ -52,8 +56,9 @@ void client::begin_use(lease& granted) {
   auto& sent = requests_[granted.caller];
   const auto& what = sent.what;
   auto& contents = granted.contents;
+  granted.incarnation = cluster_.incarnation_of(what.ranks.front());
   while (contents.size() < what.block)
-    contents.push_back(shared_.at(granted.offer.memory, contents.size()));
+    contents.push_back(shared_.at(granted.offer.memory, contents.size(), granted.incarnation));
   sent.use = {{}, what.ranks, contents};
   ++shared_.marks["a lease used"];
   if (!what.output(0))
@@ -65,7 +70,7 @@ void client::begin_use(lease& granted) {
   }
   contents = what.result(0, {contents});
   for (std::size_t i = 0; i < contents.size(); ++i)
-    shared_.at(granted.offer.memory, i) = contents[i];
+    shared_.at(granted.offer.memory, i, granted.incarnation) = contents[i];
   if (shared_.one_in(6)) {
     granted.outcome = lease_outcome::lost;
     sent.use = {failure{errc::cancelled, no_rank, {}, effect::outputs_lost, {}, {buffer_id{}}}};
@@ -85,6 +90,10 @@ void client::ask_too_much() {
     return to.add(built_in_call{opcode::scale, large_, large_, {dtype::u8, 2}});
   };
   shared_.marks["too large while scratch is taken"] += books.rank(0).scratch_used != 0 ? 1 : 0;
+  if (shared_.small_arenas && shared_.one_in(2)) {
+    books.allocate(terms, 0, dtype::u8, hardware::small_arena + 1);
+    return;
+  }
   switch (chaos::below(shared_.random, 4)) {
   case 0: books.allocate(terms, 0, dtype::u8, large_.count); break;
   case 1: books.allocate(terms, 0, dtype::u8, large_.count, memory_kind::host); break;

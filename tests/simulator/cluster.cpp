@@ -24,9 +24,7 @@ cluster::cluster(const config& settings, hardware& shared, reply_sink& replies)
 
 void cluster::start_worker(rank_id rank) {
   const auto generation = ++generations_[static_cast<std::size_t>(rank)];
-  const auto* home = node_of(rank);
-  current(rank) =
-      &workers_.emplace_back(shared_, rank, generation, home != nullptr ? home->incarnation : 0);
+  current(rank) = &workers_.emplace_back(shared_, rank, generation, incarnation_of(rank));
   bare_.erase(rank);
   ledger_.worker_ready(rank, generation);
 }
@@ -141,7 +139,15 @@ bool cluster::deliver(worker& from) {
   if (const auto* failed = std::get_if<comm_failed>(&*what);
       failed != nullptr && failed->lacks != shortage::none && shared_.outage)
     lacking_.insert(failed->comm);
+  const auto wanted = ledger_.rank(from.rank).growing;
   ledger_.receive(from.rank, from.generation, *what, {});
+  if (const auto* refused = std::get_if<arena_refused>(&*what);
+      refused != nullptr && refused->for_good != 0 && refused->arena == wanted.arena &&
+      wanted.least) {
+    shared_.marks["refused for good while scratch is taken"] +=
+        ledger_.rank(from.rank).scratch_used != 0 ? 1 : 0;
+    on_hopeless(wanted.tag);
+  }
   return true;
 }
 
@@ -192,10 +198,14 @@ void cluster::strike() {
   } else if (kind == 6) {
     victim->frozen = !victim->frozen;
   } else {
-    victim->dead = true;
-    if (kind == 15 && supervise(*victim))
-      ledger_.rank_down(rank, "it was unlucky");
+    kind == 15 ? take_down(rank) : kill_worker(rank);
   }
+}
+
+void cluster::take_down(rank_id rank) {
+  kill_worker(rank);
+  supervise(*current(rank));
+  ledger_.rank_down(rank, "it was unlucky");
 }
 
 void cluster::strike_node(node& victim) {

@@ -17,6 +17,10 @@ public:
   const runtime::ledger& books() const { return ledger_; }
   time_point now() const { return now_; }
   bool down(rank_id rank) const { return ledger_.rank(rank).down(); }
+  /// Counts the losses of the rank's memory.
+  std::uint64_t incarnation_of(rank_id rank) {
+    return nodes_.empty() ? 0 : node_of(rank)->incarnation;
+  }
 
   /// Lets one worker or supervisor make a move. Returns whether any could.
   bool move();
@@ -28,6 +32,7 @@ public:
   /// old report, or a node that is cut off, reached again or lost.
   void strike();
   void kill_worker(rank_id rank) { current(rank)->dead = true; }
+  void take_down(rank_id rank);
 
   /// Fails a communicator of the rank's worker, and with `for_good` all its later ones too.
   void fail_communicators(rank_id rank, bool for_good);
@@ -39,6 +44,8 @@ public:
 
   /// Told the tag of each piece of work that is sent.
   std::function<void(std::uint64_t)> on_sent;
+  /// Told the tag of a request whose arena the ledger has just heard is refused for good.
+  std::function<void(std::uint64_t)> on_hopeless;
   /// Told of each rank whose memory is lost.
   std::function<void(rank_id)> on_wiped;
   /// Commands and reports, and a hash of them.
@@ -68,7 +75,9 @@ private:
   void transfer(rank_id rank, const runtime::step& what, const runtime::payload& data) override;
   void kill(rank_id rank, runtime::epitaph why) override;
   void entrust(rank_id rank, bool user_code) override;
-  int spares(rank_id rank) const override { return without_spare.contains(rank) ? 0 : 1; }
+  int spares(rank_id rank) const override {
+    return down(rank) || without_spare.contains(rank) ? 0 : 1;
+  }
 
   void strike_node(node& victim);
   void lose(node& victim, bool killed);

@@ -58,6 +58,7 @@ void storm(client& user, hardware& shared) {
 summary simulate(std::uint64_t seed) try {
   hardware shared{std::mt19937_64{seed}};
   const auto settings = random_settings(shared.random);
+  shared.small_arenas = shared.one_in(4);
   client user{settings, shared, 5 + below(shared.random, 4)};
   shared.stormy = true;
   storm(user, shared);

@@ -1,3 +1,4 @@
+#include "tests/bench/loads.hpp"
 #include "tests/simulator/simulation.hpp"
 #include "tests/support/catch.hpp"
 #include "tools/chaos/model.hpp"
@@ -51,11 +52,25 @@ TEST_CASE("the ledger keeps the contract under 10,000 seeds", "[simulator]") {
                              "a PreMulSum replayed",
                              "a lease used",
                              "a lease that lost its range",
+                             "a lease that outlived its memory",
+                             "a rank lost in a wait for spares",
+                             "refused for good while scratch is taken",
                              "too large while scratch is taken",
                              "would_deadlock not_started",
                              "a join behind a younger request"}) {
     CAPTURE(branch);
     CHECK(all[branch] >= 10);
+  }
+}
+
+TEST_CASE("each of the benchmark's loads ends as it should", "[ledger]") {
+  for (const auto kind : runtime::all_loads) {
+    for (const auto& each : kind) {
+      CAPTURE(each.name);
+      runtime::loaded_world world{1200};
+      each.send(world);
+      CHECK_NOTHROW(world.finish(each.error));
+    }
   }
 }
 

@@ -60,34 +60,35 @@ bool worker::take() {
     return false;
   const auto next = std::move(inbox.front());
   inbox.pop_front();
-  std::visit(overloaded{
-                 [&](const step& c) { accept(c, next); },
-                 [&](const segment& c) { accept(c, next.tail); },
-                 [&](const create_arena& c) {
-                   if (shared_.stormy && shared_.one_in(6)) {
-                     outbox_.emplace_back(arena_refused{c.arena});
-                     return;
-                   }
-                   mapped_.insert(c.arena);
-                   outbox_.emplace_back(arena_created{c.arena});
-                 },
-                 [&](const map_arena& c) { mapped_.insert(c.arena); },
-                 [&](const drop_arena& c) {
-                   mapped_.erase(c.arena);
-                   outbox_.emplace_back(arena_dropped{c.arena});
-                 },
-                 [&](const connect& c) {
-                   comms_[c.comm] = c;
-                   if (tainted || shared_.outage)
-                     outbox_.emplace_back(
-                         comm_failed{c.comm, shared_.outage.value_or(shortage::none)});
-                   else
-                     outbox_.emplace_back(connected{c.comm});
-                 },
-                 [&](const runtime::disconnect& c) { disconnect(c.comm); },
-                 [](const auto&) {},
-             },
-             next.what);
+  std::visit(
+      overloaded{
+          [&](const step& c) { accept(c, next); },
+          [&](const segment& c) { accept(c, next.tail); },
+          [&](const create_arena& c) {
+            if (const bool for_good = shared_.small_arenas && c.bytes > hardware::small_arena;
+                for_good || (shared_.stormy && shared_.one_in(6))) {
+              outbox_.emplace_back(arena_refused{c.arena, for_good ? 1U : 0U});
+              return;
+            }
+            mapped_.insert(c.arena);
+            outbox_.emplace_back(arena_created{c.arena});
+          },
+          [&](const map_arena& c) { mapped_.insert(c.arena); },
+          [&](const drop_arena& c) {
+            mapped_.erase(c.arena);
+            outbox_.emplace_back(arena_dropped{c.arena});
+          },
+          [&](const connect& c) {
+            comms_[c.comm] = c;
+            if (tainted || shared_.outage)
+              outbox_.emplace_back(comm_failed{c.comm, shared_.outage.value_or(shortage::none)});
+            else
+              outbox_.emplace_back(connected{c.comm});
+          },
+          [&](const runtime::disconnect& c) { disconnect(c.comm); },
+          [](const auto&) {},
+      },
+      next.what);
   return true;
 }
 

@@ -43,6 +43,9 @@ struct hardware {
   sim::marks marks{};
   /// While this is set, no communicator connects, and this is what it lacks.
   std::optional<runtime::shortage> outage{};
+  /// Larger ones than `small_arena` are refused for good, as under `ulimit -f`.
+  bool small_arenas = false;
+  static constexpr std::uint64_t small_arena = std::uint64_t{2} << 20U;
 
   bool one_in(std::size_t odds) { return chaos::below(random, odds) == 0; }
   /// Each incarnation of a node has memory of its own.

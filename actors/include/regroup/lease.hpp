@@ -68,7 +68,8 @@ public:
 
   /// `release` runs exactly once, when no worker can touch the memory: after the last handle of the
   /// buffer and the last request on it, or if the loan is refused or never used. While the world
-  /// runs, that is on a thread of its own which is no actor's. It must not throw.
+  /// runs, that is on a thread of its own which is no actor's, unless the system has refused that
+  /// thread. It must not throw.
   loan(void* address, std::function<void()> release);
 
   /// For the world. It is null the second time, and runs `release` when it is destroyed.
