@@ -1,4 +1,4 @@
-// Precompiled, to halve the time of a build. No file may rely on it: the linter reads each without.
+// Precompiled, to halve the time of a build. No file may rely on it: clang-tidy reads none.
 
 #include <fmt/core.h>
 

@@ -29,8 +29,8 @@ public:
 
   const any_buffer& buffer() const;
 
-  /// The same in each lease of that buffer. It stays mapped while this or a copy lives, through
-  /// rebuilds and even if the world has ended.
+  /// The same in each lease of that buffer, until its GPU is lost. It stays mapped while this or a
+  /// copy lives, through rebuilds and even if the world has ended.
   void* data() const;
 
   /// Throws `std::invalid_argument` if `T` is the wrong type.
