@@ -66,6 +66,7 @@ worker_sources = files(
   'worker/direct_engine.cpp',
   'worker/interpreter.cpp',
   'worker/library_copy.cpp',
+  'worker/loaded_copy.cpp',
   'worker/modules.cpp',
   'worker/own_process.cpp',
   'worker/port.cpp',

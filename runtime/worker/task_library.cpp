@@ -2,14 +2,11 @@
 
 #include "runtime/base/names.hpp"
 #include "runtime/worker/library_copy.hpp"
+#include "runtime/worker/loaded_copy.hpp"
 
 #include <fmt/core.h>
 
-#include <dlfcn.h>
-#include <link.h>
-
 #include <algorithm>
-#include <cstring>
 
 namespace regroup::runtime {
 namespace {
@@ -67,25 +64,11 @@ private:
 class task_library final : public loaded_module {
 public:
   task_library(const std::string& path, const unique_fd& copy, const worker_setup& setup)
-      : setup_{setup} {
-    const auto alias = fresh_path_to(copy);
-    handle_.reset(::dlopen(alias.c_str(), RTLD_NOW | RTLD_LOCAL));
+      : setup_{setup}, code_{path, copy, setup.isolation} {
     const auto refuse = [&](std::string_view problem) {
       return step_error{errc::load_failed, fmt::format("{} {}", quote(path), problem)};
     };
-    if (!handle_) {
-      const std::string_view said = ::dlerror(); // NOLINT(concurrency-mt-unsafe): it is per thread
-      throw refuse(fmt::format("cannot be loaded: {}",
-                               said.substr(said.starts_with(alias) ? alias.size() + 2 : 0)));
-    }
-    // Debuggers, and a library that looks for files beside itself, go by the loader's name for it.
-    // The loader frees the new name, and the old one stays for any thread that is reading it.
-    if (link_map* loaded = nullptr;
-        ::dlinfo(handle_.get(), RTLD_DI_LINKMAP, static_cast<void*>(&loaded)) == 0 &&
-        loaded->l_name == alias)
-      loaded->l_name = ::strdup(path.c_str());
-    const auto entry =
-        reinterpret_cast<decltype(&regroup_tasks)>(::dlsym(handle_.get(), "regroup_tasks"));
+    const auto entry = reinterpret_cast<decltype(&regroup_tasks)>(code_.find("regroup_tasks"));
     table_ = entry != nullptr ? entry() : nullptr;
     if (table_ == nullptr)
       throw refuse("defines no regroup_tasks, or that returns null");
@@ -137,12 +120,8 @@ public:
   }
 
 private:
-  struct close {
-    void operator()(void* handle) const { ::dlclose(handle); }
-  };
-
   const worker_setup& setup_;
-  std::unique_ptr<void, close> handle_;
+  loaded_copy code_;
   const regroup_library* table_ = nullptr;
   std::vector<routine> routines_;
   void* state_ = nullptr;
@@ -154,11 +133,13 @@ std::unique_ptr<loaded_module> open_task_library(const std::string& path, const 
                                                  const unique_fd& copy, const worker_setup& setup) {
   try {
     copy_library_once(path, what, copy);
+    return std::make_unique<task_library>(path, copy, setup);
+  } catch (const step_error&) {
+    throw;
   } catch (const std::runtime_error& error) {
     throw step_error{is_limit(error) ? errc::out_of_memory : errc::load_failed,
                      fmt::format("{} cannot be loaded: {}", quote(path), explain(error))};
   }
-  return std::make_unique<task_library>(path, copy, setup);
 }
 
 } // namespace regroup::runtime

@@ -74,6 +74,21 @@ TEST_CASE("a library that is loaded again after its last handle is the new build
   CHECK(versions() == texts{"102", "102"});
 }
 
+TEST_CASE("a task opens a library beside its own through $ORIGIN", "[upgrade]") {
+  const temp_folder folder;
+  const auto path = install_first_version(folder);
+  const test_world world{isolated_config(2, EACH_ISOLATION)};
+  std::optional first{world->call(load_library{path})};
+  const auto second = world->call(load_library{path});
+  const auto open_plugin = [&] {
+    return world->call(task{second["open_plugin"], each_rank}).returned;
+  };
+  CHECK(open_plugin() == texts{"missing", "missing"});
+  install("regroup-test-helper.so", folder / "bin/plugin.so", upgrade::renamed_over);
+  first.reset();
+  CHECK(open_plugin() == texts{"found", "found"});
+}
+
 TEST_CASE("two libraries share the inline variables of one that both link", "[upgrade]") {
 #ifdef __clang__
   skip("only GCC makes inline variables unique in a process");

@@ -29,6 +29,14 @@ int own_file(const regroup_call* call) {
   return say(call, found.dli_fname);
 }
 
+int open_plugin(const regroup_call* call) {
+  void* plugin = ::dlopen("$ORIGIN/plugin.so", RTLD_NOW);
+  if (plugin == nullptr)
+    return say(call, "missing");
+  ::dlclose(plugin);
+  return say(call, "found");
+}
+
 constexpr auto versioned = std::to_array<regroup_task>({
     {"version",
      [](const regroup_call* call) { return say(call, std::to_string(helper_offset() + version)); }},
@@ -38,6 +46,7 @@ constexpr auto versioned = std::to_array<regroup_task>({
        return say(call, std::to_string(helper_count()));
      }},
     {"own_file", own_file},
+    {"open_plugin", open_plugin},
 });
 
 } // namespace
