@@ -192,14 +192,8 @@ void comm_thread::measure() {
 
 void comm_thread::accept(const segment& next, byte_view tail) {
   port_.shared().last_taken.store(next.ticket.attempt, std::memory_order_relaxed);
-  try {
-    if (next.ticket.attempt != refused_attempt_)
-      make_room_and_bind(next, tail);
-  } catch (const out_of_memory& error) {
-    if (next.restores)
-      throw; // what has committed must take effect, so another worker has to try
-    refuse(next, error);
-  }
+  if (next.ticket.attempt != refused_attempt_)
+    bind_or_refuse(next, tail);
   within_ticket_ = !next.last;
   if (next.ticket.attempt != refused_attempt_) {
     backend_.run(next, {next.what, addresses_, factors_});
@@ -223,15 +217,26 @@ void comm_thread::bind_places(const segment& next, byte_view tail) {
 }
 
 /// Earlier segments may hold the room, so a lack of it counts only once they have finished.
-void comm_thread::make_room_and_bind(const segment& next, byte_view tail) try {
-  bind_places(next, tail);
-} catch (const out_of_memory&) {
-  if (within_ticket_ && port_.setup().backend == backend_kind::cuda)
-    throw; // a GPU reports only whole tickets
-  while (backend_.poll(*this) != activity::idle)
-    port_.heed_dismissal();
-  arenas_.note_idle();
-  bind_places(next, tail);
+void comm_thread::bind_or_refuse(const segment& next, byte_view tail) {
+  // A GPU reports only whole tickets.
+  const bool can_wait = !within_ticket_ || port_.setup().backend != backend_kind::cuda;
+  for (bool last_try = !can_wait;; last_try = true) {
+    try {
+      bind_places(next, tail);
+      return;
+    } catch (const out_of_memory& error) {
+      if (last_try && next.restores)
+        throw; // what has committed must take effect, so another worker has to try
+      if (last_try) {
+        refuse(next, error);
+        return;
+      }
+    }
+    // If this throws, earlier segments have not run, and the worker must end.
+    while (backend_.poll(*this) != activity::idle)
+      port_.heed_dismissal();
+    arenas_.note_idle();
+  }
 }
 
 void comm_thread::refuse(const segment& next, const out_of_memory& error) {

@@ -29,7 +29,7 @@ private:
   void accept(const step& next, byte_view tail);
   void accept(const segment& next, byte_view tail);
   void bind_places(const segment& next, byte_view tail);
-  void make_room_and_bind(const segment& next, byte_view tail);
+  void bind_or_refuse(const segment& next, byte_view tail);
   void refuse(const segment& next, const out_of_memory& error);
   void bind_instruction(bound_step& to, byte_view tail);
   void measure();

@@ -242,5 +242,32 @@ TEST_CASE("a collective whose memory the GPU cannot map is refused", "[hardware]
   CHECK(world.casualties().empty());
 }
 
+TEST_CASE("work whose launch finds the GPU full is run again", "[hardware][limits]") {
+  if (!simulated_machine::available())
+    return;
+  const simulated_machine machine;
+  test_world world{machine.settings(2)};
+  const auto earlier = world.fill(dtype::u32, 1000);
+  const auto small = world.fill(dtype::u32, 1000);
+  world->call(all_reduce{earlier.buffers});
+  const auto in_new_arenas = world.fill(dtype::u32, 20'000'000);
+  world->call(await_ready{.spares = true});
+
+  // The second finds no room for its mappings, and so the first is launched to make some.
+  world.signal(0, SIGSTOP);
+  world.signal(1, SIGSTOP);
+  const auto first = world->submit(all_reduce{small.buffers});
+  const auto second =
+      world->submit(all_reduce{in_new_arenas.buffers, op::max, in_new_arenas.buffers});
+  world.status();
+  machine.set("full", "2");
+  world.signal(0, SIGCONT);
+  world.signal(1, SIGCONT);
+  CHECK(first.get());
+  CHECK(second.get());
+  world.check_reduced(op::sum, small.data, small.buffers);
+  CHECK(world.casualties().size() == 1);
+}
+
 } // namespace
 } // namespace regroup::test

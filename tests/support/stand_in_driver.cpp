@@ -5,9 +5,9 @@
 //   gpus       a line for each: a number that is its UUID's first byte, capability, mode and MPS
 //   driver     its version, and likewise nccl
 //   fault      a result that the next process to start work gets from then on
-//   full       no more memory can be mapped while this is not 0
-//   stall      no memory is reserved while this is not 0
-//   lost       NVML finds no GPU while this exists
+//   full       no more memory can be mapped while this is not 0; if it is 2, a launch fails and
+//   ends that stall      no memory is reserved while this is not 0 lost       NVML finds no GPU
+//   while this exists
 
 #include "kernels/cpu_segments.hpp"
 #include "kernels/gpu_table.hpp"
@@ -227,6 +227,8 @@ CUresult cuStreamWriteValue32(CUstream /*on*/, CUdeviceptr to, cuuint32_t value,
 /// Only the kernel for segments is given its parameter as one block.
 CUresult cuLaunchKernel(CUfunction /*kernel*/, unsigned, unsigned, unsigned, unsigned, unsigned,
                         unsigned, unsigned, CUstream /*on*/, void** /*parameters*/, void** extra) {
+  if (number_in("full") == 2 && std::filesystem::remove(file("full")))
+    return CUDA_ERROR_OUT_OF_MEMORY;
   const auto state = extra != nullptr ? context_state() : CUDA_ERROR_NOT_SUPPORTED;
   if (state == CUDA_SUCCESS)
     run(*static_cast<const table*>(extra[1]));
