@@ -202,6 +202,7 @@ private:
   std::optional<failure> check_fits(rank_id id, memory_kind kind, std::uint64_t bytes) const;
   std::optional<failure> check_room(const job& work) const;
   void find_memory(entry& e);
+  memory_kind kind_needed(const entry& e) const;
   bool place_share(entry& e, share& piece);
   void serve_memory(rank_id id);
   bool grow(rank_id id, entry& e, memory_kind kind, std::uint64_t bytes);

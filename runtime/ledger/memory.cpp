@@ -101,14 +101,17 @@ void ledger::find_memory(entry& e) {
     dispatch(e);
 }
 
+memory_kind ledger::kind_needed(const entry& e) const {
+  return e.creates == none ? memory_kind::device : allocations_[e.creates].kind;
+}
+
 /// Returns whether the share's rank had room for it.
 bool ledger::place_share(entry& e, share& piece) {
   auto& rank = record(piece.rank);
   const bool scratch = e.creates == none;
   if (scratch && piece.needs > settings_.scratch_limit - rank.scratch_used)
     return false;
-  const auto block =
-      rank.heap_of(scratch ? memory_kind::device : allocations_[e.creates].kind).take(piece.needs);
+  const auto block = rank.heap_of(kind_needed(e)).take(piece.needs);
   if (!block)
     return false;
   rank.refused_bytes = 0;
@@ -131,8 +134,7 @@ void ledger::serve_memory(rank_id id) {
     const bool scratch = e.creates == none;
     if (scratch && piece.needs > settings_.scratch_limit - rank.scratch_used)
       return;
-    if (grow(id, e, scratch ? memory_kind::device : allocations_[e.creates].kind,
-             round_up(piece.needs, arena_unit)))
+    if (grow(id, e, kind_needed(e), round_up(piece.needs, arena_unit)))
       return;
   }
 }
@@ -248,7 +250,10 @@ void ledger::on_arena(rank_id id, arena_id arena, std::optional<arena_refusal> r
   const auto wanted = std::exchange(rank.growing, {});
   close_in(rank.local);
   if (refusal) {
-    rank.refused_bytes = rank.memory_queue.empty() ? 0 : wanted.bytes;
+    // The request that it was for may be gone, and the next may want the other kind of memory.
+    const bool applies = !rank.memory_queue.empty() &&
+                         kind_needed(entries_[rank.memory_queue.front().entry]) == wanted.kind;
+    rank.refused_bytes = applies ? wanted.bytes : 0;
     rank.refusal = std::move(*refusal);
   } else {
     rank.heap_of(wanted.kind).add_arena(arena, wanted.bytes);

@@ -202,6 +202,23 @@ TEST_CASE("a refusal waits for scratch only if that could make room", "[ledger]"
         (kind == memory_kind::device && !for_good ? "open" : "out_of_memory not_started"));
 }
 
+TEST_CASE("a refusal of one kind of memory fails no request for the other", "[ledger]") {
+  ledger_rig rig{{.ranks = 1}};
+  const bool host_first = GENERATE(false, true);
+  const auto gone = rig.terms(1s);
+  const auto next = rig.terms(9s);
+  rig.books().allocate(gone, 0, dtype::u8, 64 * mib,
+                       host_first ? memory_kind::host : memory_kind::device);
+  rig.books().allocate(next, 0, dtype::u8, 64 * mib,
+                       host_first ? memory_kind::device : memory_kind::host);
+  rig.pass(2s);
+  REQUIRE(rig.verdict(gone.caller) == "deadline_exceeded not_started");
+  rig.books().receive(0, 1, arena_refused{rig.books().rank(0).growing.arena, 1}, {});
+  CHECK(rig.verdict(next.caller) == "open");
+  rig.finish_all();
+  CHECK(rig.verdict(next.caller) == "done");
+}
+
 TEST_CASE("a refused arena is asked for again at the size that is needed", "[ledger]") {
   ledger_rig rig{{.ranks = 1}};
   rig.largest_arena = 4 * mib;

@@ -85,6 +85,11 @@ void client::borrow_large() {
 
 void client::ask_too_much() {
   auto& books = cluster_.books();
+  if (shared_.small_arenas && shared_.one_in(2)) {
+    const auto regretted = open({.what = {.ranks = {0}}, .unmodelled = true}, manner{}.timeout);
+    books.allocate(regretted, 0, dtype::u8, hardware::small_arena + 1, memory_kind::host);
+    books.cancel(regretted.tag);
+  }
   const auto terms = open({.what = {.ranks = {0}}, .unmodelled = true}, manner{}.timeout);
   const auto scale = [&](program_writer& to) {
     return to.add(built_in_call{opcode::scale, large_, large_, {dtype::u8, 2}});

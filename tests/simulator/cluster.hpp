@@ -42,6 +42,9 @@ public:
   void calm_down();
   void thaw();
 
+  /// The cause that workers give when they refuse an arena of host memory.
+  static constexpr std::string_view no_host_memory = "there is no host memory";
+
   /// Told the tag of each piece of work that is sent.
   std::function<void(std::uint64_t)> on_sent;
   /// Told the tag of a request whose arena the ledger has just heard is refused for good.
