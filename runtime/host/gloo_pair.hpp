@@ -8,6 +8,7 @@
 #include <sys/epoll.h>
 #include <sys/socket.h>
 
+#include <cerrno>
 #include <mutex>
 #include <optional>
 #include <utility>
@@ -23,7 +24,7 @@ class gloo_pair final : public gloo::transport::tcp::Pair {
 public:
   /// It takes the socket unless it throws.
   gloo_pair(gloo::transport::tcp::Context& context, gloo::transport::tcp::Device& device, int peer,
-            unique_fd& socket)
+            unique_fd& socket) try
       : Pair{&context, &device, peer, context.getTimeout()} {
     const std::scoped_lock lock{m_};
     peer_ = gloo::transport::tcp::Address::fromPeerName(socket.get());
@@ -34,6 +35,9 @@ public:
     const unique_fd listener{std::exchange(fd_, socket.get())};
     open_socket_.emplace(std::move(socket));
     state_ = CONNECTED;
+  } catch (const std::exception&) {
+    if (errno == EADDRINUSE) // Gloo's own error has only text
+      throw_errno("bind");
   }
   gloo_pair(const gloo_pair&) = delete;
   gloo_pair& operator=(const gloo_pair&) = delete;
