@@ -12,6 +12,7 @@ struct memory_handle {
   memory_handle() = default;
   memory_handle(const memory_handle&) = delete;
   memory_handle& operator=(const memory_handle&) = delete;
+  // NOLINTNEXTLINE(bugprone-exception-escape): the driver has been loaded
   ~memory_handle() {
     if (value != 0)
       driver().cuMemRelease(value);
@@ -27,6 +28,7 @@ public:
   }
   cuda_arena(const cuda_arena&) = delete;
   cuda_arena& operator=(const cuda_arena&) = delete;
+  // NOLINTNEXTLINE(bugprone-exception-escape): the driver has been loaded
   ~cuda_arena() override {
     if (mapped_)
       driver().cuMemUnmap(base_, bytes_);
@@ -69,6 +71,7 @@ pinned_range::pinned_range(std::span<std::byte> memory) {
     base_ = memory.data();
 }
 
+// NOLINTNEXTLINE(bugprone-exception-escape): the driver has been loaded
 pinned_range::~pinned_range() {
   if (base_ != nullptr)
     driver().cuMemHostUnregister(base_);

@@ -15,6 +15,7 @@ public:
       : pushed_{driver().cuCtxPushCurrent(context) == CUDA_SUCCESS} {}
   context_scope(const context_scope&) = delete;
   context_scope& operator=(const context_scope&) = delete;
+  // NOLINTNEXTLINE(bugprone-exception-escape): the driver has been loaded
   ~context_scope() {
     if (CUcontext popped = nullptr; pushed_)
       driver().cuCtxPopCurrent(&popped);

@@ -11,13 +11,13 @@
 namespace regroup::runtime {
 namespace {
 
-constexpr std::uint64_t size = 16;
+constexpr std::uint64_t buffer_bytes = 16;
 
 byte_range random_range(std::mt19937& random) {
   if (random() % 4 == 0)
-    return {0, size};
-  const auto begin = random() % size;
-  return {begin, begin + 1 + (random() % (size - begin))};
+    return {0, buffer_bytes};
+  const auto begin = random() % buffer_bytes;
+  return {begin, begin + 1 + (random() % (buffer_bytes - begin))};
 }
 
 /// The definition of the order, on a plain list of the claims that are held.
@@ -112,13 +112,13 @@ TEST_CASE("an allocation that is closed is vacated with its last claim", "[order
 
 TEST_CASE("claims that are given up leave nothing behind a write that stays", "[order]") {
   order claims;
-  const auto first = claims.claim(0, 0, {0, size}, access::write);
+  const auto first = claims.claim(0, 0, {0, buffer_bytes}, access::write);
   std::vector<order::claim_id> given_up;
   const unsigned readers_between = GENERATE(0U, 20U);
   for (order::owner_id owner = 1; owner <= 100; ++owner) {
-    given_up.push_back(claims.claim(owner, 0, {0, size}, static_cast<access>(owner % 4)));
+    given_up.push_back(claims.claim(owner, 0, {0, buffer_bytes}, static_cast<access>(owner % 4)));
     for (unsigned i = 0; i < readers_between; ++i)
-      given_up.push_back(claims.claim((1000 * owner) + i, 0, {0, size}, access::read));
+      given_up.push_back(claims.claim((1000 * owner) + i, 0, {0, buffer_bytes}, access::read));
   }
   std::ranges::shuffle(given_up, std::mt19937{std::random_device{}()});
   for (const auto id : given_up)
@@ -150,15 +150,15 @@ TEST_CASE("a line keeps the order of a sorted list, whoever leaves it", "[order]
 TEST_CASE("a range set holds the bytes that a bitmap does", "[order]") {
   std::mt19937 random{std::random_device{}()};
   range_set set;
-  std::bitset<size> bitmap;
+  std::bitset<buffer_bytes> bitmap;
   for (int turn = 0; turn < 2000; ++turn) {
     const auto range = random_range(random);
     const bool adding = random() % 2 == 0;
     adding ? set.insert(range) : set.erase(range);
     for (auto byte = range.begin; byte < range.end; ++byte)
       bitmap[byte] = adding;
-    std::bitset<size> found;
-    for (std::uint64_t byte = 0; byte < size; ++byte)
+    std::bitset<buffer_bytes> found;
+    for (std::uint64_t byte = 0; byte < buffer_bytes; ++byte)
       found[byte] = !set.first_in({byte, byte + 1}).empty();
     REQUIRE(found == bitmap);
   }
