@@ -250,17 +250,18 @@ TEST_CASE("work whose launch finds the GPU full is run again", "[hardware][limit
   const auto earlier = world.fill(dtype::u32, 1000);
   const auto small = world.fill(dtype::u32, 1000);
   world->call(all_reduce{earlier.buffers});
-  const auto in_new_arenas = world.fill(dtype::u32, 20'000'000);
+  buffer_list in_new_arenas;
+  for (const auto& large : world.fill(dtype::u32, 3'000'000).buffers)
+    in_new_arenas.push_back(large.slice(0, 1000));
   world->call(await_ready{.spares = true});
 
   // The second finds no room for its mappings, and so the first is launched to make some.
+  machine.set("full", "2");
   world.signal(0, SIGSTOP);
   world.signal(1, SIGSTOP);
   const auto first = world->submit(all_reduce{small.buffers});
-  const auto second =
-      world->submit(all_reduce{in_new_arenas.buffers, op::max, in_new_arenas.buffers});
+  const auto second = world->submit(all_reduce{in_new_arenas, op::sum, earlier.buffers});
   world.status();
-  machine.set("full", "2");
   world.signal(0, SIGCONT);
   world.signal(1, SIGCONT);
   CHECK(first.get());

@@ -225,8 +225,9 @@ void client::fail(caller_id caller, failure why) {
   require(!must_succeed_ && (!sent.patient || why.code != errc::deadline_exceeded), sent.what,
           "requests make progress without faults: " + to_string(why));
   require(!sent.started || why.effect != effect::not_started, sent.what, "not_started is true");
-  require(!why.cause.ends_with(cluster::no_host_memory), sent.what,
-          "a request that wants no host memory is not refused for the lack of it");
+  const auto other_kind = sent.needs == memory_kind::host ? memory_kind::device : memory_kind::host;
+  require(!why.cause.ends_with(cluster::lack_of(other_kind)), sent.what,
+          "a request is refused only for the kind of memory that it needs");
   check_blame(sent, why);
   ++shared_.marks["a failure"];
   ++shared_.marks[fmt::format("{} {}", name_of(why.code), name_of(why.effect))];

@@ -7,7 +7,8 @@ namespace regroup::sim {
 
 inline void require(bool holds, const chaos::action& what, std::string_view promise) {
   if (!holds)
-    throw violation{to_string(what) + ": not so that " + std::string{promise}};
+    throw violation{(what.ranks.empty() ? "a request" : to_string(what)) + ": not so that " +
+                    std::string{promise}};
 }
 
 /// Sends requests to a simulated world, and holds every reply to the contract.
@@ -91,6 +92,8 @@ private:
     /// Of a lease: it has been granted and not ended, and what the service has made of it.
     bool held = false;
     std::optional<chaos::outcome> use{};
+    /// The kind of memory that it may be refused for.
+    runtime::memory_kind needs = runtime::memory_kind::device;
   };
 
   struct lease {
@@ -125,6 +128,7 @@ private:
   void begin_use(lease& granted);
   void borrow_large();
   void ask_too_much();
+  void ask_for_large_arenas();
   void step_to_barrier();
   bool must_wait(const request& barrier, bool for_shrinkable) const;
   void check_barriers() const;

@@ -83,22 +83,30 @@ void client::borrow_large() {
                           gib);
 }
 
+/// Some are cancelled, so that a refusal finds another request at the head of the queue.
+void client::ask_for_large_arenas() {
+  for (bool more = true; more;) {
+    const auto kind = shared_.one_in(3) ? memory_kind::host : memory_kind::device;
+    const auto terms =
+        open({.what = {.ranks = {0}}, .unmodelled = true, .needs = kind}, manner{}.timeout);
+    cluster_.books().allocate(terms, 0, dtype::u8, hardware::small_arena + 1, kind);
+    more = shared_.one_in(2);
+    if (more)
+      cluster_.books().cancel(terms.tag);
+  }
+}
+
 void client::ask_too_much() {
   auto& books = cluster_.books();
   if (shared_.small_arenas && shared_.one_in(2)) {
-    const auto regretted = open({.what = {.ranks = {0}}, .unmodelled = true}, manner{}.timeout);
-    books.allocate(regretted, 0, dtype::u8, hardware::small_arena + 1, memory_kind::host);
-    books.cancel(regretted.tag);
+    ask_for_large_arenas();
+    return;
   }
   const auto terms = open({.what = {.ranks = {0}}, .unmodelled = true}, manner{}.timeout);
   const auto scale = [&](program_writer& to) {
     return to.add(built_in_call{opcode::scale, large_, large_, {dtype::u8, 2}});
   };
   shared_.marks["too large while scratch is taken"] += books.rank(0).scratch_used != 0 ? 1 : 0;
-  if (shared_.small_arenas && shared_.one_in(2)) {
-    books.allocate(terms, 0, dtype::u8, hardware::small_arena + 1);
-    return;
-  }
   switch (chaos::below(shared_.random, 4)) {
   case 0: books.allocate(terms, 0, dtype::u8, large_.count); break;
   case 1: books.allocate(terms, 0, dtype::u8, large_.count, memory_kind::host); break;

@@ -140,9 +140,9 @@ bool cluster::deliver(worker& from) {
       failed != nullptr && failed->lacks != shortage::none && shared_.outage)
     lacking_.insert(failed->comm);
   const auto wanted = ledger_.rank(from.rank).growing;
-  const bool of_host =
-      std::holds_alternative<arena_refused>(*what) && wanted.kind == memory_kind::host;
-  ledger_.receive(from.rank, from.generation, *what, bytes_of(of_host ? no_host_memory : ""));
+  ledger_.receive(
+      from.rank, from.generation, *what,
+      bytes_of(std::holds_alternative<arena_refused>(*what) ? lack_of(wanted.kind) : ""));
   if (const auto* refused = std::get_if<arena_refused>(&*what);
       refused != nullptr && refused->for_good != 0 && refused->arena == wanted.arena &&
       wanted.least) {

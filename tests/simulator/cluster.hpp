@@ -42,8 +42,11 @@ public:
   void calm_down();
   void thaw();
 
-  /// The cause that workers give when they refuse an arena of host memory.
-  static constexpr std::string_view no_host_memory = "there is no host memory";
+  /// The cause that workers give when they refuse an arena.
+  static std::string_view lack_of(runtime::memory_kind kind) {
+    return kind == runtime::memory_kind::host ? "there is no host memory"
+                                              : "there is no device memory";
+  }
 
   /// Told the tag of each piece of work that is sent.
   std::function<void(std::uint64_t)> on_sent;
