@@ -130,6 +130,7 @@ void order::add_write(allocation_marks& state, claim_id id) {
     if (written == range) {
       disown_mark(it);
       ++claims_[id].mark_count;
+      claims_[id].first_mark = it;
       it->second.claim = id;
       return;
     }
@@ -185,9 +186,11 @@ void order::stop_waiting(const claim_state& gone) {
 
 void order::add_mark(write_marks& to, byte_range range, claim_id id) {
   ++claims_[id].mark_count;
-  if (range.begin != claims_[id].range.begin)
+  const auto added = write_nodes_.insert(to, range.begin, {range.end, id});
+  if (range.begin == claims_[id].range.begin)
+    claims_[id].first_mark = added;
+  else
     inner_marks_.emplace(id, range.begin);
-  write_nodes_.insert(to, range.begin, {range.end, id});
 }
 
 void order::disown_mark(write_marks::iterator position) {
@@ -250,7 +253,7 @@ void order::unmark(claim_id id) {
   while (gone.mark_count != 0) {
     const auto inner = inner_marks_.lower_bound({id, 0});
     const bool is_inner = inner != inner_marks_.end() && inner->first == id;
-    const auto own = state.writers.find(is_inner ? inner->second : gone.range.begin);
+    const auto own = is_inner ? state.writers.find(inner->second) : gone.first_mark;
     const byte_range bytes{own->first, own->second.end};
     remove_mark(state.writers, own);
     for_each_heir(id, bytes,

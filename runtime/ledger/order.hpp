@@ -91,6 +91,8 @@ private:
     std::uint32_t first_out = none;
     std::uint32_t last_out = none;
     std::uint32_t mark_count = 0;
+    /// Of a write's marks, the one that begins where it does, if it has one.
+    write_marks::iterator first_mark{};
     /// Its allocation's `arrivals` when all readers behind it were last found.
     std::uint64_t searched_at = 0;
   };
