@@ -53,11 +53,11 @@ void ledger::add_caller(entry& e, const terms& how) {
     e.requesters.back().by_tag = tag_nodes_.insert(tags_, how.tag, e.index);
   ++unanswered_;
   e.tag = e.tag != 0 ? e.tag : how.tag;
-  if (!first && e.deadline->first <= how.deadline)
+  if (!first && deadlines_.deadline_of(e.index) <= how.deadline)
     return;
   if (!first)
-    deadline_nodes_.erase(deadlines_, e.deadline);
-  e.deadline = deadline_nodes_.insert(deadlines_, how.deadline, e.index);
+    deadlines_.remove(e.index);
+  deadlines_.add(e.index, how.deadline);
 }
 
 void ledger::enter(entry& e, const terms& how) {

@@ -104,8 +104,8 @@ void ledger::rank_down(rank_id rank, std::string cause) {
       clear_suspect(*e);
   }
   std::vector<entry_ref> shrinkable;
-  for (const auto& [deadline, index] : deadlines_) {
-    auto& e = entries_[index];
+  for (const auto& open : deadlines_.in_order()) {
+    auto& e = entries_[open.entry];
     const auto needs_it = [&](const share& piece) {
       return piece.rank == rank && (!e.committed || piece.state != share::phase::done);
     };
@@ -169,8 +169,8 @@ void ledger::advance(time_point now) {
     return;
   wakeup_ = never;
   // All that has expired fails before anything is settled, so none of it can start.
-  while (!deadlines_.empty() && due(deadlines_.begin()->first))
-    expire(entries_[deadlines_.begin()->second]);
+  while (!deadlines_.empty() && due(deadlines_.front().when))
+    expire(entries_[deadlines_.front().entry]);
   for (rank_id id = 0; id < settings_.ranks; ++id) {
     check_worker(id);
     sweep_arenas(id);

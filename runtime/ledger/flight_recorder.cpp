@@ -45,9 +45,9 @@ std::string_view stage_of(const entry& e) {
 
 std::vector<request_record> ledger::recent_requests() const {
   std::vector<const entry*> open;
-  open.reserve(deadlines_.size());
-  for (const auto& [deadline, index] : deadlines_)
-    open.push_back(&entries_[index]);
+  open.reserve(deadlines_.in_no_order().size());
+  for (const auto& each : deadlines_.in_no_order())
+    open.push_back(&entries_[each.entry]);
   // What workers hold matters most.
   const auto kept = std::min(open.size(), settings_.flight_records);
   std::ranges::nth_element(

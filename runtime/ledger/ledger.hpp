@@ -2,6 +2,7 @@
 
 #include "runtime/ledger/allocations.hpp"
 #include "runtime/ledger/call.hpp"
+#include "runtime/ledger/deadline_queue.hpp"
 #include "runtime/ledger/flight_recorder.hpp"
 #include "runtime/ledger/independence.hpp"
 #include "runtime/ledger/rounds.hpp"
@@ -399,8 +400,7 @@ private:
   command outgoing_segment_{segment{}};
   std::vector<std::uint64_t> outgoing_counts_;
   std::vector<std::byte> outgoing_code_;
-  deadlines deadlines_;
-  node_cache<deadlines> deadline_nodes_;
+  deadline_queue deadlines_;
   /// Has an item for each unanswered requester with a tag.
   tags tags_;
   node_cache<tags> tag_nodes_;

@@ -14,14 +14,20 @@ class line {
 public:
   static constexpr std::uint64_t last_turn = std::numeric_limits<std::uint64_t>::max();
 
+  struct item;
+
+  /// It lasts until its item is removed, even if the line is moved.
+  using position = std::list<item>::iterator;
+  /// The last item of each turn but the last.
+  using turn_ends = std::map<std::uint64_t, position>;
+
   struct item {
     std::uint32_t entry = 0;
     std::uint32_t member = 0;
     std::uint64_t turn = last_turn;
+    /// The line fills this in.
+    turn_ends::iterator end_of_turn{};
   };
-
-  /// It lasts until its item is removed, even if the line is moved.
-  using position = std::list<item>::iterator;
 
   line() = default;
   line(line&&) = default;
@@ -65,12 +71,12 @@ private:
     const auto later = ends_.upper_bound(added->turn);
     const auto before =
         later == ends_.begin() ? items_.begin() : std::next(std::prev(later)->second);
-    ends_.insert_or_assign(later, added->turn, added);
+    added->end_of_turn = ends_.insert_or_assign(later, added->turn, added);
     return before;
   }
 
   void shorten_turn(position leaving) {
-    const auto last = ends_.find(leaving->turn);
+    const auto last = leaving->end_of_turn;
     if (last->second != leaving)
       return;
     if (leaving != items_.begin() && std::prev(leaving)->turn == leaving->turn)
@@ -81,8 +87,7 @@ private:
 
   std::list<item> items_;
   std::list<item> spare_;
-  /// The last item of each turn but the last.
-  std::map<std::uint64_t, position> ends_;
+  turn_ends ends_;
 };
 
 } // namespace regroup::runtime

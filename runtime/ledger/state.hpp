@@ -27,7 +27,6 @@ struct entry_ref {
   std::uint64_t serial = 0;
 };
 
-using deadlines = std::multimap<time_point, std::uint32_t>;
 using tags = std::multimap<std::uint64_t, std::uint32_t>;
 
 /// One rank's share of an entry. On the direct engine the first shares also stand for the slices
@@ -152,7 +151,6 @@ struct entry_state {
   /// While a join gathers its members: the serial of its round.
   std::uint64_t round = 0;
   wait_height height{};
-  deadlines::iterator deadline{};
   /// Its place while it is held or queued, and while it is a suspect.
   line::position in_line{};
   line::position among_suspects{};

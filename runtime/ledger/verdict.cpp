@@ -42,7 +42,7 @@ failure dependency_failure(const failure& earlier) {
 void ledger::halt(const failure& why) {
   close(why);
   while (!deadlines_.empty()) {
-    auto& e = entries_[deadlines_.begin()->second];
+    auto& e = entries_[deadlines_.front().entry];
     auto verdict = why;
     verdict.effect = e.attempts == 0 ? effect::not_started : effect::outputs_lost;
     mark_answered(e, why.code);
@@ -141,7 +141,7 @@ void ledger::mark_answered(entry& e, std::optional<errc> error) {
   // One that has committed goes on, unless it must wait for a rank that is down.
   if (e.suspect && (!e.committed || error == errc::rank_down))
     clear_suspect(e);
-  deadline_nodes_.erase(deadlines_, e.deadline);
+  deadlines_.remove(e.index);
   unanswered_ -= e.requesters.size();
   for (const auto& owed : e.requesters) {
     if (owed.tag != 0)

@@ -50,6 +50,7 @@ time_point deadline_of(std::size_t request) {
 }
 
 double baseline() {
+  using deadlines = std::multimap<time_point, std::uint32_t>;
   std::unordered_map<std::size_t, deadlines::iterator> open;
   deadlines by_time;
   return median_nanoseconds(requests, [&] {

@@ -1,3 +1,4 @@
+#include "runtime/ledger/deadline_queue.hpp"
 #include "runtime/ledger/line.hpp"
 #include "runtime/ledger/order.hpp"
 #include "runtime/ledger/range_set.hpp"
@@ -145,6 +146,27 @@ TEST_CASE("a line keeps the order of a sorted list, whoever leaves it", "[order]
       return item.entry == due.second->entry;
     }));
   }
+}
+
+TEST_CASE("deadlines keep the order of a sorted list, whichever leaves", "[order]") {
+  std::mt19937 random{std::random_device{}()};
+  deadline_queue queue;
+  std::multimap<time_point, std::uint32_t> sorted;
+  for (std::uint32_t entry = 0; entry < 4000; ++entry) {
+    const time_point when{duration{random() % 50}};
+    queue.add(entry, when);
+    sorted.emplace(when, entry);
+    while (sorted.size() > 1 + (random() % 2000)) {
+      const auto choices = random() % 2 == 0 ? 1 : sorted.size();
+      const auto leaving = std::next(sorted.begin(), static_cast<long>(random() % choices));
+      REQUIRE(queue.deadline_of(leaving->second) == leaving->first);
+      queue.remove(sorted.extract(leaving).mapped());
+    }
+    REQUIRE(queue.front().entry == sorted.begin()->second);
+  }
+  CHECK(std::ranges::equal(queue.in_order(), sorted, [](const auto& item, const auto& due) {
+    return item.entry == due.second;
+  }));
 }
 
 TEST_CASE("a range set holds the bytes that a bitmap does", "[order]") {
