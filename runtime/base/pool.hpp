@@ -10,7 +10,7 @@ namespace regroup::runtime {
 
 /// Objects addressed by small indices. A recycled object keeps its state, and so its capacity.
 /// References last until the next `acquire`.
-template <class T>
+template <class T, class Container = std::vector<T>>
 class pool {
 public:
   std::uint32_t acquire() {
@@ -38,7 +38,7 @@ public:
   auto end() const { return items_.end(); }
 
 private:
-  std::vector<T> items_;
+  Container items_;
   std::vector<std::uint32_t> free_;
 };
 

@@ -387,7 +387,8 @@ private:
   order order_;
   /// The addresses of borrowed memory.
   range_set borrowed_;
-  pool<entry> entries_;
+  /// Entries are large, so growth should not move them.
+  pool<entry, std::deque<entry>> entries_;
   /// The only entry, if it has not claimed its ranges yet.
   std::uint32_t unclaimed_ = none;
   job draft_;
