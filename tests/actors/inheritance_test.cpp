@@ -11,6 +11,8 @@
 #include <cfenv>
 #include <csignal>
 #include <filesystem>
+#include <iterator>
+#include <sstream>
 
 namespace regroup::test {
 namespace {
@@ -36,6 +38,19 @@ std::string holdings_of_a_fork() {
   ::kill(child, SIGKILL);
   ::waitpid(child, nullptr, 0);
   return inherited;
+}
+
+int connections_in(const std::string& holdings) {
+  int count = 0;
+  std::istringstream table{read_file("/proc/net/tcp") + read_file("/proc/net/tcp6")};
+  for (std::string line; std::getline(table, line);) {
+    std::istringstream words{line};
+    const std::vector<std::string> row{std::istream_iterator<std::string>{words}, {}};
+    const bool established = row.at(3) == "01";
+    count +=
+        established && holdings.find("socket:[" + row.at(9) + ']') != std::string::npos ? 1 : 0;
+  }
+  return count;
 }
 
 bool has_ended(int pid) {
@@ -123,19 +138,12 @@ TEST_CASE("a child that the service forks holds no connection to a node or a pee
   const bool on_nodes = GENERATE(false, true);
   if (on_gpu() && !on_nodes)
     return; // threads on NCCL have no peers
-  const auto sockets_in_a_fork = [] {
-    const auto inherited = holdings_of_a_fork();
-    int count = 0;
-    for (auto at = inherited.find("socket:"); at != std::string::npos;
-         at = inherited.find("socket:", at + 1))
-      ++count;
-    return count;
-  };
   test_nodes nodes{on_nodes ? 1 : 0};
-  const int before = sockets_in_a_fork();
+  const int before = connections_in(holdings_of_a_fork());
   test_world world{on_nodes ? nodes.settings(2) : thread_config(2, communicator_engine())};
   world.check_working();
-  CHECK(sockets_in_a_fork() == before);
+  CHECK(connections_in(holdings_of(::getpid())) > before);
+  CHECK(connections_in(holdings_of_a_fork()) == before);
   world.check_working();
 }
 
