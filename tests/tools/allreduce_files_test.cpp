@@ -259,6 +259,14 @@ TEST_CASE("a limit on the size of files is an error that loses nothing", "[comma
   CHECK(contents_of(folder.path()) == before);
 }
 
+TEST_CASE("a command that can have no thread says so", "[command]") {
+  // A thread's stack is then larger than the address space.
+  const auto run = run_in_shell(R"(ulimit -s 4000000 && ulimit -v 3000000 && exec "$@")",
+                                {"check", "--backend", "host", "--json"});
+  CHECK(run.status == 1);
+  CHECK(mentions(error_in(run), "ulimit -u"));
+}
+
 TEST_CASE("a header takes memory in proportion, and a lack of it is an error", "[command]") {
   const temp_folder folder;
   const auto error_with = [&](int mebibytes) {

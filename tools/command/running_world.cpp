@@ -10,6 +10,7 @@
 #include <sys/wait.h>
 
 #include <csignal>
+#include <thread>
 
 namespace regroup::cli {
 
@@ -41,6 +42,11 @@ struct running_world::state {
 
 running_world::running_world(const config& settings, std::string_view reason) {
   require_valid(settings);
+  try {
+    std::thread{[] {}}.join(); // CAF crashes if it cannot start its first thread
+  } catch (const std::system_error&) {
+    throw std::runtime_error{"no thread can be started: raise ulimit -u or -v"};
+  }
   state_ = std::make_unique<state>(settings);
   const auto& where = state_->await_start(settings).placement;
   print_line(stderr, fmt::format("regroup: {} rank{}{} on the {} backend with {} ({})",
