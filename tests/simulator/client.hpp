@@ -71,10 +71,10 @@ private:
     chaos::action what{};
     time_point deadline{};
     bool patient = true;
+    bool started = false;
     std::uint64_t chain = 0;
     /// Replies still to come. A join has one for each rank.
     std::size_t owed = 0;
-    bool started = false;
     std::optional<chaos::outcome> reply{};
     std::shared_ptr<words> bytes{};
     /// How many had been sent when it was answered.
@@ -85,6 +85,8 @@ private:
     bool unmodelled = false;
     /// The buffer that it renews holds nothing: it was on a node that has been lost.
     bool wipes = false;
+    /// The kind of memory that it may be refused for.
+    runtime::memory_kind needs = runtime::memory_kind::device;
     task_kind task = task_kind::sound;
     std::vector<chaos::action> others{};
     /// Of a barrier: how many requests had been sent before its last arrival.
@@ -92,8 +94,6 @@ private:
     /// Of a lease: it has been granted and not ended, and what the service has made of it.
     bool held = false;
     std::optional<chaos::outcome> use{};
-    /// The kind of memory that it may be refused for.
-    runtime::memory_kind needs = runtime::memory_kind::device;
   };
 
   struct lease {
