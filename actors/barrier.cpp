@@ -25,6 +25,7 @@ constexpr std::size_t most_barriers = 4096;
 /// CAF searches an actor's open requests for each reply.
 constexpr std::size_t most_flushes = 256;
 
+/// Owns the open rounds of a world's barriers, and their waiters' promises.
 class barrier_keeper final : public barrier_actor::base {
 public:
   barrier_keeper(caf::actor_config& cfg, caf::actor_addr world, regroup::config settings,
@@ -63,7 +64,7 @@ private:
     std::vector<rank_id> ranks;
     std::vector<rank_id> absent;
     std::vector<caf::response_promise> waiters;
-    /// Of its latest arrival.
+    /// This period began with its latest arrival.
     std::uint64_t period = 0;
   };
 
@@ -71,7 +72,7 @@ private:
   using round_id = std::pair<time_point, std::uint64_t>;
 
   struct open_rounds {
-    /// Never empty. Only the last can lack a rank.
+    /// This is never empty. Only the last can lack a rank.
     std::set<round_id> ids;
     /// The world has been asked about the rounds up to this one.
     round_id flushed_until{};
@@ -185,7 +186,7 @@ private:
         return;
       flushed_until = id;
       ++flushes_;
-      compat::request(this, world, flush_ranks{due.ranks, due.period, {.deadline = id.first}})
+      compat::request(this, world, flush_ranks{due.ranks, due.period, id.first})
           .then([this, barrier, id](regroup::done) { on_flushed(barrier, id, std::nullopt); },
                 [this, barrier, id](const caf::error& problem) {
                   expire(); // it has the better words for a timeout

@@ -8,7 +8,7 @@
 namespace regroup::actors {
 
 struct barrier_definition {
-  /// Sorted.
+  /// These are sorted.
   std::vector<rank_id> ranks;
   duration timeout{};
 

@@ -1,3 +1,4 @@
+#include "actors/messages.hpp"
 #include "runtime/base/numbers.hpp"
 
 #include <regroup/client.hpp>
@@ -5,9 +6,8 @@
 
 #include <caf/actor_companion.hpp>
 #include <caf/actor_system.hpp>
+#include <caf/event_based_actor.hpp>
 
-#include <functional>
-#include <mutex>
 #include <unordered_map>
 
 namespace regroup {
@@ -20,131 +20,143 @@ void start_clock(options& how) {
                             runtime::later(std::chrono::steady_clock::now(), *how.timeout));
 }
 
-} // namespace
-
-/// The requests that a client has open. An ordinary actor would not do as their sender: CAF keeps
-/// an actor's open requests in a list, and searches it for each reply.
-class client::open_requests {
+/// Runs a client's callbacks, which would otherwise hold up the world that delivers the reply.
+class callback_runner final : public caf::event_based_actor {
 public:
-  using handler = std::function<void(const caf::message&)>;
+  explicit callback_runner(caf::actor_config& cfg) : event_based_actor{cfg} {}
 
-  std::uint64_t add(handler on_reply) {
-    const std::scoped_lock lock{mutex_};
-    handlers_.emplace(++last_id_, std::move(on_reply));
-    return last_id_;
-  }
+  const char* name() const override { return "regroup.callbacks"; }
 
-  /// Runs on the thread of whoever replies.
-  void answer(std::uint64_t id, const caf::message& reply) {
-    std::unique_lock lock{mutex_};
-    const auto found = handlers_.extract(id);
-    lock.unlock();
-    if (found)
-      found.mapped()(reply);
+  caf::behavior make_behavior() override {
+    return {[](const actors::run_callbacks& due) { run(due.callbacks); }};
   }
 
 private:
-  std::mutex mutex_;
-  std::uint64_t last_id_ = 0;
-  std::unordered_map<std::uint64_t, handler> handlers_;
+  /// An exception would end this actor, and later callbacks would be lost in silence.
+  // NOLINTNEXTLINE(bugprone-exception-escape)
+  static void run(const detail::callback_list::callbacks& all) noexcept {
+    for (const auto& callback : all)
+      callback();
+  }
 };
 
-client::client(world_actor world)
-    : world_{std::move(world)}, open_{std::make_shared<open_requests>()} {
-  if (!world_)
-    throw std::invalid_argument{"a client needs a world, and was given an empty handle"};
-  sender_ = world_.home_system().spawn<caf::actor_companion>();
-  caf::actor_cast<caf::actor_companion*>(sender_)->on_enqueue(
-      [open = open_](caf::mailbox_element_ptr reply) {
-        open->answer(reply->mid.request_id().integer_value(), compat::take_content(*reply));
-      });
-}
+/// Owns the library's side of one `pending`.
+struct open_reply : detail::callback_list {
+  virtual ~open_reply() = default;
+  virtual void fulfil(const caf::message& reply) = 0;
+};
 
 template <class Reply>
-pending<Reply> client::send(caf::abstract_actor* receiver, caf::message request) const {
-  const auto promise = std::make_shared<std::promise<result<Reply>>>();
-  pending<Reply> handle{promise->get_future().share()};
-  if (receiver == nullptr) {
-    promise->set_value(failure{errc::invalid_argument, no_rank, "the actor is an empty handle"});
+struct open_reply_of final : open_reply {
+  void fulfil(const caf::message& reply) override {
+    if (reply.match_elements<Reply>())
+      promise.set_value(reply.get_as<Reply>(0));
+    else if (reply.match_elements<caf::error>())
+      promise.set_value(failure_of(reply.get_as<caf::error>(0)));
+    else
+      promise.set_value(failure_of(caf::sec::unexpected_response));
+  }
+
+  std::promise<result<Reply>> promise;
+};
+
+/// Owns the replies that a client waits for. An ordinary actor would not do as their receiver: CAF
+/// keeps an actor's open requests in a list, and searches it for each reply.
+class open_replies {
+public:
+  explicit open_replies(caf::actor runner) : runner_{std::move(runner)} {}
+
+  std::uint64_t add(std::shared_ptr<open_reply> reply) {
+    const std::scoped_lock lock{mutex_};
+    open_.emplace(++last_id_, std::move(reply));
+    return last_id_;
+  }
+
+  /// This runs on the thread of whoever replies.
+  void answer(std::uint64_t id, const caf::message& reply) {
+    std::unique_lock lock{mutex_};
+    const auto found = open_.extract(id);
+    lock.unlock();
+    if (!found)
+      return;
+    found.mapped()->fulfil(reply);
+    if (auto due = found.mapped()->close(); !due.empty())
+      compat::post(runner_, actors::run_callbacks{std::move(due)});
+  }
+
+private:
+  caf::actor runner_;
+  std::mutex mutex_;
+  std::uint64_t last_id_ = 0;
+  std::unordered_map<std::uint64_t, std::shared_ptr<open_reply>> open_;
+};
+
+} // namespace
+
+/// Owns what the copies of a client share.
+class basic_client::state {
+public:
+  explicit state(const caf::actor& world)
+      : world_{world},
+        open_{std::make_shared<open_replies>(world.home_system().spawn<callback_runner>())},
+        sender_{world.home_system().spawn<caf::actor_companion>()} {
+    caf::actor_cast<caf::actor_companion*>(sender_)->on_enqueue(
+        [open = open_](caf::mailbox_element_ptr reply) {
+          open->answer(reply->mid.request_id().integer_value(), compat::take_content(*reply));
+        });
+  }
+
+  template <class Reply>
+  pending<Reply> ask(const caf::actor& receiver, caf::message request) const {
+    auto reply = std::make_shared<open_reply_of<Reply>>();
+    pending<Reply> handle{reply->promise.get_future().share(), reply};
+    if (receiver)
+      compat::enqueue_request(*caf::actor_cast<caf::abstract_actor*>(receiver), sender_,
+                              open_->add(std::move(reply)), std::move(request));
+    else
+      reply->promise.set_value(
+          failure{errc::invalid_argument, no_rank, "the actor is an empty handle"});
     return handle;
   }
-  const auto id = open_->add([promise](const caf::message& reply) {
-    if (reply.match_elements<Reply>())
-      promise->set_value(reply.get_as<Reply>(0));
-    else if (reply.match_elements<caf::error>())
-      promise->set_value(failure_of(reply.get_as<caf::error>(0)));
-    else
-      promise->set_value(failure_of(caf::sec::unexpected_response));
-  });
-  compat::enqueue_request(*receiver, sender_, id, std::move(request));
-  return handle;
+
+  template <class... Requests>
+  void send(detail::type_list<Requests...> /*all*/, std::size_t number, void* request,
+            void* reply) const {
+    static constexpr std::array senders{&state::send_as<Requests>...};
+    if (number >= senders.size())
+      throw std::invalid_argument{"the request is of a later release than the library"};
+    (this->*senders[number])(request, reply);
+  }
+
+private:
+  template <class Request>
+  void send_as(void* untyped_request, void* untyped_reply) const {
+    using reply = Request::reply;
+    auto& request = *static_cast<Request*>(untyped_request);
+    if constexpr (requires { request.options; })
+      start_clock(request.options);
+    static_cast<std::optional<pending<reply>>*>(untyped_reply)
+        ->emplace(ask<reply>(world_, caf::make_message(std::move(request))));
+  }
+
+  caf::actor world_;
+  std::shared_ptr<open_replies> open_;
+  /// This is the return address of requests, each of which keeps it alive.
+  caf::actor sender_;
+};
+
+void basic_client::send(std::size_t number, void* request, void* reply) const {
+  state_->send(detail::world_requests{}, number, request, reply);
 }
 
-template <class Request>
-pending<typename Request::reply> client::submit(Request request) const {
-  if constexpr (requires { request.options; })
-    start_clock(request.options);
-  return send<typename Request::reply>(caf::actor_cast<caf::abstract_actor*>(world_),
-                                       caf::make_message(std::move(request)));
+void client::connect(const caf::actor& world) {
+  if (!world)
+    throw std::invalid_argument{"a client needs a world, and was given an empty handle"};
+  state_ = std::make_shared<const state>(world);
 }
 
-template <class Request>
-pending<device_status> client::submit(const device_actor& device, Request request) const {
-  return send<device_status>(device ? caf::actor_cast<caf::abstract_actor*>(device) : nullptr,
-                             caf::make_message(std::move(request)));
+pending<device_status> client::ask_device(const caf::actor& device, caf::message request) const {
+  return state_->ask<device_status>(device, std::move(request));
 }
-
-// Instantiated here, so that callers do not compile CAF's request machinery.
-template pending<allocate::reply> client::submit(allocate) const;
-template pending<allocate_host::reply> client::submit(allocate_host) const;
-template pending<copy::reply> client::submit(copy) const;
-template pending<await_buffer::reply> client::submit(await_buffer) const;
-template pending<upload::reply> client::submit(upload) const;
-template pending<download::reply> client::submit(download) const;
-template pending<lease::reply> client::submit(lease) const;
-template pending<borrow::reply> client::submit(borrow) const;
-template pending<all_reduce::reply> client::submit(all_reduce) const;
-template pending<reduce::reply> client::submit(reduce) const;
-template pending<reduce_scatter::reply> client::submit(reduce_scatter) const;
-template pending<broadcast::reply> client::submit(broadcast) const;
-template pending<all_gather::reply> client::submit(all_gather) const;
-template pending<gather::reply> client::submit(gather) const;
-template pending<scatter::reply> client::submit(scatter) const;
-template pending<all_to_all::reply> client::submit(all_to_all) const;
-template pending<all_to_all_v::reply> client::submit(all_to_all_v) const;
-template pending<send_recv::reply> client::submit(send_recv) const;
-template pending<group::reply> client::submit(group) const;
-template pending<join::reply> client::submit(join) const;
-template pending<load_module::reply> client::submit(load_module) const;
-template pending<compile_module::reply> client::submit(compile_module) const;
-template pending<load_library::reply> client::submit(load_library) const;
-template pending<launch::reply> client::submit(launch) const;
-template pending<task::reply> client::submit(task) const;
-template pending<fill::reply> client::submit(fill) const;
-template pending<cast::reply> client::submit(cast) const;
-template pending<scale::reply> client::submit(scale) const;
-template pending<axpy::reply> client::submit(axpy) const;
-template pending<run_sequence::reply> client::submit(run_sequence) const;
-template pending<create_team::reply> client::submit(create_team) const;
-template pending<destroy_team::reply> client::submit(destroy_team) const;
-template pending<create_barrier::reply> client::submit(create_barrier) const;
-template pending<wait_at_barrier::reply> client::submit(wait_at_barrier) const;
-template pending<destroy_barrier::reply> client::submit(destroy_barrier) const;
-template pending<cancel::reply> client::submit(cancel) const;
-template pending<capabilities::reply> client::submit(capabilities) const;
-template pending<await_ready::reply> client::submit(await_ready) const;
-template pending<status::reply> client::submit(status) const;
-template pending<health::reply> client::submit(health) const;
-template pending<metrics::reply> client::submit(metrics) const;
-template pending<subscribe::reply> client::submit(subscribe) const;
-template pending<unsubscribe::reply> client::submit(unsubscribe) const;
-template pending<dump_flight::reply> client::submit(dump_flight) const;
-template pending<get_device::reply> client::submit(get_device) const;
-template pending<shutdown::reply> client::submit(shutdown) const;
-template pending<device_status> client::submit(const device_actor&, rebuild_context) const;
-template pending<device_status> client::submit(const device_actor&, revive) const;
-template pending<device_status> client::submit(const device_actor&, watch) const;
-template pending<device_status> client::submit(const device_actor&, unwatch) const;
-template pending<device_status> client::submit(const device_actor&, status) const;
 
 } // namespace regroup

@@ -1,6 +1,6 @@
 #include "runtime/base/names.hpp"
 #include "runtime/base/text.hpp"
-#include "runtime/placement.hpp"
+#include "runtime/pool/placement.hpp"
 
 #include <regroup/caf_compat.hpp>
 #include <regroup/config_file.hpp>

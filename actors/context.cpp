@@ -6,10 +6,12 @@
 namespace regroup::actors {
 namespace {
 
+/// Owns one worker, and passes the changes of its life on to its device.
 class context final : public caf::event_based_actor {
 public:
-  context(caf::actor_config& cfg, caf::actor_addr device, std::shared_ptr<runtime::machine> host,
-          runtime::worker_spec spec, std::uint64_t number)
+  context(caf::actor_config& cfg, caf::actor_addr device,
+          std::shared_ptr<runtime::worker_host> host, runtime::worker_spec spec,
+          std::uint64_t number)
       : event_based_actor{cfg}, device_{std::move(device)}, host_{std::move(host)},
         spec_{std::move(spec)}, number_{number} {}
 
@@ -47,13 +49,14 @@ public:
 
 private:
   caf::actor_addr device_;
-  std::shared_ptr<runtime::machine> host_;
+  std::shared_ptr<runtime::worker_host> host_;
   runtime::worker_spec spec_;
   std::uint64_t number_;
   process_ptr process_;
 };
 
-/// It takes no thread until it is woken. If it then gets none, it waits on the scheduler's.
+/// Owns the wait for a world's last worker. It takes no thread until it is woken. If it then gets
+/// none, it waits on the scheduler's.
 class reaper final : public caf::event_based_actor {
 public:
   reaper(caf::actor_config& cfg, std::function<void()> wait)
@@ -95,7 +98,7 @@ private:
 } // namespace
 
 caf::actor spawn_context(caf::actor_system& system, const caf::actor_addr& device,
-                         std::shared_ptr<runtime::machine> host, runtime::worker_spec spec,
+                         std::shared_ptr<runtime::worker_host> host, runtime::worker_spec spec,
                          std::uint64_t number) {
   return system.spawn<context>(device, std::move(host), std::move(spec), number);
 }

@@ -1,5 +1,5 @@
 #include "actors/device_clients.hpp"
-#include "actors/restart_budget.hpp"
+#include "runtime/pool/restart_budget.hpp"
 
 #include <regroup/error.hpp>
 
@@ -14,9 +14,10 @@ namespace {
 
 using clock = std::chrono::steady_clock;
 
+/// Owns one rank's worker and spares, through their context actors, and its restart budget.
 class device final : public supervised_device::base {
 public:
-  device(caf::actor_config& cfg, caf::actor_addr parent, std::shared_ptr<runtime::machine> host,
+  device(caf::actor_config& cfg, caf::actor_addr parent, std::shared_ptr<runtime::worker_host> host,
          const regroup::config& settings, device_status last)
       : supervised_device::base{cfg}, parent_{std::move(parent)}, host_{std::move(host)},
         budget_{settings.max_restarts, settings.restart_window}, status_{std::move(last)},
@@ -56,8 +57,8 @@ public:
         },
         [this](start_context) { start(); },
         [this](start_spares) { refill(); },
-        [this](crash order) {
-          if (order.which == testing::supervisor::device)
+        [this](crash injected) {
+          if (injected.which == testing::supervisor::device)
             quit(caf::exit_reason::kill);
           else if (const auto known = children_.find(worker_); known != children_.end())
             caf::anon_send_exit(known->second.context, caf::exit_reason::kill);
@@ -149,12 +150,12 @@ private:
       return;
     const bool was_ready = gone.mapped().process != nullptr;
     const bool spare = number != worker_;
-    notify<caf::actor>(parent_, event{.time = clock::now(),
-                                      .rank = status_.rank,
-                                      .generation = was_ready && !spare ? status_.generation : 0,
-                                      .spare = spare,
-                                      .reason = end.reason,
-                                      .cause = end.cause});
+    tell_parent({event{.time = clock::now(),
+                       .rank = status_.rank,
+                       .generation = was_ready && !spare ? status_.generation : 0,
+                       .spare = spare,
+                       .reason = end.reason,
+                       .cause = end.cause}});
     if (spare) {
       ++failed_spares_;
       publish();
@@ -219,8 +220,10 @@ private:
     return status_;
   }
 
+  void tell_parent(rank_news news) const { notify<caf::actor>(parent_, std::move(news)); }
+
   void publish(process_ptr new_spare = {}) {
-    notify<caf::actor>(parent_, device_changed{counted(), std::move(new_spare)});
+    tell_parent({device_changed{counted(), std::move(new_spare)}});
   }
 
   /// The world hears first, so that a client which reacts to the news finds the world up to date.
@@ -229,7 +232,7 @@ private:
     status_.down_cause = state == device_state::down ? down_because_ + status_.last_fault : "";
     const auto worker = process();
     status_.pid = worker ? worker->pid() : 0;
-    notify<caf::actor>(parent_, device_context_changed{counted(), worker});
+    tell_parent({device_context_changed{counted(), worker}});
     clients_.announce(status_);
   }
 
@@ -253,8 +256,8 @@ private:
   }
 
   caf::actor_addr parent_;
-  std::shared_ptr<runtime::machine> host_;
-  restart_budget budget_;
+  std::shared_ptr<runtime::worker_host> host_;
+  runtime::restart_budget budget_;
   runtime::worker_spec spec_;
   device_status status_;
 
@@ -273,7 +276,7 @@ private:
 } // namespace
 
 supervised_device spawn_device(caf::actor_system& system, const caf::actor_addr& parent,
-                               std::shared_ptr<runtime::machine> host, const config& settings,
+                               std::shared_ptr<runtime::worker_host> host, const config& settings,
                                device_status last) {
   return system.spawn<device>(parent, std::move(host), settings, std::move(last));
 }

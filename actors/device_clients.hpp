@@ -8,7 +8,8 @@
 
 namespace regroup::actors {
 
-/// Those who watch a device, and those who wait for its next worker. Only the device may call it.
+/// Owns the lists of who watches a device and who waits for its next worker. Only the device may
+/// call it.
 class device_clients {
 public:
   device_clients(rank_id rank, duration timeout) : rank_{rank}, timeout_{timeout} {}
@@ -51,7 +52,7 @@ public:
     return true;
   }
 
-  /// For `check_deadlines`. `state` says what they have been waiting for.
+  /// Handles `check_deadlines`. `state` says what they have been waiting for.
   template <class Self>
   void expire(Self* self, const std::string& state) {
     while (!waiting_.empty() && waiting_.begin()->first <= std::chrono::steady_clock::now()) {
@@ -69,7 +70,7 @@ public:
       promise.deliver(make_error(why));
   }
 
-  /// For a device that is ending.
+  /// Fails those who wait, for a device that is ending.
   void dismiss(const caf::error& reason) {
     fail_waiting(
         reason_for_end(reason, {errc::world_stopped, rank_, "the device actor has ended"}));

@@ -3,9 +3,6 @@ public_headers = declare_dependency(
   dependencies: [runtime_headers, caf],
 )
 
-cpp.has_header('dlpack/dlpack.h', required: true)
-prometheus = dependency('prometheus-cpp-core', include_type: 'system')
-
 exported = {
   'version': meson.project_version(),
   'link_args': [
@@ -17,57 +14,32 @@ exported = {
   'install_rpath': '$ORIGIN',
 }
 
-# The part of nodes that needs no CAF.
-remote_lib = static_library(
-  'regroup-remote',
-  'remote/batch.cpp',
-  'remote/courier.cpp',
-  'remote/relay.cpp',
-  'remote/remote_rank.cpp',
-  include_directories: include_directories('include'),
-  dependencies: runtime_dep,
-)
-
 regroup_lib = shared_library(
   'regroup',
   'barrier.cpp',
-  'bindings.cpp',
+  'caf_support.cpp',
   'client.cpp',
   'config_file.cpp',
   'context.cpp',
-  'crew.cpp',
   'device.cpp',
-  'dlpack.cpp',
-  'error.cpp',
-  'flight_formats.cpp',
-  'front_desk.cpp',
-  'front_desk_code.cpp',
-  'front_desk_leases.cpp',
-  'lease.cpp',
-  'loaded_code.cpp',
-  'machine_info.cpp',
-  'newsroom.cpp',
-  'operands.cpp',
+  'local_ranks.cpp',
   'prometheus.cpp',
+  'rank_supervisor.cpp',
+  'remote/caf_node_connection.cpp',
   'remote/certificates.cpp',
-  'remote/fleet.cpp',
-  'remote/line.cpp',
+  'remote/device_proxy.cpp',
   'remote/network.cpp',
   'remote/node.cpp',
+  'remote/node_ranks.cpp',
   'remote/session.cpp',
-  'remote/stand_in.cpp',
   'remote/tls_alerts.cpp',
-  'statistics.cpp',
-  'step_reader.cpp',
-  'values.cpp',
   'world.cpp',
   'world_life.cpp',
-  'world_nodes.cpp',
-  cpp_pch: '../tools/pch/actors.hpp',
+  'world_turns.cpp',
+  cpp_pch: 'pch/actors.hpp',
   include_directories: private_headers,
-  link_whole: runtime_lib,
-  link_with: remote_lib,
-  dependencies: [caf_network, dl, fmt, json, prometheus, public_headers],
+  link_whole: [runtime_lib, service_lib],
+  dependencies: [caf_network, dl, fmt, prometheus, public_headers],
   kwargs: exported,
 )
 

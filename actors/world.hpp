@@ -1,19 +1,16 @@
 #pragma once
 
 #include "actors/barrier.hpp"
-#include "actors/crew.hpp"
-#include "actors/front_desk.hpp"
-#include "actors/newsroom.hpp"
-#include "actors/pacer.hpp"
-#include "actors/remote/fleet.hpp"
-#include "actors/statistics.hpp"
-#include "actors/supervision.hpp"
+#include "actors/world_ranks.hpp"
+#include "runtime/pool/pacer.hpp"
+#include "runtime/service/event_publisher.hpp"
+#include "runtime/service/request_broker.hpp"
 
 #include <caf/typed_event_based_actor.hpp>
 
 namespace regroup::actors {
 
-/// A shell that gives the ledger a mailbox, a clock and supervised workers.
+/// Owns a broker and the ranks that it runs on, and gives them a mailbox and a clock.
 class world final : public supervising_world::base {
 public:
   world(caf::actor_config& cfg, regroup::config settings);
@@ -28,77 +25,86 @@ public:
 
 private:
   /// Every message that concerns the ledger is handled in here, between catching up and polling.
+  /// Returns false, and does not call `handle`, if the world has halted.
   template <class F>
-  void turn(F handle) {
+  bool turn(F handle) {
     const auto now = std::chrono::steady_clock::now();
     catch_up(now);
-    if (desk_)
+    const bool running = broker_ != nullptr;
+    if (running)
       handle();
     end_turn(now);
+    return running;
   }
 
-  // world.cpp: its messages.
+  // world.cpp: its requests. Those with no `answer` of their own go to the broker.
+  template <class... Requests>
+  behavior_type handlers_for(detail::type_list<Requests...> all);
   template <class Request>
-  auto to_desk(const char* type);
+  caf::result<typename Request::reply> answer(const Request& request);
+  caf::result<regroup::done> answer(const flush_ranks& request);
+  caf::result<regroup::done> answer(const create_barrier& request);
+  caf::result<regroup::done> answer(const wait_at_barrier& request);
+  caf::result<regroup::done> answer(const destroy_barrier& request);
+  caf::result<regroup::done> answer(const subscribe& request);
+  caf::result<regroup::done> answer(const unsubscribe& request);
+  caf::result<regroup::done> answer(const shutdown& request);
+  caf::result<device_actor> answer(const get_device& request);
+  world_status answer(const status& request);
+  world_health answer(const health& request);
+  world_metrics answer(const regroup::metrics& request);
+  flight_record answer(const dump_flight& request);
   template <class Request>
-  auto to_barriers();
-  template <class Request>
-  void refuse(const Request& request);
+  caf::result<regroup::done> pass_to_barriers(Request request);
+  caf::error refuse(request_metrics& totals) const;
+
+  // world_turns.cpp: what it does around each message.
   void catch_up(time_point now);
   void end_turn(time_point now);
   void poll(time_point now);
   bool whole();
   void set_alarm(time_point now);
-  caf::result<device_actor> find_device(rank_id rank) const;
-  world_health check_health();
-  world_status describe();
-
-  // world_life.cpp: its start, its children and its end.
-  void start();
-  void start_here();
-  void place(const runtime::probe_result& found);
-  void adopt(const placement& where);
-  void start_barriers();
-  supervised_device make_device(const device_status& last);
-  void start_device(rank_id rank);
-  void on_down(const caf::actor_addr& ended, const caf::error& reason);
+  void take(const rank_news& news);
+  void serve_faults();
   void note_device(const device_status& now);
-  void follow_device(const device_context_changed& news);
-  void take_fault(const event& fault);
+  void note_fault(const event& fault);
   void publish(const event& news);
   void write_log(log_level level, rank_id rank, std::string_view text);
-  void lose_context(rank_id rank, const std::string& cause);
+
+  // world_life.cpp: its start and its end.
+  void start();
+  void open_ranks();
+  void adopt(const placement& where);
+  void start_barriers();
+  void on_down(const caf::actor_addr& ended, const caf::error& reason);
+  void lose_context(const runtime::context_lost& fault);
   void begin_shutdown(duration grace, caf::response_promise promise);
   void continue_shutdown(time_point now);
   void halt(const failure& why);
 
-  // world_nodes.cpp: the same where its ranks are on nodes.
-  void start_on_nodes();
-  device_actor make_stand_in(const device_status& last);
-
   regroup::config settings_;
   placement placement_;
-  std::shared_ptr<runtime::machine> host_;
+  std::shared_ptr<runtime::worker_host> host_;
   caf::actor reaper_;
-  statistics statistics_;
-  /// Null once the world has halted.
-  std::unique_ptr<front_desk> desk_;
-  /// The desk's workers are one of these.
-  runtime::dispatcher* here_ = nullptr;
-  remote::fleet* fleet_ = nullptr;
-  remote::lines lines_;
+  service::statistics statistics_;
+  std::shared_ptr<world_ranks> ranks_;
+  /// These two are null, and `devices_` is empty, once the world has halted.
+  runtime::worker_pool* workers_ = nullptr;
+  std::unique_ptr<service::request_broker> broker_;
+  std::vector<device_status> devices_;
+  /// The world halts with this at the end of the turn.
+  std::optional<failure> obstacle_;
   failure halted_by_;
-  /// What the flight recorder held then, and what was known of the nodes.
+  /// The flight recorder held these when the world halted.
   std::vector<request_record> last_requests_;
-  std::vector<node_status> last_nodes_;
-  crew crew_;
-  newsroom news_;
+  service::event_publisher events_;
+  std::vector<caf::actor_addr> subscribers_;
   barrier_actor barriers_;
   std::shared_ptr<barrier_definitions> barrier_definitions_ =
       std::make_shared<barrier_definitions>();
 
   bool polling_ = false;
-  pacer pacer_{!settings_.nodes.empty()};
+  runtime::pacer pacer_{!settings_.nodes.empty()};
   time_point alarm_ = runtime::never;
 
   std::vector<caf::response_promise> shutdowns_;

@@ -17,6 +17,17 @@ using namespace regroup;
 void fill_batch(std::span<float> batch);
 void backward(float* gradient, void* stream);
 
+/// Stands for the service's own coroutine type.
+struct any_coroutine {
+  struct promise_type {
+    static any_coroutine get_return_object() { return {}; }
+    static std::suspend_never initial_suspend() { return {}; }
+    static std::suspend_never final_suspend() noexcept { return {}; }
+    static void return_void() {}
+    static void unhandled_exception() { std::terminate(); }
+  };
+};
+
 /// Its members are what the snippets take as given.
 struct manual {
   void host_buffers(const any_buffer& on_device) const {
@@ -66,6 +77,16 @@ struct manual {
     DLManagedTensor* theirs = to_dlpack(client.call(lease{gradient}), {rows, columns});
     const auto ours = client.call(from_dlpack(rank, tensor, ready_event).value());
     return theirs;
+  }
+
+  void calling_back() const {
+    client.submit(all_reduce{grads}).then([](const result<done>& reply) {
+      std::cout << (reply ? "reduced" : to_string(reply.error()));
+    });
+  }
+
+  any_coroutine awaiting() const {
+    const result<host_data> values = co_await client.submit(download{gradient});
   }
 
   void watching() const {

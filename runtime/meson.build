@@ -5,42 +5,47 @@ runtime_headers = declare_dependency(
 
 subdir('ledger')
 
-# What runs in the service. It loads neither CUDA nor Gloo.
+# This and the service's library load neither CUDA nor Gloo.
 runtime_lib = static_library(
   'regroup-runtime',
+  'base/available_memory.cpp',
   'base/descriptor.cpp',
+  'base/fault.cpp',
   'base/limits.cpp',
-  'base/module_file.cpp',
   'base/names.cpp',
   'base/network.cpp',
   'base/os.cpp',
-  'base/routine.cpp',
+  'base/public_names.cpp',
   'base/side_thread.cpp',
   'base/text.cpp',
-  'arena_keeper.cpp',
-  'dispatcher.cpp',
-  'dispatcher_code.cpp',
-  'dispatcher_memory.cpp',
-  'faults/fault.cpp',
-  'faults/injector.cpp',
-  'gpu_choice.cpp',
-  'host/available_memory.cpp',
-  ledger_sources,
   'link/endpoint.cpp',
+  'link/module_file.cpp',
   'link/ring.cpp',
-  'names.cpp',
-  'placement.cpp',
-  'process/child_process.cpp',
-  'process/machine.cpp',
-  'process/porter.cpp',
-  'process/probe.cpp',
-  'process/process_link.cpp',
-  'process/spawn.cpp',
-  'process/worker_files.cpp',
-  'process/worker_output.cpp',
-  'process/worker_process.cpp',
-  'process/worker_thread.cpp',
-  'worker_needs.cpp',
+  'link/routine.cpp',
+  ledger_sources,
+  'pool/arena_keeper.cpp',
+  'pool/gpu_choice.cpp',
+  'pool/injector.cpp',
+  'pool/local_workers.cpp',
+  'pool/local_workers_code.cpp',
+  'pool/local_workers_memory.cpp',
+  'pool/memory_mapper.cpp',
+  'pool/placement.cpp',
+  'pool/probe.cpp',
+  'pool/worker_host.cpp',
+  'pool/worker_needs.cpp',
+  'pool/process/child_process.cpp',
+  'pool/process/process_link.cpp',
+  'pool/process/spawn.cpp',
+  'pool/process/worker_files.cpp',
+  'pool/process/worker_output.cpp',
+  'pool/process/worker_process.cpp',
+  'pool/process/worker_thread.cpp',
+  'pool/remote/batch.cpp',
+  'pool/remote/relay.cpp',
+  'pool/remote/remote_rank.cpp',
+  'pool/remote/remote_workers.cpp',
+  'pool/remote/transfer_queue.cpp',
   cpp_pch: '../tools/pch/standard.hpp',
   include_directories: private_headers,
   dependencies: [runtime_headers, dl, fmt, threads],
@@ -52,15 +57,30 @@ runtime_dep = declare_dependency(
   dependencies: [runtime_headers, dl, fmt, threads],
 )
 
+cpp.has_header('dlpack/dlpack.h', required: true)
+prometheus = dependency('prometheus-cpp-core', include_type: 'system')
+
+service_lib = static_library(
+  'regroup-service',
+  'service/bindings.cpp',
+  'service/compute_reader.cpp',
+  'service/dlpack.cpp',
+  'service/event_publisher.cpp',
+  'service/flight_formats.cpp',
+  'service/inspect.cpp',
+  'service/lease_table.cpp',
+  'service/leased_buffer.cpp',
+  'service/loaded_code.cpp',
+  'service/metric_families.cpp',
+  'service/module_registry.cpp',
+  'service/request_broker.cpp',
+  'service/requests.cpp',
+  'service/statistics.cpp',
+  'service/values.cpp',
+  dependencies: [runtime_dep, json, prometheus],
+)
+
 worker_sources = files(
-  'faults/faulty_backend.cpp',
-  'faults/faulty_engine.cpp',
-  'faults/faulty_processor.cpp',
-  'faults/saboteur.cpp',
-  'host/gloo_collectives.cpp',
-  'host/gloo_communicator.cpp',
-  'host/gloo_engine.cpp',
-  'host/host_backend.cpp',
   'worker/arena_table.cpp',
   'worker/comm_thread.cpp',
   'worker/direct_engine.cpp',
@@ -73,33 +93,41 @@ worker_sources = files(
   'worker/task_library.cpp',
   'worker/thread_processor.cpp',
   'worker/worker.cpp',
+  'worker/faults/fault_trigger.cpp',
+  'worker/faults/faulty_backend.cpp',
+  'worker/faults/faulty_engine.cpp',
+  'worker/faults/faulty_processor.cpp',
+  'worker/host/gloo_collectives.cpp',
+  'worker/host/gloo_communicator.cpp',
+  'worker/host/gloo_engine.cpp',
+  'worker/host/host_backend.cpp',
 )
 worker_deps = [runtime_dep, cpu_kernels_dep, gloo]
 if with_cuda
   worker_sources += files(
-    'cuda/api.cpp',
-    'cuda/bad_kernels.cpp',
-    'cuda/compiler.cpp',
-    'cuda/cuda.cpp',
-    'cuda/cuda_backend.cpp',
-    'cuda/cuda_memory.cpp',
-    'cuda/cuda_processor.cpp',
-    'cuda/gpu_module.cpp',
-    'cuda/inspection.cpp',
-    'cuda/launcher.cpp',
-    'cuda/nccl_collectives.cpp',
-    'cuda/nccl_communicator.cpp',
-    'cuda/nccl_engine.cpp',
-    'cuda/profiled_range.cpp',
-    'cuda/service_gpus.cpp',
-    'cuda/stream.cpp',
+    'worker/cuda/api.cpp',
+    'worker/cuda/bad_kernels.cpp',
+    'worker/cuda/compiler.cpp',
+    'worker/cuda/cuda.cpp',
+    'worker/cuda/cuda_backend.cpp',
+    'worker/cuda/cuda_memory.cpp',
+    'worker/cuda/cuda_processor.cpp',
+    'worker/cuda/gpu_module.cpp',
+    'worker/cuda/inspection.cpp',
+    'worker/cuda/launcher.cpp',
+    'worker/cuda/nccl_collectives.cpp',
+    'worker/cuda/nccl_communicator.cpp',
+    'worker/cuda/nccl_engine.cpp',
+    'worker/cuda/profiled_range.cpp',
+    'worker/cuda/service_gpus.cpp',
+    'worker/cuda/stream.cpp',
   )
   worker_sources += gpu_images
   worker_deps += nccl_project.get_variable('nccl_dep')
   # Not linked, but compiled and linted, so that the build without CUDA does not rot.
-  static_library('regroup-no-cuda', 'cuda/no_cuda.cpp', dependencies: runtime_dep)
+  static_library('regroup-no-cuda', 'worker/cuda/no_cuda.cpp', dependencies: runtime_dep)
 else
-  worker_sources += files('cuda/no_cuda.cpp')
+  worker_sources += files('worker/cuda/no_cuda.cpp')
 endif
 
 # What runs in a worker.

@@ -1,13 +1,14 @@
+# The worker's programs are built here, beside the command.
 worker_exe = executable(
   'regroup-worker',
-  'worker/main.cpp',
+  '../runtime/worker/main.cpp',
   dependencies: worker_dep,
   install: true,
   install_dir: private_dir,
 )
 worker_so = shared_module(
   'regroup-worker',
-  'worker/in_service.cpp',
+  '../runtime/worker/in_service.cpp',
   name_prefix: '',
   # Meson passes b_lundef on to libraries, but not to modules.
   link_args: ['-Wl,--exclude-libs,ALL', get_option('b_lundef') ? '-Wl,--no-undefined' : []],
@@ -75,7 +76,6 @@ check_lib = static_library(
   'check/reference.cpp',
   'check/trial.cpp',
   'code/own_code.cpp',
-  cpp_pch: 'pch/actors.hpp',
   link_with: image_lib,
   include_directories: private_headers,
   dependencies: [regroup_dep, fmt],
@@ -91,9 +91,15 @@ model_lib = static_library(
 
 regroup_exe = executable(
   'regroup',
+  # Only these include CAF. Side by side, they fall into one batch of a unity build.
+  'bench/driver.cpp',
+  'chaos/chaos.cpp',
+  'chaos/client.cpp',
+  'command/running_world.cpp',
+  'command/training.cpp',
+
   'bench/baseline.cpp',
   'bench/compute.cpp',
-  'bench/driver.cpp',
   'bench/measurements.cpp',
   'bench/overhead.cpp',
   'bench/recovery.cpp',
@@ -102,8 +108,6 @@ regroup_exe = executable(
   'bench/turns.cpp',
   'bench/workload.cpp',
   'chaos/census.cpp',
-  'chaos/chaos.cpp',
-  'chaos/client.cpp',
   'command/allreduce.cpp',
   'command/check.cpp',
   'command/checkpoint.cpp',
@@ -117,9 +121,7 @@ regroup_exe = executable(
   'command/node.cpp',
   'command/output_folder.cpp',
   'command/reducer.cpp',
-  'command/running_world.cpp',
   'command/safetensors.cpp',
-  'command/training.cpp',
   'command/weights.cpp',
   cpp_pch: 'pch/command.hpp',
   link_with: [check_lib, model_lib],

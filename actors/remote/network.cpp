@@ -6,8 +6,8 @@
 
 #include "actors/remote/network.hpp"
 
-#include "actors/remote/batch.hpp"
 #include "actors/remote/tls_alerts.hpp"
+#include "runtime/pool/remote/batch.hpp"
 
 #include <caf/io/network/doorman_impl.hpp>
 #include <caf/io/network/stream_impl.hpp>

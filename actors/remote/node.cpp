@@ -2,7 +2,7 @@
 #include "actors/remote/session.hpp"
 #include "runtime/base/limits.hpp"
 #include "runtime/base/names.hpp"
-#include "runtime/placement.hpp"
+#include "runtime/pool/placement.hpp"
 
 #include <fmt/core.h>
 
@@ -13,9 +13,9 @@ namespace {
 constexpr std::size_t most_worlds = 16;
 
 /// The actor that a node publishes. It gives each world a session.
-class reception final : public caf::io::broker {
+class node_listener final : public caf::io::broker {
 public:
-  reception(caf::actor_config& cfg, std::shared_ptr<node_context> node)
+  node_listener(caf::actor_config& cfg, std::shared_ptr<node_context> node)
       : broker{cfg}, node_{std::move(node)} {}
 
   const char* name() const override { return "regroup.node"; }
@@ -43,7 +43,7 @@ private:
       turn_away(world, fmt::format("the node serves {} worlds, which is the limit", most_worlds));
     } else {
       sessions_.push_back(spawn_session(system(), node_, world));
-      compat::monitor(this, sessions_.back(), &reception::on_down);
+      compat::monitor(this, sessions_.back(), &node_listener::on_down);
     }
   }
 
@@ -93,7 +93,7 @@ std::shared_ptr<node_context> checked(node_config settings) {
   }
 }
 
-std::function<void(const tls_problem&)> refusals_to(runtime::logbook& log) {
+std::function<void(const tls_problem&)> refusals_to(runtime::log_writer& log) {
   return [&log](const tls_problem& seen) {
     log.write(log_level::warning, no_rank,
               fmt::format("{} is refused: {}", to_string(seen.peer), seen.cause));
@@ -107,17 +107,17 @@ struct node::state {
   explicit state(node_config settings) : shared{remote::checked(std::move(settings))} {}
   state(const state&) = delete;
   state& operator=(const state&) = delete;
-  ~state() { caf::anon_send_exit(reception, caf::exit_reason::user_shutdown); }
+  ~state() { caf::anon_send_exit(listener, caf::exit_reason::user_shutdown); }
 
   std::shared_ptr<remote::node_context> shared;
   runtime::host_port address = runtime::parse_address(shared->settings.listen).value();
   remote::network net{{shared->settings.certs, "node"}, remote::refusals_to(shared->log)};
-  caf::actor reception = remote::network::spawn<remote::reception>(net.system(), shared);
+  caf::actor listener = remote::network::spawn<remote::node_listener>(net.system(), shared);
 };
 
 node::node(node_config settings) : state_{std::make_unique<state>(std::move(settings))} {
   try {
-    state_->address.port = state_->net.publish(state_->reception, state_->address);
+    state_->address.port = state_->net.publish(state_->listener, state_->address);
   } catch (const std::runtime_error& error) {
     throw request_failed{{errc::start_failed, no_rank,
                           fmt::format("cannot listen at {}: {}", address(), error.what())}};

@@ -1,15 +1,15 @@
 #include "actors/remote/session.hpp"
 
-#include "actors/crew.hpp"
-#include "actors/pacer.hpp"
-#include "actors/remote/fault_mirror.hpp"
+#include "actors/rank_supervisor.hpp"
 #include "actors/remote/network.hpp"
 #include "runtime/base/limits.hpp"
 #include "runtime/base/names.hpp"
 #include "runtime/base/overloaded.hpp"
-#include "runtime/faults/injector.hpp"
-#include "runtime/placement.hpp"
-#include "runtime/worker_needs.hpp"
+#include "runtime/pool/injector.hpp"
+#include "runtime/pool/pacer.hpp"
+#include "runtime/pool/placement.hpp"
+#include "runtime/pool/remote/fault_mirror.hpp"
+#include "runtime/pool/worker_needs.hpp"
 
 #include <fmt/core.h>
 
@@ -20,6 +20,7 @@ namespace {
 
 using namespace actors;
 
+/// Owns a node's workers for one world, and what it has to tell that world.
 class session final : public caf::io::broker {
 public:
   session(caf::actor_config& cfg, std::shared_ptr<node_context> node, caf::actor world)
@@ -49,16 +50,8 @@ public:
           });
         },
         [this](check_deadlines) { beat(); },
-        [this](const device_context_changed& news) { turn([&] { follow_device(news); }); },
-        [this](const device_changed& news) {
-          turn([&] {
-            follow(member(news.status.rank), news, relay_->workers());
-            out_.add(notice{news.status});
-          });
-        },
-        [this](const event& fault) { turn([&] { report_fault(fault); }); },
-        [this](const log_record& printed) { turn([&] { out_.add(notice{printed}); }); },
-        [this](const machine_inspected& news) { turn([&] { introduce(news.found); }); },
+        [this](const rank_news& news) { turn([&] { take(news); }); },
+        [this](const log_record& printed) { turn([&] { out_.add(node_record{printed}); }); },
         [this](caf::close_atom) { end("the world has ended"); });
   }
 
@@ -138,10 +131,10 @@ private:
 
   void read(const std::shared_ptr<const std::string>& batch) {
     owed_ = true;
-    batch_reader{*batch}.for_each<order>(runtime::overloaded{
-        [this](const terms& given) { accept(given); },
+    batch_reader{*batch}.for_each<world_record>(runtime::overloaded{
+        [this](const session_settings& given) { accept(given); },
         [this](const start_ranks& given) { start(given); },
-        [this](const device_wish& wish) { grant(wish); },
+        [this](const device_command& command) { take(rank_news{command}); },
         [this](const fault_posted& posted) {
           if (settings_.faults)
             settings_.faults->board().post(posted.slot, posted.fault, posted.state);
@@ -157,9 +150,9 @@ private:
     return *relay_;
   }
 
-  void accept(const terms& given) {
+  void accept(const session_settings& given) {
     if (host_)
-      throw runtime::link_corrupt{"the terms came twice"};
+      throw runtime::link_corrupt{"the settings came twice"};
     const auto& own = node_->settings;
     const auto& limits = given.given;
     const regroup::config asked{.ranks = limits.ranks,
@@ -180,18 +173,14 @@ private:
       settings_.faults = std::make_shared<testing::injector>();
     if (given.with_log)
       settings_.log = [self = address()](const log_record& r) { notify<caf::actor>(self, r); };
-    host_ = std::make_shared<runtime::machine>(
+    host_ = std::make_shared<runtime::worker_host>(
         settings_, [self = address()] { notify<caf::actor>(self, wake_up{}); }, node_->source);
     reaper_ = spawn_reaper(system(), [host = host_] { host->join(); });
     note("has come");
-    if (!given.inspect) {
-      introduce(machine_info{});
-      return;
-    }
-    runtime::probe(*host_, settings_, [self = address()](runtime::probe_result found) {
-      notify<caf::actor>(self, machine_inspected{std::move(found)});
-    });
+    given.inspect ? start_probe(context_of_ranks()) : introduce(machine_info{});
   }
+
+  rank_context context_of_ranks() { return {system(), address(), host_, settings_}; }
 
   void choose_interface(const std::string& wanted) {
     const auto found = runtime::find_interface(wanted);
@@ -205,7 +194,7 @@ private:
   void introduce(const runtime::probe_result& found) {
     if (const auto* problem = std::get_if<failure>(&found))
       throw std::runtime_error{problem->cause};
-    out_.add(notice{
+    out_.add(node_record{
         inspected{std::get<machine_info>(found), interface_.address, runtime::network_identity()}});
   }
 
@@ -222,73 +211,44 @@ private:
       throw std::runtime_error{lack->cause};
     relay_.emplace(first, static_cast<int>(given.ranks.size()), settings_, node_->libraries, out_);
     relay_->workers().know_placement(where_);
-    for (auto last : given.ranks) {
-      last.rank = first + static_cast<rank_id>(crew_.size());
-      crew_.push_back({start_device(last), last});
-    }
+    auto ranks = given.ranks;
+    for (auto rank = first; auto& last : ranks)
+      last.rank = rank++;
+    supervisor_ = std::make_unique<rank_supervisor>(
+        context_of_ranks(), relay_->workers(), ranks,
+        rank_supervisor::observer{[this](const device_status& now, bool) { tell({now}); },
+                                  [this](const event& fault) { tell({fault}); }});
+    supervisor_->start(std::bind_front(&session::spec_of, this));
   }
 
-  supervised_device start_device(const device_status& last) {
-    auto device = spawn_device(system(), address(), host_, settings_, last);
-    compat::monitor(this, device, &session::on_down);
-    auto spec = runtime::spec_for(settings_, where_, last.rank);
+  runtime::worker_spec spec_of(rank_id rank) const {
+    auto spec = runtime::spec_for(settings_, where_, rank);
     spec.setup.address.assign(interface_.address);
     // Without the flag, the node's environment wins. `worker_environment` comes later, and always
     // does.
     auto& entries = node_->settings.interface.empty() ? spec.defaults : spec.environment;
     entries.insert(entries.begin(), "NCCL_SOCKET_IFNAME==" + interface_.name);
-    compat::post(device, placed{std::move(spec)});
-    return device;
+    return spec;
   }
 
-  crew_member& member(rank_id rank) {
+  void take(const rank_news& news) {
+    if (const auto* found = std::get_if<runtime::probe_result>(&news.what)) {
+      introduce(*found);
+      return;
+    }
     started();
-    return crew_.at(static_cast<std::size_t>(rank) -
-                    static_cast<std::size_t>(crew_.front().status.rank));
+    supervisor_->take(news, std::chrono::steady_clock::now());
   }
 
-  void grant(const device_wish& wish) {
-    using enum device_wish::kind;
-    const auto device = caf::actor_cast<supervised_device>(member(wish.rank).device);
-    if (wish.what == rebuild)
-      compat::post(device, rebuild_context{});
-    else if (wish.what == revive)
-      compat::post(device, regroup::revive{});
-    else
-      compat::post(device, crash{wish.what == crash_device ? testing::supervisor::device
-                                                           : testing::supervisor::context});
-  }
-
-  /// The world must hear that a worker is lost before it hears what has come of that.
-  void catch_up() {
-    started().workers().poll(std::chrono::steady_clock::now());
+  /// The world must hear that an injected fault has struck before it hears what has come of that.
+  void tell(const node_record& news) {
     report_strikes();
+    out_.add(news);
   }
 
-  void report_fault(const event& fault) {
-    catch_up();
-    if (fault.reason == fault_reason::device_lost && !fault.spare)
-      started().workers().lose_device(fault.rank, fault.cause);
-    out_.add(notice{fault});
-  }
-
-  void follow_device(const device_context_changed& news) {
-    catch_up();
-    out_.add(notice{news.status});
-    follow(member(news.status.rank), news, started().workers());
-  }
-
-  void on_down(const caf::actor_addr& ended, const caf::error& reason) {
-    if (ended == world_.address())
-      end("the connection closed");
-    turn([&] {
-      if (auto* orphan = find_by_device(crew_, ended)) {
-        const auto [last, fault] = after_crash(orphan->status, reason);
-        orphan->device = start_device(last);
-        report_fault(fault);
-        follow_device({last, nullptr});
-      }
-    });
+  void on_down(const caf::actor_addr& /*world*/, const caf::error& /*reason*/) {
+    end("the connection closed");
+    turn([] {});
   }
 
   /// The arenas are closed first, so that it is the workers' exits which free their memory.
@@ -296,11 +256,11 @@ private:
     if (std::exchange(ending_, true))
       return;
     note("is let go: " + why);
-    out_.add(notice{farewell{why, refused}});
+    out_.add(node_record{session_ended{why, refused}});
     out_.flush();
     relay_.reset();
-    for (const auto& each : std::exchange(crew_, {}))
-      dismiss(each.device, {errc::world_stopped, no_rank, why});
+    if (const auto last = std::move(supervisor_))
+      last->stop({errc::world_stopped, no_rank, why});
     host_ ? host_->stop() : quit();
   }
 
@@ -316,15 +276,15 @@ private:
   regroup::config settings_;
   runtime::network_interface interface_;
   placement where_;
-  std::shared_ptr<runtime::machine> host_;
+  std::shared_ptr<runtime::worker_host> host_;
   caf::actor reaper_;
   std::optional<relay> relay_;
-  crew crew_;
+  std::unique_ptr<rank_supervisor> supervisor_;
   fault_mirror faults_;
 
   deadline_timer timer_;
   int silent_beats_ = 0;
-  pacer pacer_{true};
+  runtime::pacer pacer_{true};
   time_point alarm_ = runtime::never;
   bool polling_ = false;
   /// The world has sent something since it last got news.

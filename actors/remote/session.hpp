@@ -1,8 +1,8 @@
 #pragma once
 
-#include "actors/remote/relay.hpp"
-#include "runtime/process/logbook.hpp"
-#include "runtime/process/worker_files.hpp"
+#include "runtime/pool/log_writer.hpp"
+#include "runtime/pool/process/worker_files.hpp"
+#include "runtime/pool/remote/relay.hpp"
 
 #include <regroup/node.hpp>
 
@@ -20,7 +20,7 @@ struct node_context {
   /// A node goes on with the release that it started with.
   std::shared_ptr<const runtime::worker_source> source = std::make_shared<runtime::worker_source>(
       runtime::worker_executable({.worker_path = settings.worker_path}));
-  runtime::logbook log{config{.name = "node", .log = settings.log}};
+  runtime::log_writer log{config{.name = "node", .log = settings.log}};
 };
 
 /// One incarnation of this node in one world. It supervises the devices as a world does its own.

@@ -1,4 +1,4 @@
-#include "runtime/faults/injector.hpp"
+#include "runtime/pool/injector.hpp"
 
 #include <regroup/testing/harness.hpp>
 

@@ -4,7 +4,7 @@
 // replayed go on trial: each runs while no other does, and one that faults then is blamed. One that
 // may not be replayed is blamed only if it was alone in the first place.
 
-#include "runtime/base/instruction.hpp"
+#include "runtime/link/instruction.hpp"
 #include "runtime/ledger/ledger.hpp"
 
 #include <fmt/core.h>

@@ -1,6 +1,6 @@
 #include "runtime/ledger/call.hpp"
 
-#include "runtime/base/shape.hpp"
+#include "runtime/link/shape.hpp"
 
 #include <fmt/core.h>
 

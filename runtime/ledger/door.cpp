@@ -1,7 +1,7 @@
 // The door: a request is refused here, or becomes a draft to admit.
 
 #include "runtime/base/names.hpp"
-#include "runtime/base/shape.hpp"
+#include "runtime/link/shape.hpp"
 #include "runtime/ledger/ledger.hpp"
 #include "runtime/ledger/staging.hpp"
 

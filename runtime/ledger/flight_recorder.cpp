@@ -1,6 +1,6 @@
 // Entries as the flight recorder shows them.
 
-#include "runtime/base/shape.hpp"
+#include "runtime/link/shape.hpp"
 #include "runtime/ledger/ledger.hpp"
 
 #include <algorithm>

@@ -1,6 +1,6 @@
 // What workers are sent for an entry: steps for an engine, instructions, segments, and transfers.
 
-#include "runtime/base/shape.hpp"
+#include "runtime/link/shape.hpp"
 #include "runtime/ledger/ledger.hpp"
 
 #include <algorithm>

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "runtime/base/protocol.hpp"
+#include "runtime/link/protocol.hpp"
 #include "runtime/ledger/order.hpp"
 #include "runtime/ledger/program.hpp"
 

@@ -1,7 +1,7 @@
 // Joins by name: one entry that gathers its members' parts as they arrive.
 
 #include "runtime/base/names.hpp"
-#include "runtime/base/shape.hpp"
+#include "runtime/link/shape.hpp"
 #include "runtime/ledger/ledger.hpp"
 
 #include <fmt/core.h>

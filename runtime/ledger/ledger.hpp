@@ -38,7 +38,7 @@ failure dependency_failure(const failure& earlier);
 /// Users' own work takes a way of its own in the middle: programs.cpp takes it through its passes,
 /// and blame.cpp judges it after a fault. leases.cpp lets the service in, and machines.cpp writes
 /// off what a lost machine held.
-class ledger final : public worker_sink {
+class ledger final : public rank_sink {
 public:
   /// `settings` must have passed `check_config`. `world` tells this world's buffers from others'.
   ledger(const config& settings, std::uint64_t world, command_sink& commands, reply_sink& replies);
@@ -122,8 +122,11 @@ public:
   void worker_lost(rank_id rank, generation_id generation,
                    fault_reason reason = fault_reason::died) override;
   void worker_exited(rank_id rank, generation_id generation, const epitaph& end = {}) override;
-  void rank_down(rank_id rank, std::string cause);
-  void rank_revived(rank_id rank);
+  void rank_down(rank_id rank, std::string cause) override;
+  void rank_revived(rank_id rank) override;
+  std::map<arena_id, std::uint64_t> device_arenas(rank_id id) const override {
+    return rank(id).memory.arenas();
+  }
   void transfer_moved(rank_id rank) override;
   void receive(rank_id rank, generation_id generation, const report& what, byte_view tail) override;
   bool awaits_arena(rank_id rank, arena_id arena) const override;

@@ -3,7 +3,7 @@
 // A program is what a launch, a task, a built-in operation, a sequence or a load becomes: steps
 // that each rank runs in order, with one verdict.
 
-#include "runtime/base/protocol.hpp"
+#include "runtime/link/protocol.hpp"
 #include "runtime/ledger/order.hpp"
 
 #include <regroup/failure.hpp>

@@ -2,8 +2,8 @@
 
 // From steps as a client asked for them to a program. Each is checked as it is added.
 
-#include "runtime/base/instruction.hpp"
-#include "runtime/base/routine.hpp"
+#include "runtime/link/instruction.hpp"
+#include "runtime/link/routine.hpp"
 #include "runtime/ledger/call.hpp"
 #include "runtime/ledger/footprint.hpp"
 

@@ -1,6 +1,6 @@
 #include "runtime/ledger/segment_plan.hpp"
 
-#include "runtime/base/shape.hpp"
+#include "runtime/link/shape.hpp"
 
 namespace regroup::runtime {
 

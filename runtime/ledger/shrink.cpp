@@ -1,7 +1,7 @@
 // Going on without ranks that are down. What is left of a team is a team of its own, a remnant,
 // with a communicator of its own.
 
-#include "runtime/base/shape.hpp"
+#include "runtime/link/shape.hpp"
 #include "runtime/ledger/ledger.hpp"
 #include "runtime/ledger/staging.hpp"
 

@@ -95,4 +95,14 @@ public:
   virtual void machine_lost(std::span<const rank_id> ranks, const std::string& cause) = 0;
 };
 
+/// Takes the news of whole ranks too, which only the ledger hears.
+class rank_sink : public worker_sink {
+public:
+  virtual void rank_down(rank_id rank, std::string cause) = 0;
+  /// This does nothing for a rank that is not down.
+  virtual void rank_revived(rank_id rank) = 0;
+  /// The sizes of the device arenas that the rank's next worker must find.
+  virtual std::map<arena_id, std::uint64_t> device_arenas(rank_id rank) const = 0;
+};
+
 } // namespace regroup::runtime

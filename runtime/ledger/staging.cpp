@@ -1,6 +1,6 @@
 #include "runtime/ledger/staging.hpp"
 
-#include "runtime/base/shape.hpp"
+#include "runtime/link/shape.hpp"
 #include "runtime/ledger/state.hpp"
 
 #include <fmt/core.h>

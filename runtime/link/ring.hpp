@@ -3,7 +3,7 @@
 // A queue of records in shared memory, for one writer and one reader. Neither side trusts what it
 // reads there: each keeps its own position and checks the other's.
 
-#include "runtime/base/protocol.hpp"
+#include "runtime/link/protocol.hpp"
 
 #include <atomic>
 #include <optional>

@@ -1,8 +1,8 @@
 #pragma once
 
-#include "runtime/base/instruction.hpp"
 #include "runtime/base/limits.hpp"
 #include "runtime/base/os.hpp"
+#include "runtime/link/instruction.hpp"
 
 #include <regroup/task.h>
 

@@ -4,7 +4,7 @@
 // on a GPU. It is a library of its own, so that any other service loads neither CUDA nor Gloo.
 
 #include "runtime/base/os.hpp"
-#include "runtime/base/protocol.hpp"
+#include "runtime/link/protocol.hpp"
 
 #include <memory>
 

@@ -1,6 +1,6 @@
 #include "runtime/worker/interpreter.hpp"
 
-#include "runtime/cuda/profiled_range.hpp"
+#include "runtime/worker/cuda/profiled_range.hpp"
 
 #include <fmt/core.h>
 

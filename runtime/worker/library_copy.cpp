@@ -1,8 +1,8 @@
 #include "runtime/worker/library_copy.hpp"
 
 #include "runtime/base/limits.hpp"
-#include "runtime/base/module_file.hpp"
 #include "runtime/base/numbers.hpp"
+#include "runtime/link/module_file.hpp"
 
 #include <elf.h>
 #include <fcntl.h>

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "runtime/base/os.hpp"
-#include "runtime/base/protocol.hpp"
+#include "runtime/link/protocol.hpp"
 
 #include <string>
 

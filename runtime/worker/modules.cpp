@@ -1,6 +1,6 @@
 #include "runtime/worker/modules.hpp"
 
-#include "runtime/cuda/cuda.hpp"
+#include "runtime/worker/cuda/cuda.hpp"
 #include "runtime/worker/task_library.hpp"
 
 #include <fmt/core.h>

@@ -2,9 +2,9 @@
 
 // Users' code in a worker.
 
-#include "runtime/base/module_file.hpp"
-#include "runtime/base/routine.hpp"
 #include "runtime/link/layout.hpp"
+#include "runtime/link/module_file.hpp"
+#include "runtime/link/routine.hpp"
 #include "runtime/worker/backend.hpp"
 
 #include <regroup/failure.hpp>

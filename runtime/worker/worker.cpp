@@ -1,11 +1,11 @@
 #include "runtime/worker/worker.hpp"
 
-#include "runtime/cuda/cuda.hpp"
-#include "runtime/faults/saboteur.hpp"
-#include "runtime/host/gloo_engine.hpp"
-#include "runtime/host/host_backend.hpp"
 #include "runtime/worker/comm_thread.hpp"
+#include "runtime/worker/cuda/cuda.hpp"
 #include "runtime/worker/direct_engine.hpp"
+#include "runtime/worker/faults/fault_trigger.hpp"
+#include "runtime/worker/host/gloo_engine.hpp"
+#include "runtime/worker/host/host_backend.hpp"
 #include "runtime/worker/own_process.hpp"
 
 #include <fmt/core.h>
@@ -66,7 +66,7 @@ void assemble(port& link, worker_parts& parts) {
     return;
   }
   auto& memory = *parts.backend;
-  const auto faults = std::make_shared<saboteur>(link);
+  const auto faults = std::make_shared<fault_trigger>(link);
   parts.backend = with_faults(std::move(parts.backend), faults);
   parts.processor = with_faults(std::move(parts.processor), faults);
   parts.engine = with_faults(make_engine(link, parts), memory, faults);

@@ -1,5 +1,7 @@
 #include "tests/support/test_world.hpp"
 
+#include <regroup/regroup.hpp>
+
 #include <caf/actor_system.hpp>
 #include <caf/scoped_actor.hpp>
 
@@ -143,7 +145,7 @@ TEST_CASE("a rank that goes down releases a barrier's waiters", "[barriers]") {
   world.signal(1, SIGKILL);
   CHECK(test_world::failure_in(waiting).code == errc::rank_down);
   CHECK(test_world::failure_in(arrive(world, 0)).rank == 1);
-  world->submit(world->call(get_device{1}), revive{}).get().value();
+  world.ask_device(1, revive{}).get().value();
   for (const auto& reply : {arrive(world, 0), arrive(world, 1)})
     CHECK(reply.get());
 }
@@ -153,9 +155,9 @@ TEST_CASE("a barrier actor that is killed answers its waiters, and its barriers 
   test_world world{2};
   const caf::scoped_actor self{world.system()};
   caf::actor keeper;
-  compat::send(self, world->world(), create_barrier{"b", {0, 1}, 1h});
+  compat::send(self, world.actor_client().world(), create_barrier{"b", {0, 1}, 1h});
   self->receive([&](done) { keeper = caf::actor_cast<caf::actor>(self->current_sender()); });
-  REQUIRE(keeper.address() != world->world().address());
+  REQUIRE(keeper.address() != world.actor_client().world().address());
   const auto waiting = arrive(world, 0);
   catch_up(world);
   caf::anon_send_exit(keeper, caf::exit_reason::kill);

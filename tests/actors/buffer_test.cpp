@@ -47,7 +47,7 @@ TEST_CASE("100,000 small buffers take few descriptors and survive their worker",
     world->submit(upload{*replies[static_cast<std::size_t>(i)].get(), std::vector{i, -i, 7}});
   CHECK(count_entries("/proc/self/fd") < descriptors + 10);
 
-  world->submit(world->call(get_device{0}), rebuild_context{}).get().value();
+  world.ask_device(0, rebuild_context{}).get().value();
   for (int i = 0; i < 100'000; i += 997)
     CHECK(world.read(*replies[static_cast<std::size_t>(i)].get()).to_vector<int>() ==
           std::vector{i, -i, 7});
@@ -103,7 +103,6 @@ TEST_CASE("bad allocations and transfers are refused by name", "[buffers]") {
   const auto floats = world->call(allocate{0, dtype::f32, 4});
   CHECK(mentions(world.refusal(allocate{1, dtype::f32, 4}).cause, "rank 1 is not in a world of 1"));
   CHECK(world.refusal(allocate{-1, dtype::f32, 4}).code == errc::invalid_argument);
-  CHECK(world.refusal(get_device{1}).code == errc::invalid_argument);
   CHECK(mentions(world.refusal(upload{floats, std::vector<float>(3)}).cause, "12 bytes of f32"));
   CHECK(mentions(world.refusal(upload{floats, std::vector<int>(4)}).cause, "16 bytes of i32"));
   CHECK(mentions(world.refusal(download{floats.slice(2, ~0UL)}).cause, "past the end"));

@@ -1,6 +1,8 @@
 #include "tests/support/command.hpp"
 #include "tests/support/test_world.hpp"
 
+#include <regroup/regroup.hpp>
+
 #include <sstream>
 
 namespace regroup::test {

@@ -1,5 +1,7 @@
-#include "actors/restart_budget.hpp"
+#include "runtime/pool/restart_budget.hpp"
 #include "tests/support/test_world.hpp"
+
+#include <regroup/regroup.hpp>
 
 #include <caf/actor_system.hpp>
 #include <caf/scoped_actor.hpp>
@@ -15,11 +17,12 @@ TEST_CASE("a device keeps its address, and tells listeners of each generation", 
   test_world world{settings};
   const auto in = world.fill(dtype::i32, 100);
   const auto device = world->call(get_device{1});
+  CHECK(world.refusal(get_device{2}).code == errc::invalid_argument);
   const caf::scoped_actor listener{world.system()};
-  const auto first = world->submit(device, watch{listener->address()}).get().value();
+  const auto first = world.actor_client().submit(device, watch{listener->address()}).get().value();
   CHECK(first.generation == 1);
 
-  const auto second = world->submit(device, rebuild_context{}).get().value();
+  const auto second = world.actor_client().submit(device, rebuild_context{}).get().value();
   CHECK(second.generation == 2);
   CHECK(second.pid != first.pid);
   CHECK(eventually([&] { return process_state(first.pid) == 0; }));
@@ -31,8 +34,8 @@ TEST_CASE("a device keeps its address, and tells listeners of each generation", 
     });
   }
 
-  world->submit(device, unwatch{listener->address()}).get().value();
-  CHECK(world->submit(device, rebuild_context{}).get()->generation == 3);
+  world.actor_client().submit(device, unwatch{listener->address()}).get().value();
+  CHECK(world.actor_client().submit(device, rebuild_context{}).get()->generation == 3);
   CHECK(listener->mailbox().empty());
   world->call(all_reduce{in.buffers});
   world.check_reduced(op::sum, in.data, in.buffers);
@@ -48,9 +51,10 @@ TEST_CASE("a rank that spends its budget is down until it is revived", "[device]
 
   const auto cut_off = world.refusal(all_reduce{in.buffers});
   CHECK(cut_off.effect == effect::rolled_back);
-  for (const auto& why : {cut_off, world.refusal(all_reduce{in.buffers}),
-                          world.refusal(download{in.buffers[1]}), world.refusal(allocate{1}),
-                          test_world::failure_in(world->submit(device, rebuild_context{}))}) {
+  for (const auto& why :
+       {cut_off, world.refusal(all_reduce{in.buffers}), world.refusal(download{in.buffers[1]}),
+        world.refusal(allocate{1}),
+        test_world::failure_in(world.actor_client().submit(device, rebuild_context{}))}) {
     CHECK(why.code == errc::rank_down);
     CHECK(why.rank == 1);
     CHECK(mentions(why.cause, "SIGKILL"));
@@ -59,8 +63,8 @@ TEST_CASE("a rank that spends its budget is down until it is revived", "[device]
   CHECK(world.device(1).restarts == 2);
   CHECK(same_bits(world.read(in.buffers[0]), in.data[0]));
 
-  CHECK(world->submit(device, revive{}).get()->generation == 4);
-  CHECK(world->submit(device, revive{}).get()->generation == 4);
+  CHECK(world.actor_client().submit(device, revive{}).get()->generation == 4);
+  CHECK(world.actor_client().submit(device, revive{}).get()->generation == 4);
   world->call(all_reduce{in.buffers});
   world.check_reduced(op::sum, in.data, in.buffers);
   CHECK(world.status().state == world_state::ready);
@@ -76,7 +80,7 @@ TEST_CASE("a result that has committed waits for its rank to be revived", "[devi
   CHECK(why.code == errc::rank_down);
   CHECK(why.effect == effect::committed);
   CHECK(reduction_error(op::sum, in.data, world.read(in.buffers[0])) == std::string{});
-  world->submit(world->call(get_device{1}), revive{}).get().value();
+  world.ask_device(1, revive{}).get().value();
   world.check_reduced(op::sum, in.data, in.buffers);
 }
 
@@ -100,7 +104,7 @@ TEST_CASE("a start that hangs ends waits by their deadline, and the worker at st
   const auto in = world.fill(dtype::i32, 100);
   const auto device = world->call(get_device{0});
   world.arm(0, point::start_up, fault_kind::hang);
-  CHECK(test_world::failure_in(world->submit(device, rebuild_context{100ms})).code ==
+  CHECK(test_world::failure_in(world.actor_client().submit(device, rebuild_context{100ms})).code ==
         errc::deadline_exceeded);
   world.check_unchanged(in);
   CHECK(mentions(world.device(0).last_fault, "start_limit"));
@@ -117,7 +121,7 @@ TEST_CASE("a device actor that is killed is replaced, and loses no data", "[devi
 
 TEST_CASE("the restart budget refills with time, and backs off from the second failed start",
           "[device]") {
-  actors::restart_budget budget{4, 60s};
+  runtime::restart_budget budget{4, 60s};
   const time_point start{};
   CHECK(budget.spend(start, false) == 0ms);
   CHECK(budget.spend(start + 1s, true) == 0ms);

@@ -118,7 +118,7 @@ TEST_CASE("a rank that goes down past the commit point holds up no result", "[di
   CHECK(world->call(all_reduce{in.buffers}).attempts == 2);
   REQUIRE(eventually([&] { return world.device(0).state == device_state::down; }));
   CHECK(reduction_error(op::sum, in.data, world.read(in.buffers[1])) == std::string{});
-  world->submit(world->call(get_device{0}), revive{}).get().value();
+  world.ask_device(0, revive{}).get().value();
   world.check_reduced(op::sum, in.data, in.buffers);
 }
 

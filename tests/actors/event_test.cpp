@@ -1,5 +1,7 @@
 #include "tests/support/test_world.hpp"
 
+#include <regroup/regroup.hpp>
+
 #include <caf/scoped_actor.hpp>
 #include <nlohmann/json.hpp>
 
@@ -36,7 +38,7 @@ TEST_CASE("a subscriber hears of a fault, the generation, the rebuild and the re
   CHECK(cut.ranks.at(1).state == progress::passive);
 
   world->call(unsubscribe{listener->address()});
-  world->submit(world->call(get_device{1}), rebuild_context{}).get().value();
+  world.ask_device(1, rebuild_context{}).get().value();
   CHECK(world.events(event_kind::fault).back().reason == fault_reason::requested);
   CHECK(listener->mailbox().empty());
   CHECK(world.refusal(subscribe{}).code == errc::invalid_argument);

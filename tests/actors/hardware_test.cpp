@@ -80,7 +80,7 @@ void check_memory_lost(test_world& world, const filled& before, std::string_view
     CHECK(mentions(world.device(rank).down_cause, cause));
   }
   for (const auto rank : world.everyone())
-    world->submit(world->call(get_device{rank}), revive{}).get().value();
+    world.ask_device(rank, revive{}).get().value();
   REQUIRE(eventually([&] { return world.status().state == world_state::ready; }));
   for (std::size_t rank = 0; rank < before.buffers.size(); ++rank) {
     CHECK(world.refusal(download{before.buffers[rank]}).code == errc::data_lost);
@@ -118,7 +118,7 @@ TEST_CASE("a rank keeps its GPU when the GPUs are numbered anew", "[hardware]") 
   const task device{world->call(load_library{program_path("regroup-test-tasks.so")})["device"]};
   CHECK(world->call(device).returned.at(0) == "1");
   machine.set("gpus", "18 90 0 0\n17 90 0 0");
-  world->submit(world->call(get_device{0}), rebuild_context{}).get().value();
+  world.ask_device(0, rebuild_context{}).get().value();
   CHECK(world->call(device).returned.at(0) == "0");
 
   const auto in = world.fill(dtype::u32, 1000);
@@ -172,7 +172,7 @@ TEST_CASE("a worker that hangs while it reserves lost memory anew is replaced", 
   machine.set("fault", ecc_error);
   CHECK(world.refusal(download{in.buffers[0]}).code == errc::rank_down);
   machine.set("stall", "1");
-  world->submit(world->call(get_device{0}), revive{}).get().value();
+  world.ask_device(0, revive{}).get().value();
   const int hung = world.device(0).pid;
   CHECK(eventually([&] { return process_state(hung) == 0; })); // with no message to wake the world
   machine.set("stall", "0");

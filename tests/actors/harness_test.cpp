@@ -1,5 +1,7 @@
 #include "tests/support/test_world.hpp"
 
+#include <regroup/regroup.hpp>
+
 #include <caf/actor_system.hpp>
 #include <caf/scoped_actor.hpp>
 
@@ -99,7 +101,7 @@ TEST_CASE("a request takes effect though its client is killed", "[harness]") {
   CHECK_FALSE(world.faults().landed(exit));
 
   const caf::scoped_actor sender{world.system()};
-  compat::send(sender, world->world(), all_reduce{in.buffers});
+  compat::send(sender, world.actor_client().world(), all_reduce{in.buffers});
   sender->receive(
       [](const caf::exit_msg& order) { CHECK(order.reason == caf::exit_reason::kill); });
   world.faults().await(exit);

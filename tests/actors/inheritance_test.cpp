@@ -198,7 +198,7 @@ TEST_CASE("later workers get the environment and folder that the world started w
   const compute_world world{settings};
   const scoped_variable second{"TEST_TASKS_SETTING", "second"};
   std::filesystem::current_path(elsewhere.path());
-  const auto rebuilt = world->submit(world->call(get_device{0}), rebuild_context{}).get();
+  const auto rebuilt = world.ask_device(0, rebuild_context{}).get();
   std::filesystem::current_path(home);
   REQUIRE(rebuilt);
   CHECK(world->call(world.named("surroundings")).returned.at(0) == "first in " + home.string());

@@ -75,7 +75,7 @@ TEST_CASE("source is compiled once, and its kernels outlive any worker", "[launc
   const auto code = world->call(compile_module{kernel_text, {"-include", folder / "bias.h"}});
   std::filesystem::remove(folder / "bias.h"); // so a second compilation would fail
   world.await_spares(settings.spares);
-  world->submit(world->call(get_device{1}), rebuild_context{}).get().value();
+  world.ask_device(1, rebuild_context{}).get().value();
 
   const auto floats = world.fill(dtype::f32, 24).buffers;
   CHECK(world

@@ -1,6 +1,8 @@
 #include "tests/support/own_device.hpp"
 #include "tests/support/test_world.hpp"
 
+#include <regroup/regroup.hpp>
+
 #include <regroup/dlpack.hpp>
 
 #include <dlpack/dlpack.h>
@@ -80,7 +82,7 @@ TEST_CASE("a leased pointer stays valid through a rebuild, and after the world",
     test_world world{isolated_config(2, EACH_ISOLATION)};
     auto in = world.fill(dtype::i32, 4001);
     held = world->call(lease{in.buffers[0]});
-    world->submit(world->call(get_device{0}), rebuild_context{}).get().value();
+    world.ask_device(0, rebuild_context{}).get().value();
     CHECK(same_bits(read_leased(held), in.data[0]));
     in.data[0] = random_data(dtype::i32, 4001, world.random());
     own_device::write(held.data(), in.data[0]);
@@ -112,7 +114,7 @@ TEST_CASE("a lease whose reply nobody takes ends", "[lease]") {
   test_world world{1, engine_kind::direct};
   const auto in = world.fill(dtype::u8, 10);
   world->submit(lease{in.buffers[0]});
-  compat::post(world->world(), lease{in.buffers[0]});
+  compat::post(world.actor_client().world(), lease{in.buffers[0]});
   world.faults().inject({.what = fault_kind::error, .tag = 1, .effect = effect::committed});
   world.refusal(lease{in.buffers[0], usage::update, {.tag = 1}});
   world.check_unchanged(in);

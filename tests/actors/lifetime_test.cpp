@@ -1,5 +1,7 @@
 #include "tests/support/test_world.hpp"
 
+#include <regroup/regroup.hpp>
+
 #include <caf/actor_registry.hpp>
 #include <caf/actor_system.hpp>
 
@@ -85,7 +87,7 @@ TEST_CASE("a world that is killed answers all that is open", "[lifetime]") {
     test_world world{ranks};
     const auto replies = jam(world);
     REQUIRE(world.status().open_requests == replies.size());
-    caf::anon_send_exit(world->world(), caf::exit_reason::kill);
+    caf::anon_send_exit(world.actor_client().world(), caf::exit_reason::kill);
     check_stopped(replies);
   });
 }
@@ -112,7 +114,7 @@ TEST_CASE("a world may be ended at any moment of its start", "[lifetime]") {
       for (int i = 0; i < polls * polls / 8; ++i)
         world.status();
       if (polls % 3 == 0)
-        caf::anon_send_exit(world->world(), caf::exit_reason::kill);
+        caf::anon_send_exit(world.actor_client().world(), caf::exit_reason::kill);
       if (polls % 3 != 1)
         world.drop_handle();
     }
@@ -202,7 +204,7 @@ TEST_CASE("worlds in one actor system do not disturb each other", "[lifetime]") 
   others.pop_back();
   victim.signal(0, SIGKILL);
   CHECK(stuck.back().get());
-  caf::anon_send_exit(victim->world(), caf::exit_reason::kill);
+  caf::anon_send_exit(victim.actor_client().world(), caf::exit_reason::kill);
   for (std::size_t i = 0; i < others.size(); ++i) {
     CHECK(same_bits(others[i].call(download{buffers[i]}), data));
     CHECK(others[i].call(dump_flight{}).events.size() == 1); // its first generation

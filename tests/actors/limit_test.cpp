@@ -3,6 +3,8 @@
 #include "tests/support/compute_world.hpp"
 #include "tests/support/test_nodes.hpp"
 
+#include <regroup/regroup.hpp>
+
 #include <fcntl.h>
 #include <pthread.h>
 #include <sys/resource.h>
@@ -92,7 +94,7 @@ TEST_CASE("with no thread to be had, a world says so at its start", "[limits]") 
   const test_world running{1, direct};
   running->call(await_ready{});
   const no_more_threads limit;
-  const client refused{spawn_world(running->world().home_system(), test_config(1, direct))};
+  const client refused{spawn_world(running.system(), test_config(1, direct))};
   const auto why = test_world::failure_in(refused.submit(await_ready{}));
   CHECK(why.code == errc::start_failed);
   CHECK(mentions(why.cause, "ulimit -u"));
@@ -228,9 +230,8 @@ TEST_CASE("a worker that cannot start at a limit spends no budget, and starts on
     below_limit.emplace_back("/dev/null");
   test_world world{settings};
   const auto in = world.fill(dtype::u32, 1000);
-  const auto device = world->call(get_device{0});
   std::optional<scoped_limit> limit{std::in_place, RLIMIT_NOFILE, most};
-  const auto rebuilt = world->submit(device, rebuild_context{});
+  const auto rebuilt = world.ask_device(0, rebuild_context{});
   const bool tried = eventually(
       [&] { return std::ranges::count(world.casualties(), "rank 0 resource_limit") >= 3; });
   limit.reset();
@@ -245,15 +246,14 @@ TEST_CASE("a thread that has no descriptors for its link spends no budget", "[li
   settings.max_restarts = 0;
   test_world world{settings};
   const auto in = world.fill(dtype::u32, 1000);
-  const auto device = world->call(get_device{0});
   // The worker's own descriptors are the last to be opened, so some room is just too little.
-  for (rlim_t room = 0; room < 8; ++room) {
+  for (rlim_t room = 0; room < 24; ++room) {
     CAPTURE(room);
     const auto generation = world.device(0).generation;
     const auto faults = world.casualties().size();
     std::optional<scoped_limit> limit{std::in_place, RLIMIT_NOFILE,
-                                      count_entries("/proc/self/fd") + room - 4};
-    const auto rebuilt = world->submit(device, rebuild_context{});
+                                      count_entries("/proc/self/fd") + room - 16};
+    const auto rebuilt = world.ask_device(0, rebuild_context{});
     const bool tried =
         eventually([&] { return rebuilt.ready() || world.casualties().size() > faults + 2; });
     limit.reset();

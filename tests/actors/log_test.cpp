@@ -109,7 +109,8 @@ TEST_CASE("a profiler sees a range for each piece of work", "[log]") {
     CHECK(log.gets(settings.engine == engine_kind::nccl ? "range all_reduce" : "range segments"));
 }
 
-TEST_CASE("--trace writes slices that pair up, with the fault among them", "[log][command]") {
+TEST_CASE("the flag --trace writes slices that pair up, with the fault among them",
+          "[log][command]") {
   const temp_folder folder;
   REQUIRE(run_command({"demo", "--trace", folder / "trace.json"}).status == 0);
   const auto trace = nlohmann::json::parse(read_file(folder / "trace.json"));

@@ -1,5 +1,7 @@
 #include "tests/support/test_world.hpp"
 
+#include <regroup/regroup.hpp>
+
 #include <regroup/prometheus.hpp>
 
 #include <prometheus/collectable.h>
@@ -127,7 +129,7 @@ TEST_CASE("a fault moves the generation, rebuilds, replays and recovery time", "
     CHECK(calm[name] == 1);
     CHECK(scrape{world}[name] == 0);
   }
-  world->submit(world->call(get_device{0}), revive{}).get().value();
+  world.ask_device(0, revive{}).get().value();
   world->call(await_ready{});
   CHECK(scrape{world}["ready"] == 1);
   CHECK(scrape{world}["recovery_seconds_count"] == 1);
@@ -177,7 +179,7 @@ TEST_CASE("worlds share their families, and a name stays text", "[metrics]") {
   const test_world first{settings};
   const test_world second{1, engine_kind::direct};
   CHECK(mentions(to_prometheus(first->call(metrics{})), R"(regroup_buffers{world="a\"} 1\\"} 0)"));
-  const auto mounted = make_collectable({first.front(), second.front()});
+  const auto mounted = make_collectable({first.actor_client(), second.actor_client()});
   CHECK(mounted->Collect().front().metric.size() == 2);
   first->call(shutdown{});
   CHECK(eventually([&] { return mounted->Collect().front().metric.size() == 1; }));

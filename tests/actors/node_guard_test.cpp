@@ -1,9 +1,11 @@
 // Whom a node and a world turn away.
 
 #include "actors/remote/caf_io_compat.hpp"
-#include "actors/remote/records.hpp"
 #include "runtime/base/network.hpp"
+#include "runtime/pool/remote/records.hpp"
 #include "tests/support/test_nodes.hpp"
+
+#include <regroup/regroup.hpp>
 
 #include <caf/openssl/remote_actor.hpp>
 #include <caf/scoped_actor.hpp>

@@ -3,6 +3,8 @@
 #include "tests/support/compute_world.hpp"
 #include "tests/support/test_nodes.hpp"
 
+#include <regroup/regroup.hpp>
+
 #include <caf/scoped_actor.hpp>
 
 #include <csignal>
@@ -90,14 +92,14 @@ TEST_CASE("a node absorbs the death of a worker or a supervisor, and loses no da
 
   const auto device = world->call(get_device{1});
   const caf::scoped_actor listener{world.system()};
-  CHECK(world->submit(device, watch{listener->address()}).get()->generation == 2);
-  CHECK(world->submit(device, rebuild_context{}).get()->generation == 3);
+  CHECK(world.actor_client().submit(device, watch{listener->address()}).get()->generation == 2);
+  CHECK(world.actor_client().submit(device, rebuild_context{}).get()->generation == 3);
   for (const auto state : {device_state::starting, device_state::up})
     listener->receive([&](const device_status& news) { CHECK(news.state == state); });
 
   world.arm(1, point::before_launch, fault_kind::kill, 2);
   CHECK(mentions(world.refusal(all_reduce{kept.buffers}).cause, "restart budget"));
-  CHECK(world->submit(device, revive{}).get()->generation == 5);
+  CHECK(world.actor_client().submit(device, revive{}).get()->generation == 5);
   world.check_unchanged(kept);
   CHECK(world.status().nodes[1].incarnation == 1);
 }
@@ -165,13 +167,14 @@ TEST_CASE("a world shrinks past a lost node, and grows again only when asked", "
   REQUIRE(eventually([&] { return world.status().nodes[1].connected; }));
   CHECK(world->call(await_ready{}).ranks == rank_set{0, 1});
   const auto device = world->call(get_device{2});
-  CHECK(world->submit(device, revive{}).get()->generation == 2);
+  CHECK(world.actor_client().submit(device, revive{}).get()->generation == 2);
   world.check_working();
 
   nodes[1].kill();
   REQUIRE(has_state(world, 2, device_state::down));
-  CHECK(mentions(test_world::failure_in(world->submit(device, revive{1ms})).cause, "away"));
-  const auto revived = world->submit(device, revive{});
+  CHECK(mentions(test_world::failure_in(world.actor_client().submit(device, revive{1ms})).cause,
+                 "away"));
+  const auto revived = world.actor_client().submit(device, revive{});
   nodes[1].start();
   CHECK(revived.get()->generation == 3);
   world.check_working();
@@ -190,7 +193,7 @@ TEST_CASE("the direct engine runs on the first ranks of a node to come back", "[
   nodes[0].start();
   buffer_list back;
   for (const auto& buffer : in.buffers) {
-    world->submit(world->call(get_device{buffer.rank()}), revive{}).get().value();
+    world.ask_device(buffer.rank(), revive{}).get().value();
     back.push_back(buffer);
     const auto data = std::span{in.data}.first(back.size());
     for (std::size_t i = 0; i < back.size(); ++i)

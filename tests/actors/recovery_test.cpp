@@ -165,12 +165,12 @@ TEST_CASE("a communicator that keeps failing fails the request with the cause", 
   // The error may stay with a process, so the workers are replaced, once until something works.
   const auto generations = [&] {
     world->call(await_ready{});
-    return std::pair{world.device(0).generation, world.device(1).generation};
+    return std::vector{world.device(0).generation, world.device(1).generation};
   };
-  CHECK(generations() == std::pair{2UL, 2UL});
+  CHECK(generations() == std::vector{2UL, 2UL});
   world.arm(1, point::before_launch, fault_kind::comm_error, 3);
   CHECK(world.refusal(all_reduce{in.buffers}).code == errc::communicator_failed);
-  CHECK(generations() == std::pair{2UL, 2UL});
+  CHECK(generations() == std::vector{2UL, 2UL});
   world.check_working();
 }
 

@@ -1,5 +1,7 @@
 #include "tests/support/test_world.hpp"
 
+#include <regroup/regroup.hpp>
+
 #include <caf/actor_system.hpp>
 #include <caf/actor_system_config.hpp>
 #include <caf/event_based_actor.hpp>

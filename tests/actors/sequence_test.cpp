@@ -165,7 +165,7 @@ TEST_CASE("high priority goes ahead of what waits", "[sequences]") {
   settings.spares = 0;
   compute_world world{settings};
   const auto hold = world.faults().hold(point::start_up);
-  world->submit(world->call(get_device{0}), rebuild_context{});
+  world.ask_device(0, rebuild_context{});
   world.faults().await(hold);
   const auto first = world->submit(world.named("count"));
   const auto second = world->submit(world.named("count"));

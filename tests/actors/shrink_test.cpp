@@ -18,7 +18,7 @@ void take_down(test_world& world, rank_id rank) {
 }
 
 void bring_back(test_world& world, rank_id rank) {
-  world->submit(world->call(get_device{rank}), revive{}).get().value();
+  world.ask_device(rank, revive{}).get().value();
 }
 
 TEST_CASE("a world shrinks to its survivors, and takes the rank back", "[shrink]") {

@@ -131,7 +131,7 @@ TEST_CASE("each worker and spare sets a library up once, and tears it down with 
   CHECK(world->call(count).returned == strings{"2"});
   REQUIRE(logged("up 0\nup 0\n"));
 
-  world->submit(world->call(get_device{0}), rebuild_context{}).get().value();
+  world.ask_device(0, rebuild_context{}).get().value();
   world.library = {};
   CHECK(world->call(count).returned == strings{"1"});
   REQUIRE(logged("up 0\nup 0\nup 0\n"));

@@ -68,7 +68,7 @@ TEST_CASE("a fault outside a team does not disturb it, and one inside rebuilds i
   CHECK(world.refusal(create_team{"doomed", {0, 2}}).code == errc::rank_down);
 
   const trial after{world.front(), spec, world.random()};
-  world->submit(world->call(get_device{0}), rebuild_context{}).get().value();
+  world.ask_device(0, rebuild_context{}).get().value();
   CHECK(world.submit(after.whole(), on_pair).get()->epoch > 1);
   CHECK(after.problem() == std::string{});
 }

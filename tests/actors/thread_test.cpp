@@ -176,7 +176,7 @@ TEST_CASE("the service's context and memory outlast a world of threads", "[threa
   std::optional<own_words> kept;
   {
     test_world world{thread_config(2), [&](test_world& early) { kept.emplace(early); }};
-    world->submit(world->call(get_device{0}), rebuild_context{}).get().value();
+    world.ask_device(0, rebuild_context{}).get().value();
     world.check_working();
   }
   CHECK(same_bits(kept.value().read(), kept.value().data));

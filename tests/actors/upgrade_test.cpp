@@ -154,16 +154,15 @@ TEST_CASE("a spare counts once its libraries are set up, and a client can wait f
   auto settings = on_nodes ? nodes.settings(1) : test_config(1);
   settings.engine = direct;
   compute_world world{settings};
-  const auto device = world->call(get_device{0});
   const auto counts = [&] {
-    return std::pair{world.device(0).spares, world->submit(device, status{}).get()->spares};
+    return std::pair{world.device(0).spares, world.ask_device(0, status{}).get()->spares};
   };
   world->call(await_ready{.spares = true});
   CHECK(counts() == std::pair{1, 1});
   CHECK(read_file(folder / "log") == "up 0\nup 0\n");
 
   write_file(folder / "gate", "");
-  world->submit(device, rebuild_context{}).get().value();
+  world.ask_device(0, rebuild_context{}).get().value();
   CHECK(world->call(world.named("count")).returned == texts{"1"});
   REQUIRE(eventually([&] { return read_file(folder / "log").ends_with("at the gate\n"); }));
   CHECK(counts() == std::pair{0, 0});

@@ -1,7 +1,7 @@
 // Runs the GPU kernel by itself against the exact reference. Every operand ends where its own
 // allocation does, so that under compute-sanitizer no stray access can hide inside an arena.
 
-#include "runtime/cuda/launcher.hpp"
+#include "runtime/worker/cuda/launcher.hpp"
 #include "tests/support/exact.hpp"
 #include "tools/check/reference.hpp"
 

@@ -1,5 +1,5 @@
-#include "runtime/host/gloo_engine.hpp"
-#include "runtime/host/gloo_needs.hpp"
+#include "runtime/link/gloo_needs.hpp"
+#include "runtime/worker/host/gloo_engine.hpp"
 #include "tests/support/catch.hpp"
 #include "tests/support/system.hpp"
 

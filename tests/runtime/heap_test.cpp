@@ -1,4 +1,4 @@
-#include "runtime/host/available_memory.hpp"
+#include "runtime/base/available_memory.hpp"
 #include "runtime/ledger/heap.hpp"
 #include "tests/support/catch.hpp"
 #include "tests/support/system.hpp"

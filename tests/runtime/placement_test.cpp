@@ -1,5 +1,5 @@
-#include "runtime/placement.hpp"
-#include "runtime/worker_needs.hpp"
+#include "runtime/pool/placement.hpp"
+#include "runtime/pool/worker_needs.hpp"
 #include "tests/support/catch.hpp"
 
 #include <algorithm>

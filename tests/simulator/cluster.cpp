@@ -1,6 +1,6 @@
 #include "tests/simulator/cluster.hpp"
 
-#include "runtime/placement.hpp"
+#include "runtime/pool/placement.hpp"
 
 #include <algorithm>
 

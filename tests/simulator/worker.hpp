@@ -2,7 +2,7 @@
 
 // A worker that does what the protocol allows at its worst, one small move at a time.
 
-#include "runtime/base/instruction.hpp"
+#include "runtime/link/instruction.hpp"
 #include "tools/chaos/action.hpp"
 
 #include <deque>

@@ -1,5 +1,7 @@
 #include "tests/support/test_world.hpp"
 
+#include <regroup/regroup.hpp>
+
 #include <caf/actor_system.hpp>
 #include <caf/actor_system_config.hpp>
 
@@ -58,6 +60,7 @@ config patient_config(int ranks, engine_kind engine) {
 struct test_world::actors {
   caf::actor_system_config settings;
   caf::actor_system system{settings};
+  std::optional<regroup::client> client;
 };
 
 test_world::test_world(config settings, const std::function<void(test_world&)>& prepare)
@@ -65,27 +68,47 @@ test_world::test_world(config settings, const std::function<void(test_world&)>& 
       actors_{std::make_unique<actors>()} {
   if (prepare)
     prepare(*this);
-  client_ =
-      std::make_unique<client>(spawn_world(actors_->system, faults_.admit(std::move(settings))));
+  actors_->client.emplace(spawn_world(actors_->system, faults_.admit(std::move(settings))));
 }
 
 // NOLINTNEXTLINE(bugprone-exception-escape)
 test_world::~test_world() noexcept(false) {
   // Should a test have failed halfway, this keeps the system's destructor from waiting for it.
-  if (client_)
-    client_->submit(shutdown{0s}).get();
+  if (actors_->client)
+    front().submit(shutdown{0s}).get();
 }
 
-caf::actor_system& test_world::system() {
+caf::actor_system& test_world::system() const {
   return actors_->system;
+}
+
+const client& test_world::actor_client() const {
+  return actors_->client.value();
+}
+
+const basic_client& test_world::front() const {
+  return actor_client();
+}
+
+template <device_request Request>
+pending<device_status> test_world::ask_device(rank_id rank, Request request) const {
+  return actor_client().submit(front().call(get_device{rank}), request);
+}
+
+template pending<device_status> test_world::ask_device(rank_id, rebuild_context) const;
+template pending<device_status> test_world::ask_device(rank_id, revive) const;
+template pending<device_status> test_world::ask_device(rank_id, regroup::status) const;
+
+void test_world::drop_handle() {
+  actors_->client.reset();
 }
 
 filled test_world::fill(dtype type, std::size_t count) {
   filled made;
   for (rank_id rank = 0; rank < ranks_; ++rank) {
-    made.buffers.push_back(client_->call(allocate{rank, type, count}));
+    made.buffers.push_back(front().call(allocate{rank, type, count}));
     made.data.push_back(random_data(type, count, random_));
-    client_->call(upload{made.buffers.back(), made.data.back()});
+    front().call(upload{made.buffers.back(), made.data.back()});
   }
   return made;
 }
@@ -113,14 +136,14 @@ pending<done> test_world::submit(const collective& request, const options& how) 
   return std::visit(
       [&](auto held) {
         held.options = how;
-        return client_->submit(std::move(held));
+        return front().submit(std::move(held));
       },
       request);
 }
 
 void test_world::check_working() {
   const auto in = fill(dtype::i32, 1001);
-  client_->call(all_reduce{in.buffers});
+  front().call(all_reduce{in.buffers});
   check_reduced(op::sum, in.data, in.buffers);
 }
 
@@ -136,7 +159,7 @@ bool test_world::landed(rank_id rank, point where) const {
 }
 
 std::vector<event> test_world::events(event_kind kind) const {
-  auto all = client_->call(dump_flight{}).events;
+  auto all = front().call(dump_flight{}).events;
   std::erase_if(all, [&](const event& each) { return each.kind != kind || each.spare; });
   return all;
 }

@@ -4,10 +4,20 @@
 #include "tests/support/system.hpp"
 #include "tools/check/trial.hpp"
 
-#include <regroup/regroup.hpp>
+#include <regroup/basic_client.hpp>
+#include <regroup/inspect.hpp>
+#include <regroup/node.hpp>
 #include <regroup/testing/harness.hpp>
 
 #include <memory>
+
+namespace caf {
+class actor_system;
+} // namespace caf
+
+namespace regroup {
+class client;
+} // namespace regroup
 
 namespace regroup::test {
 
@@ -55,7 +65,7 @@ struct filled {
   std::vector<host_data> data;
 };
 
-/// A world in an actor system of its own, with workers that faults can be aimed at.
+/// Owns a world in an actor system of its own, with workers that faults can be aimed at.
 class test_world {
 public:
   explicit test_world(int ranks, engine_kind engine = communicator_engine())
@@ -66,9 +76,17 @@ public:
   test_world& operator=(const test_world&) = delete;
   ~test_world() noexcept(false); // NOLINT(bugprone-exception-escape): as the harness
 
-  caf::actor_system& system();
-  const client& front() const { return *client_; }
-  const client* operator->() const { return client_.get(); }
+  // These two are for tests that include CAF.
+  caf::actor_system& system() const;
+  const client& actor_client() const;
+
+  const basic_client& front() const;
+  const basic_client* operator->() const { return &front(); }
+
+  /// Sends `rebuild_context`, `revive` or `status` to the rank's device actor.
+  template <device_request Request>
+  pending<device_status> ask_device(rank_id rank, Request request) const;
+
   int ranks() const { return ranks_; }
   engine_kind engine() const { return engine_; }
 
@@ -78,9 +96,9 @@ public:
   std::mt19937_64& random() { return random_; }
 
   /// Lets go of the only handle to the world.
-  void drop_handle() { client_.reset(); }
+  void drop_handle();
 
-  world_status status() const { return client_->call(regroup::status{}); }
+  world_status status() const { return front().call(regroup::status{}); }
   device_status device(rank_id rank) const {
     return status().devices.at(static_cast<std::size_t>(rank));
   }
@@ -88,7 +106,7 @@ public:
   /// One buffer of random data on each rank.
   filled fill(dtype type, std::size_t count);
 
-  host_data read(const any_buffer& from) const { return client_->call(download{from}); }
+  host_data read(const any_buffer& from) const { return front().call(download{from}); }
 
   /// Checks that every rank's output has the same bits, and that they are right.
   void check_reduced(op reduction, const std::vector<host_data>& inputs,
@@ -105,7 +123,7 @@ public:
   /// The failure of a request that must fail.
   template <class Request>
   failure refusal(Request request) const {
-    return failure_in(client_->submit(std::move(request)));
+    return failure_in(front().submit(std::move(request)));
   }
 
   template <class T>
@@ -140,7 +158,6 @@ private:
   testing::harness faults_;
   std::mt19937_64 random_;
   std::unique_ptr<actors> actors_;
-  std::unique_ptr<client> client_;
 };
 
 } // namespace regroup::test

@@ -1,11 +1,11 @@
 // The loops that use a GPU. What they allocate ends with the process.
 
 #include "runtime/base/os.hpp"
-#include "runtime/cuda/cuda.hpp"
-#include "runtime/cuda/launcher.hpp"
-#include "runtime/placement.hpp"
-#include "runtime/process/spawn.hpp"
-#include "runtime/worker_needs.hpp"
+#include "runtime/pool/placement.hpp"
+#include "runtime/pool/process/spawn.hpp"
+#include "runtime/pool/worker_needs.hpp"
+#include "runtime/worker/cuda/cuda.hpp"
+#include "runtime/worker/cuda/launcher.hpp"
 #include "tools/baseline/loop.hpp"
 #include "tools/baseline/ranks.hpp"
 #include "tools/code/image.hpp"

@@ -1,5 +1,6 @@
 #include "tools/bench/driver.hpp"
 
+#include <regroup/client.hpp>
 #include <regroup/error.hpp>
 
 #include <caf/actor_system.hpp>
@@ -101,12 +102,13 @@ times drive(cli::running_world& world, load plan) {
 
 times time_each(cli::running_world& world, const std::vector<request>& requests,
                 std::size_t count) {
-  return drive(world, {world.client().world(), &requests, count, 1, asking::by_request, true});
+  return drive(world,
+               {world.actor_client().world(), &requests, count, 1, asking::by_request, true});
 }
 
 double time_pipelined(cli::running_world& world, const std::vector<request>& requests,
                       std::size_t count, std::size_t open, asking how) {
-  return drive(world, {world.client().world(), &requests, count, open, how, false}).at(0) /
+  return drive(world, {world.actor_client().world(), &requests, count, open, how, false}).at(0) /
          static_cast<double>(count);
 }
 

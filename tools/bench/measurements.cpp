@@ -7,10 +7,7 @@
 #include "tools/bench/workload.hpp"
 #include "tools/check/reference.hpp"
 
-#include <regroup/world.hpp>
-
-#include <caf/actor_system.hpp>
-#include <caf/actor_system_config.hpp>
+#include <regroup/inspect.hpp>
 
 #include <malloc.h>
 #include <unistd.h>
@@ -229,9 +226,7 @@ double cpu_percent(const std::vector<int>& pids) {
 rows idle_cpu(const config& settings, const placement& where) {
   std::vector<int> pids{::getpid()};
   const auto scheduler = [&] {
-    caf::actor_system_config tuned;
-    tune_scheduler(tuned);
-    const caf::actor_system empty{tuned};
+    const auto empty = cli::make_empty_system();
     return cpu_percent(pids);
   }();
   running_world world{together(settings, where, 4)};

@@ -3,7 +3,7 @@
 #include "tools/bench/baseline.hpp"
 #include "tools/bench/measurements.hpp"
 
-#include <regroup/world.hpp>
+#include <regroup/inspect.hpp>
 
 #include <fmt/core.h>
 #include <nlohmann/json.hpp>

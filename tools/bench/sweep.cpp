@@ -122,7 +122,7 @@ public:
     line("(B)", "(elements)", "", "", "", "(us)", "(GB/s)", "(GB/s)", "");
   }
 
-  const regroup::client& client() const { return world_.client(); }
+  const basic_client& client() const { return world_.client(); }
 
   void add_row(trial_spec spec, std::size_t size) {
     const auto blocks = has_blocks(spec.collective) ? spec.ranks.size() : 1;

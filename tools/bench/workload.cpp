@@ -17,7 +17,7 @@ void for_each_period(const any_buffer& whole, std::size_t period, F visit) {
 
 } // namespace
 
-workload::workload(const client& world, const workload_spec& spec)
+workload::workload(const basic_client& world, const workload_spec& spec)
     : world_{world}, operations_(spec.sets), periods_(spec.sets) {
   std::mt19937_64 random{std::random_device{}()};
   const auto count = spec.bytes / size_of(spec.type);

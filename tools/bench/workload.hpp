@@ -18,7 +18,7 @@ struct workload_spec {
 /// result.
 class workload {
 public:
-  workload(const client& world, const workload_spec& spec);
+  workload(const basic_client& world, const workload_spec& spec);
 
   /// One for each set.
   std::vector<request> requests(const options& how = {}) const;
@@ -28,7 +28,7 @@ public:
   void verify() const;
 
 private:
-  const client& world_;
+  const basic_client& world_;
   std::vector<all_reduce> operations_;
   /// By set and rank. A large buffer repeats its data, which makes it quick to fill and to check.
   std::vector<std::vector<host_data>> periods_;

@@ -92,7 +92,7 @@ void require_fit(const testing::plan& plan, const config& settings) {
 }
 
 /// On the direct engine a team's first rank does its work, so each rank leads one.
-std::vector<chaos::team> make_teams(const client& world, int ranks, engine_kind engine) {
+std::vector<chaos::team> make_teams(const basic_client& world, int ranks, engine_kind engine) {
   std::vector<rank_id> all(static_cast<std::size_t>(ranks));
   std::iota(all.begin(), all.end(), 0);
   std::vector<chaos::team> teams{{"", all}};
@@ -110,7 +110,7 @@ class storm {
 public:
   storm(running_world& world, testing::harness& faults, const config& settings, std::uint64_t seed)
       : world_{world}, faults_{faults}, random_{seed} {
-    stage_->world = world.client().world();
+    stage_->world = world.actor_client().world();
     stage_->ranks = settings.ranks;
     stage_->teams = make_teams(world.client(), settings.ranks, world.engine());
     stage_->on_nodes = !settings.nodes.empty();

@@ -75,19 +75,19 @@ private:
   }
 
   template <class Request>
-  std::uint64_t ask(Request wish, options how) {
+  std::uint64_t ask(Request request, options how) {
     const auto deadline = how.deadline.value_or(clock::now() + stage_->timeout);
-    wish.options = std::move(how);
-    wish.options.deadline = deadline;
-    return send_by(deadline, std::move(wish));
+    request.options = std::move(how);
+    request.options.deadline = deadline;
+    return send_by(deadline, std::move(request));
   }
 
   template <class Request>
-  std::uint64_t send_by(time_point deadline, Request wish) {
+  std::uint64_t send_by(time_point deadline, Request request) {
     const auto id = stage_->tally.sent(deadline);
     compat::enqueue_request(*caf::actor_cast<caf::abstract_actor*>(stage_->world),
                             caf::actor_cast<caf::actor>(this), id,
-                            caf::make_message(std::move(wish)));
+                            caf::make_message(std::move(request)));
     return id;
   }
 

@@ -3,7 +3,7 @@
 #include "tools/chaos/tally.hpp"
 #include "tools/code/own_code.hpp"
 
-#include <regroup/protocol.hpp>
+#include <regroup/client.hpp>
 
 #include <caf/actor.hpp>
 

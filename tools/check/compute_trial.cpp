@@ -54,8 +54,8 @@ std::string to_string(const compute_spec& spec) {
                      spec.in_place ? ", in place" : "");
 }
 
-compute_trial::compute_trial(const client& world, const code::own_code& code, compute_spec spec,
-                             std::mt19937_64& random)
+compute_trial::compute_trial(const basic_client& world, const code::own_code& code,
+                             compute_spec spec, std::mt19937_64& random)
     : world_{&world}, spec_{std::move(spec)},
       from_{make_area(spec_.from_rank, spec_.from_type, random)},
       to_{spec_.in_place ? from_ : make_area(spec_.to_rank, spec_.to_type, random)},
@@ -122,7 +122,7 @@ std::string compute_trial::problem() const {
   return {};
 }
 
-std::function<result<done>()> submit_step(const client& world, const sequence::step& step,
+std::function<result<done>()> submit_step(const basic_client& world, const sequence::step& step,
                                           const options& how) {
   return std::visit(
       [&](auto request) -> std::function<result<done>()> {

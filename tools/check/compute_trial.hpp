@@ -26,7 +26,7 @@ std::string to_string(const compute_spec& spec);
 /// plain loops say it should leave behind. Throws `request_failed` if a transfer fails.
 class compute_trial {
 public:
-  compute_trial(const client& world, const code::own_code& code, compute_spec spec,
+  compute_trial(const basic_client& world, const code::own_code& code, compute_spec spec,
                 std::mt19937_64& random);
 
   const sequence::step& step() const { return step_; }
@@ -44,7 +44,7 @@ private:
   area make_area(rank_id rank, dtype type, std::mt19937_64& random) const;
   std::vector<std::byte> expected() const;
 
-  const client* world_;
+  const basic_client* world_;
   compute_spec spec_;
   area from_;
   area to_;
@@ -54,7 +54,7 @@ private:
 };
 
 /// Sends a step as a request of its own, and returns what waits for the reply.
-std::function<result<done>()> submit_step(const client& world, const sequence::step& step,
+std::function<result<done>()> submit_step(const basic_client& world, const sequence::step& step,
                                           const options& how = {});
 
 } // namespace regroup::check

@@ -35,7 +35,7 @@ bool runs_in_place(std::string_view collective) {
   return !is_one_of(collective, {"all_to_all", "all_to_all_v", "send_recv"});
 }
 
-trial::trial(const client& world, trial_spec spec, std::mt19937_64& random)
+trial::trial(const basic_client& world, trial_spec spec, std::mt19937_64& random)
     : world_{&world}, spec_{std::move(spec)}, terse_{random() % 2 == 0},
       counts_(spec_.ranks.size(), std::vector<std::size_t>(spec_.ranks.size())) {
   for (auto& row : counts_)

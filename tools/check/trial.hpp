@@ -2,7 +2,7 @@
 
 #include "tools/check/reference.hpp"
 
-#include <regroup/client.hpp>
+#include <regroup/basic_client.hpp>
 
 #include <optional>
 #include <string>
@@ -37,7 +37,7 @@ bool runs_in_place(std::string_view collective);
 /// it, and what it should leave behind. Throws `request_failed` if a transfer fails.
 class trial {
 public:
-  trial(const client& world, trial_spec spec, std::mt19937_64& random);
+  trial(const basic_client& world, trial_spec spec, std::mt19937_64& random);
 
   /// The request for all ranks, and one member's for joining by name.
   collective whole() const { return request(0, members_.size()); }
@@ -76,7 +76,7 @@ private:
   mistakes inspect(bool ran) const;
   mistakes inspect_output(std::size_t member, const host_data& actual) const;
 
-  const client* world_;
+  const basic_client* world_;
   trial_spec spec_;
   /// In place, whether the request leaves out what it may, or spells it out.
   bool terse_;

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <regroup/world.hpp>
+#include <regroup/inspect.hpp>
 
 #include <filesystem>
 

@@ -5,7 +5,7 @@
 
 namespace regroup::code {
 
-own_code::own_code(const client& world, std::string library) {
+own_code::own_code(const basic_client& world, std::string library) {
   // A node has it in a folder of its own.
   if (constexpr auto name = "regroup-tasks.so"; library.empty())
     library = world.call(status{}).nodes.empty() ? companion(name) : name;

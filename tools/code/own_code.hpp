@@ -1,6 +1,6 @@
 #pragma once
 
-#include <regroup/client.hpp>
+#include <regroup/basic_client.hpp>
 
 namespace regroup::code {
 
@@ -11,7 +11,7 @@ public:
 
   /// The task library is the command's companion, unless `library` says where. Throws
   /// `request_failed`.
-  explicit own_code(const client& world, std::string library = {});
+  explicit own_code(const basic_client& world, std::string library = {});
 
   bool has_kernels() const { return has_kernels_; }
   const gpu_module& kernels() const { return kernels_; }

@@ -159,7 +159,7 @@ void copy_batch(const batch& work, const matched_inputs& inputs) {
 }
 
 void reduce_batch(const batch& work, const matched_inputs& inputs, const reducer& arithmetic,
-                  const client& world, const std::function<void()>& after_round) {
+                  const basic_client& world, const std::function<void()>& after_round) {
   const auto type = work.type->element.value();
   std::vector<host_data> values;
   for (std::size_t input = 0; input < inputs.size(); ++input) {
@@ -181,7 +181,7 @@ void reduce_batch(const batch& work, const matched_inputs& inputs, const reducer
 /// Threads take batches in turn, since exact arithmetic takes longer than the world does. The first
 /// failure ends them all.
 void reduce_batches(const std::vector<batch>& batches, const matched_inputs& inputs,
-                    const reducer& arithmetic, const client& world, std::uint64_t rounds) {
+                    const reducer& arithmetic, const basic_client& world, std::uint64_t rounds) {
   double total = 0;
   for (const auto& work : batches)
     total += static_cast<double>(work.bytes) * static_cast<double>(rounds);

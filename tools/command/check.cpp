@@ -24,7 +24,7 @@ constexpr const char* barrier_name = "check";
 class runner {
 public:
   /// `faults` is for workers that are threads or on nodes, which no signal from here can kill.
-  runner(const client& world, const code::own_code& code, int ranks, engine_kind engine,
+  runner(const basic_client& world, const code::own_code& code, int ranks, engine_kind engine,
          testing::harness* faults)
       : world_{world}, code_{code}, ranks_{ranks}, engine_{engine}, faults_{faults} {
     std::vector<rank_id> everyone(static_cast<std::size_t>(ranks));
@@ -154,7 +154,7 @@ private:
     return replies;
   }
 
-  const client& world_;
+  const basic_client& world_;
   const code::own_code& code_;
   int ranks_;
   engine_kind engine_;

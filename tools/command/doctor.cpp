@@ -2,7 +2,7 @@
 
 #include "tools/command/running_world.hpp"
 
-#include <regroup/world.hpp>
+#include <regroup/inspect.hpp>
 
 #include <fmt/core.h>
 #include <nlohmann/json.hpp>

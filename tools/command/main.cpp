@@ -1,8 +1,8 @@
 #include "tools/command/command.hpp"
 
 #include <regroup/config_file.hpp>
+#include <regroup/inspect.hpp>
 #include <regroup/testing/plan.hpp>
-#include <regroup/world.hpp>
 
 #include <CLI/CLI.hpp>
 #include <fmt/core.h>

@@ -4,7 +4,7 @@
 #include "tools/command/refuse.hpp"
 #include "tools/command/rounding.hpp"
 
-#include <regroup/client.hpp>
+#include <regroup/basic_client.hpp>
 
 namespace regroup::cli {
 namespace {
@@ -13,7 +13,7 @@ constexpr std::size_t batch_words = std::size_t{1} << 21U;
 
 /// Puts each rank's data into a new buffer on that rank.
 template <class DataOf>
-buffer_list upload_each(const client& world, std::size_t ranks, DataOf data_of) {
+buffer_list upload_each(const basic_client& world, std::size_t ranks, DataOf data_of) {
   std::vector<any_buffer> buffers;
   std::vector<pending<done>> uploads;
   for (std::size_t rank = 0; rank < ranks; ++rank) {
@@ -28,7 +28,7 @@ buffer_list upload_each(const client& world, std::size_t ranks, DataOf data_of) 
 
 /// Each stage waits for the one before it, so that a deadline covers one stage.
 template <class DataOf>
-host_data reduce_in_world(const client& world, std::size_t ranks, op how, DataOf data_of) {
+host_data reduce_in_world(const basic_client& world, std::size_t ranks, op how, DataOf data_of) {
   const auto buffers = upload_each(world, ranks, data_of);
   world.call(all_reduce{buffers, how});
   return world.call(download{buffers.front()});
@@ -52,7 +52,7 @@ void require_product_fits(const std::vector<host_data>& inputs) {
 }
 
 template <element T>
-host_data multiply_in_world(const client& world, const std::vector<host_data>& inputs) {
+host_data multiply_in_world(const basic_client& world, const std::vector<host_data>& inputs) {
   if constexpr (std::integral<T>) {
     require_product_fits<T>(inputs);
     return reduce_in_world(world, inputs.size(), op::prod,
@@ -93,7 +93,7 @@ std::size_t reducer::batch_size(dtype type) const {
   return batch_words / std::max<std::size_t>(sums ? exact_sum::most_words(type, weights_) : 1, 2);
 }
 
-host_data reducer::run(const client& world, std::vector<host_data> inputs,
+host_data reducer::run(const basic_client& world, std::vector<host_data> inputs,
                        const std::function<void()>& after_round) const {
   // The library would round the weights, so every round of a weighted sum starts afresh.
   auto rounds_left = rounds_;
@@ -113,7 +113,7 @@ host_data reducer::run(const client& world, std::vector<host_data> inputs,
   return world.call(download{buffers.front()});
 }
 
-host_data reducer::run_once(const client& world, const std::vector<host_data>& inputs) const {
+host_data reducer::run_once(const basic_client& world, const std::vector<host_data>& inputs) const {
   if (op_ == op::min || op_ == op::max)
     return reduce_in_world(world, inputs.size(), op_,
                            [&](std::size_t rank) { return inputs[rank]; });

@@ -8,7 +8,7 @@
 #include <functional>
 
 namespace regroup {
-class client;
+class basic_client;
 } // namespace regroup
 
 namespace regroup::cli {
@@ -31,11 +31,11 @@ public:
 
   /// Takes one input for each rank, and calls `after_round` each time that it has reduced them.
   /// Throws `does_not_fit` or `request_failed`.
-  host_data run(const client& world, std::vector<host_data> inputs,
+  host_data run(const basic_client& world, std::vector<host_data> inputs,
                 const std::function<void()>& after_round) const;
 
 private:
-  host_data run_once(const client& world, const std::vector<host_data>& inputs) const;
+  host_data run_once(const basic_client& world, const std::vector<host_data>& inputs) const;
 
   op op_;
   bool weighted_;

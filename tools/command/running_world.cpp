@@ -1,5 +1,6 @@
 #include "tools/command/running_world.hpp"
 
+#include <regroup/client.hpp>
 #include <regroup/world.hpp>
 
 #include <caf/actor_system.hpp>
@@ -14,11 +15,24 @@
 
 namespace regroup::cli {
 
-struct running_world::state {
+namespace {
+
+struct tuned_system {
   struct tuned_config : caf::actor_system_config {
     tuned_config() { tune_scheduler(*this); }
   };
 
+  tuned_config system_config;
+  caf::actor_system system{system_config};
+};
+
+} // namespace
+
+std::shared_ptr<const void> make_empty_system() {
+  return std::make_shared<const tuned_system>();
+}
+
+struct running_world::state : tuned_system {
   explicit state(const config& settings)
       : client{spawn_world(system, settings)}, start_limit{settings.start_limit},
         isolation{settings.isolation} {}
@@ -32,8 +46,6 @@ struct running_world::state {
     return at_start = client.call(status{});
   }
 
-  tuned_config system_config;
-  caf::actor_system system{system_config};
   regroup::client client;
   duration start_limit;
   isolation_kind isolation;
@@ -61,7 +73,11 @@ caf::actor_system& running_world::system() {
   return state_->system;
 }
 
-const regroup::client& running_world::client() const {
+const basic_client& running_world::client() const {
+  return state_->client;
+}
+
+const regroup::client& running_world::actor_client() const {
   return state_->client;
 }
 

@@ -2,13 +2,22 @@
 
 #include "tools/command/command.hpp"
 
-#include <regroup/client.hpp>
+#include <regroup/basic_client.hpp>
+#include <regroup/config.hpp>
 
 #include <memory>
 
+namespace caf {
+class actor_system;
+} // namespace caf
+
+namespace regroup {
+class client;
+} // namespace regroup
+
 namespace regroup::cli {
 
-/// An actor system with one world in it, ready for requests.
+/// Owns an actor system with one world in it, ready for requests.
 class running_world {
 public:
   /// Says on stderr which backend it runs on and why, with `reason` if the caller has chosen for
@@ -18,9 +27,12 @@ public:
   running_world& operator=(const running_world&) = delete;
   ~running_world();
 
-  caf::actor_system& system();
-  const regroup::client& client() const;
+  const basic_client& client() const;
   engine_kind engine() const;
+
+  // These two are for code that has actors of its own, and so includes CAF.
+  caf::actor_system& system();
+  const regroup::client& actor_client() const;
 
   /// Blocks until every rank has its spares, whose start would disturb a measurement.
   void await_spares() const;
@@ -34,6 +46,9 @@ private:
 
   std::unique_ptr<state> state_;
 };
+
+/// Owns an actor system like a `running_world`'s, with nothing in it.
+std::shared_ptr<const void> make_empty_system();
 
 /// Where a world would run. Throws if it could not start.
 placement planned_placement(const config& settings);

@@ -2,6 +2,7 @@
 
 #include "tools/code/formulas.hpp"
 
+#include <regroup/client.hpp>
 #include <regroup/error.hpp>
 
 #include <caf/actor_system.hpp>
@@ -65,10 +66,10 @@ public:
 private:
   /// Answers the current message with `order` once the world has done as asked.
   template <class Request, class Order>
-  void ask(Request wish, Order order) {
+  void ask(Request request, Order order) {
     auto promise = make_response_promise();
-    wish.options.replayable = true;
-    compat::request(this, world_, std::move(wish))
+    request.options.replayable = true;
+    compat::request(this, world_, std::move(request))
         .then([=](const Request::reply&) mutable { promise.deliver(order); },
               [=](const caf::error& problem) mutable { promise.deliver(problem); });
   }
@@ -114,8 +115,8 @@ public:
 
 private:
   template <class Reply, class Handle, class Request, class Next>
-  void ask(const Handle& whom, Request wish, Next next) {
-    compat::request(this, whom, std::move(wish))
+  void ask(const Handle& whom, Request request, Next next) {
+    compat::request(this, whom, std::move(request))
         .then([next](const Reply& reply) { next(reply); },
               [this](const caf::error& problem) { finish(failure_of(problem)); });
   }
@@ -253,7 +254,7 @@ float loss_of(const toy_weights& weights) {
 
 training_outcome train(running_world& world, const code::own_code& code, int steps, bool disturbed,
                        testing::harness* faults) {
-  const auto& front = world.client();
+  const auto& front = world.actor_client();
   const auto ranks = static_cast<rank_id>(front.call(status{}).devices.size());
   // On the direct engine, the first worker does all of so small an all-reduce.
   const rank_id victim = world.engine() == engine_kind::direct ? 0 : ranks - 1;

@@ -1,3 +1,5 @@
-#include "tools/pch/actors.hpp"
+#include "tools/pch/standard.hpp"
+
+#include <regroup/basic_client.hpp>
 
 #include <nlohmann/json.hpp>

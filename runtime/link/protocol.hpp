@@ -1,0 +1,315 @@
+#pragma once
+
+// What a world and its workers say to each other. Every message is plain bytes with no pointer in
+// it, and some are followed by a tail of further bytes.
+
+#include "kernels/segment.hpp"
+
+#include <regroup/dtype.hpp>
+#include <regroup/events.hpp>
+#include <regroup/ids.hpp>
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <variant>
+
+namespace regroup::runtime {
+
+using arena_id = std::uint32_t;
+using module_id = std::uint64_t;
+using byte_view = std::span<const std::byte>;
+
+/// A set of ranks with a communicator of its own.
+using team_id = std::uint32_t;
+inline constexpr team_id whole_world = 0;
+
+/// `host` memory is mapped in the service too, and pinned in a worker that has a GPU.
+enum class memory_kind : std::uint8_t { device, host };
+
+/// An address that means the same to every worker. Arena 0 is nowhere.
+struct place {
+  arena_id arena = 0;
+  std::uint64_t offset = 0;
+
+  friend auto operator<=>(const place&, const place&) = default;
+};
+
+/// The service's own memory, which workers that are its threads can reach. The offset is the
+/// address.
+inline constexpr arena_id borrowed_arena = ~arena_id{0};
+
+constexpr place operator+(place base, std::uint64_t bytes) {
+  return {base.arena, base.offset + bytes};
+}
+
+/// Names one rank's share of one attempt at one request.
+struct ticket {
+  std::uint32_t entry = 0;
+  std::uint32_t member = 0;
+  std::uint64_t attempt = 0;
+};
+
+/// Names a communicator.
+struct comm_id {
+  team_id team = whole_world;
+  epoch_id epoch = 0;
+
+  friend auto operator<=>(const comm_id&, const comm_id&) = default;
+};
+
+enum class step_kind : std::uint8_t {
+  zero,
+  copy,
+  upload,
+  download,
+  await,
+  lease,
+  /// A kernel, task or built-in operation, which the tail describes.
+  instruction,
+  // Collectives, in the order of their shapes.
+  all_reduce,
+  reduce,
+  reduce_scatter,
+  broadcast,
+  all_gather,
+  gather,
+  scatter,
+  all_to_all,
+  all_to_all_v,
+  send_recv
+};
+
+constexpr bool is_collective(step_kind kind) {
+  return kind >= step_kind::all_reduce;
+}
+
+/// The service's side of an upload or a download. `owner` keeps the bytes alive.
+struct payload {
+  std::shared_ptr<const void> owner{};
+  const std::byte* source = nullptr;
+  std::byte* destination = nullptr;
+  std::uint64_t bytes = 0;
+};
+
+/// What is the same on every rank. Work that is not collective counts in bytes.
+struct operation {
+  step_kind kind = step_kind::zero;
+  dtype type = dtype::u8;
+  op reduction = op::sum;
+  /// A PreMulSum: each member's input is first multiplied by its factor.
+  bool scaled = false;
+  /// Members, not ranks. A send_recv goes from `root` to `peer`.
+  std::uint16_t root = 0;
+  std::uint16_t peer = 0;
+  std::uint64_t count = 0;
+
+  friend bool operator==(const operation&, const operation&) = default;
+};
+
+/// Queues of instructions in a worker, which run beside each other. The host backend has the first.
+enum class lane_id : std::uint8_t { normal, high, loading };
+inline constexpr std::size_t lane_count = 3;
+
+/// One transfer, instruction or collective on one rank. The steps of a ticket arrive together, and
+/// finish as one. Those with a communicator are for the engine. The tail of an all_to_all_v holds
+/// its counts.
+struct step {
+  runtime::ticket ticket{};
+  comm_id comm{};
+  operation what{};
+  place input{};
+  place output{};
+  /// If `factor` is nowhere, `factor_bits` holds the value.
+  place factor{};
+  std::uint64_t factor_bits = 0;
+  std::uint64_t tag = 0;
+  lane_id lane = lane_id::normal;
+  /// It waits for the step before it. If one step of a batch does, all do.
+  bool in_order = false;
+  /// It writes back what a program has saved.
+  bool restores = false;
+  bool timed = false;
+  bool last = true;
+};
+
+/// Starts the engine's steps sent since the last one. NCCL must be given the same groups on every
+/// rank, so it is the world that says where they end.
+struct start_batch {};
+
+/// Work for the backend. The segments of a ticket arrive together, and finish as one. The tail
+/// holds places: the sources, the destinations, and any factors. A factor in arena 0 has its bits
+/// in the offset.
+struct segment {
+  runtime::ticket ticket{};
+  /// The communicator whose end cuts it off. Epoch 0 is none.
+  comm_id comm{};
+  kernels::recipe what{};
+  std::uint64_t tag = 0;
+  memory_kind from = memory_kind::device;
+  memory_kind to = memory_kind::device;
+  /// It writes a collective's in-place outputs, past the commit point.
+  bool restores = false;
+  bool timed = false;
+  bool last = true;
+};
+
+struct create_arena {
+  arena_id arena = 0;
+  std::uint64_t bytes = 0;
+  memory_kind kind = memory_kind::device;
+  /// No smaller one would do for the request, which has this tag.
+  bool least = false;
+  std::uint64_t tag = 0;
+};
+
+/// Comes with the arena's descriptor.
+struct map_arena {
+  arena_id arena = 0;
+  std::uint64_t bytes = 0;
+  memory_kind kind = memory_kind::device;
+  /// It is another rank's, so the worker can do without it until a collective needs it.
+  bool lent = false;
+};
+
+/// The worker answers `arena_dropped`.
+struct drop_arena {
+  arena_id arena = 0;
+};
+
+struct connect {
+  comm_id comm{};
+  int member = 0;
+  int members = 0;
+  /// The team has been connected before.
+  bool rebuilds = false;
+};
+
+/// Set-up data that the world passes from one member to all the others. The tail is the engine's.
+struct rendezvous {
+  comm_id comm{};
+};
+
+/// Gives up a communicator and all that was sent on it. The worker answers `drained` and `closed`.
+struct disconnect {
+  comm_id comm{};
+};
+
+enum class module_kind : std::uint8_t {
+  /// PTX, a cubin or a fatbin.
+  image,
+  /// The compiler's flags and then the source, with a zero between any two.
+  source,
+  /// A task library. Its file is empty until a worker has copied the library into it.
+  library,
+  /// This machine does not load it, and it has no file.
+  refused,
+};
+
+/// Comes with the module's file, which the worker loads when it first needs it. The tail is a
+/// library's path, or the reason for a refusal.
+struct offer_module {
+  module_id module = 0;
+  module_kind kind = module_kind::image;
+  /// The `file_stamp::identity` that the library must have when it is copied.
+  std::uint64_t identity = 0;
+  /// Another build of the library may be loaded, with which it must share no variable.
+  bool isolated = false;
+};
+
+using command = std::variant<step, start_batch, segment, create_arena, map_arena, drop_arena,
+                             connect, rendezvous, disconnect, offer_module>;
+
+/// All of the ticket is done, and its writes are in memory. A ticket with attempt 0 is the
+/// pool's own, and its entry is a module.
+struct finished {
+  runtime::ticket ticket{};
+  /// That the device took, if it was timed.
+  duration time{};
+};
+
+/// The tail is part of what the ticket's tasks have returned. It comes before `finished`.
+struct returned {
+  runtime::ticket ticket{};
+};
+
+/// An instruction has failed, and those after it have not run. The tail says why. With no
+/// communicator the ticket is over. With one, nothing more finishes on that. For segments that lack
+/// an arena, `finished` follows once those before them have run.
+struct step_failed {
+  runtime::ticket ticket{};
+  /// An `errc`.
+  std::uint32_t code = 0;
+  /// Not 0 if that instruction may have written.
+  std::uint32_t began = 0;
+};
+
+/// Comes with the arena's descriptor.
+struct arena_created {
+  arena_id arena = 0;
+};
+
+/// The tail says why. For an arena that was lent, it asks for the descriptor again.
+struct arena_refused {
+  arena_id arena = 0;
+  /// Not 0 if one of that size could not be had on an empty device either.
+  std::uint32_t for_good = 0;
+};
+
+struct arena_dropped {
+  arena_id arena = 0;
+};
+
+struct connected {
+  comm_id comm{};
+};
+
+/// What a communicator has failed for a lack of.
+enum class shortage : std::uint8_t { none, system_limit, device_memory };
+
+/// The tail says why. Nothing more finishes on this communicator.
+struct comm_failed {
+  comm_id comm{};
+  shortage lacks = shortage::none;
+};
+
+/// Nothing that was sent on this communicator can touch memory any more.
+struct drained {
+  comm_id comm{};
+};
+
+/// The engine has let go of all that this communicator held.
+struct closed {
+  comm_id comm{};
+};
+
+/// Reports hold only integers, so that any bytes are a valid value.
+using report = std::variant<finished, arena_created, arena_refused, arena_dropped, connected,
+                            rendezvous, comm_failed, drained, closed, returned, step_failed>;
+
+inline byte_view bytes_of(std::string_view text) {
+  return std::as_bytes(std::span{text});
+}
+
+inline std::string_view text_of(byte_view bytes) {
+  return {reinterpret_cast<const char*>(bytes.data()), bytes.size()};
+}
+
+/// Only with `worker` does the end of one count against its rank's restart budget. With `request`
+/// it has faulted or got stuck while it held users' code.
+enum class blame : std::uint8_t { worker, request, nobody };
+
+/// Why a worker ends.
+struct epitaph {
+  std::string cause;
+  fault_reason reason = fault_reason::died;
+  blame whom = blame::worker;
+  /// Whether a signal ended it.
+  bool signalled = false;
+  /// The attempt, and the step of its sequence, whose task the worker was running. Else 0.
+  std::uint64_t attempt = 0;
+  std::int32_t step = 0;
+};
+
+} // namespace regroup::runtime

@@ -1,0 +1,43 @@
+#pragma once
+
+#include "runtime/pool/memory_mapper.hpp"
+
+#include <map>
+#include <memory>
+#include <optional>
+#include <set>
+
+namespace regroup::runtime {
+
+/// Holds the arenas' descriptors, which is what makes memory outlive a worker.
+class arena_keeper {
+public:
+  struct kept {
+    map_arena what;
+    rank_id owner = no_rank;
+    /// Null while the arena is lost with its GPU.
+    shared_fd descriptor;
+    /// Of host memory only.
+    std::shared_ptr<const mapping> mapped{};
+    std::shared_ptr<service_arena> for_leases{};
+    /// The ranks whose workers have mapped it, and whose spares therefore do.
+    std::set<rank_id> users{};
+  };
+
+  /// Returns why it cannot be kept, if it cannot.
+  std::optional<std::string_view> keep(const create_arena& made, rank_id owner, unique_fd memory);
+
+  std::map<arena_id, kept>& all() { return arenas_; }
+
+  /// Where the service finds a place in host memory. The pointer keeps it mapped.
+  std::shared_ptr<std::byte> host_address(place where) const;
+
+  std::shared_ptr<service_arena> for_leases(arena_id arena) const {
+    return arenas_.at(arena).for_leases;
+  }
+
+private:
+  std::map<arena_id, kept> arenas_;
+};
+
+} // namespace regroup::runtime

@@ -1,0 +1,197 @@
+#include "runtime/pool/local_workers.hpp"
+
+#include <algorithm>
+
+namespace regroup::runtime {
+
+local_workers::local_workers(rank_id first, int ranks, const config& settings)
+    : first_{first}, fence_grace_{settings.fence_grace}, start_limit_{settings.start_limit},
+      ranks_(static_cast<std::size_t>(ranks)) {}
+
+void local_workers::attach(rank_id rank, generation_id generation, std::unique_ptr<link> worker) {
+  auto& slot = current(rank);
+  if (slot.worker) {
+    kill(rank, {"another worker took its place", fault_reason::requested, blame::nobody});
+    receive_from(slot);
+    detach(slot);
+  }
+  const auto spare = std::ranges::find(spares_, worker->worker_id(),
+                                       [](const connection& c) { return c.worker->worker_id(); });
+  if (spare == spares_.end()) {
+    slot = {rank, generation, std::move(worker)};
+    offer_modules(slot);
+  } else {
+    slot = std::move(*spare);
+    slot.generation = generation;
+    spares_.erase(spare);
+  }
+  restore_or_announce(slot);
+}
+
+void local_workers::add_spare(rank_id rank, std::unique_ptr<link> worker) {
+  auto& spare = spares_.emplace_back(connection{rank, 0, std::move(worker)});
+  for (const auto& [id, arena] : arenas_.all()) {
+    if (arena.users.contains(rank))
+      map_into(spare, arena);
+  }
+  offer_modules(spare);
+  instruct(spare, opcode::unload, 0); // it does nothing, and is answered after all the rest
+}
+
+bool local_workers::poll(time_point now) {
+  bool moved = sent_ && flush();
+  if (std::exchange(asleep_, false)) {
+    for (auto& each : ranks_)
+      guarded(each, [](link& worker) { worker.cancel_wakeup(); });
+  }
+  for (auto& each : ranks_) {
+    // Read after the state, so that all that a dying worker had reported still counts.
+    const bool lost = each.worker && each.worker->state() != life::running;
+    receive_from(each);
+    if (lost && each.worker->reason() == fault_reason::context_lost)
+      throw context_lost{each.rank, each.worker->end().cause};
+    if (lost)
+      detach(each);
+    moved |= lost;
+  }
+  moved |= notice_exits();
+  moved |= tending_ && poll_spares(now);
+  return flush() || moved;
+}
+
+bool local_workers::flush() {
+  bool moved = sent_ = false;
+  for (auto& each : ranks_) {
+    guarded(each, [&](link& worker) {
+      moved |= worker.flush();
+      if (worker.transferred())
+        news_->transfer_moved(each.rank);
+    });
+  }
+  return moved;
+}
+
+bool local_workers::poll_spares(time_point now) {
+  std::erase_if(spares_, [](const connection& c) { return c.worker->state() == life::exited; });
+  bool moved = tending_ = false;
+  wakeup_ = never;
+  for (auto& spare : spares_) {
+    receive_from(spare);
+    guarded(spare, [&](link& worker) { moved |= worker.flush(); });
+    tending_ |= spare.worker->backlogged() || !spare.dropping.empty() || spare.instructions != 0;
+  }
+  for (auto& each : ranks_) {
+    create_when_free(each, now);
+    watch_restoring(each, now);
+    tending_ |= each.deferred;
+  }
+  return moved;
+}
+
+bool local_workers::try_sleep(time_point now, bool expected) {
+  if (!tending_ && !expected)
+    return true;
+  for (auto& each : ranks_)
+    guarded(each, [](link& worker) { worker.request_wakeup(); });
+  for (std::size_t i = 0; tending_ && i < spares_.size(); ++i)
+    guarded(spares_[i], [](link& worker) { worker.request_wakeup(); });
+  const bool moved = poll(now);
+  asleep_ = true;
+  return !moved;
+}
+
+void local_workers::send(rank_id rank, const command& what, byte_view tail) {
+  sent_ = true;
+  if (const auto* mapped = std::get_if<map_arena>(&what)) {
+    map(rank, mapped->arena);
+  } else if (const auto* dropped = std::get_if<drop_arena>(&what)) {
+    drop(dropped->arena);
+  } else if (const auto* wanted = std::get_if<create_arena>(&what)) {
+    current(rank).growing = *wanted;
+    current(rank).deferred = true;
+    current(rank).deferred_until = never;
+    tending_ = true;
+  } else {
+    guarded(current(rank), [&](link& worker) { worker.send(what, tail, {}); });
+  }
+}
+
+void local_workers::transfer(rank_id rank, const step& what, const payload& data) {
+  guarded(current(rank), [&](link& worker) { worker.transfer(what, data); });
+}
+
+void local_workers::kill(rank_id rank, epitaph why) {
+  if (const auto& worker = current(rank).worker)
+    worker->kill(std::move(why));
+}
+
+void local_workers::entrust(rank_id rank, bool user_code) {
+  if (const auto& worker = current(rank).worker)
+    worker->entrust(user_code);
+}
+
+std::uint64_t local_workers::last_taken(rank_id rank) const {
+  const auto& worker = current(rank).worker;
+  return worker ? worker->last_taken() : 0;
+}
+
+memory_reading local_workers::device_memory(rank_id rank) const {
+  const auto& worker = current(rank).worker;
+  return worker ? memory_reading{worker->gauges().device_total, worker->gauges().device_free}
+                : memory_reading{};
+}
+
+void local_workers::receive_from(connection& from) {
+  // Bounded, so that a worker which floods its ring cannot hold the world's turn.
+  constexpr int most_reports = 1024;
+  guarded(from, [&](link& worker) {
+    for (int i = 0; i < most_reports; ++i) {
+      auto news = worker.receive();
+      if (!news)
+        return;
+      if (const auto* dropped = std::get_if<arena_dropped>(&news->message))
+        from.dropping.erase(dropped->arena);
+      if (!take_own_report(from, news->message) && from.generation != 0)
+        from.announced ? pass_on(from, *news) : take_restored(from, *news);
+    }
+  });
+}
+
+void local_workers::pass_on(connection& from, delivery<report>& news) {
+  keep_arena(from, news);
+  if (const auto* refused = std::get_if<arena_refused>(&news.message))
+    lend_again(from, refused->arena);
+  if (const auto* failed = std::get_if<comm_failed>(&news.message);
+      failed != nullptr && failed->lacks == shortage::device_memory)
+    dismiss_spares_beside(from.rank);
+  news_->receive(from.rank, from.generation, news.message, news.tail);
+}
+
+const local_workers::connection& local_workers::set_aside(connection& from) {
+  const auto& gone = dying_.emplace_back(std::exchange(from, {}));
+  if (gone.announced)
+    news_->worker_lost(gone.rank, gone.generation, gone.worker->reason());
+  return gone;
+}
+
+void local_workers::detach(connection& from) {
+  if (const auto& gone = set_aside(from); gone.worker->reason() == fault_reason::device_lost)
+    lose_device(gone.rank, gone.worker->end().cause);
+}
+
+bool local_workers::notice_exits() {
+  if (!losses_.empty()) [[unlikely]] {
+    report_losses();
+    for (auto& each : ranks_)
+      restore_or_announce(each);
+  }
+  return 0 != std::erase_if(dying_, [&](const connection& gone) {
+           if (gone.worker->state() != life::exited || is_being_lost(gone.rank))
+             return false;
+           if (gone.announced)
+             news_->worker_exited(gone.rank, gone.generation, gone.worker->end());
+           return true;
+         });
+}
+
+} // namespace regroup::runtime

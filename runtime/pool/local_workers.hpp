@@ -1,0 +1,175 @@
+#pragma once
+
+#include "runtime/link/instruction.hpp"
+#include "runtime/link/link.hpp"
+#include "runtime/pool/worker_pool.hpp"
+
+#include <regroup/machine.hpp>
+
+#include <algorithm>
+#include <map>
+#include <memory>
+#include <set>
+#include <vector>
+
+namespace regroup::runtime {
+
+/// Owns the links to the workers on this machine, their arenas and their modules. Commands go out
+/// over links, and reports and deaths come back. The ledger knows nothing of spares. They are sent
+/// the arenas that their rank's worker maps, and the modules that have loaded.
+class local_workers final : public worker_pool {
+public:
+  /// It has the ranks from `first` on.
+  local_workers(rank_id first, int ranks, const config& settings);
+
+  /// Comes before all other calls.
+  void report_to(worker_sink& news) { news_ = &news; }
+
+  /// Comes before the first worker.
+  void know_placement(const placement& where) { gpus_ = where.gpus; }
+
+  /// Gives up the memory of all ranks on this one's GPU, and ends their workers. Their next workers
+  /// make the arenas anew.
+  void lose_device(rank_id rank, const std::string& cause);
+
+  /// Makes `worker`, which may be one of its spares, the rank's current one.
+  void attach(rank_id rank, generation_id generation, std::unique_ptr<link> worker);
+  void add_spare(rank_id rank, std::unique_ptr<link> worker);
+
+  /// 0 while the rank has no worker.
+  generation_id generation_of(rank_id rank) const { return current(rank).generation; }
+
+  void send(rank_id rank, const command& what, byte_view tail) override;
+  void transfer(rank_id rank, const step& what, const payload& data) override;
+  void kill(rank_id rank, epitaph why) override;
+  void entrust(rank_id rank, bool user_code) override;
+  std::uint64_t last_taken(rank_id rank) const override;
+
+  bool poll(time_point now) override;
+  bool try_sleep(time_point now, bool expected) override;
+  void look_around() override { tending_ = true; }
+  time_point next_wakeup() const override { return wakeup_; }
+  bool awaits_exit() const override { return !dying_.empty(); }
+  memory_reading device_memory(rank_id rank) const override;
+  int spares(rank_id rank) const override;
+  const arena_keeper& arenas() const override { return arenas_; }
+
+  void add_module(module_id module, module_kind kind, std::string_view contents) override;
+  void warm_module(module_id module) override;
+  void drop_module(module_id module) override;
+
+private:
+  struct connection {
+    rank_id rank = no_rank;
+    generation_id generation = 0;
+    std::unique_ptr<link> worker;
+    std::set<arena_id> mapped{};
+    /// What it has been told to drop and has not confirmed, with the owners.
+    std::map<arena_id, rank_id> dropping{};
+    /// The arena that it is to create. That is deferred until the memory of those that the rank has
+    /// dropped is free.
+    create_arena growing{};
+    bool deferred = false;
+    /// Whoever still maps one of them then is killed.
+    time_point deferred_until = never;
+    /// The ledger has heard that it is ready.
+    bool announced = false;
+    /// Until then it restores lost arenas, and must have done so by this time.
+    time_point restore_by = never;
+    /// The loads and unloads that it has not answered, and the modules that it has failed to load.
+    unsigned instructions = 0;
+    std::set<std::uint32_t> unloaded{};
+
+    bool warm() const { return instructions == 0 && unloaded.empty(); }
+  };
+
+  struct kept_module {
+    offer_module offer;
+    std::string text{};
+    shared_fd file{};
+    bool warm = false;
+  };
+
+  /// A loss that the ledger has not heard of yet.
+  struct lost_gpu {
+    std::vector<rank_id> ranks;
+    std::string cause;
+
+    bool has(rank_id rank) const { return std::ranges::count(ranks, rank) != 0; }
+  };
+
+  /// Uses a link, if there is one. A worker that has written garbage there is killed.
+  template <class F>
+  static void guarded(connection& to, F use) {
+    if (!to.worker)
+      return;
+    try {
+      use(*to.worker);
+    } catch (const link_corrupt& error) {
+      to.worker->kill(
+          {std::string{"it corrupted its link: "} + error.what(), fault_reason::garbled});
+    }
+  }
+
+  template <class F>
+  void for_each_connection(F visit) {
+    for (auto* all : {&ranks_, &spares_, &dying_})
+      std::ranges::for_each(*all, visit);
+  }
+
+  // local_workers.cpp
+  bool flush();
+  void receive_from(connection& from);
+  void pass_on(connection& from, delivery<report>& news);
+  bool poll_spares(time_point now);
+  const connection& set_aside(connection& from);
+  void detach(connection& from);
+  bool notice_exits();
+
+  // local_workers_memory.cpp
+  void keep_arena(connection& from, delivery<report>& news);
+  void map(rank_id rank, arena_id arena);
+  static void map_into(connection& to, const arena_keeper::kept& arena);
+  void lend_again(connection& to, arena_id arena);
+  void drop(arena_id arena);
+  void create_when_free(connection& in, time_point now);
+  void report_losses();
+  bool is_being_lost(rank_id rank) const;
+  void restore_or_announce(connection& next);
+  void watch_restoring(connection& each, time_point now);
+  void take_restored(connection& from, delivery<report>& news);
+  void dismiss_spares_beside(rank_id rank);
+
+  // local_workers_code.cpp
+  static void offer(connection& to, const kept_module& kept);
+  void offer_modules(connection& to);
+  void instruct(connection& to, opcode code, module_id module);
+  static bool take_own_report(connection& from, const report& what);
+
+  connection& current(rank_id rank) { return ranks_[static_cast<std::size_t>(rank - first_)]; }
+  const connection& current(rank_id rank) const {
+    return ranks_[static_cast<std::size_t>(rank - first_)];
+  }
+
+  rank_id first_;
+  worker_sink* news_ = nullptr;
+  duration fence_grace_;
+  duration start_limit_;
+  time_point wakeup_ = never;
+  arena_keeper arenas_;
+  std::map<module_id, kept_module> modules_;
+  std::vector<connection> ranks_;
+  std::vector<connection> spares_;
+  /// Workers that are lost and not yet reaped.
+  std::vector<connection> dying_;
+  /// Each rank's GPU, and the ranks that have had no worker since theirs was lost.
+  std::vector<gpu_info> gpus_;
+  std::set<rank_id> bare_;
+  std::vector<lost_gpu> losses_;
+  bool asleep_ = false;
+  /// Commands wait for a flush, which then comes before all else.
+  bool sent_ = false;
+  bool tending_ = false;
+};
+
+} // namespace regroup::runtime

@@ -1,0 +1,92 @@
+#include "runtime/pool/process/spawn.hpp"
+#include "runtime/pool/process/worker_body.hpp"
+
+#include <fmt/core.h>
+
+#include <sys/syscall.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <csignal>
+#include <fstream>
+#include <sstream>
+
+namespace regroup::runtime {
+namespace {
+
+/// A process that holds a GPU context cannot be waited for until about 0.1 s after it has begun to
+/// exit. Its status is the last field of its `stat` from the start.
+std::optional<exit_status> peek_exit(int pid) {
+  constexpr int fields_after_name = 50;
+  std::string line;
+  occupy_standard_descriptors();
+  std::getline(std::ifstream{fmt::format("/proc/{}/stat", pid)}, line);
+  std::istringstream fields{line.substr(line.rfind(')') + 1)};
+  fields.imbue(std::locale::classic());
+  std::string skipped;
+  for (int i = 1; i < fields_after_name; ++i)
+    fields >> skipped;
+  int status = 0;
+  if (!(fields >> status) || status == 0)
+    return std::nullopt;
+  return WIFSIGNALED(status) ? exit_status{true, WTERMSIG(status)}
+                             : exit_status{false, WEXITSTATUS(status)};
+}
+
+class child_process final : public worker_body {
+public:
+  explicit child_process(int id)
+      : pid_{id}, pidfd_{unique_fd::try_open([id] { return ::syscall(SYS_pidfd_open, id, 0); })} {}
+
+  int pid() const override { return pid_; }
+  int exit_fd() const override { return pidfd_.get(); }
+
+  void end() override { signal(SIGKILL); }
+
+  void signal(int number) override {
+    if (pidfd_)
+      ::syscall(SYS_pidfd_send_signal, pidfd_.get(), number, nullptr, 0);
+    else if (!reaped_) // the id may then be another process's
+      ::kill(pid_, number);
+  }
+
+  bool is_stopped() const override {
+    siginfo_t info{};
+    ::waitid(P_PID, static_cast<id_t>(pid_), &info, WSTOPPED | WNOHANG | WNOWAIT);
+    return info.si_pid != 0;
+  }
+
+  bool reap() override {
+    siginfo_t info{};
+    // While it has not been waited for, its id is no other group's.
+    if (::waitid(P_PID, static_cast<id_t>(pid_), &info, WEXITED | WNOHANG | WNOWAIT) == 0 &&
+        info.si_pid != 0)
+      ::kill(-pid_, SIGKILL);
+    // A service that ignores SIGCHLD, or waits for any child, has taken the status away.
+    const bool ours = ::waitid(P_PID, static_cast<id_t>(pid_), &info, WEXITED | WNOHANG) == 0;
+    if (ours && info.si_pid == 0)
+      return false;
+    if (ours)
+      status_ = {info.si_code != CLD_EXITED, info.si_status};
+    pidfd_ = {};
+    reaped_ = true;
+    return true;
+  }
+
+  std::optional<exit_status> status() const override { return reaped_ ? status_ : peek_exit(pid_); }
+
+private:
+  int pid_;
+  unique_fd pidfd_;
+  bool reaped_ = false;
+  std::optional<exit_status> status_;
+};
+
+} // namespace
+
+std::unique_ptr<worker_body> start_process(const launch_plan& plan, const unique_fd& socket,
+                                           const unique_fd& output) {
+  return std::make_unique<child_process>(spawn(plan, socket, output));
+}
+
+} // namespace regroup::runtime

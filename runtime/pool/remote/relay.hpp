@@ -1,0 +1,75 @@
+#pragma once
+
+#include "runtime/pool/local_workers.hpp"
+#include "runtime/pool/remote/records.hpp"
+
+#include <deque>
+#include <filesystem>
+
+namespace regroup::remote {
+
+/// Folders, with their links resolved.
+using library_folders = std::vector<std::filesystem::path>;
+
+/// A node's side of its ranks in one world: it gives that world's commands to the workers, and
+/// their reports to `out`. Any `take` throws for a record that no working world would send.
+class relay final : private runtime::worker_sink {
+public:
+  relay(rank_id first, int ranks, const config& settings, library_folders libraries,
+        batch_writer& out);
+
+  runtime::local_workers& workers() { return workers_; }
+
+  void take(const pass_command& given);
+  /// `batch` holds the bytes.
+  void take(const pass_piece& given, const std::shared_ptr<const std::string>& batch);
+  void take(const kill_worker& given);
+  void take(const entrust_worker& given);
+  void take(const module_part& given);
+  void take(const module_warmed& given);
+  void take(const module_dropped& given);
+
+  /// Those that have changed.
+  void send_gauges();
+  void send_spare_counts();
+
+private:
+  struct piece {
+    std::uint64_t attempt;
+    runtime::payload data;
+  };
+
+  struct rank_state {
+    std::deque<piece> uploads;
+    std::deque<piece> downloads;
+    std::uint64_t held_bytes = 0;
+    gauges told;
+    spare_count spares_told;
+  };
+
+  void worker_ready(rank_id rank, generation_id generation) override;
+  void worker_lost(rank_id rank, generation_id generation, fault_reason reason) override;
+  void worker_exited(rank_id rank, generation_id generation, const runtime::epitaph& end) override;
+  void receive(rank_id rank, generation_id generation, const runtime::report& what,
+               runtime::byte_view tail) override;
+  void machine_lost(std::span<const rank_id> ranks, const std::string& cause) override;
+  /// The world sees that of each piece.
+  void transfer_moved(rank_id /*rank*/) override {}
+  /// The world drops one that it does not want.
+  bool awaits_arena(rank_id /*rank*/, runtime::arena_id /*arena*/) const override { return true; }
+
+  rank_state& at(rank_id rank) { return ranks_.at(static_cast<std::size_t>(rank) - first_); }
+  bool is_current(worker_id worker);
+  void add_library(const module_part& given, const std::string& path);
+
+  std::size_t first_;
+  std::vector<rank_state> ranks_;
+  library_folders libraries_;
+  batch_writer& out_;
+  std::string module_so_far_;
+  std::set<runtime::module_id> modules_;
+  std::uint64_t warmed_ = 0;
+  runtime::local_workers workers_;
+};
+
+} // namespace regroup::remote

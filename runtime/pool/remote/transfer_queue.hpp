@@ -1,0 +1,54 @@
+#pragma once
+
+#include "runtime/pool/remote/records.hpp"
+
+#include <deque>
+
+namespace regroup::remote {
+
+/// Moves bytes between the service's memory and one worker on a node, in pieces of which only
+/// `transfer_credit` are under way. So neither side ever holds more, and commands get past.
+class transfer_queue {
+public:
+  /// An upload or a download. Any other step copies or zeroes within the service.
+  void add(const runtime::step& what, const runtime::payload& data);
+
+  /// Sends the pieces that there is credit for. Returns whether there were any.
+  bool send(worker_id to, batch_writer& out);
+
+  enum class outcome : std::uint8_t { not_a_piece, more_to_come, complete };
+
+  /// Throws `runtime::link_corrupt`.
+  outcome take(const runtime::finished& done, runtime::byte_view downloaded);
+
+  bool has_local_work() const { return !local_.transfers.empty(); }
+
+  /// Does a little of that. Returns a ticket that it has completed.
+  std::optional<runtime::ticket> work_locally();
+
+private:
+  struct transfer {
+    runtime::step what;
+    runtime::payload data;
+    std::uint64_t sent = 0;
+    std::uint64_t confirmed = 0;
+
+    std::uint64_t piece_at(std::uint64_t offset) const {
+      return std::min<std::uint64_t>(piece_bytes, data.bytes - offset);
+    }
+  };
+
+  /// A worker finishes those of one direction in order.
+  struct direction {
+    std::deque<transfer> transfers;
+    /// How many have been sent whole.
+    std::size_t sent = 0;
+    std::uint64_t under_way = 0;
+  };
+
+  direction uploads_;
+  direction downloads_;
+  direction local_;
+};
+
+} // namespace regroup::remote

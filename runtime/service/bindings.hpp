@@ -1,0 +1,37 @@
+#pragma once
+
+#include "runtime/ledger/call.hpp"
+
+#include <regroup/compute.hpp>
+
+namespace regroup::service {
+
+/// Replaces a sequence's parameters with what one run gives for them. The first problem stays.
+class bindings {
+public:
+  /// For a request that is no sequence, and so has none.
+  bindings() = default;
+  bindings(std::span<const any_buffer> buffers, std::span<const value> values)
+      : buffers_{buffers}, values_{values} {}
+
+  buffer_id bind(const buffer_id& buffer);
+  /// Null if there is none.
+  const value* bind(value_parameter parameter);
+  runtime::factor bind(runtime::factor given);
+
+  const std::optional<failure>& problem() const { return problem_; }
+
+  /// For after the last step: whether more was given than has been asked for.
+  std::optional<failure> check_all_used() const;
+
+private:
+  void refuse(failure why);
+
+  std::span<const any_buffer> buffers_;
+  std::span<const value> values_;
+  std::size_t buffers_used_ = 0;
+  std::size_t values_used_ = 0;
+  std::optional<failure> problem_;
+};
+
+} // namespace regroup::service

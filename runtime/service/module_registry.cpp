@@ -1,0 +1,117 @@
+#include "runtime/service/module_registry.hpp"
+
+#include "runtime/base/limits.hpp"
+#include "runtime/base/names.hpp"
+#include "runtime/ledger/call.hpp"
+
+#include <elf.h>
+
+#include <climits>
+#include <cstring>
+#include <filesystem>
+
+namespace regroup::service {
+namespace {
+
+using runtime::invalid;
+using runtime::module_kind;
+
+/// Editors put it before UTF-8, and neither compiler takes it.
+std::string_view without_bom(std::string_view text) {
+  constexpr std::string_view mark = "\xef\xbb\xbf";
+  return text.substr(text.starts_with(mark) ? mark.size() : 0);
+}
+
+/// The driver is not told an image's size, and would read past the end of one that is cut short.
+std::optional<failure> check_image(std::string_view image) {
+  struct fatbin_header {
+    std::uint32_t magic;
+    std::uint16_t version;
+    std::uint16_t header_bytes;
+    std::uint64_t bytes;
+  };
+  const auto read = [&]<class Header>(Header header) {
+    image.copy(reinterpret_cast<char*>(&header), sizeof header);
+    return header;
+  };
+  if (image.empty())
+    return invalid(no_rank, "image is empty");
+  std::uint64_t due = 0;
+  if (image.starts_with(ELFMAG)) {
+    const auto elf = read(Elf64_Ehdr{});
+    due = std::max({sizeof elf, elf.e_shoff + (std::uint64_t{elf.e_shnum} * elf.e_shentsize),
+                    elf.e_phoff + (std::uint64_t{elf.e_phnum} * elf.e_phentsize)});
+  } else if (const auto fatbin = read(fatbin_header{}); fatbin.magic == 0xba55ed50) {
+    due = std::max(sizeof fatbin, fatbin.header_bytes + fatbin.bytes);
+  }
+  if (due > image.size())
+    return invalid(no_rank, "image has {} bytes, and its header calls for {}", image.size(), due);
+  return std::nullopt;
+}
+
+} // namespace
+
+module_registry::outcome module_registry::add(const load_module& request) {
+  const auto image = without_bom(request.image);
+  return offer(module_kind::image, image, check_image(image));
+}
+
+module_registry::outcome module_registry::add(const compile_module& request) {
+  std::string text;
+  for (const auto& flag : request.flags)
+    text += flag + '\0';
+  text += without_bom(request.source);
+  std::optional<failure> problem;
+  if (std::ranges::count(text, '\0') != std::ssize(request.flags))
+    problem = invalid(no_rank, "source or a flag holds a zero byte: it must be UTF-8 text");
+  return offer(module_kind::source, text, std::move(problem));
+}
+
+module_registry::outcome module_registry::add(const load_library& request) {
+  std::error_code ignored;
+  // A node looks for it among its own files.
+  const bool here = !on_nodes_;
+  const auto path =
+      here ? std::filesystem::absolute(request.path, ignored).string() : std::string{request.path};
+  std::optional<failure> problem;
+  if (path.find('\0') != std::string::npos || path.size() > PATH_MAX ||
+      (here && !runtime::stamp_of(path)))
+    problem = failure{errc::load_failed, no_rank,
+                      fmt::format("there is no file {}", runtime::quote(request.path))};
+  return offer(module_kind::library, path, std::move(problem));
+}
+
+module_registry::outcome module_registry::offer(module_kind kind, std::string_view contents,
+                                                std::optional<failure> problem) try {
+  if (contents.size() > runtime::largest_module)
+    return invalid(no_rank, "the code has {} bytes, and the limit is {}", contents.size(),
+                   runtime::largest_module);
+  if (problem)
+    return std::move(*problem);
+  if (count_ == runtime::most_modules)
+    return failure{errc::overloaded, no_rank,
+                   fmt::format("{} modules and libraries are loaded, which is the limit", count_)};
+  workers_.add_module(++last_id_, kind, contents);
+  ++count_;
+  return std::make_shared<detail::loaded_code>(
+      detail::loaded_code{world_, last_id_, releases_->make_keeper(last_id_)});
+} catch (const std::system_error& error) {
+  return failure{errc::out_of_memory, no_rank,
+                 fmt::format("the service cannot hold the code: {}", runtime::explain(error))};
+}
+
+std::shared_ptr<const detail::loaded_code>
+module_registry::finish_load(std::shared_ptr<detail::loaded_code> code,
+                             std::span<const std::string> returned) {
+  if (!returned.empty())
+    code->routines = runtime::read_routines(returned.front());
+  workers_.warm_module(code->id);
+  return code;
+}
+
+void module_registry::drop(runtime::module_id module) {
+  workers_.drop_module(module);
+  --count_;
+}
+
+} // namespace regroup::service

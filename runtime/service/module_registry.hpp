@@ -1,0 +1,45 @@
+#pragma once
+
+#include "runtime/pool/worker_pool.hpp"
+#include "runtime/service/loaded_code.hpp"
+#include "runtime/service/release_queue.hpp"
+
+#include <regroup/compute.hpp>
+
+namespace regroup::service {
+
+/// Owns the ids and the count of a world's modules and task libraries. It checks users' code, and
+/// offers it to the workers.
+class module_registry {
+public:
+  /// The code has not loaded yet. When it is destroyed, the release queue asks for `drop`.
+  using outcome = std::variant<std::shared_ptr<detail::loaded_code>, failure>;
+
+  module_registry(const config& settings, std::uint64_t world, runtime::worker_pool& workers,
+                  std::shared_ptr<release_queue> releases)
+      : on_nodes_{!settings.nodes.empty()}, world_{world}, workers_{workers},
+        releases_{std::move(releases)} {}
+
+  outcome add(const load_module& request);
+  outcome add(const compile_module& request);
+  outcome add(const load_library& request);
+
+  /// Names the routines from what the workers have `returned`, and has the spares load the code.
+  std::shared_ptr<const detail::loaded_code> finish_load(std::shared_ptr<detail::loaded_code> code,
+                                                         std::span<const std::string> returned);
+
+  void drop(runtime::module_id module);
+
+private:
+  outcome offer(runtime::module_kind kind, std::string_view contents,
+                std::optional<failure> problem);
+
+  bool on_nodes_;
+  std::uint64_t world_;
+  runtime::worker_pool& workers_;
+  std::shared_ptr<release_queue> releases_;
+  runtime::module_id last_id_ = 0;
+  std::size_t count_ = 0;
+};
+
+} // namespace regroup::service

@@ -1,0 +1,162 @@
+#include "runtime/worker/cuda/cuda_backend.hpp"
+
+#include "runtime/worker/cuda/cuda_memory.hpp"
+#include "runtime/worker/cuda/launcher.hpp"
+#include "runtime/worker/host/host_backend.hpp"
+
+#include <deque>
+#include <list>
+
+namespace regroup::runtime {
+namespace {
+
+/// A stream, and the reports that are due when it gets as far as they were queued.
+class reporting_stream {
+public:
+  explicit reporting_stream(priority urgency = priority::normal) : stream_{urgency} {}
+
+  runtime::stream& stream() { return stream_; }
+
+  /// Times what is queued from now until the next ticket's end.
+  void start_watch() { watch_.emplace(stream_); }
+  bool watching() const { return watch_.has_value(); }
+
+  void finish_later(const ticket& which) {
+    if (watch_)
+      watch_->stop();
+    due_.push_back({finished{which}, std::exchange(watch_, {})});
+  }
+
+  void report_later(const report& what) { due_.push_back({what}); }
+  bool needs_mark() const { return marked_ != due_.size(); }
+
+  void marked(stream::mark_id mark) {
+    for (; marked_ < due_.size(); ++marked_)
+      due_[marked_].mark = mark;
+  }
+
+  activity poll(reporter& out) {
+    for (; marked_ != 0 && stream_.passed(due_.front().mark); --marked_, due_.pop_front()) {
+      auto& next = due_.front();
+      if (next.watch)
+        std::get<finished>(next.what).time = next.watch->elapsed();
+      out.send(next.what);
+    }
+    return marked_ == 0 ? activity::idle : activity::polling;
+  }
+
+private:
+  struct due_report {
+    report what;
+    std::optional<stopwatch> watch{};
+    stream::mark_id mark = 0;
+  };
+
+  runtime::stream stream_;
+  std::optional<stopwatch> watch_;
+  /// The first `marked_` have their marks.
+  std::deque<due_report> due_;
+  std::size_t marked_ = 0;
+};
+
+/// Kernels, uploads and downloads have a stream each, so that they overlap.
+class cuda_backend final : public backend {
+public:
+  cuda_backend(int device, std::initializer_list<std::span<std::byte>> chunks)
+      : device_{device}, pinned_{chunks.begin(), chunks.end()} {}
+
+  unique_fd create(const create_arena& wanted) override {
+    return wanted.kind == memory_kind::host ? host_->create(wanted)
+                                            : create_gpu_memory(device_, wanted.bytes);
+  }
+
+  std::unique_ptr<arena> map(const unique_fd& memory, std::uint64_t bytes,
+                             memory_kind kind) override {
+    return kind == memory_kind::host ? pin(host_->map(memory, bytes, kind), bytes)
+                                     : map_gpu_memory(device_, memory, bytes);
+  }
+
+  device_memory measure() override {
+    device_memory now;
+    REGROUP_CU(cuMemGetInfo, &now.free, &now.total);
+    return now;
+  }
+
+  void write(const step& /*head*/, std::byte* device, byte_view from) override {
+    REGROUP_CU(cuMemcpyHtoDAsync, device_pointer(device), from.data(), from.size(), chunks_.get());
+    chunks_.synchronize();
+  }
+
+  void read(const step& /*head*/, std::span<std::byte> to, const std::byte* device) override {
+    REGROUP_CU(cuMemcpyDtoHAsync, to.data(), device_pointer(device), to.size(), chunks_.get());
+    chunks_.synchronize();
+  }
+
+  void run(const segment& head, const kernels::segment& work) override {
+    const bool from_host = head.from == memory_kind::host;
+    const bool to_host = head.to == memory_kind::host;
+    if (from_host && to_host) {
+      host_->run(head, work);
+      return;
+    }
+    auto& copies = from_host ? uploads_ : downloads_;
+    auto& queue = from_host || to_host ? copies : kernels_;
+    // A ticket that is timed shares no launch with another.
+    if (head.timed && !queue.watching()) {
+      launcher_.launch();
+      queue.start_watch();
+    }
+    if (from_host)
+      REGROUP_CU(cuMemcpyHtoDAsync, device_pointer(work.addresses.back()), work.addresses.front(),
+                 work.what.bytes, queue.stream().get());
+    else if (to_host)
+      REGROUP_CU(cuMemcpyDtoHAsync, work.addresses.back(), device_pointer(work.addresses.front()),
+                 work.what.bytes, queue.stream().get());
+    else
+      launcher_.run(work);
+    if (head.last && head.timed)
+      launcher_.launch();
+    if (head.last)
+      queue.finish_later(head.ticket);
+  }
+
+  /// A kernel that waits for nobody ends soon enough by itself.
+  void abandon(comm_id comm) override { kernels_.report_later(drained{comm}); }
+
+  activity poll(reporter& out) override {
+    // Part of a ticket is launched too, so that the GPU works while the rest arrives.
+    if (kernels_.needs_mark())
+      kernels_.marked(launcher_.launch_and_mark());
+    else
+      launcher_.launch();
+    auto state = std::max(kernels_.poll(out), host_->poll(out));
+    for (auto* copies : {&uploads_, &downloads_}) {
+      if (copies->needs_mark())
+        copies->marked(copies->stream().mark());
+      state = std::max(state, copies->poll(out));
+    }
+    return state;
+  }
+
+  void* stream() override { return kernels_.stream().get(); }
+
+private:
+  int device_;
+  std::list<pinned_range> pinned_;
+  std::unique_ptr<backend> host_ = make_host_backend();
+  runtime::stream chunks_;
+  reporting_stream uploads_;
+  reporting_stream downloads_;
+  /// Other ranks wait for a collective, so it goes ahead of this rank's compute.
+  reporting_stream kernels_{priority::high};
+  launcher launcher_{kernels_.stream()};
+};
+
+} // namespace
+
+std::unique_ptr<backend> make_cuda_backend(int device,
+                                           std::initializer_list<std::span<std::byte>> chunks) {
+  return std::make_unique<cuda_backend>(device, chunks);
+}
+
+} // namespace regroup::runtime

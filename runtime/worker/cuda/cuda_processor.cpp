@@ -1,0 +1,83 @@
+// Instructions on a GPU. The comm thread queues them itself, which is what keeps a launch quick.
+
+#include "runtime/worker/cuda/cuda.hpp"
+#include "runtime/worker/cuda/launcher.hpp"
+
+#include <deque>
+
+namespace regroup::runtime {
+namespace {
+
+class gpu_lane {
+public:
+  gpu_lane(modules& code, priority urgency) : modules_{code}, stream_{urgency} {}
+
+  CUstream stream() const { return stream_.get(); }
+
+  void run(std::span<const bound_step> steps) {
+    const auto& head = steps.front().step;
+    interpreter work{modules_, bench_, {stream_.get()}};
+    auto watch = head.timed ? std::optional<stopwatch>{stream_} : std::nullopt;
+    for (const auto& next : steps)
+      work.execute(next);
+    if (watch)
+      watch->stop();
+    open_.push_back({stream_.mark(), head.ticket, std::move(work), std::move(watch)});
+  }
+
+  activity poll(reporter& out) {
+    for (; !open_.empty() && stream_.passed(open_.front().mark); open_.pop_front()) {
+      const auto& over = open_.front();
+      over.work.report_to(out, over.which, time_on(over.watch));
+    }
+    return open_.empty() ? activity::idle : activity::polling;
+  }
+
+private:
+  struct open_ticket {
+    stream::mark_id mark;
+    ticket which;
+    interpreter work;
+    std::optional<stopwatch> watch;
+  };
+
+  modules& modules_;
+  runtime::stream stream_;
+  launcher bench_{stream_};
+  std::deque<open_ticket> open_;
+};
+
+class cuda_processor final : public processor {
+public:
+  cuda_processor(port& link, modules& code)
+      : normal_{code, priority::normal}, high_{code, priority::high},
+        loading_{make_thread_processor(code, link.bell(),
+                                       [device = link.setup().device] { enter_context(device); })} {
+  }
+
+  void run(std::span<const bound_step> steps) override {
+    const auto lane = steps.front().step.lane;
+    lane == lane_id::loading ? loading_->run(steps) : on_gpu(lane).run(steps);
+  }
+
+  activity poll(reporter& out) override {
+    return std::max({high_.poll(out), normal_.poll(out), loading_->poll(out)});
+  }
+
+  void* stream(lane_id lane) override { return on_gpu(lane).stream(); }
+
+private:
+  gpu_lane& on_gpu(lane_id lane) { return lane == lane_id::high ? high_ : normal_; }
+
+  gpu_lane normal_;
+  gpu_lane high_;
+  std::unique_ptr<processor> loading_;
+};
+
+} // namespace
+
+std::unique_ptr<processor> start_cuda_processor(port& link, modules& code) {
+  return std::make_unique<cuda_processor>(link, code);
+}
+
+} // namespace regroup::runtime

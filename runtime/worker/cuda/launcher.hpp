@@ -1,0 +1,49 @@
+#pragma once
+
+#include "kernels/gpu_table.hpp"
+#include "runtime/worker/cuda/stream.hpp"
+#include "runtime/worker/interpreter.hpp"
+
+#include <vector>
+
+namespace regroup::runtime {
+
+/// Gathers segments that do not depend on each other, and runs them on a stream in one launch, or
+/// in one for each table that they fill.
+class launcher final : public workbench {
+public:
+  /// Loads the kernels. That can wait for all others in the context, so it is done before any can
+  /// be stuck.
+  explicit launcher(stream& queue);
+
+  void run(const kernels::segment& work) override;
+  /// It is launched at once.
+  void run(const kernels::conversion& work) override;
+  void keep_order() override { launch(); }
+
+  /// Launches what has been gathered.
+  void launch();
+
+  /// The same, with a mark behind it.
+  stream::mark_id launch_and_mark();
+
+private:
+  struct own_kernels;
+  struct free_memory {
+    void operator()(std::uint32_t* memory) const { driver().cuMemFree(device_pointer(memory)); }
+  };
+
+  void add_row(const kernels::segment& work, std::uint64_t offset, std::uint64_t bytes);
+  void launch_table(kernels::table_head head);
+
+  stream& queue_;
+  std::shared_ptr<const own_kernels> kernels_;
+  std::unique_ptr<std::uint32_t, free_memory> arrivals_;
+  /// Its rows are written as they come, and its operands once it is known where the rows end.
+  std::unique_ptr<kernels::table> table_ = std::make_unique<kernels::table>();
+  std::vector<std::uint64_t> operands_;
+  std::uint32_t rows_ = 0;
+  std::uint32_t blocks_ = 0;
+};
+
+} // namespace regroup::runtime
