@@ -14,7 +14,8 @@ namespace regroup::runtime {
 
 /// The descriptors that a forked child must not keep.
 struct unique_fd::list {
-  /// A fork holds it alone. All that changes the list shares it, and may do so more than once.
+  /// A fork holds this lock alone. All that changes the list shares it, and may do so more than
+  /// once.
   std::shared_mutex forking;
   std::mutex mutex;
   std::set<int> open;
@@ -40,7 +41,7 @@ void disown(const std::set<int>& inherited) {
     ::close(placeholder);
 }
 
-/// It is never destroyed, since descriptors may be closed while the process exits.
+/// The list is never destroyed, since descriptors may be closed while the process exits.
 unique_fd::list& own_list() {
   static auto* const all = [] {
     ::pthread_atfork([] { own_list().forking.lock(); }, [] { own_list().forking.unlock(); },

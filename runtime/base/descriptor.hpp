@@ -13,7 +13,8 @@ namespace regroup::runtime {
 /// Call it before a library opens descriptors on regroup's behalf.
 void occupy_standard_descriptors();
 
-/// Holds up any fork of this process, so that no child gets what is just being opened or mapped.
+/// Owns a lock that holds up any fork of this process, so that no child gets what is just being
+/// opened or mapped.
 class fork_barrier {
 public:
   fork_barrier();
@@ -26,7 +27,7 @@ public:
 class unique_fd {
 public:
   unique_fd() = default;
-  /// Is empty if `fd` is negative. One below 3 gets another number.
+  /// The result is empty if `fd` is negative. A descriptor below 3 gets another number.
   explicit unique_fd(int fd);
   unique_fd(unique_fd&& other) noexcept
       : fd_{std::exchange(other.fd_, -1)}, listed_in_{other.listed_in_} {}
@@ -37,7 +38,7 @@ public:
   }
   ~unique_fd();
 
-  /// Takes what `make` opens. Is empty, with `errno` set, if that fails.
+  /// Takes what `make` opens. The result is empty, with `errno` set, if that fails.
   template <class F>
   static unique_fd try_open(F make) {
     const fork_barrier barrier;
@@ -45,7 +46,8 @@ public:
     return unique_fd{static_cast<int>(make())};
   }
 
-  /// The same, but throws `std::system_error` with the name of the `call`.
+  /// Takes what `make` opens. If that fails, throws `std::system_error` with the name of the
+  /// `call`.
   template <class F>
   static unique_fd open(const char* call, F make) {
     auto opened = try_open(make);
@@ -54,7 +56,7 @@ public:
     return opened;
   }
 
-  /// For a call that fills in two descriptors, and returns 0.
+  /// Takes the two descriptors that `make` fills in. Throws unless `make` returns 0.
   template <class F>
   static std::pair<unique_fd, unique_fd> open_pair(const char* call, F make) {
     const fork_barrier barrier;

@@ -9,13 +9,14 @@
 
 namespace regroup::runtime {
 
-/// The device cannot give this much. Unlike other exceptions, it leaves a worker sound.
+/// Reports that the device cannot give this much memory. Unlike other exceptions, it leaves a
+/// worker sound.
 class out_of_memory : public std::runtime_error {
 public:
   using std::runtime_error::runtime_error;
 };
 
-/// No memory that is given back would make room for it.
+/// Reports a request for which no memory that is given back would make room.
 class never_fits : public out_of_memory {
 public:
   using out_of_memory::out_of_memory;

@@ -15,16 +15,16 @@ inline constexpr std::size_t longest_name = 256;
 /// A name may hold any bytes, from 1 to `longest_name` of them.
 std::optional<failure> check_name(std::string_view field, std::string_view name);
 
-/// At least one rank, all in a world of `world_size`, and none twice.
+/// A list must have at least one rank, all in a world of `world_size`, and none twice.
 std::optional<failure> check_rank_list(std::span<const rank_id> ranks, int world_size);
 
-/// In quotes, with control characters escaped, so that a name stays on its line in a log.
+/// Quotes a name and escapes its control characters, so that it stays on its line in a log.
 std::string quote(std::string_view name);
 
 /// A UUID's hexadecimal digits, as `nvidia-smi -L` and NVML spell them.
 std::string name_of_gpu(std::string uuid);
 
-/// "rank 1", or "ranks 0, 2".
+/// Returns a text such as "rank 1" or "ranks 0, 2".
 std::string list_ranks(std::span<const rank_id> ranks);
 
 } // namespace regroup::runtime

@@ -16,24 +16,24 @@ struct host_port {
   std::uint16_t port = 0;
 };
 
-/// `HOST:PORT`, with an IPv6 address in brackets.
+/// Parses `HOST:PORT`, with an IPv6 address in brackets.
 std::optional<host_port> parse_address(std::string_view text);
 std::string to_string(const host_port& address);
 
-/// Of a connected socket's other end, with the host as a number.
+/// The address of a connected socket's other end, with the host as a number.
 host_port peer_of(int socket);
 
-/// At the first of the host's addresses that can be bound. Throws `std::runtime_error`.
+/// Listens at the first of the host's addresses that can be bound. Throws `std::runtime_error`.
 unique_fd listen_at(const host_port& address);
 
 /// A connected socket that does not block. Each of the host's addresses gets `limit`, where CAF's
 /// own call would wait minutes for a machine that is off. Throws `std::runtime_error`.
 unique_fd dial(const host_port& address, duration limit, const doorbell& give_up);
 
-/// `address` is in numbers.
+/// `address` must be a numeric IP address.
 bool is_loopback(std::string_view address);
 
-/// The same for two processes only if they have one loopback interface. Throws
+/// Returns a text that two processes share only if they have one loopback interface. Throws
 /// `std::system_error`.
 std::string network_identity();
 

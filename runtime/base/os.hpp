@@ -14,10 +14,10 @@ namespace regroup::runtime {
 /// Anonymous shared memory, sealed at its size so that no process can truncate another's mapping.
 unique_fd create_memory_file(const char* name, std::size_t bytes);
 
-/// An empty one, which any of its holders can lengthen and seal.
+/// Creates an empty memory file, which any of its holders can lengthen and seal.
 unique_fd create_open_memory_file(const char* name);
 
-/// Lengthens it, or throws.
+/// Lengthens a memory file, or throws.
 void resize_file(const unique_fd& file, std::size_t bytes);
 
 std::size_t length_of(const unique_fd& file);
@@ -26,7 +26,7 @@ std::size_t length_of(const unique_fd& file);
 /// that it knows for the library that had it, without looking at the file.
 std::string fresh_path_to(const unique_fd& file);
 
-/// A shared, writable mapping of a file. A forked child does not have it.
+/// Owns a shared, writable mapping of a file. A forked child does not have it.
 class mapping {
 public:
   /// `offset` is a whole number of pages.
@@ -43,8 +43,8 @@ private:
   int process_;
 };
 
-/// Keeps other threads and processes from locking the file, until its destruction or this one's
-/// death.
+/// Owns a lock on a file. Other threads and processes cannot take it until this object is destroyed
+/// or this process dies.
 class file_lock {
 public:
   explicit file_lock(const unique_fd& file);
@@ -53,7 +53,7 @@ private:
   unique_fd own_;
 };
 
-/// Wakes a thread that polls its descriptor, from any thread or process. Rings coalesce.
+/// Owns a descriptor by which any thread or process wakes the thread that polls it. Rings coalesce.
 class doorbell {
 public:
   doorbell();

@@ -8,7 +8,7 @@
 
 namespace regroup::runtime {
 
-/// Objects addressed by small indices. A recycled object keeps its state, and so its capacity.
+/// Owns objects addressed by small indices. A recycled object keeps its state, and so its capacity.
 /// References last until the next `acquire`.
 template <class T, class Container = std::vector<T>>
 class pool {

@@ -10,7 +10,7 @@
 namespace regroup::runtime {
 namespace {
 
-/// A thread started meanwhile inherits the mask.
+/// Blocks this thread's signals while it lives. A thread started meanwhile inherits the mask.
 class signals_blocked {
 public:
   signals_blocked() {
@@ -89,7 +89,7 @@ void side_thread::run(queue& work) {
   for (;;) {
     std::unique_lock lock{work.mutex};
     const auto has_news = [&] { return work.finished || !work.jobs.empty(); };
-    // It spins at first, and then naps for about 1% of the wait.
+    // The thread spins at first, and then naps for about 1% of the wait.
     if (const auto waited = clock::now() - last_job; polled.empty())
       work.changed.wait(lock, has_news);
     else if (waited > 5ms)

@@ -15,8 +15,9 @@ namespace regroup::runtime {
 /// IEEE 754 does by default, whatever its parent does. Throws `std::system_error`.
 std::thread start_quietly(const char* name, std::function<void()> body);
 
-/// Does, in order, what may block and so cannot be done in an actor. Any thread may call it, and no
-/// job may throw. Before `start` and after `finish`, a job runs once, in its caller.
+/// Owns a thread that does, in order, what may block and so cannot be done in an actor. Any thread
+/// may call it, and no job may throw. Before `start` and after `finish`, a job runs once, in its
+/// caller.
 class side_thread {
 public:
   explicit side_thread(const char* name) : name_{name} {}

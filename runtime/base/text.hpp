@@ -8,13 +8,14 @@
 
 namespace regroup::runtime {
 
-/// Control characters, and bytes that are not UTF-8, become escapes such as `\x0a`.
+/// Turns control characters, and bytes that are not UTF-8, into escapes such as `\x0a`.
 std::string one_line(std::string_view text);
 
-/// Without the mark that an editor may put in front, and converted if that is UTF-16's.
+/// Removes the byte order mark that an editor may put in front, and converts the text if that mark
+/// is UTF-16's.
 std::string as_utf8(std::string_view saved);
 
-/// With `\n` for each `\r\n` and each lone `\r`.
+/// Replaces each `\r\n` and each lone `\r` with `\n`.
 std::string with_line_feeds(std::string_view text);
 
 /// Stops soon after `most` bytes. Throws `std::system_error`.

@@ -44,7 +44,7 @@ std::optional<ring_record> endpoint::next_record() {
     return std::nullopt;
   if (record->bytes.size() > longest_record)
     throw link_corrupt{"a record is longer than any message"};
-  // A copy, so that what is checked is what is used.
+  // The record is copied, so that what is checked is what is used.
   received_.assign(record->bytes.begin(), record->bytes.end());
   messages_in_.pop();
   read_ = true;

@@ -21,13 +21,14 @@ struct delivery {
   unique_fd descriptor{};
 };
 
-/// One end of a link: messages and chunks in shared memory, descriptors on a socket, and a doorbell
-/// that is rung only when the other end sleeps. Nothing here blocks.
+/// Is responsible for one end of a link: messages and chunks in shared memory, descriptors on a
+/// socket, and a doorbell that is rung only when the other end sleeps. Nothing here blocks.
 class endpoint {
 public:
   endpoint(link_side& own, link_side& peer, const unique_fd& socket, const doorbell& peer_bell);
 
-  /// The other end need not see it before `flush`. What does not fit is kept, in order.
+  /// Sends a message, which the other end need not see before `flush`. What does not fit is kept,
+  /// in order.
   template <class... Messages>
   void send(const std::variant<Messages...>& message, byte_view tail = {}, shared_fd fd = {}) {
     const auto head = std::visit([](auto& m) { return std::as_bytes(std::span{&m, 1}); }, message);
@@ -45,11 +46,11 @@ public:
     return result;
   }
 
-  /// Room for one chunk, or null while there is none.
+  /// Returns room for one chunk, or null while there is none.
   std::byte* reserve_chunk(std::size_t bytes);
   void commit_chunk();
 
-  /// The oldest chunk, or null. Throws `link_corrupt` unless it has `bytes`.
+  /// Returns the oldest chunk, or null. Throws `link_corrupt` unless it has `bytes`.
   const std::byte* peek_chunk(std::size_t bytes);
   void pop_chunk();
 

@@ -23,11 +23,11 @@ struct passage {
   bool has_communicator = true;
 };
 
-/// All zeroes is its initial state.
+/// The slots of the armed faults. All zeroes is the board's initial state.
 struct fault_board {
-  /// Changes as a whole, so that a slot which has been reused is not claimed.
+  /// A slot's state changes as a whole, so that a slot which has been reused is not claimed.
   struct alignas(8) state {
-    /// 0 while the slot is free.
+    /// The serial is 0 while the slot is free.
     std::uint32_t serial = 0;
     std::int16_t rank = 0;
     std::uint16_t struck = 0;
@@ -59,7 +59,7 @@ struct fault_board {
     bool released() const { return from->now.load() != struck; }
   };
 
-  /// Takes the place of whatever the slot holds.
+  /// Puts a fault in the place of whatever the slot holds.
   void post(std::size_t index, const testing::fault& what, state armed) {
     auto& each = slots.at(index);
     each.now = state{};

@@ -10,23 +10,23 @@
 
 namespace regroup::runtime {
 
-// With these, a step fits in a record of the link.
+// Within these limits, a step fits in a record of the link.
 inline constexpr std::size_t most_operands = 512;
 inline constexpr std::size_t most_argument_bytes = 32 * kib;
 
-/// For each rank and request.
+/// The most bytes that tasks may return, for each rank and request.
 inline constexpr std::size_t most_returned_bytes = mib;
 
 /// Each built-in operation is shown with its operands.
 enum class opcode : std::uint8_t {
-  /// Value, to.
+  /// The operands are the value and the destination.
   fill,
-  /// From, to.
+  /// The operands of `copy` and `cast` are the source and the destination.
   copy,
   cast,
-  /// Factor, from, to.
+  /// The operands are the factor, the source and the destination.
   scale,
-  /// A, x, y.
+  /// The operands are a, x and y.
   axpy,
   kernel,
   task,
@@ -45,7 +45,7 @@ struct operand {
   /// A scalar in arena 0 has its bits in the offset.
   place at{};
   std::uint64_t count = 0;
-  /// Of a kernel's: where in the argument bytes its address goes.
+  /// Where in a kernel's argument bytes the operand's address goes.
   std::uint32_t position = 0;
   dtype type = dtype::u8;
 };
@@ -60,11 +60,12 @@ struct launch_shape {
 struct instruction {
   opcode code = opcode::fill;
   std::uint16_t operands = 0;
-  /// Its place in a sequence, for errors. Negative if it is in none.
+  /// The instruction's place in a sequence, for errors. It is negative outside a sequence.
   std::int32_t number = -1;
   module_id module = 0;
   std::uint32_t routine = 0;
-  /// Of a task that is sent to a team. Else `members` is 0.
+  /// The member's index and the team's size, for a task that is sent to a team. Otherwise `members`
+  /// is 0.
   std::uint16_t member = 0;
   std::uint16_t members = 0;
   launch_shape shape{};

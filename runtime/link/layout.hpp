@@ -14,8 +14,9 @@
 
 namespace regroup::runtime {
 
-/// Raised whenever this layout, a message or a node's record changes. A worker refuses any other,
-/// and so it does another release of regroup. It then exits with `wrong_version_status`.
+/// The version is raised whenever this layout, a message or a node's record changes. A worker
+/// refuses any other, and so it does another release of regroup. It then exits with
+/// `wrong_version_status`.
 inline constexpr std::uint32_t link_version = 7;
 inline constexpr int wrong_version_status = 3;
 /// A worker exits with this if a limit keeps it from taking up its link.
@@ -23,7 +24,7 @@ inline constexpr int limit_status = 4;
 
 /// The descriptor on which a worker finds its socket.
 inline constexpr int worker_socket_fd = 3;
-/// The one from which it is started if its file is gone.
+/// The descriptor from which a worker is started if its file is gone.
 inline constexpr int worker_program_fd = 4;
 
 /// Uploads and downloads cross the link in pieces of at most this size.
@@ -47,7 +48,7 @@ struct fixed_text {
 
 /// What a worker is to be. One whose backend is `automatic` only takes stock of the machine.
 struct worker_setup {
-  /// These two never move, so that any worker can read them.
+  /// These two fields never move, so that any worker can read them.
   std::uint32_t version = link_version;
   fixed_text<32> release{};
   int service_pid = 0;
@@ -60,11 +61,11 @@ struct worker_setup {
   engine_kind engine = engine_kind::automatic;
   isolation_kind isolation = isolation_kind::process;
   duration connect_limit{};
-  /// It has time to warm up before it is needed.
+  /// Whether the worker is a spare, which has time to warm up before it is needed.
   bool spare = false;
-  /// A fourth descriptor holds the board of faults to inject.
+  /// Whether a fourth descriptor holds the board of faults to inject.
   bool with_faults = false;
-  /// The IP address at which Gloo's peers reach it. Empty means loopback.
+  /// The IP address at which Gloo's peers reach the worker. Empty means loopback.
   fixed_text<64> address{};
 };
 
@@ -107,7 +108,7 @@ struct memory_gauges {
 
 /// What one side writes, and how the other knows to wake it.
 struct link_side {
-  /// Set before this side sleeps. The side that clears it rings the doorbell.
+  /// This flag is set before this side sleeps. The side that clears it rings the doorbell.
   alignas(64) std::atomic<std::uint32_t> asleep;
   /// This side has more to write than fits, so it wants waking when the other side has read.
   std::atomic<std::uint32_t> needs_room;
@@ -121,7 +122,7 @@ struct link_side {
   ring_view chunk_ring() { return {&chunk_positions, chunks}; }
 };
 
-/// Leaves room to pass any record on to another worker.
+/// This bound leaves room to pass any record on to another worker.
 inline constexpr std::size_t longest_record = sizeof(link_side::messages) / 4;
 
 /// What has made a worker give up.
@@ -129,9 +130,9 @@ enum class worker_trouble : std::uint8_t {
   other,
   /// Memory, threads or descriptors have run out, or the GPU takes no context for now.
   limit,
-  /// Its context has faulted, so nothing that it had queued runs any more.
+  /// The worker's context has faulted, so nothing that it had queued runs any more.
   context_dead,
-  /// Its GPU's memory can no longer be trusted.
+  /// The worker's GPU's memory can no longer be trusted.
   device_lost,
 };
 
@@ -141,10 +142,10 @@ struct step_in_hand {
   std::atomic<std::int32_t> number;
 };
 
-/// All zeroes is its initial state.
+/// All that the service and one worker share. All zeroes is its initial state.
 struct link_memory {
   worker_setup setup;
-  /// Set by the worker once it can take commands, or has filled in `machine`.
+  /// The worker sets this once it can take commands, or has filled in `machine`.
   std::atomic<std::uint32_t> ready;
   /// Why the worker gave up, if it could say.
   fixed_text<1024> last_words;
@@ -156,7 +157,7 @@ struct link_memory {
   memory_gauges gauges;
   /// The last attempt that the worker has taken from its ring, for the flight recorder.
   alignas(64) std::atomic<std::uint64_t> last_taken;
-  /// How many commands it had taken when its device was last idle.
+  /// How many commands the worker had taken when its device was last idle.
   std::atomic<std::uint64_t> idle_after;
   step_in_hand running;
   link_side service;

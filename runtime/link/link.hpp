@@ -7,14 +7,15 @@ namespace regroup::runtime {
 /// A worker's life, as the service knows it.
 enum class life : std::uint8_t {
   running,
-  /// Killed, or its socket has closed. Work that it queued on a GPU can still write.
+  /// The worker has been killed, or its socket has closed. Work that it queued on a GPU can still
+  /// write.
   dying,
-  /// Reaped. Nothing that it started can write.
+  /// The worker has been reaped. Nothing that it started can write.
   exited,
 };
 
-/// The world's connection to one worker. One thread at a time uses it, and no call blocks. Any
-/// call that moves data may throw `link_corrupt`.
+/// Is responsible for the world's connection to one worker. One thread at a time uses it, and no
+/// call blocks. Any call that moves data may throw `link_corrupt`.
 class link {
 public:
   virtual ~link() = default;
@@ -32,7 +33,7 @@ public:
   /// Whether bytes of a transfer have moved since the last call.
   virtual bool transferred() = 0;
 
-  /// See `endpoint`.
+  /// These two calls work as those of `endpoint` do.
   virtual void request_wakeup() = 0;
   virtual void cancel_wakeup() = 0;
 
@@ -40,7 +41,7 @@ public:
   virtual bool backlogged() const = 0;
   virtual std::uint64_t last_taken() const = 0;
 
-  /// Of the device, as the worker has last measured them. Untrusted.
+  /// The device's memory, as the worker has last measured it. The figures are untrusted.
   virtual const memory_gauges& gauges() const = 0;
 
   /// Says whether the worker holds users' code, which a fault is then blamed on.
@@ -49,12 +50,12 @@ public:
   /// Says whether the worker, as a spare, could take over at once.
   virtual void set_warm(bool warm) = 0;
 
-  /// The same for two links to one worker, and for no others.
+  /// Returns a number that is the same for two links to one worker, and for no others.
   virtual std::uint64_t worker_id() const = 0;
   virtual life state() const = 0;
   /// Why a worker that is not running has ended.
   virtual fault_reason reason() const = 0;
-  /// All that is known of that, once it has exited.
+  /// All that is known of the worker's end, once it has exited.
   virtual epitaph end() const = 0;
   virtual void kill(epitaph why) = 0;
 };

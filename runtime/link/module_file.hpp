@@ -12,21 +12,21 @@
 
 namespace regroup::runtime {
 
-/// Of an image, and of a source with its flags.
+/// The most bytes of an image, and of a source with its flags.
 inline constexpr std::uint64_t largest_module = 256 * mib;
 
 /// What tells one version of a file from another.
 struct file_stamp {
-  /// From its size and time, which a faithful copy has too.
+  /// A value made from the file's size and time, which a faithful copy has too.
   std::uint64_t contents = 0;
-  /// From those and its inode.
+  /// A value made from the file's size, time and inode.
   std::uint64_t identity = 0;
 };
 
-/// Nothing if that is no regular file.
+/// Returns nothing if `path` names no regular file.
 std::optional<file_stamp> stamp_of(const std::string& path);
 
-/// A mapping of the file of an image or a source, as it is now. Throws `std::system_error`.
+/// Owns a mapping of the file of an image or a source, as it is now. Throws `std::system_error`.
 class module_file {
 public:
   static unique_fd create(module_kind kind, std::string_view contents);
@@ -34,7 +34,7 @@ public:
   explicit module_file(const unique_fd& file) : memory_{file, length_of(file)} {}
 
   std::string_view text() const;
-  /// A zero follows it. Of a source, it is empty until it has been compiled.
+  /// The image, which a zero follows. A source's image is empty until it has been compiled.
   byte_view image() const;
 
   /// The image counts only once all of it is there, and only in a later mapping.

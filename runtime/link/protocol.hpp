@@ -98,9 +98,9 @@ struct operation {
   step_kind kind = step_kind::zero;
   dtype type = dtype::u8;
   op reduction = op::sum;
-  /// A PreMulSum: each member's input is first multiplied by its factor.
+  /// Whether this is a PreMulSum, in which each member's input is first multiplied by its factor.
   bool scaled = false;
-  /// Members, not ranks. A send_recv goes from `root` to `peer`.
+  /// These two number members, not ranks. A send_recv goes from `root` to `peer`.
   std::uint16_t root = 0;
   std::uint16_t peer = 0;
   std::uint64_t count = 0;
@@ -126,9 +126,9 @@ struct step {
   std::uint64_t factor_bits = 0;
   std::uint64_t tag = 0;
   lane_id lane = lane_id::normal;
-  /// It waits for the step before it. If one step of a batch does, all do.
+  /// Whether the step waits for the step before it. If one step of a batch does, all do.
   bool in_order = false;
-  /// It writes back what a program has saved.
+  /// Whether the step writes back what a program has saved.
   bool restores = false;
   bool timed = false;
   bool last = true;
@@ -143,13 +143,13 @@ struct start_batch {};
 /// in the offset.
 struct segment {
   runtime::ticket ticket{};
-  /// The communicator whose end cuts it off. Epoch 0 is none.
+  /// The communicator whose end cuts the segment off. Epoch 0 is none.
   comm_id comm{};
   kernels::recipe what{};
   std::uint64_t tag = 0;
   memory_kind from = memory_kind::device;
   memory_kind to = memory_kind::device;
-  /// It writes a collective's in-place outputs, past the commit point.
+  /// Whether the segment writes a collective's in-place outputs, past the commit point.
   bool restores = false;
   bool timed = false;
   bool last = true;
@@ -159,17 +159,18 @@ struct create_arena {
   arena_id arena = 0;
   std::uint64_t bytes = 0;
   memory_kind kind = memory_kind::device;
-  /// No smaller one would do for the request, which has this tag.
+  /// Whether no smaller arena would do for the request, which has this tag.
   bool least = false;
   std::uint64_t tag = 0;
 };
 
-/// Comes with the arena's descriptor.
+/// This command comes with the arena's descriptor.
 struct map_arena {
   arena_id arena = 0;
   std::uint64_t bytes = 0;
   memory_kind kind = memory_kind::device;
-  /// It is another rank's, so the worker can do without it until a collective needs it.
+  /// Whether the arena is another rank's, so that the worker can do without it until a collective
+  /// needs it.
   bool lent = false;
 };
 
@@ -182,7 +183,7 @@ struct connect {
   comm_id comm{};
   int member = 0;
   int members = 0;
-  /// The team has been connected before.
+  /// Whether the team has been connected before.
   bool rebuilds = false;
 };
 
@@ -197,18 +198,18 @@ struct disconnect {
 };
 
 enum class module_kind : std::uint8_t {
-  /// PTX, a cubin or a fatbin.
+  /// The module is pTX, a cubin or a fatbin.
   image,
-  /// The compiler's flags and then the source, with a zero between any two.
+  /// The module holds the compiler's flags and then the source, with a zero between any two.
   source,
-  /// A task library. Its file is empty until a worker has copied the library into it.
+  /// The module is a task library. Its file is empty until a worker has copied the library into it.
   library,
-  /// This machine does not load it, and it has no file.
+  /// This machine does not load the module, and it has no file.
   refused,
 };
 
-/// Comes with the module's file, which the worker loads when it first needs it. The tail is a
-/// library's path, or the reason for a refusal.
+/// This command comes with the module's file, which the worker loads when it first needs it. The
+/// tail is a library's path, or the reason for a refusal.
 struct offer_module {
   module_id module = 0;
   module_kind kind = module_kind::image;
@@ -225,7 +226,7 @@ using command = std::variant<step, start_batch, segment, create_arena, map_arena
 /// pool's own, and its entry is a module.
 struct finished {
   runtime::ticket ticket{};
-  /// That the device took, if it was timed.
+  /// The time that the device took, if the ticket was timed.
   duration time{};
 };
 
@@ -239,21 +240,22 @@ struct returned {
 /// an arena, `finished` follows once those before them have run.
 struct step_failed {
   runtime::ticket ticket{};
-  /// An `errc`.
+  /// The error, as the number of an `errc`.
   std::uint32_t code = 0;
-  /// Not 0 if that instruction may have written.
+  /// This flag is not 0 if that instruction may have written.
   std::uint32_t began = 0;
 };
 
-/// Comes with the arena's descriptor.
+/// This report comes with the arena's descriptor.
 struct arena_created {
   arena_id arena = 0;
 };
 
-/// The tail says why. For an arena that was lent, it asks for the descriptor again.
+/// An arena could not be made or mapped, and the tail says why. For an arena that was lent, this
+/// asks for the descriptor again.
 struct arena_refused {
   arena_id arena = 0;
-  /// Not 0 if one of that size could not be had on an empty device either.
+  /// This flag is not 0 if an arena of that size could not be had on an empty device either.
   std::uint32_t for_good = 0;
 };
 
@@ -268,7 +270,7 @@ struct connected {
 /// What a communicator has failed for a lack of.
 enum class shortage : std::uint8_t { none, system_limit, device_memory };
 
-/// The tail says why. Nothing more finishes on this communicator.
+/// A communicator has failed, and the tail says why. Nothing more finishes on it.
 struct comm_failed {
   comm_id comm{};
   shortage lacks = shortage::none;
@@ -296,8 +298,8 @@ inline std::string_view text_of(byte_view bytes) {
   return {reinterpret_cast<const char*>(bytes.data()), bytes.size()};
 }
 
-/// Only with `worker` does the end of one count against its rank's restart budget. With `request`
-/// it has faulted or got stuck while it held users' code.
+/// Who is to blame for a worker's end. Only with `worker` does it count against the rank's restart
+/// budget. With `request` the worker has faulted or got stuck while it held users' code.
 enum class blame : std::uint8_t { worker, request, nobody };
 
 /// Why a worker ends.
@@ -305,9 +307,10 @@ struct epitaph {
   std::string cause;
   fault_reason reason = fault_reason::died;
   blame whom = blame::worker;
-  /// Whether a signal ended it.
+  /// Whether a signal ended the worker.
   bool signalled = false;
-  /// The attempt, and the step of its sequence, whose task the worker was running. Else 0.
+  /// The attempt, and the step of its sequence, whose task the worker was running. Both are 0 if
+  /// there was none.
   std::uint64_t attempt = 0;
   std::int32_t step = 0;
 };

@@ -8,7 +8,7 @@
 namespace regroup::runtime {
 namespace {
 
-/// Stands before each record.
+/// A header stands before each record.
 struct header {
   std::uint32_t tag;
   std::uint32_t bytes;

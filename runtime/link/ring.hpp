@@ -11,7 +11,7 @@
 
 namespace regroup::runtime {
 
-/// The other process wrote something that no working one would.
+/// Reports that the other process wrote something that no working one would.
 class link_corrupt : public std::runtime_error {
 public:
   using std::runtime_error::runtime_error;
@@ -29,11 +29,13 @@ struct ring_view {
   std::span<std::byte> storage;
 };
 
+/// Owns the writer's position in a ring, and adds records there.
 class ring_writer {
 public:
   explicit ring_writer(ring_view ring) : ring_{ring} {}
 
-  /// Room for a record of `bytes`, at most a quarter of the ring. Null while the ring is too full.
+  /// Returns room for a record of `bytes`, at most a quarter of the ring, or null while the ring is
+  /// too full.
   std::byte* reserve(std::size_t bytes);
 
   /// Completes the record that was last reserved.
@@ -54,10 +56,11 @@ private:
 
 struct ring_record {
   std::uint32_t tag;
-  /// Lies inside the ring, where the writer could still change it.
+  /// The bytes lie inside the ring, where the writer could still change it.
   byte_view bytes;
 };
 
+/// Owns the reader's position in a ring, and checks the records that it takes from there.
 class ring_reader {
 public:
   explicit ring_reader(ring_view ring) : ring_{ring} {}

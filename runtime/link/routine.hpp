@@ -15,7 +15,7 @@ struct routine {
     std::uint32_t bytes = 0;
   };
 
-  /// It has no white space. The rest is of kernels only.
+  /// The name has no white space. The fields after it apply to kernels only.
   std::string name;
   std::uint32_t most_threads = 0;
   std::uint32_t most_shared_bytes = 0;

@@ -15,15 +15,15 @@ enum class holder : std::uint8_t { everyone, root, peer };
 /// A block is `operation::count` elements.
 enum class extent : std::uint8_t {
   block,
-  /// In the order of the members.
+  /// There is one block for each member, in the order of the members.
   block_per_member,
-  /// A run for each member in turn, of a length that the request gives.
+  /// There is a run for each member in turn, of a length that the request gives.
   counted,
 };
 
 /// The input or the output of a collective.
 struct side {
-  /// The field of the request.
+  /// The name of the request's field.
   std::string_view name;
   holder held_by;
   extent size;
@@ -45,7 +45,7 @@ struct shape {
   /// Whether what the members send to one place is combined, or laid side by side.
   bool reduces;
 
-  /// Of a shape that reduces: whether all who get a result get the same.
+  /// Whether all who get a result get the same, for a shape that reduces.
   bool one_result() const { return input.size == extent::block; }
 
   bool rooted() const { return input.held_by == holder::root || output.held_by == holder::root; }

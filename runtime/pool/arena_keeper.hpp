@@ -15,16 +15,16 @@ public:
   struct kept {
     map_arena what;
     rank_id owner = no_rank;
-    /// Null while the arena is lost with its GPU.
+    /// The descriptor is null while the arena is lost with its GPU.
     shared_fd descriptor;
-    /// Of host memory only.
+    /// The service's mapping, which only host memory has.
     std::shared_ptr<const mapping> mapped{};
     std::shared_ptr<service_arena> for_leases{};
-    /// The ranks whose workers have mapped it, and whose spares therefore do.
+    /// The ranks whose workers have mapped the arena, and whose spares therefore do.
     std::set<rank_id> users{};
   };
 
-  /// Returns why it cannot be kept, if it cannot.
+  /// Keeps an arena, or returns why it cannot.
   std::optional<std::string_view> keep(const create_arena& made, rank_id owner, unique_fd memory);
 
   std::map<arena_id, kept>& all() { return arenas_; }

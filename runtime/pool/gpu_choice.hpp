@@ -21,8 +21,8 @@ std::string digits_of_uuid(std::string_view text);
 std::variant<std::vector<int>, failure> usable_gpus(const config& settings,
                                                     const machine_info& found, bool alone);
 
-/// For a placement whose `gpus` and `engine` are settled: fills in the rest, or says why those
-/// cannot be used so. `found` has each machine.
+/// Fills in the rest of a placement whose `gpus` and `engine` are settled, or says why those cannot
+/// be used so. `found` has each machine.
 std::optional<failure> suit_gpus(const config& settings, std::span<const machine_info> found,
                                  placement& where);
 

@@ -60,7 +60,8 @@ void injector::withdraw(std::optional<std::uint64_t> id) {
   const std::scoped_lock lock{mutex_};
   if (!id)
     waves_.clear();
-  // One that is claimed at this moment lands all the same. If that takes a world, it stays for it.
+  // A fault that is claimed at this moment lands all the same. If that takes a world, the fault
+  // stays for it.
   for (int pass = 0; pass < 2; ++pass) {
     collect({});
     std::erase_if(posted_, [&](const auto& each) {
@@ -96,7 +97,8 @@ void injector::collect(const executor& execute) {
     if (each.landed || seen.struck == 0 || (needs_service(each.fault) && !execute))
       continue;
     if (needs_service(each.fault) && !execute(each.fault, seen.rank, slot.entry)) {
-      // Under another serial, or the worker that waits could take the next claim for its own.
+      // The fault is armed again under another serial, or the worker that waits could take the next
+      // claim for its own.
       each.armed.serial += std::uint32_t{1} << 24U;
       slot.now = each.armed;
       continue;

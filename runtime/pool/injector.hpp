@@ -13,13 +13,13 @@
 
 namespace regroup::testing {
 
-/// The service's side of the board: it arms faults, and keeps the record of what has landed. A
-/// harness and its worlds share it, from any thread.
+/// Owns the board of faults: it arms them, and keeps the record of what has landed. A harness and
+/// its worlds share it, from any thread.
 class injector {
 public:
   injector();
 
-  // For the harness.
+  // The harness makes these calls.
 
   /// Throws `std::length_error` if the board is full.
   std::uint64_t arm(const fault& what);
@@ -27,7 +27,7 @@ public:
   /// Each wave is armed when all of the one before has landed.
   void queue(const std::vector<std::vector<fault>>& waves);
 
-  /// Ends a hold, or disarms a fault. Without an id, all of them.
+  /// Ends a hold, or disarms a fault. Without an id, it does so for all.
   void withdraw(std::optional<std::uint64_t> id);
 
   /// Returns whether `done`, which is given all landings so far and the number of faults that have
@@ -37,7 +37,7 @@ public:
   std::vector<landing> landings();
   std::vector<fault> waiting();
 
-  // For a world.
+  // A world makes these calls.
 
   /// Has the bell rung whenever a fault is armed or withdrawn, which nodes must be told.
   void wake_with(std::weak_ptr<const runtime::doorbell> bell);
@@ -73,7 +73,7 @@ private:
   std::mutex mutex_;
   std::condition_variable changed_;
   std::weak_ptr<const runtime::doorbell> bell_;
-  /// By slot. A hold stays until it is withdrawn.
+  /// The faults on the board, by slot. A hold stays until it is withdrawn.
   std::map<std::size_t, posted> posted_;
   std::deque<std::vector<fault>> waves_;
   std::vector<landing> landings_;

@@ -45,7 +45,7 @@ bool local_workers::poll(time_point now) {
       guarded(each, [](link& worker) { worker.cancel_wakeup(); });
   }
   for (auto& each : ranks_) {
-    // Read after the state, so that all that a dying worker had reported still counts.
+    // Reports are read after the state, so that all that a dying worker had reported still counts.
     const bool lost = each.worker && each.worker->state() != life::running;
     receive_from(each);
     if (lost && each.worker->reason() == fault_reason::context_lost)
@@ -142,7 +142,7 @@ memory_reading local_workers::device_memory(rank_id rank) const {
 }
 
 void local_workers::receive_from(connection& from) {
-  // Bounded, so that a worker which floods its ring cannot hold the world's turn.
+  // The loop is bounded, so that a worker which floods its ring cannot hold the world's turn.
   constexpr int most_reports = 1024;
   guarded(from, [&](link& worker) {
     for (int i = 0; i < most_reports; ++i) {

@@ -19,13 +19,13 @@ namespace regroup::runtime {
 /// the arenas that their rank's worker maps, and the modules that have loaded.
 class local_workers final : public worker_pool {
 public:
-  /// It has the ranks from `first` on.
+  /// The pool has the ranks from `first` on.
   local_workers(rank_id first, int ranks, const config& settings);
 
-  /// Comes before all other calls.
+  /// This call comes before all other calls.
   void report_to(worker_sink& news) { news_ = &news; }
 
-  /// Comes before the first worker.
+  /// This call comes before the first worker.
   void know_placement(const placement& where) { gpus_ = where.gpus; }
 
   /// Gives up the memory of all ranks on this one's GPU, and ends their workers. Their next workers
@@ -36,7 +36,7 @@ public:
   void attach(rank_id rank, generation_id generation, std::unique_ptr<link> worker);
   void add_spare(rank_id rank, std::unique_ptr<link> worker);
 
-  /// 0 while the rank has no worker.
+  /// Returns 0 while the rank has no worker.
   generation_id generation_of(rank_id rank) const { return current(rank).generation; }
 
   void send(rank_id rank, const command& what, byte_view tail) override;
@@ -64,19 +64,21 @@ private:
     generation_id generation = 0;
     std::unique_ptr<link> worker;
     std::set<arena_id> mapped{};
-    /// What it has been told to drop and has not confirmed, with the owners.
+    /// The arenas that the worker has been told to drop and has not confirmed, with the owners.
     std::map<arena_id, rank_id> dropping{};
-    /// The arena that it is to create. That is deferred until the memory of those that the rank has
-    /// dropped is free.
+    /// The arena that the worker is to create. That is deferred until the memory of those that the
+    /// rank has dropped is free.
     create_arena growing{};
     bool deferred = false;
-    /// Whoever still maps one of them then is killed.
+    /// Whoever still maps one of the dropped arenas at this time is killed.
     time_point deferred_until = never;
-    /// The ledger has heard that it is ready.
+    /// Whether the ledger has heard that the worker is ready.
     bool announced = false;
-    /// Until then it restores lost arenas, and must have done so by this time.
+    /// Until it is announced the worker restores lost arenas, and it must have done so by this
+    /// time.
     time_point restore_by = never;
-    /// The loads and unloads that it has not answered, and the modules that it has failed to load.
+    /// The loads and unloads that the worker has not answered, and the modules that it has failed
+    /// to load.
     unsigned instructions = 0;
     std::set<std::uint32_t> unloaded{};
 
@@ -117,7 +119,7 @@ private:
       std::ranges::for_each(*all, visit);
   }
 
-  // local_workers.cpp
+  // These are defined in local_workers.cpp.
   bool flush();
   void receive_from(connection& from);
   void pass_on(connection& from, delivery<report>& news);
@@ -126,7 +128,7 @@ private:
   void detach(connection& from);
   bool notice_exits();
 
-  // local_workers_memory.cpp
+  // These are defined in local_workers_memory.cpp.
   void keep_arena(connection& from, delivery<report>& news);
   void map(rank_id rank, arena_id arena);
   static void map_into(connection& to, const arena_keeper::kept& arena);
@@ -140,7 +142,7 @@ private:
   void take_restored(connection& from, delivery<report>& news);
   void dismiss_spares_beside(rank_id rank);
 
-  // local_workers_code.cpp
+  // These are defined in local_workers_code.cpp.
   static void offer(connection& to, const kept_module& kept);
   void offer_modules(connection& to);
   void instruct(connection& to, opcode code, module_id module);
@@ -167,7 +169,7 @@ private:
   std::set<rank_id> bare_;
   std::vector<lost_gpu> losses_;
   bool asleep_ = false;
-  /// Commands wait for a flush, which then comes before all else.
+  /// Whether commands wait for a flush, which then comes before all else.
   bool sent_ = false;
   bool tending_ = false;
 };

@@ -64,8 +64,8 @@ void local_workers::offer(connection& to, const kept_module& kept) {
   guarded(to, [&](link& worker) { worker.send(kept.offer, bytes_of(kept.text), kept.file); });
 }
 
-/// A worker that is needed at once loads each when a request needs it, and a fault in that is then
-/// the request's.
+/// A worker that is needed at once loads each module when a request needs it, and a fault in that
+/// is then the request's.
 void local_workers::offer_modules(connection& to) {
   for (const auto& [id, kept] : modules_) {
     offer(to, kept);
@@ -88,8 +88,8 @@ void local_workers::instruct(connection& to, opcode code, module_id module) {
   tending_ = true;
 }
 
-/// Returns whether it was the answer to an `instruct`. A spare that has failed to load a module
-/// stays, since the load may succeed once it has taken over, but it does not count.
+/// Returns whether the report was the answer to an `instruct`. A spare that has failed to load a
+/// module stays, since the load may succeed once it has taken over, but it does not count.
 bool local_workers::take_own_report(connection& from, const report& what) {
   const auto* done = std::get_if<finished>(&what);
   const auto* failed = std::get_if<step_failed>(&what);

@@ -109,7 +109,7 @@ void local_workers::lose_device(rank_id rank, const std::string& cause) {
   }
 }
 
-/// The ledger takes the ranks' workers for gone when it hears of this. They could still write to
+/// The ledger takes the ranks' workers for gone when it hears of a loss. They could still write to
 /// host buffers, so it hears only when they are.
 void local_workers::report_losses() {
   std::erase_if(losses_, [&](const lost_gpu& loss) {

@@ -10,7 +10,8 @@
 
 namespace regroup::runtime {
 
-/// Takes a world's log to its sink without ever waiting for that. Any thread may write.
+/// Owns the thread that takes a world's log to its sink, so that no writer ever waits for the sink.
+/// Any thread may write.
 class log_writer {
 public:
   /// Throws `std::system_error` if there is a sink, and no thread for it.
@@ -41,7 +42,8 @@ public:
 
   std::uint64_t dropped() const { return outlet_->dropped; }
 
-  /// Waits until the sink has had all, for at most `fence_grace`. Later records are dropped.
+  /// Waits until the sink has had all records, for at most `fence_grace`. Later records are
+  /// dropped.
   void close() {
     closed_ = true;
     thread_.finish(later(std::chrono::steady_clock::now(), grace_));

@@ -13,7 +13,7 @@
 
 namespace regroup::runtime {
 
-/// As a device: the service's ordinary memory.
+/// As a device number, this means the service's ordinary memory.
 inline constexpr int no_gpu = -1;
 
 /// An arena as the service reaches it. It is mapped when it is first leased.
@@ -23,25 +23,26 @@ struct service_arena {
 
   shared_fd descriptor;
   std::uint64_t bytes = 0;
-  /// Only the mapper touches it.
+  /// The arena's address in the service, which only the mapper touches.
   std::shared_ptr<std::byte> base{};
-  /// The service's own number for its GPU, once it has been reached.
+  /// The service's own number for the arena's GPU, once the arena has been reached.
   std::atomic<int> device{no_gpu};
 };
 
-/// Carries memory between the service and a world, on a thread of its own: the driver and users'
-/// callbacks may block. Calls return at once, from any thread, and `then` runs on the mapper's.
+/// Owns the thread that maps arenas into the service and holds borrowed memory, since the driver
+/// and users' callbacks may block. Calls return at once, from any thread, and `then` runs on the
+/// mapper's.
 class memory_mapper : public std::enable_shared_from_this<memory_mapper> {
 public:
   using outcome = std::variant<std::shared_ptr<std::byte>, failure>;
   /// Hears why the work that it has waited for has failed, if it has.
   using waiter = std::function<void(std::optional<failure>)>;
 
-  /// What it needs of CUDA is loaded from `source` on first use.
+  /// What the mapper needs of CUDA is loaded from `source` on first use.
   explicit memory_mapper(std::shared_ptr<const worker_source> source)
       : source_{std::move(source)} {}
 
-  /// Comes before all that may block. Says why it has no thread, if it has none.
+  /// Starts the thread, or says why it cannot. This call comes before all that may block.
   std::optional<failure> start();
 
   /// The result keeps the arena mapped. `gpu` is a UUID, or empty for host memory.
@@ -53,12 +54,12 @@ public:
 
   void await_event(int device, std::shared_ptr<void> event, waiter then);
 
-  /// The same for what is on the stream when the mapper gets there, or with `now` at this call.
+  /// Waits for what is on the stream when the mapper gets there, or with `now` at this call.
   void await_stream(int device, void* stream, bool now, waiter then);
 
   /// Holds borrowed memory until it is given back, or until no worker is left.
   void keep(std::uint32_t slot, std::shared_ptr<void> memory);
-  /// A place in it. The result keeps it from being released.
+  /// Returns a place in borrowed memory. The result keeps the memory from being released.
   std::shared_ptr<std::byte> borrowed(std::uint32_t slot, std::uint64_t address);
   void give_back(std::uint32_t slot);
   void let_go(std::shared_ptr<void> memory);

@@ -31,10 +31,11 @@ public:
   }
 
 private:
-  /// How long after the last progress it goes on. On the host backend the workers need the core.
+  /// How long after the last progress polling goes on. On the host backend the workers need the
+  /// core.
   static constexpr std::chrono::microseconds host_spin{50};
   static constexpr std::chrono::milliseconds gpu_spin{10};
-  /// For this long it makes no system call.
+  /// For this long the pacer makes no system call.
   static constexpr std::chrono::microseconds busy_spin{20};
 
   duration host_spin_;

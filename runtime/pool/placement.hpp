@@ -1,6 +1,6 @@
 #pragma once
 
-// From a configuration to the workers that it asks for.
+// Derives from a configuration the workers that it asks for.
 
 #include <regroup/failure.hpp>
 #include <regroup/machine.hpp>
@@ -15,7 +15,8 @@ namespace regroup::runtime {
 /// Names the first setting that no machine could satisfy.
 std::optional<failure> check_config(const config& settings);
 
-/// The same, and that the worker executable is there if it is to run here.
+/// Does what `check_config` does, and checks that the worker executable is there if it is to run
+/// here.
 std::optional<failure> check_startable(const config& settings);
 
 /// Whether `place_ranks` needs to know the machine.

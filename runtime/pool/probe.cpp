@@ -25,8 +25,8 @@ struct attempt {
   worker_spec spec;
   std::function<void(probe_result)> done;
   int tries_left = 3;
-  /// Held until `process` is set, since a callback may come before `spawn` returns. Recursive,
-  /// because a host that has stopped calls back from inside `spawn`.
+  /// This lock is held until `process` is set, since a callback may come before `spawn` returns. It
+  /// is recursive, because a host that has stopped calls back from inside `spawn`.
   std::recursive_mutex mutex;
   std::shared_ptr<worker_process> process;
 };

@@ -16,7 +16,7 @@ using probe_result = std::variant<machine_info, failure>;
 /// `done` runs once, on the worker host's thread unless the host has stopped.
 void probe(worker_host& host, const config& settings, std::function<void(probe_result)> done);
 
-/// The same, blocking, with a worker host of its own.
+/// Takes stock of this machine with a worker host of its own, and blocks until that is done.
 probe_result probe(const config& settings);
 
 } // namespace regroup::runtime

@@ -35,7 +35,7 @@ public:
   std::shared_ptr<const doorbell> bell() const { return bell_; }
   const std::shared_ptr<runtime::memory_mapper>& mapper() const { return mapper_; }
   log_writer& log() { return log_; }
-  /// It runs if `settings` names a file for flight records or traces.
+  /// This thread runs if `settings` names a file for flight records or traces.
   side_thread& file_writer() { return file_writer_; }
 
   /// Sets the one alarm, replacing any other.
@@ -45,9 +45,9 @@ public:
   void stop();
   bool stopped() const { return stopped_.load(); }
 
-  /// Stops, and blocks until that is done. Not to be called from `wake` or a worker's callback.
-  /// A worker's thread that has not ended within `fence_grace` is left behind, and so is a
-  /// log sink or a file that takes as long again.
+  /// Stops, and blocks until that is done. It must not be called from `wake` or a worker's
+  /// callback. A worker's thread that has not ended within `fence_grace` is left behind, and so is
+  /// a log sink or a file that takes as long again.
   void join();
 
 private:

@@ -80,7 +80,8 @@ worker_spec spec_for(const config& settings, const placement& where, rank_id ran
     set_up_nccl(where, index, spec);
   spec.environment.insert(spec.environment.end(), settings.worker_environment.begin(),
                           settings.worker_environment.end());
-  // It would override the communicator's own setting, and one that blocks cannot be aborted safely.
+  // The environment could override the communicator's own setting, and one that blocks cannot be
+  // aborted safely.
   if (where.engine == engine_kind::nccl)
     spec.environment.emplace_back("NCCL_COMM_BLOCKING=0");
   return spec;

@@ -15,7 +15,7 @@ struct context_lost : std::runtime_error {
   rank_id rank;
 };
 
-/// Of a device, in bytes.
+/// The total and free memory of a device, in bytes.
 struct memory_reading {
   std::uint64_t total = 0;
   std::uint64_t free = 0;
@@ -23,38 +23,40 @@ struct memory_reading {
   friend bool operator==(const memory_reading&, const memory_reading&) = default;
 };
 
-/// The workers of a world as its ledger needs them, whether they are on this machine or on nodes.
-/// One thread at a time uses it, and no call blocks.
+/// Is responsible for the workers of a world as its ledger needs them, whether they are on this
+/// machine or on nodes. One thread at a time uses it, and no call blocks.
 class worker_pool : public command_sink {
 public:
   /// Sends the commands that it has been given, and passes on what has arrived. Returns whether
   /// anything moved. Throws `context_lost`.
   virtual bool poll(time_point now) = 0;
 
-  /// For right after a `poll`. Asks to be woken for news, which is `expected` if any worker owes an
+  /// Asks, right after a `poll`, to be woken for news, which is `expected` if any worker owes an
   /// answer. The caller may sleep only if this returns true.
   virtual bool try_sleep(time_point now, bool expected) = 0;
 
-  /// For when it has been woken: makes the next `poll` look at all, and not only at what has work.
+  /// Makes the next `poll` look at all workers, and not only at those with work. The caller does
+  /// this when it has been woken.
   virtual void look_around() {}
 
-  /// It has nothing to do before then, unless it is woken.
+  /// The pool has nothing to do before this time, unless it is woken.
   virtual time_point next_wakeup() const { return never; }
 
   /// Whether a worker that was lost may still write.
   virtual bool awaits_exit() const = 0;
 
-  /// As the rank's worker has last measured it. Zeroes while there is none.
+  /// The device's memory, as the rank's worker has last measured it, or zeroes while there is no
+  /// worker.
   virtual memory_reading device_memory(rank_id rank) const = 0;
 
-  /// Those that are on this machine.
+  /// The arenas that are on this machine.
   virtual const arena_keeper& arenas() const = 0;
 
   /// Offers users' code to every worker, now and from now on. Throws `std::system_error`.
   virtual void add_module(module_id module, module_kind kind, std::string_view contents) = 0;
-  /// It has loaded, so spares load it before they are needed.
+  /// Has spares load a module before they are needed, now that a request has loaded it.
   virtual void warm_module(module_id module) = 0;
-  /// No request may use it any more.
+  /// Drops a module that no request may use any more.
   virtual void drop_module(module_id module) = 0;
 };
 

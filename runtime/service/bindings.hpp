@@ -9,19 +9,19 @@ namespace regroup::service {
 /// Replaces a sequence's parameters with what one run gives for them. The first problem stays.
 class bindings {
 public:
-  /// For a request that is no sequence, and so has none.
+  /// Makes the bindings of a request that is no sequence, and so has no parameters.
   bindings() = default;
   bindings(std::span<const any_buffer> buffers, std::span<const value> values)
       : buffers_{buffers}, values_{values} {}
 
   buffer_id bind(const buffer_id& buffer);
-  /// Null if there is none.
+  /// Returns null if the run gives no such value.
   const value* bind(value_parameter parameter);
   runtime::factor bind(runtime::factor given);
 
   const std::optional<failure>& problem() const { return problem_; }
 
-  /// For after the last step: whether more was given than has been asked for.
+  /// Checks, after the last step, whether more was given than has been asked for.
   std::optional<failure> check_all_used() const;
 
 private:

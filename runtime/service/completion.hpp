@@ -32,7 +32,7 @@ public:
   }
   ~completion() { held_->~any_holder(); }
 
-  // Exactly one of these two is called, once.
+  // Exactly one of these two operators is called, once.
   void operator()(Reply reply) { held_->succeed(std::move(reply)); }
   void operator()(failure why) { held_->fail(std::move(why)); }
 

@@ -21,7 +21,7 @@ bool needs_team(const sequence::step& step) {
       step);
 }
 
-/// What does not fit becomes a size that the door refuses.
+/// What does not fit becomes a size that validation refuses.
 std::uint32_t narrowed(std::size_t size) {
   return static_cast<std::uint32_t>(std::min<std::size_t>(size, runtime::none));
 }

@@ -61,7 +61,7 @@ private:
 
   std::uint64_t world_;
   bindings given_;
-  /// Of the step in hand.
+  /// The number of the step that is being read.
   std::int32_t number_ = -1;
   collective_reader collectives_;
   std::array<std::vector<buffer_id>, 2> sides_;

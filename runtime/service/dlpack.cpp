@@ -37,7 +37,7 @@ DLDataType describe(dtype type) {
   return {code_of(type), static_cast<std::uint8_t>(8 * size_of(type)), 1};
 }
 
-/// Nothing if an extent is negative, or their product is too large.
+/// Returns nothing if an extent is negative, or their product is too large.
 std::optional<std::int64_t> count_of(std::span<const std::int64_t> shape) {
   std::int64_t count = 1;
   for (const auto extent : shape) {

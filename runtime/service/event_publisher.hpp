@@ -31,7 +31,7 @@ public:
 
   flight_record dump() const;
 
-  /// Gives the writer the last that it is to write.
+  /// Gives the writer the last records that it is to write.
   void close(bool with_trace);
 
 private:

@@ -23,7 +23,7 @@ public:
   /// Takes up the loans that were offered before the placement was known.
   void take_early_offers();
 
-  // These two return why the request must be refused, if it must.
+  // These two calls return why the request must be refused, if it must.
   std::optional<failure> add(runtime::caller_id caller, const lease& request);
   std::optional<failure> add(runtime::caller_id caller, const borrow& request);
 
@@ -36,11 +36,11 @@ public:
   /// Forgets a request that is answered, if it is here, and releases a loan that it still holds.
   void remove(runtime::caller_id caller);
 
-  // The ledger calls these.
+  // The ledger makes these two calls.
   void offer(runtime::caller_id caller, const runtime::lease_offer& what);
   void give_back(std::uint32_t slot) { mapper_->give_back(slot); }
 
-  // These take what the release queue has brought, and throw `runtime::context_lost`.
+  // These two calls take what the release queue has brought, and throw `runtime::context_lost`.
   void take(memory_reached& news);
   void take(const lease_ended& news);
 

@@ -10,7 +10,7 @@
 namespace regroup::detail {
 namespace {
 
-/// Such as "blas::axpy<float>" for a C++ kernel, and else `name`.
+/// Returns a name such as "blas::axpy<float>" for a C++ kernel, and otherwise `name`.
 std::string plain_name(const std::string& name) {
   if (!name.starts_with("_Z"))
     return name;

@@ -16,7 +16,7 @@ namespace {
 using runtime::invalid;
 using runtime::module_kind;
 
-/// Editors put it before UTF-8, and neither compiler takes it.
+/// Editors put a byte order mark before UTF-8, and neither compiler takes it.
 std::string_view without_bom(std::string_view text) {
   constexpr std::string_view mark = "\xef\xbb\xbf";
   return text.substr(text.starts_with(mark) ? mark.size() : 0);
@@ -69,7 +69,7 @@ module_registry::outcome module_registry::add(const compile_module& request) {
 
 module_registry::outcome module_registry::add(const load_library& request) {
   std::error_code ignored;
-  // A node looks for it among its own files.
+  // A node looks for the library among its own files.
   const bool here = !on_nodes_;
   const auto path =
       here ? std::filesystem::absolute(request.path, ignored).string() : std::string{request.path};

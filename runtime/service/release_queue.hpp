@@ -22,9 +22,9 @@ struct memory_reached {
 struct lease_ended {
   runtime::entry_ref lease;
   rank_id rank = no_rank;
-  /// False if nobody has asked for the pointer, as when the reply was never read.
+  /// This flag is false if nobody has asked for the pointer, as when the reply was never read.
   bool touched = true;
-  /// Why the service's work on it has failed.
+  /// Why the service's work on the memory has failed.
   std::optional<failure> problem{};
 };
 
@@ -38,7 +38,7 @@ public:
   /// This must be called before the first handle is made.
   void wake_with(std::weak_ptr<const runtime::doorbell> bell) { bell_ = std::move(bell); }
 
-  /// The world hears when this and its copies are gone.
+  /// The world hears when the result and its copies are gone.
   std::shared_ptr<const void> make_keeper(owned what) {
     return std::make_shared<const keeper>(weak_from_this(), what);
   }

@@ -46,7 +46,8 @@ void request_broker::know_hardware(const placement& where) {
 void request_broker::catch_up(time_point now) {
   now_ = now;
   // If the machine is so busy that the world is late, the workers get as long again, and the world
-  // reads their reports first. Only once in a row, so that a stuck one is still found.
+  // reads their reports first. That happens only once in a row, so that a stuck worker is still
+  // found.
   if (const auto due = ledger_.next_wakeup(); now_ >= due) {
     constexpr std::chrono::milliseconds late{100};
     excused_ = !excused_ && now_ - due > late;
@@ -69,7 +70,7 @@ void request_broker::catch_up(time_point now) {
 
 void request_broker::halt(const failure& why) {
   ledger_.halt(why);
-  // If an exception is ending the world, the ledger may have lost track of one.
+  // If an exception is ending the world, the ledger may have lost track of a request.
   const failure untracked{why.code, why.rank, why.cause, effect::outputs_lost};
   for (auto& request : open_) {
     if (auto open = std::exchange(request.reply, {}))

@@ -37,7 +37,8 @@ public:
   void submit(const destroy_team& request, completion<done> reply);
   void submit(const cancel& request, completion<cancel_result> reply);
 
-  /// Serves a barrier: succeeds once all that came to `ranks` before that period is over there.
+  /// Serves a barrier: succeeds once all that came to `ranks` before the period `before` is over
+  /// there.
   void flush(std::span<const rank_id> ranks, std::uint64_t before, time_point deadline,
              completion<done> reply);
 
@@ -64,20 +65,20 @@ private:
                    completion<world_capabilities>>;
 
   struct open_request {
-    /// This is empty once the request has been answered.
+    /// The completion is empty once the request has been answered.
     std::optional<any_completion> reply{};
     request_metrics* totals = nullptr;
     time_point since{};
     regroup::chain chain{};
-    /// A download fills this, and answers with it.
+    /// The data that a download fills, and answers with.
     host_data data{};
-    /// A load answers with this.
+    /// The code that a load answers with.
     std::shared_ptr<detail::loaded_code> code{};
     /// This injected error takes the place of the request's success.
     std::shared_ptr<const failure> forced{};
   };
 
-  // requests.cpp: the way of each request into the ledger.
+  // requests.cpp defines the way of each request into the ledger.
   void start(const allocate& request, caller_id caller);
   void start(const allocate_host& request, caller_id caller);
   void start(const copy& request, caller_id caller);
@@ -114,7 +115,7 @@ private:
       load(*terms, modules_.add(request), std::same_as<Request, compile_module>);
   }
 
-  // request_broker.cpp: what all requests go through.
+  // request_broker.cpp defines what all requests go through.
   caller_id open(any_completion reply, request_metrics& totals);
   /// Returns nothing, and fails the request, if `refusal_of` has a reason.
   std::optional<runtime::terms> accept(const options& how, caller_id caller);
@@ -147,7 +148,7 @@ private:
   lease_table leases_;
   module_registry modules_;
   compute_reader compute_{world_};
-  /// There is one for each operation of the largest group so far.
+  /// There is one reader for each operation of the largest group so far.
   std::vector<collective_reader> collectives_{1};
   std::vector<runtime::collective_call> calls_;
 };

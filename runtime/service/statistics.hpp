@@ -16,7 +16,7 @@ public:
   void note(const event& news);
 
   bool recovering() const { return disturbed_.has_value(); }
-  /// The world is whole again.
+  /// Records that the world is whole again.
   void recovered(time_point now);
 
   world_metrics report(const config& settings, world_status now) const;

@@ -12,7 +12,7 @@ void arena_table::add(backend& device, const map_arena& what, shared_fd memory) 
   }
   if (!what.lent || (next.mapped && !keeps_descriptors_))
     next.memory = {};
-  // Its descriptor may be sent more than once, and an address in it may be in use by then.
+  // An arena's descriptor may be sent more than once, and an address in it may be in use by then.
   if (auto& known = arenas_[what.arena]; !known.memory && !known.mapped)
     known = std::move(next);
   recent_ = {};

@@ -8,8 +8,8 @@
 
 namespace regroup::runtime {
 
-/// The arenas that a worker has been given. Those of its own rank are always mapped. One that is
-/// lent is mapped while there is room for it, and else when it is needed.
+/// Owns the arenas that a worker has been given. Those of its own rank are always mapped. One that
+/// is lent is mapped while there is room for it, and else when it is needed.
 class arena_table {
 public:
   /// An arena is needed, and its descriptor never arrived.
@@ -24,12 +24,12 @@ public:
   explicit arena_table(isolation_kind isolation)
       : keeps_descriptors_{isolation == isolation_kind::process} {}
 
-  /// Throws `out_of_memory` if it is the rank's own, and cannot be mapped.
+  /// Throws `out_of_memory` if the arena is the rank's own, and cannot be mapped.
   void add(backend& device, const map_arena& what, shared_fd memory);
   void remove(arena_id id);
 
-  /// Null for nowhere. `bytes` is how much is used from there. Throws `out_of_memory` if that is
-  /// lent, and cannot be mapped.
+  /// Returns null for a place in arena 0. `bytes` is how much is used from there. Throws
+  /// `out_of_memory` if that is lent, and cannot be mapped.
   std::byte* address_of(place where, std::uint64_t bytes = 0) {
     if (where.arena == 0)
       return nullptr;
@@ -42,7 +42,7 @@ public:
     return known.base + where.offset;
   }
 
-  /// The device has finished all that it was given, so no address is in use.
+  /// Records that the device has finished all that it was given, so no address is in use.
   void note_idle() {
     ++round_;
     parts_.clear();
@@ -52,7 +52,7 @@ private:
   struct slot {
     backend* device = nullptr;
     map_arena what;
-    /// While it is kept, the arena may be unmapped to make room.
+    /// While the descriptor is kept, the arena may be unmapped to make room.
     shared_fd memory;
     std::unique_ptr<arena> mapped{};
     std::uint64_t used_in = 0;
@@ -72,7 +72,7 @@ private:
   std::unordered_map<arena_id, slot> arenas_;
   /// What is in use of arenas that are too large to be mapped whole.
   std::vector<std::unique_ptr<arena>> parts_;
-  /// A group asks thousands of times, and hashing divides.
+  /// The arenas that were used last. A group asks thousands of times, and hashing takes a division.
   std::array<shortcut, 64> recent_{};
   std::uint64_t round_ = 1;
 };

@@ -23,11 +23,11 @@ public:
 
 /// What a part of a worker needs from the comm thread, from least to most.
 enum class activity : std::uint8_t {
-  /// Nothing, or it will ring the doorbell.
+  /// The part needs nothing, or will ring the doorbell.
   idle,
-  /// It waits for something that only polling shows.
+  /// The part waits for something that only polling shows.
   polling,
-  /// It has just made progress.
+  /// The part has just made progress.
   busy,
 };
 
@@ -36,7 +36,7 @@ struct bound_step {
   runtime::step step;
   std::byte* input = nullptr;
   std::byte* output = nullptr;
-  /// Null if the step holds the factor's value.
+  /// The factor's address, or null if the step holds the factor's value.
   std::byte* factor = nullptr;
   /// The tail of an all_to_all_v.
   std::vector<std::uint64_t> counts{};
@@ -60,7 +60,7 @@ struct kept_segment {
   std::vector<kernels::factor> factors;
 };
 
-/// An arena mapped into this worker, until destruction.
+/// Owns the mapping of an arena into this worker.
 class arena {
 public:
   virtual ~arena() = default;
@@ -77,7 +77,7 @@ class backend {
 public:
   virtual ~backend() = default;
 
-  /// New memory, which lasts for as long as any process holds its descriptor.
+  /// Creates new memory, which lasts for as long as any process holds its descriptor.
   virtual unique_fd create(const create_arena& wanted) = 0;
   virtual std::unique_ptr<arena> map(const unique_fd& memory, std::uint64_t bytes,
                                      memory_kind kind) = 0;
@@ -90,8 +90,8 @@ public:
 
   virtual device_memory measure() = 0;
 
-  /// Between the link's memory and the device's. These return when the bytes have arrived. The
-  /// count in `head` is what is left of the transfer.
+  /// These two calls move bytes between the link's memory and the device's. They return when the
+  /// bytes have arrived. The count in `head` is what is left of the transfer.
   virtual void write(const step& head, std::byte* device, byte_view from) = 0;
   virtual void read(const step& head, std::span<std::byte> to, const std::byte* device) = 0;
 

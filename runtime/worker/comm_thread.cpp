@@ -19,7 +19,7 @@ constexpr duration busy_spin = 20us;
 /// On the host backend, other workers need that core.
 constexpr duration host_idle_spin = 200us;
 constexpr duration gpu_idle_spin = 1ms;
-/// Longer while the device has work, whose end no doorbell announces.
+/// The thread spins longer while the device has work, whose end no doorbell announces.
 constexpr duration polling_spin = 10ms;
 
 /// The device starts on a long program while the rest of it arrives.

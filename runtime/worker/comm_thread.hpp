@@ -11,8 +11,8 @@
 
 namespace regroup::runtime {
 
-/// A worker's one loop: it takes commands from the link, drives the backend, the processor and the
-/// engine, and reports. It spins briefly after progress and then sleeps.
+/// Runs a worker's one loop: it takes commands from the link, drives the backend, the processor and
+/// the engine, and reports. It spins briefly after progress and then sleeps.
 class comm_thread final : private reporter {
 public:
   comm_thread(port& link, arena_table& arenas, backend& device, modules& code, processor& computer,
@@ -47,13 +47,14 @@ private:
   std::vector<bound_step> instructions_;
   time_point measured_{};
   std::uint64_t commands_taken_ = 0;
-  /// More segments of a ticket are to come, and the attempt whose segments are being skipped.
+  /// Whether more segments of a ticket are to come, and the attempt whose segments are being
+  /// skipped.
   bool within_ticket_ = false;
   std::uint64_t refused_attempt_ = 0;
-  /// Of the segment in hand.
+  /// The addresses and factors of the segment that is being bound.
   std::vector<std::byte*> addresses_;
   std::vector<kernels::factor> factors_;
-  /// The front of each advances as its chunks move.
+  /// The open transfers. The front of each queue advances as its chunks move.
   std::deque<bound_step> uploads_;
   std::deque<bound_step> downloads_;
 };

@@ -21,7 +21,7 @@ template <class T>
 concept plain_data = std::is_trivially_copyable_v<T> && !std::is_pointer_v<std::decay_t<T>> &&
                      !std::ranges::view<T> && !std::same_as<T, value_parameter>;
 
-/// A copy of an object's bytes.
+/// Owns a copy of an object's bytes.
 class value {
 public:
   template <plain_data T>
@@ -35,14 +35,14 @@ public:
 
   std::span<const std::byte> bytes() const { return std::as_bytes(std::span{bytes_}); }
   std::size_t alignment() const { return alignment_; }
-  /// If it is an element.
+  /// The value's type, if the value is an element.
   std::optional<dtype> type() const { return type_; }
 
 private:
   value(std::span<const std::byte> bytes, std::size_t alignment)
       : bytes_{reinterpret_cast<const char*>(bytes.data()), bytes.size()}, alignment_{alignment} {}
 
-  /// A string, because short ones take no allocation.
+  /// The bytes are kept in a string, because short strings take no allocation.
   std::string bytes_;
   std::size_t alignment_;
   std::optional<dtype> type_;
@@ -50,22 +50,22 @@ private:
 
 enum class usage : std::uint8_t {
   read,
-  /// Overwrites all of it, and reads only what it has itself written.
+  /// The code overwrites all of the buffer, and reads only what it has itself written.
   write,
-  /// Reads and writes, or writes only some of it.
+  /// The code reads and writes the buffer, or writes only some of it.
   update,
 };
 
 /// A pointer to a buffer's first element. The world orders requests, and keeps data safe, by what
 /// this says, and cannot see whether the code keeps to it.
 struct buffer_argument {
-  /// Of a list, each rank gets the buffer that is on it.
+  /// A buffer, or a list from which each rank gets the buffer that is on it.
   using source = std::variant<any_buffer, buffer_list>;
   using range_list = std::optional<std::vector<element_range>>;
 
   source buffer;
   regroup::usage usage = usage::read;
-  /// If given, only these are used, and other requests may use the rest meanwhile.
+  /// If ranges are given, only they are used, and other requests may use the rest meanwhile.
   range_list ranges{};
 };
 

@@ -20,8 +20,9 @@ void require_type(dtype actual, dtype wanted);
 
 } // namespace detail
 
-/// A handle to elements on one rank, whose type is known at run time. Copies and slices are cheap,
-/// may go to any thread, and share the memory. The last one frees it, once no request uses it.
+/// Shares the ownership of elements on one rank, whose type is known at run time. Copies and slices
+/// are cheap, may go to any thread, and share the memory. The last one frees it, once no request
+/// uses it.
 class any_buffer {
 public:
   any_buffer() = default;
@@ -36,7 +37,8 @@ public:
   std::size_t count() const { return id_.count; }
   std::size_t bytes() const { return id_.count * size_of(id_.type); }
 
-  /// `count` elements from `offset`. Every request refuses a slice that reaches past the end.
+  /// Returns `count` elements from `offset`. Every request refuses a slice that reaches past the
+  /// end.
   any_buffer slice(std::size_t offset, std::size_t count) const {
     auto part = *this;
     part.id_.out_of_range |= offset > id_.count || count > id_.count - offset;
@@ -50,7 +52,7 @@ private:
   std::shared_ptr<const void> keeper_;
 };
 
-/// A buffer known to hold `T`.
+/// Shares the ownership of a buffer that is known to hold `T`.
 template <element T>
 class buffer : public any_buffer {
 public:
@@ -66,9 +68,9 @@ public:
   }
 };
 
-/// A buffer in host memory, which the service reads and writes in place and `copy` moves at the
-/// speed of the bus. Keep off the elements that a request uses until it has succeeded, or after a
-/// failure until `await_buffer` has.
+/// Shares the ownership of a buffer in host memory, which the service reads and writes in place and
+/// `copy` moves at the speed of the bus. Keep off the elements that a request uses until it has
+/// succeeded, or after a failure until `await_buffer` has.
 class host_buffer : public any_buffer {
 public:
   host_buffer() = default;
@@ -77,7 +79,7 @@ public:
   host_buffer(any_buffer handle, std::shared_ptr<std::byte> memory)
       : any_buffer{std::move(handle)}, memory_{std::move(memory)} {}
 
-  /// Valid while this or a copy lives, even if the world has ended.
+  /// The bytes stay valid while this handle or a copy lives, even if the world has ended.
   std::span<std::byte> data() const {
     return count() == 0 ? std::span<std::byte>{}
                         : std::span{memory_.get() + (id().offset * size_of(type())), bytes()};
@@ -99,8 +101,9 @@ private:
   std::shared_ptr<std::byte> memory_;
 };
 
-/// One buffer per rank, in the order of the ranks. Any range of buffers converts to it. Copies
-/// share their items, which never change, so a list that is kept costs a request next to nothing.
+/// Holds one buffer per rank, in the order of the ranks. Any range of buffers converts to it.
+/// Copies share their items, which never change, so a list that is kept costs a request next to
+/// nothing.
 class buffer_list {
 public:
   buffer_list() = default;
@@ -129,7 +132,7 @@ public:
 
   void clear() { items_.reset(); }
 
-  /// The same slice of each buffer.
+  /// Returns the same slice of each buffer.
   buffer_list slice(std::size_t offset, std::size_t count) const {
     std::vector<any_buffer> parts;
     parts.reserve(size());

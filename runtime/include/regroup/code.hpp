@@ -32,8 +32,8 @@ public:
   code_handle() = default;
   explicit code_handle(std::shared_ptr<const loaded_code> code) : code_{std::move(code)} {}
 
-  /// A request that names one which does not exist fails with `not_found`. A C++ kernel is found by
-  /// its name without parameters, unless it is overloaded. Keep the result: this searches.
+  /// A request that names a routine which does not exist fails with `not_found`. A C++ kernel is
+  /// found by its name without parameters, unless it is overloaded. Keep the result: this searches.
   Routine operator[](std::string_view name) const { return {find_routine(code_, name)}; }
 
   std::vector<std::string> names() const { return routine_names(code_.get()); }

@@ -24,7 +24,7 @@ struct compile_module {
   using reply = gpu_module;
 
   std::string source;
-  /// For NVRTC. The architecture and the CUDA Toolkit's headers need none.
+  /// The flags for NVRTC. The architecture and the CUDA Toolkit's headers need none.
   std::vector<std::string> flags{};
   regroup::options options{};
 };
@@ -38,7 +38,7 @@ struct load_library {
   regroup::options options{};
 };
 
-/// As the rank of a launch or a task: each of the team's.
+/// As the rank of a launch or a task, this means each rank of the team.
 inline constexpr rank_id each_rank = -2;
 
 struct dimensions {
@@ -65,7 +65,7 @@ struct launch {
 };
 
 struct task_done : done {
-  /// For each rank that took part, in the team's order: what its tasks returned, joined.
+  /// What the tasks returned, joined for each rank that took part, in the team's order.
   std::vector<std::string> returned{};
 };
 
@@ -106,12 +106,12 @@ struct scale {
 
   any_buffer buffer;
   scalar factor;
-  /// Empty for in place.
+  /// The buffer for the result. If it is empty, the request works in place.
   any_buffer output{};
   regroup::options options{};
 };
 
-/// y = a * x + y. The product is rounded too, for narrow floats to f32.
+/// Computes y = a * x + y. The product is rounded too, for narrow floats to f32.
 struct axpy {
   using reply = done;
 
@@ -125,11 +125,11 @@ struct axpy {
 /// count. It can be sliced.
 any_buffer buffer_parameter(std::size_t index, rank_id rank, dtype type, std::size_t count);
 
-/// Parameters from `first` on, one like each of `models`.
+/// Returns the parameters from `first` on, one like each of `models`.
 buffer_list buffer_parameters(std::size_t first, const buffer_list& models);
 
-/// Steps that run one after another, none with options of its own. Copies share the list, which
-/// never changes and keeps its buffers and code alive.
+/// Owns a list of steps that run one after another, none with options of its own. Copies share the
+/// list, which never changes and keeps its buffers and code alive.
 class sequence {
 public:
   using step =
@@ -140,7 +140,7 @@ public:
   explicit sequence(std::vector<step> steps)
       : steps_{std::make_shared<const std::vector<step>>(std::move(steps))} {}
 
-  /// Null for one that was made empty.
+  /// Returns null for a sequence that was made with no list.
   const std::shared_ptr<const std::vector<step>>& steps() const { return steps_; }
 
 private:
@@ -153,7 +153,7 @@ struct run_sequence {
   using reply = task_done;
 
   regroup::sequence sequence;
-  /// One for each parameter.
+  /// One buffer for each buffer parameter.
   buffer_list buffers{};
   std::vector<value> values{};
   regroup::options options{};

@@ -28,19 +28,19 @@ enum class engine_kind : std::uint8_t { automatic, nccl, gloo, direct };
 
 /// What a worker is.
 enum class isolation_kind : std::uint8_t {
-  /// A process of its own. Any fault of it is survived.
+  /// Each worker is a process of its own. Any fault of it is survived.
   process,
-  /// A thread of the service, in the device's primary context. It can borrow the service's memory.
-  /// A kernel's fault ends the world, and a crash the service.
+  /// Each worker is a thread of the service, in the device's primary context. It can borrow the
+  /// service's memory. A kernel's fault ends the world, and a crash the service.
   thread,
 };
 
 /// What becomes of a team when one of its ranks is down.
 enum class loss_policy : std::uint8_t {
-  /// All its collectives fail until the rank is revived.
+  /// All the team's collectives fail until the rank is revived.
   fail,
-  /// It goes on with the others. A request that is open then, or that names the rank, still fails
-  /// unless it `may_shrink`.
+  /// The team goes on with its other ranks. A request that is open then, or that names the rank,
+  /// still fails unless it `may_shrink`.
   shrink,
 };
 
@@ -92,15 +92,17 @@ struct config {
   /// If not empty, this file is replaced with the recorder's trace when the world ends.
   std::string trace_file{};
 
-  /// Requests that may be open at once.
+  /// How many requests that may be open at once.
   std::size_t max_open_requests = std::size_t{1} << 17U;
-  /// Bytes of open uploads and downloads that the service may hold, and as many of arguments.
+  /// How many bytes of open uploads and downloads that the service may hold, and as many of
+  /// arguments.
   std::size_t max_staged_bytes = std::size_t{8} << 30U;
-  /// Bytes per rank that keep work in place all-or-nothing. Taken on demand.
+  /// Bytes per rank that keep work in place all-or-nothing. They are taken on demand.
   std::size_t scratch_limit = std::size_t{16} << 30U;
-  /// Bytes per rank in all, scratch included. 0 leaves the limit to the device.
+  /// The most bytes that a rank may hold in all, scratch included. 0 leaves the limit to the
+  /// device.
   std::size_t memory_limit = 0;
-  /// Bytes of host buffers per rank. 0 leaves the limit to the machine.
+  /// The most bytes of host buffers that a rank may hold. 0 leaves the limit to the machine.
   std::size_t host_buffer_limit = std::size_t{16} << 30U;
   /// Memory that nothing has used for this long goes back to the driver, within twice that time.
   duration arena_idle_limit = std::chrono::seconds{10};
@@ -110,24 +112,26 @@ struct config {
   /// `NAME=value` entries that workers get on top of the service's environment. Threads can't.
   std::vector<std::string> worker_environment{};
 
-  /// Tells this world from others in metrics and logs.
+  /// The name that tells this world from others in metrics and logs.
   std::string name = "default";
-  /// Without one, neither the world nor its worker processes print anything.
+  /// The sink for log records. Without one, neither the world nor its worker processes print
+  /// anything.
   log_sink log{};
 
-  /// Set by `testing::harness::admit`. Without it, no fault can be injected.
+  /// The injector of faults, which `testing::harness::admit` sets. Without it, no fault can be
+  /// injected.
   std::shared_ptr<testing::injector> faults{};
 
   /// `HOST:PORT` of each node. They take the ranks in equal runs, in this order. Empty means that
   /// all ranks are on this machine.
   std::vector<std::string> nodes{};
-  /// With nodes: the folder that holds `ca.pem`, `world.pem` and `world.key`.
+  /// The folder that holds `ca.pem`, `world.pem` and `world.key`, for a world with nodes.
   std::string certs{};
   /// A node and its world give each other up after a silence this long, and a sixth more at most.
   duration node_timeout = std::chrono::milliseconds{1500};
 
-  /// In place of `devices`: the GPUs' UUIDs, as `nvidia-smi -L` prints them, or their beginnings.
-  /// Each machine uses those that it has.
+  /// The GPUs to use in place of `devices`, by their UUIDs as `nvidia-smi -L` prints them, or by
+  /// the beginnings of those. Each machine uses those that it has.
   std::vector<std::string> device_uuids{};
   /// Makes NCCL join ranks that share a GPU by its network, as it must before version 2.30, and not
   /// by its peer-to-peer transport.

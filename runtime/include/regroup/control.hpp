@@ -24,17 +24,19 @@ struct revive {
 
 // Requests to a world.
 
-/// Answered at once, whatever the load. A device actor answers it too.
+/// Asks for the world's status, and is answered at once, whatever the load. A device actor answers
+/// it too.
 struct status {
   using reply = world_status;
 };
 
-/// Answered once the workers of the team are up and connected. No other request needs it: they wait
+/// Waits until the workers of the team are up and connected. No other request needs it: they wait
 /// as well.
 struct await_ready {
   using reply = done;
   regroup::options options{};
-  /// Also waits until each of those ranks has all its spares, with the code that has been loaded.
+  /// If true, the request also waits until each of those ranks has all its spares, with the code
+  /// that has been loaded.
   bool spares = false;
 };
 
@@ -61,12 +63,13 @@ struct create_barrier {
 
   std::string name;
   std::vector<rank_id> ranks;
-  /// For each round, from its first arrival. The default is `config::timeout`.
+  /// The time limit of each round, counted from its first arrival. The default is
+  /// `config::timeout`.
   std::optional<duration> timeout{};
 };
 
-/// Answered once all the barrier's ranks have arrived in this round, and the requests on those
-/// ranks that reached the world before the last arrival are over.
+/// Waits until all the barrier's ranks have arrived in this round, and the requests on those ranks
+/// that reached the world before the last arrival are over.
 struct wait_at_barrier {
   using reply = done;
 
@@ -82,9 +85,9 @@ struct destroy_barrier {
 };
 
 struct cancel_result {
-  /// Requests that now fail with `cancelled`.
+  /// How many requests now fail with `cancelled`.
   std::size_t cancelled = 0;
-  /// Requests that had started, and go on.
+  /// How many requests had started, and go on.
   std::size_t too_late = 0;
 };
 
@@ -98,25 +101,25 @@ struct cancel {
 
 /// What a world supports. It refuses the rest with `unsupported`.
 struct world_capabilities {
-  /// As in `collective_names`.
+  /// The collectives that it runs, named as in `collective_names`.
   std::vector<std::string> collectives{};
-  /// What buffers can hold and collectives can move.
+  /// The types that buffers can hold and collectives can move.
   std::vector<dtype> types{};
-  /// What can be reduced, with each of `ops` and with `premul_sum`.
+  /// The types that can be reduced, with each of `ops` and with `premul_sum`.
   std::vector<dtype> reducible_types{};
   std::vector<op> ops{};
   std::size_t largest_group = 0;
   std::size_t most_teams = 0;
 };
 
-/// Answered once the machine has been inspected.
+/// Asks what the world supports, and is answered once the machine has been inspected.
 struct capabilities {
   using reply = world_capabilities;
 
   regroup::options options{};
 };
 
-/// Answered at once, whatever the load.
+/// Asks for the flight record, and is answered at once, whatever the load.
 struct dump_flight {
   using reply = flight_record;
 };

@@ -31,31 +31,33 @@ enum class event_kind : std::uint8_t {
 /// What the watchdog found.
 enum class fault_reason : std::uint8_t {
   none,
-  /// The process ended: by a signal, a kernel's fault or an error of its own.
+  /// The worker's process ended: by a signal, a kernel's fault or an error of its own.
   died,
-  /// It stayed stopped for `stop_grace`.
+  /// The worker stayed stopped for `stop_grace`.
   stopped,
-  /// It runs, but has made no progress within a limit. A worker that only waits for it is not.
+  /// The worker runs, but has made no progress within a limit. One that only waits for it is not
+  /// stuck.
   stuck,
-  /// It wrote garbage to its link.
+  /// The worker wrote garbage to its link.
   garbled,
-  /// It never became ready.
+  /// The worker never became ready.
   start_failed,
-  /// Its context or device actor ended.
+  /// The worker's context or device actor ended.
   supervisor_ended,
   /// A communicator reported an error, or did not connect or finish in time.
   communicator,
-  /// It was healthy, and was replaced on request.
+  /// The worker was healthy, and was replaced on request.
   requested,
-  /// It was built from another version of regroup.
+  /// The worker was built from another version of regroup.
   wrong_version,
-  /// It is a thread, and the service's CUDA context is dead.
+  /// The worker is a thread, and the service's CUDA context is dead.
   context_lost,
-  /// Its node has ended, frozen or been cut off, and the rank's buffers are lost.
+  /// The worker's node has ended, frozen or been cut off, and the rank's buffers are lost.
   node_lost,
-  /// It lacked memory, threads, descriptors or a context. That spends no restart budget.
+  /// The worker lacked memory, threads, descriptors or a context. That spends no restart budget.
   resource_limit,
-  /// Its GPU is gone, or its memory cannot be trusted. The buffers of all ranks there are lost.
+  /// The worker's GPU is gone, or its memory cannot be trusted. The buffers of all ranks there are
+  /// lost.
   device_lost,
 };
 
@@ -69,27 +71,27 @@ struct event {
   generation_id generation = 0;
   /// The fault was a spare's, and so has disturbed no request.
   bool spare = false;
-  /// Empty for all ranks.
+  /// The team's name, which is empty for the team of all ranks.
   std::string team{};
   epoch_id epoch = 0;
   std::uint64_t tag = 0;
   fault_reason reason = fault_reason::none;
   std::string cause{};
-  /// With a fault that a subscriber is sent: the flight recorder at that time.
+  /// The flight record at the time of a fault. Only a fault that a subscriber is sent has one.
   std::shared_ptr<const flight_record> flight{};
 };
 
 /// How far one rank has got with a request.
 enum class progress : std::uint8_t {
-  /// Its worker has not been sent the request.
+  /// The rank's worker has not been sent the request.
   waiting,
-  /// It has been sent it, and has not looked.
+  /// The worker has been sent the request, and has not looked at it.
   sent,
   taken,
   /// A fault has ended the attempt.
   cut_off,
   finished,
-  /// It has no part, or another rank's worker does it.
+  /// The rank has no part, or another rank's worker does it.
   passive,
 };
 
@@ -98,12 +100,12 @@ struct rank_progress {
   progress state = progress::waiting;
 };
 
-/// A time that has not come is the clock's epoch.
+/// What the flight recorder keeps of one request. A time that has not come is the clock's epoch.
 struct request_record {
   /// Counts the requests that the world has accepted.
   std::uint64_t serial = 0;
   std::uint64_t tag = 0;
-  /// Such as "all_reduce", "group" or "upload".
+  /// The kind of request, such as "all_reduce", "group" or "upload".
   std::string_view operation{};
   std::string team{};
   /// What an open request waits for, or "answered".
@@ -121,9 +123,10 @@ struct request_record {
 
 struct flight_record {
   time_point time{};
-  /// The last that were answered and the oldest that are open, in the order of their arrival.
+  /// The last requests that were answered and the oldest that are open, in the order of their
+  /// arrival.
   std::vector<request_record> requests{};
-  /// The last ones, oldest first.
+  /// The last events, oldest first.
   std::vector<event> events{};
 };
 
@@ -131,13 +134,14 @@ std::string_view name_of(event_kind kind);
 std::string_view name_of(fault_reason reason);
 std::string_view name_of(progress state);
 
-/// One line for a log.
+/// Describes the event in one line for a log.
 std::string to_string(const event& what);
 
 /// Times are in milliseconds before the record was made.
 std::string to_json(const flight_record& record);
 
-/// In the Trace Event Format, which Perfetto opens. Times are those of `CLOCK_MONOTONIC`.
+/// Returns the record in the Trace Event Format, which Perfetto opens. Times are those of
+/// `CLOCK_MONOTONIC`.
 std::string to_trace(const flight_record& record);
 
 } // namespace regroup

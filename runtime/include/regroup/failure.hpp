@@ -71,9 +71,9 @@ enum class errc : std::uint8_t {
 enum class effect : std::uint8_t {
   /// Nothing ran.
   not_started,
-  /// It ran, and every buffer is as it was.
+  /// The request ran, and every buffer is as it was.
   rolled_back,
-  /// It is past its commit point and will take effect. Do not retry.
+  /// The request is past its commit point and will take effect. Do not retry.
   committed,
   /// The ranges in `failure::lost` cannot be read until they are overwritten. All else is intact.
   outputs_lost,
@@ -86,16 +86,17 @@ struct failure {
   rank_id rank = no_rank;
   std::string cause{};
   regroup::effect effect = regroup::effect::not_started;
-  /// If it has committed: the ranks that take part.
+  /// The ranks that take part, if the request has committed.
   rank_set ranks{};
-  /// With `outputs_lost`, unless the world has stopped: the ranges, as `any_buffer::id` gives them.
+  /// The lost ranges, as `any_buffer::id` gives them. They come with `outputs_lost`, unless the
+  /// world has stopped.
   std::vector<buffer_id> lost{};
 };
 
 std::string_view name_of(errc code);
 std::string_view name_of(effect outcome);
 
-/// One line for a log: code, rank, cause and effect.
+/// Returns one line for a log, with the code, rank, cause and effect.
 std::string to_string(const failure& what);
 
 } // namespace regroup

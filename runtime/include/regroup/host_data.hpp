@@ -11,8 +11,8 @@
 #pragma GCC visibility push(default)
 namespace regroup {
 
-/// Elements in the service's memory: what `upload` takes and `download` gives. They never change,
-/// so copies share them.
+/// Shares the ownership of elements in the service's memory: what `upload` takes and `download`
+/// gives. They never change, so copies share them.
 class host_data {
 public:
   host_data() = default;
@@ -34,7 +34,8 @@ public:
   std::span<const std::byte> bytes() const { return bytes_; }
   const std::shared_ptr<const void>& owner() const { return owner_; }
 
-  /// Valid while this or a copy lives. Throws `std::invalid_argument` if `T` is the wrong type.
+  /// The elements stay valid while this object or a copy lives. Throws `std::invalid_argument` if
+  /// `T` is the wrong type.
   template <element T>
   std::span<const T> as() const {
     detail::require_type(type_, dtype_of<T>);

@@ -37,7 +37,7 @@ struct buffer_id {
   std::uint64_t count = 0;
   rank_id rank = no_rank;
   dtype type = dtype::u8;
-  /// Set on a slice that reached outside the buffer that it was taken from.
+  /// Whether this is a slice that reached outside the buffer that it was taken from.
   bool out_of_range = false;
 
   friend bool operator==(const buffer_id&, const buffer_id&) = default;

@@ -13,11 +13,12 @@
 #pragma GCC visibility push(default)
 namespace regroup {
 
-/// As a device: the machine's ordinary memory.
+/// As a device number, this means the machine's ordinary memory.
 inline constexpr int host_memory = -1;
 
-/// A buffer that the service may touch. Copies are the same lease, and may go to any thread. When
-/// the last is destroyed the lease ends, behind the work on the legacy default stream.
+/// Owns a lease, under which the service may touch a buffer. Copies are the same lease, and may go
+/// to any thread. When the last is destroyed the lease ends, behind the work on the legacy default
+/// stream.
 class leased_buffer {
 public:
   struct state;
@@ -29,8 +30,8 @@ public:
 
   const any_buffer& buffer() const;
 
-  /// The same in each lease of that buffer, until its GPU is lost. It stays mapped while this or a
-  /// copy lives, through rebuilds and even if the world has ended.
+  /// The buffer's address, which is the same in each lease of it until its GPU is lost. It stays
+  /// mapped while this or a copy lives, through rebuilds and even if the world has ended.
   void* data() const;
 
   /// Throws `std::invalid_argument` if `T` is the wrong type.
@@ -61,7 +62,7 @@ struct lease {
   regroup::options options{};
 };
 
-/// Memory of the service's, for one `borrow`. Copies are the same loan.
+/// Owns memory that the service lends to one `borrow`. Copies are the same loan.
 class loan {
 public:
   loan() = default;
@@ -72,7 +73,8 @@ public:
   /// thread. It must not throw.
   loan(void* address, std::function<void()> release);
 
-  /// For the world. It is null the second time, and runs `release` when it is destroyed.
+  /// Hands the memory to the world, and returns null the second time. The result runs `release`
+  /// when it is destroyed.
   std::shared_ptr<void> take() const;
 
 private:

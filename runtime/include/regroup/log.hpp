@@ -21,18 +21,18 @@ enum class log_level : std::uint8_t {
 struct log_record {
   std::chrono::system_clock::time_point time{};
   log_level level = log_level::info;
-  /// As in `config::name`.
+  /// The world's name, as in `config::name`.
   std::string world{};
   rank_id rank = no_rank;
-  /// A worker's process has printed it.
+  /// Whether a worker's process has printed the text.
   bool from_worker = false;
   /// One line of valid UTF-8, with no control character.
   std::string text{};
-  /// For news of a node's connection: its address.
+  /// The node's address, if the record is about a node's connection.
   std::string node{};
 };
 
-/// Called one record at a time, on a thread that the world keeps for this. If it falls 4,096
+/// Receives one record at a time, on a thread that the world keeps for this. If it falls 4,096
 /// records behind, further ones are dropped and counted, as is one for which it throws.
 using log_sink = std::function<void(const log_record&)>;
 

@@ -12,15 +12,15 @@ namespace regroup {
 struct gpu_info {
   std::string name{};
   std::uint64_t memory_bytes = 0;
-  /// 90 for sm_90.
+  /// The compute capability as one number, such as 90 for sm_90.
   int compute_capability = 0;
-  /// In hexadecimal. It is the same for all processes that see the card.
+  /// The GPU's UUID, in hexadecimal. It is the same for all processes that see the card.
   std::string uuid{};
-  /// Why no rank can run on it. Empty if one can.
+  /// Why no rank can run on this GPU, or empty if one can.
   std::string problem{};
-  /// It is in exclusive-process mode, and takes one context at a time.
+  /// Whether the GPU is in exclusive-process mode, and takes one context at a time.
   bool exclusive = false;
-  /// Processes reach it through an MPS server.
+  /// Whether processes reach the GPU through an MPS server.
   bool mps = false;
 };
 
@@ -29,14 +29,14 @@ struct machine_info {
   bool built_with_cuda = false;
   /// The newest CUDA version that the driver supports, such as "13.0". Empty without a driver.
   std::string driver_version{};
-  /// Empty if NCCL cannot be loaded.
+  /// NCCL's version, or empty if NCCL cannot be loaded.
   std::string nccl_version{};
   /// Whether there is a GPU at all, usable or not.
   bool gpu_present = false;
   std::vector<gpu_info> gpus{};
   /// Why the cuda backend cannot run here, and what to do about it. Empty if it can.
   std::string cuda_problem{};
-  /// The same for the nccl engine. The direct engine needs no NCCL.
+  /// Why the nccl engine cannot run here, or empty if it can. The direct engine needs no NCCL.
   std::string nccl_problem{};
 };
 

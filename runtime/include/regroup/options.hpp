@@ -10,19 +10,19 @@
 #pragma GCC visibility push(default)
 namespace regroup {
 
-/// Requests sent with one chain run one after another. After any of them fails, even at the door,
-/// the later ones fail with `dependency_failed` and never run. Copies are the same chain, which
-/// belongs to one world.
+/// Makes the requests that are sent with it run one after another. After any of them fails, even in
+/// validation, the later ones fail with `dependency_failed` and never run. Copies are the same
+/// chain, which belongs to one world.
 class chain {
 public:
-  /// No chain.
+  /// Makes a value that stands for no chain.
   chain() = default;
 
   static chain create();
 
   explicit operator bool() const { return state_ != nullptr; }
 
-  /// Tells this chain from all others. 0 for no chain.
+  /// Returns a number that tells this chain from all others, or 0 for no chain.
   std::uint64_t id() const;
 
   /// The failure that broke the chain, if one has.
@@ -41,10 +41,10 @@ private:
 
 /// What any request may say about how it is run.
 struct options {
-  /// Counted from `client::submit`, or from when the world takes an actor's request from its
-  /// mailbox. The default is `config::timeout`.
+  /// The time limit, counted from `client::submit`, or from when the world takes an actor's request
+  /// from its mailbox. The default is `config::timeout`.
   std::optional<duration> timeout{};
-  /// For a caller that has a deadline of its own. With both, the earlier one holds.
+  /// The deadline, for a caller that has one of its own. With a timeout too, the earlier one holds.
   std::optional<time_point> deadline{};
   regroup::chain chain{};
   /// False lets work in place overwrite its inputs directly. That saves scratch memory and a copy,
@@ -52,7 +52,7 @@ struct options {
   bool all_or_nothing = true;
   /// The team that a collective runs on, and that `each_rank` means. Empty for all ranks.
   std::string team{};
-  /// What `cancel` knows the request by, if not 0. Requests may share one.
+  /// The tag by which `cancel` knows the request, if not 0. Requests may share one.
   std::uint64_t tag = 0;
   /// Under `loss_policy::shrink`, lets an `all_reduce`, `reduce` or `broadcast` leave out the ranks
   /// that are down, or go down while it is open. The reply says which took part.

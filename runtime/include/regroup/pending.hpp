@@ -42,8 +42,8 @@ private:
 
 } // namespace detail
 
-/// A reply that is on its way. It always comes, by the request's deadline. Dropping the handle
-/// leaves the request running, and what has been given to `then` still runs.
+/// Gives access to a reply that is on its way. It always comes, by the request's deadline. Dropping
+/// the handle leaves the request running, and what has been given to `then` still runs.
 template <class T>
 class pending {
 public:

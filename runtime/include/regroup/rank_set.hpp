@@ -10,7 +10,7 @@
 #pragma GCC visibility push(default)
 namespace regroup {
 
-/// Ranks of one world. It allocates nothing.
+/// Holds a set of ranks of one world. It allocates nothing.
 class rank_set {
 public:
   rank_set() = default;
@@ -28,7 +28,7 @@ public:
     return rank >= 0 && rank < max_ranks && members_[static_cast<std::size_t>(rank)];
   }
 
-  /// In ascending order.
+  /// Returns the ranks in ascending order.
   std::vector<rank_id> to_vector() const {
     std::vector<rank_id> all;
     for (rank_id rank = 0; rank < max_ranks; ++rank) {

@@ -11,7 +11,7 @@
 #pragma GCC visibility push(default)
 namespace regroup {
 
-/// A number of the elements' own type: a value, or a buffer of one element on its rank. A
+/// Holds a number of the elements' own type: a value, or a buffer of one element on its rank. A
 /// buffer is an input like any other, so its value when the request runs is what counts.
 class scalar {
 public:
@@ -22,7 +22,8 @@ public:
     std::memcpy(&bits_, &number, sizeof number);
   }
 
-  /// It has no type until the sequence is run, and its index as its bits.
+  /// Such a scalar has no type until the sequence is run, and has the parameter's index as its
+  /// bits.
   scalar(value_parameter later) : bits_{later.index} {}
 
   scalar(any_buffer buffer) : type_{buffer.type()}, buffer_{std::move(buffer)} {}
@@ -40,18 +41,18 @@ private:
   std::optional<any_buffer> buffer_;
 };
 
-/// A reduction that multiplies each rank's input by that rank's scalar, and sums. Copies are the
-/// same op. It keeps its scalars alive, frees itself, and belongs to no communicator.
+/// Owns the scalars of a reduction that multiplies each rank's input by that rank's scalar, and
+/// sums. Copies are the same op. It frees itself, and belongs to no communicator.
 class premul_sum {
 public:
-  /// One scalar for each rank that takes part, in order, or a single one for all.
+  /// Takes one scalar for each rank that takes part, in order, or a single one for all.
   explicit premul_sum(std::vector<scalar> scalars);
 
   /// Lets go of the scalars. A request made from the op after this is refused, and one made before
   /// is not affected. It may be called again, and from any thread.
   void destroy() const;
 
-  /// Null once destroyed.
+  /// Returns null once the op has been destroyed.
   std::shared_ptr<const std::vector<scalar>> scalars() const;
 
 private:
@@ -60,13 +61,13 @@ private:
   std::shared_ptr<state> state_;
 };
 
-/// What a request reduces with: an `op` or a `premul_sum`.
+/// Holds what a request reduces with: an `op` or a `premul_sum`.
 class reduction {
 public:
   reduction(op plain = op::sum) : plain_{plain} {}
   reduction(const premul_sum& scaled) : premultiplied_{true}, scalars_{scaled.scalars()} {}
 
-  /// `sum` for a `premul_sum`.
+  /// Returns `sum` for a `premul_sum`.
   op plain() const { return plain_; }
   bool premultiplied() const { return premultiplied_; }
   const std::vector<scalar>* scalars() const { return scalars_.get(); }

@@ -86,7 +86,7 @@
 
 namespace regroup {
 
-// These name actors, so protocol.hpp defines them.
+// These requests name actors, so protocol.hpp defines them.
 struct get_device;
 struct subscribe;
 struct unsubscribe;
@@ -99,7 +99,7 @@ template <class... Types>
 struct type_list {
   static constexpr std::size_t size = sizeof...(Types);
 
-  /// This is `size` for a type that is not in the list.
+  /// Returns `size` for a type that is not in the list.
   template <class Type>
   static constexpr std::size_t index_of() {
     std::size_t index = 0;

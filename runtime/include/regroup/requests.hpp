@@ -18,17 +18,18 @@ namespace regroup {
 
 /// The request has finished on every rank.
 struct done {
-  /// Of the communicator that it ran on, or 0.
+  /// The epoch of the communicator that the request ran on, or 0.
   epoch_id epoch = 0;
-  /// More than 1 if faults made the world send work again. It took effect once all the same.
+  /// The number of attempts, which is more than 1 if faults made the world send work again. The
+  /// request took effect once all the same.
   std::uint32_t attempts = 0;
-  /// Those that took part, which is what `avg` divides by.
+  /// The ranks that took part, whose number is what `avg` divides by.
   rank_set ranks{};
-  /// If it was `timed`: how long the slowest rank's device took.
+  /// How long the slowest rank's device took, if the request was `timed`.
   duration device_time{};
 };
 
-/// A new buffer of `count` zeroes.
+/// Makes a new buffer of `count` zeroes.
 struct allocate {
   using reply = any_buffer;
 
@@ -38,7 +39,7 @@ struct allocate {
   regroup::options options{};
 };
 
-/// A new host buffer of `count` zeroes, which that rank's worker pins.
+/// Makes a new host buffer of `count` zeroes, which that rank's worker pins.
 struct allocate_host {
   using reply = host_buffer;
 
@@ -48,9 +49,9 @@ struct allocate_host {
   regroup::options options{};
 };
 
-/// Types and counts must match, and the two must not overlap. Between ranks it is a `send_recv`.
-/// From a host buffer it is an upload, and to one a download, within a rank and with no copy in
-/// between.
+/// Copies one buffer to another. Types and counts must match, and the two must not overlap. Between
+/// ranks it is a `send_recv`. From a host buffer it is an upload, and to one a download, within a
+/// rank and with no copy in between.
 struct copy {
   using reply = done;
 
@@ -59,7 +60,7 @@ struct copy {
   regroup::options options{};
 };
 
-/// Answered once no earlier request uses the buffer, those that failed in flight included.
+/// Waits until no earlier request uses the buffer, those that failed in flight included.
 struct await_buffer {
   using reply = done;
 
@@ -89,7 +90,7 @@ struct all_reduce {
 
   buffer_list inputs;
   reduction op{};
-  /// Empty for in place.
+  /// The buffers for the result. If the list is empty, the request works in place.
   buffer_list outputs{};
   regroup::options options{};
 };
@@ -101,7 +102,7 @@ struct reduce {
   buffer_list inputs;
   rank_id root = 0;
   reduction op{};
-  /// Empty for in place on the root.
+  /// The buffer for the result. If it is empty, the request works in place on the root.
   any_buffer output{};
   regroup::options options{};
 };
@@ -112,7 +113,7 @@ struct reduce_scatter {
 
   buffer_list inputs;
   reduction op{};
-  /// Empty for in place, in each rank's own block of its input.
+  /// If there are no outputs, each rank's result goes in place, to its own block of its input.
   buffer_list outputs{};
   regroup::options options{};
 };
@@ -123,7 +124,7 @@ struct broadcast {
 
   buffer_list outputs;
   rank_id root = 0;
-  /// Empty for in place: the root's output is then the input.
+  /// If the input is empty, the request works in place: the root's output is then the input.
   any_buffer input{};
   regroup::options options{};
 };
@@ -132,7 +133,7 @@ struct broadcast {
 struct all_gather {
   using reply = done;
 
-  /// Empty for in place, from each rank's own block of its output.
+  /// If there are no inputs, the request works in place, from each rank's own block of its output.
   buffer_list inputs;
   buffer_list outputs;
   regroup::options options{};
@@ -195,8 +196,8 @@ using collective = std::variant<all_reduce, reduce, reduce_scatter, broadcast, a
 /// The names of the alternatives of `collective`, in order.
 std::vector<std::string> collective_names();
 
-/// Many collectives on one team, with one reply and one verdict. None may write what another uses,
-/// or have options of its own.
+/// Runs many collectives on one team, with one reply and one verdict. None may write what another
+/// uses, or have options of its own.
 struct group {
   using reply = done;
 

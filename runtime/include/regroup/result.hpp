@@ -9,7 +9,8 @@
 #pragma GCC visibility push(default)
 namespace regroup {
 
-/// Thrown only where a caller has asked for the value of a `result` that has none.
+/// Carries the failure of a `result`. It is thrown only where a caller has asked for the value of a
+/// result that has none.
 class request_failed : public std::runtime_error {
 public:
   explicit request_failed(failure what) : runtime_error{to_string(what)}, error_{std::move(what)} {}
@@ -20,7 +21,7 @@ private:
   failure error_;
 };
 
-/// A value, or why there is none.
+/// Holds a value, or the failure that says why there is none.
 template <class T>
 class result {
 public:
@@ -41,7 +42,7 @@ public:
   T operator*() const&& { return value(); }
   const T* operator->() const { return &value(); }
 
-  /// Only for a result without a value.
+  /// Only a result without a value has an error to give.
   const failure& error() const& { return std::get<1>(state_); }
   failure error() const&& { return error(); }
 

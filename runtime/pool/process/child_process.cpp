@@ -33,6 +33,7 @@ std::optional<exit_status> peek_exit(int pid) {
                              : exit_status{false, WEXITSTATUS(status)};
 }
 
+/// Owns a worker's process until it has been reaped.
 class child_process final : public worker_body {
 public:
   explicit child_process(int id)
@@ -58,7 +59,7 @@ public:
 
   bool reap() override {
     siginfo_t info{};
-    // While it has not been waited for, its id is no other group's.
+    // While the process has not been waited for, its id is no other group's.
     if (::waitid(P_PID, static_cast<id_t>(pid_), &info, WEXITED | WNOHANG | WNOWAIT) == 0 &&
         info.si_pid != 0)
       ::kill(-pid_, SIGKILL);

@@ -9,6 +9,7 @@ namespace {
 /// Bytes copied each way between two flushes. It bounds how long a transfer holds the world's turn.
 constexpr std::uint64_t copy_budget = 4 * chunk_bytes;
 
+/// Owns the service's end of the link to one worker, and the transfers that are open on it.
 class process_link final : public link {
 public:
   explicit process_link(std::shared_ptr<worker_process> process)

@@ -78,7 +78,7 @@ int spawn(const launch_plan& plan, const unique_fd& socket, const unique_fd& out
   const std::string what = "posix_spawn " + plan.executable;
   if (plan.folder != nullptr)
     check(::posix_spawn_file_actions_addfchdir_np(files, plan.folder->get()), what);
-  // One may have the number that another is to get, so each is first moved above those.
+  // One descriptor may have the number that another is to get, so each is first moved above those.
   std::vector<unique_fd> moved;
   const auto pass = [&](const unique_fd& fd, int as) {
     moved.push_back(unique_fd::open(

@@ -14,7 +14,7 @@ struct launch_plan {
   std::vector<std::string> environment;
   /// If set, this file is run, and `executable` is only its name.
   const unique_fd* program = nullptr;
-  /// If set, its working directory.
+  /// The worker's working directory, if this is set.
   const unique_fd* folder = nullptr;
 };
 

@@ -18,15 +18,16 @@ struct exit_status {
   int number = 0;
 };
 
-/// The process or the thread that a worker runs as. Calls must not overlap.
+/// Owns the process or the thread that a worker runs as. Calls must not overlap.
 class worker_body {
 public:
   virtual ~worker_body() = default;
 
-  /// 0 for a thread.
+  /// Returns 0 for a thread.
   virtual int pid() const { return 0; }
 
-  /// Readable once it has ended. Some sandboxes have none for a process, and then this is -1.
+  /// A descriptor that is readable once the worker has ended. Some sandboxes have none for a
+  /// process, and then this is -1.
   virtual int exit_fd() const = 0;
 
   /// A process ends at once, and a thread when it next looks and its work has drained.
@@ -35,14 +36,14 @@ public:
 
   virtual bool is_stopped() const { return false; }
 
-  /// Returns whether it has ended, after which nothing that it started can write.
+  /// Returns whether the worker has ended, after which nothing that it started can write.
   virtual bool reap() = 0;
 
-  /// How it has ended or is ending, if that can be known.
+  /// How the worker has ended or is ending, if that can be known.
   virtual std::optional<exit_status> status() const { return std::nullopt; }
 };
 
-/// `output` becomes its standard output and error.
+/// `output` becomes the process's standard output and error.
 std::unique_ptr<worker_body> start_process(const launch_plan& plan, const unique_fd& socket,
                                            const unique_fd& output);
 

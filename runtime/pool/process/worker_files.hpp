@@ -14,14 +14,15 @@ namespace regroup::runtime {
 /// The worker executable that `settings` names or implies.
 std::string worker_executable(const config& settings);
 
+/// Reports that the worker's library is of another release.
 class wrong_version : public std::runtime_error {
 public:
   using std::runtime_error::runtime_error;
 };
 
-/// What workers are started from: the executable, the library beside it, the environment and the
-/// working directory, all as they were at its construction. An upgrade that deletes or replaces the
-/// files, and whatever the service changes later, then reach no worker. Any thread may use it.
+/// Owns what workers are started from: the executable, the library beside it, the environment and
+/// the working directory, all as they were at its construction. An upgrade that deletes or replaces
+/// the files, and whatever the service changes later, then reach no worker. Any thread may use it.
 class worker_source {
 public:
   /// Throws `std::system_error` at a limit. A file that is missing is reported when it is needed.

@@ -8,7 +8,8 @@
 
 namespace regroup::runtime {
 
-/// What a worker's process prints. It goes to the log line by line, and the last lines are kept.
+/// Owns the pipe that a worker's process prints to. The text goes to the log line by line, and the
+/// last lines are kept.
 class worker_output {
 public:
   explicit worker_output(rank_id rank) : rank_{rank} {}
@@ -16,13 +17,13 @@ public:
   /// Returns the end that the worker writes to.
   unique_fd open();
 
-  /// -1 once there is no more.
+  /// Returns -1 once there is no more output.
   int fd() const { return pipe_.get(); }
 
   /// Takes what is waiting, up to a pipe's worth, without blocking.
   void read(log_writer& log);
 
-  /// As one line, or empty.
+  /// Returns the kept lines joined into one, which is empty if there are none.
   std::string last_lines() const;
 
 private:

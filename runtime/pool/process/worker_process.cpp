@@ -130,7 +130,7 @@ void worker_process::hang_up() {
 }
 
 void worker_process::check_lost() {
-  // Why one never became ready is known only from its status, and nothing waits for its loss.
+  // Why a worker never became ready is known only from its status, and nothing waits for its loss.
   if (state_ != life::dying || !spec_.on_lost || (!ready_ && body_->pid() != 0))
     return;
   std::unique_lock lock{mutex_};

@@ -19,14 +19,16 @@ struct worker_spec {
   std::vector<std::string> defaults{};
   std::vector<std::string> environment{};
   worker_setup setup{};
-  /// How many spares its rank keeps.
+  /// How many spares the worker's rank keeps.
   int spares = 0;
-  /// Under MPS the work that it has queued outlives it, so its exit is no fence.
+  /// Whether work that the worker has queued outlives it, as under MPS, so that its exit is no
+  /// fence.
   bool work_outlives_it = false;
   std::function<void()> on_ready{};
-  /// Called exactly once, as soon as it is known to be ending. The cause may still be vague.
+  /// This is called exactly once, as soon as the worker is known to be ending. The cause may still
+  /// be vague.
   std::function<void(const epitaph&)> on_lost{};
-  /// Called exactly once, after the process has been reaped or has failed to start.
+  /// This is called exactly once, after the process has been reaped or has failed to start.
   std::function<void(const epitaph&)> on_exit{};
 };
 
@@ -39,38 +41,39 @@ struct channel {
   link_memory& shared() const { return *reinterpret_cast<link_memory*>(memory.bytes().data()); }
 };
 
-/// One worker's life, as a process or a thread. The worker host's thread starts, watches and reaps
-/// it; any thread may kill it.
+/// Owns one worker's life, as a process or a thread. The worker host's thread starts, watches and
+/// reaps it; any thread may kill it.
 class worker_process {
 public:
   /// `service_bell` wakes the worker host's thread.
   worker_process(worker_spec spec, std::shared_ptr<const doorbell> service_bell);
 
-  /// Unlike a pid, it is never reused.
+  /// Unlike a pid, the id is never reused.
   std::uint64_t id() const { return id_; }
   life state() const { return state_.load(); }
   fault_reason reason() const { return reason_.load(); }
-  /// 0 until the process has started, and for a thread.
+  /// Returns 0 until the process has started, and for a thread.
   int pid() const { return pid_.load(); }
 
-  /// Valid from `on_ready` on.
+  /// The channel is valid from `on_ready` on.
   const channel& link_channel() const { return *channel_; }
 
-  /// Valid once it has exited, or has lost its device or the service's context.
+  /// The epitaph is valid once the worker has exited, or has lost its device or the service's
+  /// context.
   epitaph end();
 
-  /// Says whether it holds users' code, which a fault of its own is then blamed on.
+  /// Says whether the worker holds users' code, which a fault of its own is then blamed on.
   void entrust(bool user_code) {
     if (state_.load(std::memory_order_relaxed) == life::running)
       user_code_.store(user_code, std::memory_order_relaxed);
   }
 
-  /// Counts a command that it is about to be sent.
+  /// Counts a command that the worker is about to be sent.
   void count_command() {
     commands_.store(commands_.load(std::memory_order_relaxed) + 1, std::memory_order_release);
   }
 
-  /// Whether it has done all that a spare is given to do beforehand.
+  /// Whether the worker has done all that a spare is given to do beforehand.
   bool warm() const { return warm_.load(); }
   void set_warm(bool warm) { warm_ = warm; }
 
@@ -109,11 +112,11 @@ private:
   std::atomic<bool> warm_{false};
   std::atomic<std::uint64_t> commands_{0};
 
-  /// Keeps a kill from racing the start and the reaping.
+  /// This lock keeps a kill from racing the start and the reaping.
   std::mutex mutex_;
   std::unique_ptr<worker_body> body_;
   std::optional<epitaph> kill_cause_;
-  /// It had work on the GPU when it began to end, and that may go on.
+  /// Whether the worker had work on the GPU when it began to end, and that may go on.
   bool left_work_ = false;
   epitaph end_;
 
@@ -121,7 +124,7 @@ private:
   worker_output output_;
   bool ready_ = false;
   bool hung_up_ = false;
-  /// How it seemed to end when its socket closed.
+  /// How the worker seemed to end when its socket closed.
   std::optional<exit_status> exit_;
   time_point started_at_{};
   time_point stopped_since_ = never;

@@ -4,6 +4,7 @@
 namespace regroup::runtime {
 namespace {
 
+/// Owns the thread that a worker runs as, inside the service.
 class worker_thread final : public worker_body {
 public:
   worker_thread(const in_service& code, link_memory& shared, unique_fd socket,
@@ -22,7 +23,7 @@ public:
   worker_thread(const worker_thread&) = delete;
   worker_thread& operator=(const worker_thread&) = delete;
 
-  /// One that is stuck owns all that it uses, and is left to end by itself.
+  /// A thread that is stuck owns all that it uses, and is left to end by itself.
   ~worker_thread() override {
     if (thread_.joinable())
       thread_.detach();

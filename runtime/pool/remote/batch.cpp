@@ -2,7 +2,7 @@
 
 namespace regroup::remote {
 
-// Inlined into `add`, it draws a false warning about bounds from GCC 12.
+// If this is inlined into `add`, it draws a false warning about bounds from GCC 12.
 [[gnu::noinline]] bool batch_writer::flush() {
   if (empty())
     return false;

@@ -16,7 +16,7 @@
 
 namespace regroup::remote {
 
-/// Of a transfer or a module, a record holds at most this much.
+/// A record holds at most this many bytes of a transfer or a module.
 inline constexpr std::size_t piece_bytes = 256 * runtime::kib;
 
 /// A peer that announces a longer message is refused before any room is made for it.
@@ -43,7 +43,7 @@ public:
 
   bool empty() const { return bytes_.empty(); }
 
-  /// Returns whether it had any.
+  /// Returns whether there were any records.
   bool flush();
 
 private:
@@ -81,7 +81,7 @@ private:
   std::string bytes_;
 };
 
-/// Views in the records point into the batch. Throws `runtime::link_corrupt`.
+/// Reads the records of one batch, which their views point into. Throws `runtime::link_corrupt`.
 class batch_reader {
 public:
   explicit batch_reader(std::string_view batch) : rest_{runtime::bytes_of(batch)} {}

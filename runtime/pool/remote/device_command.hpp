@@ -4,7 +4,7 @@
 
 namespace regroup::remote {
 
-/// This goes from a proxy, through the world, to a device on a node.
+/// A command that goes from a proxy, through the world, to a device on a node.
 struct device_command {
   enum class kind : std::uint8_t { rebuild, revive, crash_context, crash_device };
 

@@ -7,8 +7,8 @@
 
 namespace regroup::remote {
 
-/// A world's connection to one node, which is made again whenever it breaks. Nothing that was sent
-/// on an earlier one can arrive. No call blocks.
+/// Owns a world's connection to one node, which is made again whenever it breaks. Nothing that was
+/// sent on an earlier one can arrive. No call blocks.
 class node_connection {
 public:
   struct opened {
@@ -34,7 +34,7 @@ public:
   /// Asks to be woken for the next arrival. Returns false if something has arrived.
   virtual bool try_sleep() = 0;
 
-  // These do nothing if that connection is over.
+  // These two calls do nothing if that connection is over.
   virtual void send(std::uint64_t connection, std::string batch) = 0;
   virtual void hang_up(std::uint64_t connection, broken why) = 0;
 };

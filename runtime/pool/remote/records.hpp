@@ -30,9 +30,9 @@ struct worker_id {
   generation_id generation = 0;
 };
 
-// From the world.
+// The world sends these records.
 
-/// Comes first, and is answered with `inspected`.
+/// This record comes first, and is answered with `inspected`.
 struct session_settings {
   struct limits {
     duration node_timeout{};
@@ -70,7 +70,8 @@ struct pass_command {
   runtime::byte_view tail;
 };
 
-/// A transfer of its own to the worker, with the ticket of the whole.
+/// A piece of a transfer, which the worker sees as a transfer of its own, with the ticket of the
+/// whole.
 struct pass_piece {
   worker_id to;
   runtime::step what;
@@ -91,7 +92,7 @@ struct entrust_worker {
 struct module_part {
   runtime::module_id module = 0;
   runtime::module_kind kind{};
-  /// Of a library that this node has had before: what it was then. Else 0.
+  /// The stamp that a library had when this node had it before, or else 0.
   std::uint64_t stamp = 0;
   runtime::byte_view bytes;
   bool last = false;
@@ -116,7 +117,7 @@ using world_record = std::variant<session_settings, start_ranks, pass_command, p
                                   kill_worker, entrust_worker, device_command, module_part,
                                   module_warmed, module_dropped, fault_posted>;
 
-// From the node.
+// The node sends these records.
 
 struct inspected {
   machine_info machine;
@@ -128,7 +129,7 @@ struct inspected {
 /// The node has ended the session, though its workers may take a while to exit.
 struct session_ended {
   std::string cause;
-  /// It would do so again.
+  /// Whether the node would end another session too.
   bool refused = false;
 };
 

@@ -8,10 +8,10 @@
 
 namespace regroup::remote {
 
-/// Folders, with their links resolved.
+/// The folders that a node loads task libraries from, with their links resolved.
 using library_folders = std::vector<std::filesystem::path>;
 
-/// A node's side of its ranks in one world: it gives that world's commands to the workers, and
+/// Owns a node's side of its ranks in one world: it gives that world's commands to the workers, and
 /// their reports to `out`. Any `take` throws for a record that no working world would send.
 class relay final : private runtime::worker_sink {
 public:
@@ -29,7 +29,7 @@ public:
   void take(const module_warmed& given);
   void take(const module_dropped& given);
 
-  /// Those that have changed.
+  /// These two send the gauges and the spare counts that have changed.
   void send_gauges();
   void send_spare_counts();
 
@@ -53,9 +53,9 @@ private:
   void receive(rank_id rank, generation_id generation, const runtime::report& what,
                runtime::byte_view tail) override;
   void machine_lost(std::span<const rank_id> ranks, const std::string& cause) override;
-  /// The world sees that of each piece.
+  /// The world sees a transfer's progress from each piece.
   void transfer_moved(rank_id /*rank*/) override {}
-  /// The world drops one that it does not want.
+  /// The world drops an arena that it does not want.
   bool awaits_arena(rank_id /*rank*/, runtime::arena_id /*arena*/) const override { return true; }
 
   rank_state& at(rank_id rank) { return ranks_.at(static_cast<std::size_t>(rank) - first_); }

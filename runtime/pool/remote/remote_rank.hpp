@@ -20,7 +20,7 @@ public:
               batch_writer& out)
       : worker_{rank}, ledger_{ledger}, host_arenas_{host_arenas}, out_{out} {}
 
-  // From the ledger, which they do not call back.
+  // The ledger makes these calls, which do not call it back.
 
   void send(const runtime::command& what, runtime::byte_view tail);
   void transfer(const runtime::step& what, const runtime::payload& data) {
@@ -29,7 +29,8 @@ public:
   void kill(runtime::epitaph why);
   void entrust(bool user_code) { out_.add(world_record{entrust_worker{worker_, user_code}}); }
 
-  // From the node. Any throws `runtime::link_corrupt` for what no working node would say.
+  // These calls take the node's records. Each throws `runtime::link_corrupt` for what no working
+  // node would say.
 
   void take(const worker_ready& news);
   void take(const worker_lost& news);
@@ -37,7 +38,7 @@ public:
   void take(const pass_report& news);
   void take(const gauges& news) { gauges_ = news; }
 
-  /// Its node is lost, and so all that it had there.
+  /// Forgets all that the rank had on its node, which is lost.
   void wipe();
 
   /// Returns whether anything moved.
@@ -54,7 +55,7 @@ private:
   void pass(const runtime::command& what, runtime::byte_view tail = {});
   void tell(const runtime::report& what, std::string_view tail = {});
 
-  /// Its generation is 0 while it has none that is of use.
+  /// The rank's worker, whose generation is 0 while the rank has none that is of use.
   worker_id worker_;
   runtime::rank_sink& ledger_;
   runtime::arena_keeper& host_arenas_;

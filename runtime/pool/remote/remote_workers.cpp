@@ -119,7 +119,7 @@ bool remote_workers::try_sleep(time_point now, bool /*expected*/) {
 }
 
 void remote_workers::greet(node_state& node, const node_connection::opened& arrived) {
-  node.out.flush(); // into the void: it was for the last incarnation
+  node.out.flush(); // this is dropped: it was for the last incarnation
   node.connection = arrived.connection;
   node.out.add(world_record{session_settings{
       settings_.name,
@@ -290,7 +290,8 @@ void remote_workers::lose(node_state& node, const node_connection::broken& why) 
   ledger_->machine_lost(node.ranks, cause);
 }
 
-/// Before any command, so that a fault which was armed before a request is there before it.
+/// Faults are mirrored before any command, so that one which was armed before a request is there
+/// before it.
 void remote_workers::mirror_faults(node_state& node) {
   if (settings_.faults && node.serving)
     node.faults.send_posts(settings_.faults->board(), node.ranks.front(), node.ranks.back(),

@@ -49,11 +49,11 @@ private:
     std::shared_ptr<node_connection> channel;
     std::vector<rank_id> ranks;
     node_status status;
-    /// This is 0 while it is not connected.
+    /// The connection's number is 0 while the node is not connected.
     std::uint64_t connection = 0;
-    /// It has been given its ranks.
+    /// Whether the node has been given its ranks.
     bool serving = false;
-    /// Where its NCCL and Gloo are, as in `inspected`.
+    /// Where the node's NCCL and Gloo are, as in `inspected`.
     std::string interface{};
     std::string network{};
     /// How many `module_warmed` this incarnation has been sent.

@@ -53,7 +53,7 @@ transfer_queue::outcome transfer_queue::take(const runtime::finished& done,
     --way->sent;
     return outcome::complete;
   }
-  // The ledger would take it for the whole.
+  // The ledger would take a piece's report for that of the whole transfer.
   for (const auto* way : {&uploads_, &downloads_, &local_}) {
     for (const auto& whole : way->transfers) {
       if (whole.what.ticket.attempt == done.ticket.attempt)

@@ -6,11 +6,12 @@
 
 namespace regroup::remote {
 
-/// Moves bytes between the service's memory and one worker on a node, in pieces of which only
-/// `transfer_credit` are under way. So neither side ever holds more, and commands get past.
+/// Owns the open transfers between the service's memory and one worker on a node, and moves them in
+/// pieces of which only `transfer_credit` are under way. So neither side ever holds more, and
+/// commands get past.
 class transfer_queue {
 public:
-  /// An upload or a download. Any other step copies or zeroes within the service.
+  /// Adds an upload or a download. Any other step copies or zeroes within the service.
   void add(const runtime::step& what, const runtime::payload& data);
 
   /// Sends the pieces that there is credit for. Returns whether there were any.
@@ -18,12 +19,12 @@ public:
 
   enum class outcome : std::uint8_t { not_a_piece, more_to_come, complete };
 
-  /// Throws `runtime::link_corrupt`.
+  /// Takes a report that may finish a piece. Throws `runtime::link_corrupt`.
   outcome take(const runtime::finished& done, runtime::byte_view downloaded);
 
   bool has_local_work() const { return !local_.transfers.empty(); }
 
-  /// Does a little of that. Returns a ticket that it has completed.
+  /// Does a little of the work within the service. Returns a ticket that it has completed.
   std::optional<runtime::ticket> work_locally();
 
 private:
@@ -38,10 +39,10 @@ private:
     }
   };
 
-  /// A worker finishes those of one direction in order.
+  /// The transfers of one direction, which a worker finishes in order.
   struct direction {
     std::deque<transfer> transfers;
-    /// How many have been sent whole.
+    /// How many transfers have been sent whole.
     std::size_t sent = 0;
     std::uint64_t under_way = 0;
   };

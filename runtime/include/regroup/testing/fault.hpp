@@ -13,15 +13,15 @@
 namespace regroup::testing {
 
 enum class fault_kind : std::uint8_t {
-  /// SIGKILL.
+  /// The worker is sent SIGKILL.
   kill,
-  /// SIGSTOP.
+  /// The worker is sent SIGSTOP.
   stop,
-  /// A segmentation fault.
+  /// The worker has a segmentation fault.
   crash,
   /// A kernel writes to unmapped memory. On the host backend, the worker does.
   illegal_address,
-  /// A kernel executes `trap`. On the host backend, the worker an illegal instruction.
+  /// A kernel executes `trap`. On the host backend, the worker executes an illegal instruction.
   trap,
   /// A kernel spins for `length` ahead of the request. On the host backend, the worker does.
   stall,
@@ -54,11 +54,11 @@ enum class fault_kind : std::uint8_t {
 enum class point : std::uint8_t {
   /// The service is about to start a worker, which may be a spare.
   spawn,
-  /// That worker has its context, and is not yet ready.
+  /// A new worker has its context, and is not yet ready.
   start_up,
   /// A worker begins to set up a communicator.
   connect,
-  /// The same, for a team that has been connected before.
+  /// A worker begins to set up a communicator for a team that has been connected before.
   rebuild,
   /// A worker is told to give up a communicator.
   abort,
@@ -73,9 +73,9 @@ enum class point : std::uint8_t {
   in_flight,
   /// The worker has finished its part, and has not said so.
   before_commit,
-  /// In place: past the commit point, with the buffer untouched.
+  /// Work in place is past its commit point, with the buffer untouched.
   after_commit,
-  /// In place: the result has been written over half of the buffer, or a backup is being restored.
+  /// Work in place has written its result over half of the buffer, or a backup is being restored.
   restore,
   /// Part of an upload, download or copy has moved.
   in_transfer,
@@ -90,25 +90,27 @@ inline constexpr int points = static_cast<int>(point::shutdown) + 1;
 /// A kernel that stalls ends by itself within this.
 inline constexpr std::chrono::seconds longest_fault{60};
 
-/// It strikes once, in the first worker that passes its point and matches.
+/// A fault strikes once, in the first worker that passes its point and matches.
 struct fault {
   fault_kind what = fault_kind::kill;
-  /// `no_rank` for any. On the direct engine, a small collective passes only through the worker of
-  /// its team's first rank, and on a GPU every collective does.
+  /// The rank to strike, or `no_rank` for any. On the direct engine, a small collective passes only
+  /// through the worker of its team's first rank, and on a GPU every collective does.
   rank_id rank = no_rank;
-  /// The default is the kind's only point, or else `before_launch`.
+  /// The point at which the fault strikes. The default is the kind's only point, or else
+  /// `before_launch`.
   std::optional<point> at{};
-  /// Of the request. 0 for any.
+  /// The tag of the request to strike, or 0 for any.
   std::uint64_t tag = 0;
-  /// How many matches it lets pass first.
+  /// How many matches the fault lets pass first.
   std::uint32_t skip = 0;
   duration length = std::chrono::milliseconds{100};
   supervisor actor = supervisor::context;
   errc error = errc::deadline_exceeded;
-  /// Of `error`. With `committed` the request runs, and with any other it does not.
+  /// The effect that is reported with `error`. With `committed` the request runs, and with any
+  /// other it does not.
   regroup::effect effect = regroup::effect::not_started;
 
-  /// `at`, or its default.
+  /// Returns `at`, or its default.
   point where() const;
 
   friend bool operator==(const fault&, const fault&) = default;
@@ -119,7 +121,7 @@ struct landing {
   /// Counts the faults that a harness has been given, from 1.
   std::uint64_t id = 0;
   testing::fault fault{};
-  /// `no_rank` at the door.
+  /// The rank that was struck, or `no_rank` at the point `door`.
   rank_id rank = no_rank;
   time_point time{};
 };
@@ -128,7 +130,7 @@ std::string_view name_of(fault_kind kind);
 std::string_view name_of(point at);
 std::string_view name_of(supervisor actor);
 
-/// Such as "kill on rank 1 at in_flight of tag 7".
+/// Returns a text such as "kill on rank 1 at in_flight of tag 7".
 std::string to_string(const fault& what);
 
 bool can_strike(fault_kind kind, point at);
