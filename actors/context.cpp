@@ -19,10 +19,10 @@ public:
 
   caf::behavior make_behavior() override {
     spec_.on_ready = [self = address()] { notify<caf::actor>(self, child_ready{}); };
-    spec_.on_lost = [self = address()](const runtime::epitaph& end) {
+    spec_.on_lost = [self = address()](const runtime::exit_cause& end) {
       notify<caf::actor>(self, child_lost{.end = end});
     };
-    spec_.on_exit = [self = address()](const runtime::epitaph& end) {
+    spec_.on_exit = [self = address()](const runtime::exit_cause& end) {
       notify<caf::actor>(self, child_ended{.end = end});
     };
     process_ = host_->spawn(std::move(spec_));

@@ -144,7 +144,7 @@ private:
   }
 
   /// `number` is a copy, since it may be a key of `children_`.
-  void on_lost(std::uint64_t number, const runtime::epitaph& end) {
+  void on_lost(std::uint64_t number, const runtime::exit_cause& end) {
     const auto gone = children_.extract(number);
     if (!gone)
       return;
@@ -181,7 +181,7 @@ private:
   }
 
   /// Nothing if the rank goes down.
-  std::optional<duration> pause_after(const runtime::epitaph& end, bool was_ready) {
+  std::optional<duration> pause_after(const runtime::exit_cause& end, bool was_ready) {
     if (end.reason == fault_reason::device_lost)
       return std::nullopt;
     if (end.reason == fault_reason::resource_limit)

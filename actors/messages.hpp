@@ -24,13 +24,13 @@ struct child_ready {
 /// Context to device: the worker is ending. The next can start while it is being reaped.
 struct child_lost {
   std::uint64_t context = 0;
-  runtime::epitaph end;
+  runtime::exit_cause end;
 };
 
 /// Context to device: the worker has been reaped.
 struct child_ended {
   std::uint64_t context = 0;
-  runtime::epitaph end;
+  runtime::exit_cause end;
 };
 
 /// World to device: the placement is settled, so workers can be started.

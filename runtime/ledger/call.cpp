@@ -9,23 +9,22 @@
 namespace regroup::runtime {
 namespace {
 
-using verdict = std::optional<failure>;
-
-/// Reads one call, member by member. The first buffer that it meets sets the type and count.
+/// Reads one call, member by member, and owns the operation that it makes of it. The first buffer
+/// that it meets sets the type and count.
 class call_reader {
 public:
-  call_reader(job& to, const collective_call& call, const allocations& memory,
+  call_reader(job& to, const collective_call& call, const allocation_table& memory,
               std::optional<std::size_t> only)
       : job_{to}, call_{call}, memory_{memory}, form_{shape_of(call.kind)}, ranks_{to.ranks},
         only_{only}, what_{.kind = call.kind, .reduction = call.reduction, .scaled = call.scaled} {}
 
-  verdict read() {
+  std::optional<failure> read() {
     if (auto problem = check_outline())
       return problem;
-    const auto first = job_.parts.size();
-    job_.parts.resize(first + ranks_.size(), part{});
+    const auto first = job_.io.size();
+    job_.io.resize(first + ranks_.size(), member_io{});
     for (auto member = only_.value_or(0); member < (only_ ? *only_ + 1 : ranks_.size()); ++member) {
-      if (auto problem = read_part(member, job_.parts[first + member]))
+      if (auto problem = read_member(member, job_.io[first + member]))
         return problem;
     }
     job_.operations.push_back(what_);
@@ -33,17 +32,17 @@ public:
   }
 
 private:
-  /// How many items a list with one for everyone has.
+  /// Returns the length of a list that has an item for everyone.
   std::size_t listed() const { return only_ ? 1 : ranks_.size(); }
 
   static field name_of_item(const side& which, std::size_t index) {
     return {which.name, which.held_by == holder::everyone ? static_cast<int>(index) : -1};
   }
 
-  verdict check_outline() {
+  std::optional<failure> check_outline() {
     if (!is_valid(call_.reduction))
       return invalid(no_rank, "op {} is not a reduction", static_cast<int>(call_.reduction));
-    // Handles first: in a send_recv, root and peer have been taken from them.
+    // Handles are checked first, because the root and peer of a send_recv are taken from them.
     for (const auto& [which, list] :
          {std::pair{&form_.input, call_.inputs}, {&form_.output, call_.outputs}}) {
       for (std::size_t i = 0; i < list.size(); ++i) {
@@ -74,7 +73,8 @@ private:
     return std::nullopt;
   }
 
-  verdict find_member(rank_id rank, std::string_view name, std::uint16_t& member) const {
+  std::optional<failure> find_member(rank_id rank, std::string_view name,
+                                     std::uint16_t& member) const {
     const auto found = std::ranges::find(ranks_, rank);
     if (found == ranks_.end())
       return invalid(rank, "{} names rank {}, which does not take part", name, rank);
@@ -82,7 +82,8 @@ private:
     return std::nullopt;
   }
 
-  verdict check_length(const side& which, const id_list& list, aliasing optional) const {
+  std::optional<failure> check_length(const side& which, const id_list& list,
+                                      aliasing optional) const {
     std::size_t wanted = which.held_by == holder::everyone ? listed() : 1;
     if (only_ && !which.on(what_, *only_))
       wanted = 0;
@@ -97,19 +98,20 @@ private:
                    "{} holds {} buffers for {} ranks", which.name, list.size(), wanted);
   }
 
-  verdict read_part(std::size_t member, part& piece) {
-    if (auto problem = read_side(form_.input, call_.inputs, member, piece.input))
+  std::optional<failure> read_member(std::size_t member, member_io& own) {
+    if (auto problem = read_side(form_.input, call_.inputs, member, own.input))
       return problem;
-    if (auto problem = read_side(form_.output, call_.outputs, member, piece.output))
+    if (auto problem = read_side(form_.output, call_.outputs, member, own.output))
       return problem;
-    if (auto problem = settle_aliasing(member, piece))
+    if (auto problem = resolve_aliasing(member, own))
       return problem;
     if (form_.input.size == extent::counted)
-      return read_counts(member, piece);
-    return call_.scaled ? read_factor(member, piece) : std::nullopt;
+      return read_counts(member, own);
+    return call_.scaled ? read_factor(member, own) : std::nullopt;
   }
 
-  verdict read_side(const side& which, const id_list& list, std::size_t member, region& bytes) {
+  std::optional<failure> read_side(const side& which, const id_list& list, std::size_t member,
+                                   region& bytes) {
     if (list.empty() || !which.on(what_, member))
       return std::nullopt;
     const auto index = list.size() == 1 ? 0 : member;
@@ -119,8 +121,8 @@ private:
     const std::uint64_t blocks = which.size == extent::block_per_member ? ranks_.size() : 1;
     if (buffer.rank != rank)
       return invalid(rank, "{} is on rank {}, not on rank {}", to_string(name), buffer.rank, rank);
-    if (model_.name.empty()) {
-      model_ = name;
+    if (first_buffer_.name.empty()) {
+      first_buffer_ = name;
       what_.type = buffer.type;
       what_.count = which.size == extent::counted ? 0 : buffer.count / blocks;
       if (buffer.count % blocks != 0)
@@ -129,15 +131,15 @@ private:
     }
     if (buffer.type != what_.type)
       return invalid(rank, "{} has type {}, but {} has {}", to_string(name), name_of(buffer.type),
-                     to_string(model_), name_of(what_.type));
+                     to_string(first_buffer_), name_of(what_.type));
     if (which.size != extent::counted && buffer.count != what_.count * blocks)
       return invalid(rank, "{} has {} elements, but {} calls for {}", to_string(name), buffer.count,
-                     to_string(model_), what_.count * blocks);
+                     to_string(first_buffer_), what_.count * blocks);
     bytes = region_of(buffer);
     return std::nullopt;
   }
 
-  /// The block of `whole` that is this member's own.
+  /// Returns the block of `whole` that is this member's own.
   region own_block(const side& which, region whole, std::size_t member) const {
     if (which.size != extent::block_per_member)
       return whole;
@@ -146,16 +148,16 @@ private:
     return {whole.allocation, {begin, begin + bytes}};
   }
 
-  verdict settle_aliasing(std::size_t member, part& piece) const {
+  std::optional<failure> resolve_aliasing(std::size_t member, member_io& own) const {
     const bool holds_both = form_.input.on(what_, member) && form_.output.on(what_, member);
     if (call_.inputs.empty() && holds_both)
-      piece.input = own_block(form_.output, piece.output, member);
+      own.input = own_block(form_.output, own.output, member);
     else if (call_.outputs.empty() && holds_both)
-      piece.output = own_block(form_.input, piece.input, member);
+      own.output = own_block(form_.input, own.input, member);
     // In a broadcast with no input, only the root has one, but all buffers count as in place.
-    piece.in_place = overlap(piece.input, piece.output) ||
-                     (call_.inputs.empty() && form_.in_place == aliasing::if_no_input);
-    if (!overlap(piece.input, piece.output))
+    own.in_place = overlap(own.input, own.output) ||
+                   (call_.inputs.empty() && form_.in_place == aliasing::if_no_input);
+    if (!overlap(own.input, own.output))
       return std::nullopt;
     const auto index = only_ ? 0 : member;
     const auto refuse = [&](std::string_view how) {
@@ -165,33 +167,32 @@ private:
     };
     if (form_.in_place == aliasing::refused)
       return refuse("and this collective cannot run in place");
-    if (own_block(form_.input, piece.input, member) !=
-        own_block(form_.output, piece.output, member))
+    if (own_block(form_.input, own.input, member) != own_block(form_.output, own.output, member))
       return refuse(form_.input.size == form_.output.size
                         ? "but are not equal"
                         : "but the smaller is not this rank's block of the larger");
     return std::nullopt;
   }
 
-  verdict read_counts(std::size_t member, part& piece) {
+  std::optional<failure> read_counts(std::size_t member, member_io& own) {
     const auto index = only_ ? 0 : member;
     const auto& row = call_.counts[index];
     if (row.size() != ranks_.size())
       return invalid(ranks_[member], "counts[{}] has {} numbers for {} ranks", index, row.size(),
                      ranks_.size());
-    const auto has = piece.input.range.size() / size_of(what_.type);
+    const auto has = own.input.range.size() / size_of(what_.type);
     std::uint64_t total = 0;
     for (const auto count : row)
       total += std::min<std::uint64_t>(count, has + 1);
     if (total != has)
       return invalid(ranks_[member],
                      "counts[{0}] does not add up to the {1} elements of inputs[{0}]", index, has);
-    piece.counts_at = static_cast<std::uint32_t>(job_.counts.size());
+    own.counts_at = static_cast<std::uint32_t>(job_.counts.size());
     job_.counts.insert(job_.counts.end(), row.begin(), row.end());
     return std::nullopt;
   }
 
-  verdict read_factor(std::size_t member, part& piece) const {
+  std::optional<failure> read_factor(std::size_t member, member_io& own) const {
     const auto index = call_.factors.size() == 1 ? 0 : member;
     const auto& given = call_.factors[index];
     const field name{"op's scalars", static_cast<int>(index)};
@@ -201,35 +202,36 @@ private:
         return problem;
       if (given.buffer->rank != rank || given.buffer->count != 1)
         return invalid(rank, "{} is not one element on rank {}", to_string(name), rank);
-      if (overlap(region_of(*given.buffer), piece.output))
+      if (overlap(region_of(*given.buffer), own.output))
         return invalid(rank, "{} lies in the output", to_string(name));
-      piece.factor = piece.idle() ? region{} : region_of(*given.buffer);
+      own.factor = own.idle() ? region{} : region_of(*given.buffer);
     }
     if (given.type != what_.type)
       return invalid(rank, "{} has type {}, but {} has {}", to_string(name), name_of(given.type),
-                     to_string(model_), name_of(what_.type));
-    piece.factor_bits = given.bits;
+                     to_string(first_buffer_), name_of(what_.type));
+    own.factor_bits = given.bits;
     return std::nullopt;
   }
 
   job& job_;
   const collective_call& call_;
-  const allocations& memory_;
+  const allocation_table& memory_;
   const shape& form_;
   std::span<const rank_id> ranks_;
   std::optional<std::size_t> only_;
   operation what_;
-  field model_;
+  field first_buffer_;
 };
 
 } // namespace
 
-verdict add_collective(job& to, const collective_call& call, const allocations& memory,
-                       std::optional<std::size_t> only) {
+std::optional<failure> add_collective(job& to, const collective_call& call,
+                                      const allocation_table& memory,
+                                      std::optional<std::size_t> only) {
   return call_reader{to, call, memory, only}.read();
 }
 
-verdict check_received(const job& work, std::size_t operation) {
+std::optional<failure> check_received(const job& work, std::size_t operation) {
   const auto& what = work.operations[operation];
   if (shape_of(what.kind).output.size != extent::counted)
     return std::nullopt;
@@ -237,7 +239,7 @@ verdict check_received(const job& work, std::size_t operation) {
     std::uint64_t sent = 0;
     for (std::size_t from = 0; from < work.ranks.size(); ++from)
       sent += work.count_between(operation, from, to);
-    if (const auto has = work.part_of(operation, to).output.range.size() / size_of(what.type);
+    if (const auto has = work.io_of(operation, to).output.range.size() / size_of(what.type);
         has != sent)
       return invalid(work.ranks[to], "the output on rank {} has {} elements, but counts send it {}",
                      work.ranks[to], has, sent);

@@ -1,9 +1,9 @@
 #pragma once
 
-// From a collective as a client asked for it to the ranges that it reads and writes.
+// These turn a collective, as a client asked for it, into the ranges that it reads and writes.
 
-#include "runtime/ledger/allocations.hpp"
-#include "runtime/ledger/job.hpp"
+#include "runtime/ledger/parts/allocation_table.hpp"
+#include "runtime/ledger/records/job.hpp"
 
 #include <fmt/core.h>
 
@@ -17,15 +17,15 @@ failure invalid(rank_id rank, fmt::format_string<Args...> format, Args&&... args
   return {errc::invalid_argument, rank, fmt::format(format, std::forward<Args>(args)...)};
 }
 
-/// A member's multiplier in a PreMulSum: `bits`, or else the one element of `buffer`.
+/// A factor is a member's multiplier in a PreMulSum: the one element of `buffer`, or else `bits`.
 struct factor {
   dtype type = dtype::u8;
   std::uint64_t bits = 0;
   std::optional<buffer_id> buffer{};
 };
 
-/// Ids where they lie, in an array of themselves or of handles. Copying them would cost a large
-/// group a tenth of its time.
+/// A view of ids that owns nothing. They lie in an array of ids or of handles, and copying them
+/// would cost a large group a tenth of its time.
 class id_list {
 public:
   id_list() = default;
@@ -58,16 +58,17 @@ private:
   std::size_t stride_ = 0;
 };
 
-/// Not yet checked. Its lists have an item for each member that holds that side. When a rank joins
-/// by name, they have only its own.
+/// A call is a collective that has not been checked yet. Its lists have an item for each member
+/// that holds that side. When a rank joins by name, they have only that rank's item.
 struct collective_call {
-  step_kind kind = step_kind::all_reduce;
+  work_kind kind = work_kind::all_reduce;
   op reduction = op::sum;
   rank_id root = no_rank;
   rank_id peer = no_rank;
   id_list inputs{};
   id_list outputs{};
-  /// Set for a PreMulSum, whose `factors` are empty if it was destroyed. One factor serves all.
+  /// This is set for a PreMulSum, whose `factors` are empty if it was destroyed. A single factor
+  /// serves all members.
   bool scaled = false;
   std::span<const factor> factors{};
   /// `counts[a][b]` elements go from member a to member b.
@@ -75,15 +76,15 @@ struct collective_call {
 };
 
 /// Checks `call` and appends it to `to`, whose ranks are set. With `only`, the call is that
-/// member's alone, and the parts of the others are left idle.
+/// member's alone, and the other members are left idle.
 std::optional<failure> add_collective(job& to, const collective_call& call,
-                                      const allocations& memory,
+                                      const allocation_table& memory,
                                       std::optional<std::size_t> only = {});
 
 /// Checks that each output of a `counted` operation has room for exactly what is sent to it.
 std::optional<failure> check_received(const job& work, std::size_t operation);
 
-/// Such as "reduce of 8 f32 with sum and root 2".
+/// Returns a text such as "reduce of 8 f32 with sum and root 2".
 std::string describe(const operation& what, std::span<const rank_id> ranks);
 
 } // namespace regroup::runtime

@@ -1,15 +1,15 @@
 #pragma once
 
-#include "runtime/ledger/program.hpp"
-#include "runtime/ledger/range_set.hpp"
+#include "runtime/ledger/containers/range_set.hpp"
+#include "runtime/ledger/records/program.hpp"
 
 namespace regroup::runtime {
 
-/// Sums up what the steps of a program use. What it writes before it reads is no input, and so
-/// needs no backup, and may have been lost.
+/// Owns the sum of what the steps of a program use. What a program writes before it reads is no
+/// input, and so needs no backup, and may have been lost.
 class footprint {
 public:
-  /// In the order of the steps, and within a step the reads first.
+  /// Reads and writes must be noted in the order of the steps, and within a step the reads first.
   void note_read(std::uint32_t member, const region& bytes) {
     if (bytes.empty())
       return;
@@ -59,7 +59,7 @@ private:
     std::uint32_t member = 0;
     range_set inputs{};
     range_set written{};
-    /// What has been read since the first write, and need not be divided again.
+    /// These bytes have been read since the first write, and need not be divided again.
     range_set read{};
   };
 

@@ -7,9 +7,7 @@
 namespace regroup::runtime {
 namespace {
 
-using verdict = program_writer::verdict;
-
-/// The fields of the request, for errors.
+/// Errors use these names for the request's fields.
 struct built_in_names {
   std::string_view by;
   std::string_view from;
@@ -25,7 +23,7 @@ built_in_names names_of(opcode code) {
   }
 }
 
-verdict check_source(const built_in_call& call, const built_in_names& names) {
+std::optional<failure> check_source(const built_in_call& call, const built_in_names& names) {
   const auto& [from, to] = std::tie(call.from, call.to);
   if (from.rank != to.rank)
     return invalid(to.rank, "{} is on rank {}, and {} on rank {}", names.from, from.rank, names.to,
@@ -38,8 +36,8 @@ verdict check_source(const built_in_call& call, const built_in_names& names) {
   return std::nullopt;
 }
 
-verdict check_scalar(const built_in_call& call, const built_in_names& names,
-                     const allocations& memory) {
+std::optional<failure> check_scalar(const built_in_call& call, const built_in_names& names,
+                                    const allocation_table& memory) {
   const auto& [by, to] = std::tie(call.by, call.to);
   if (by.buffer) {
     if (auto problem = memory.check(*by.buffer, {names.by}))
@@ -55,7 +53,7 @@ verdict check_scalar(const built_in_call& call, const built_in_names& names,
   return std::nullopt;
 }
 
-verdict check_shape(const routine_call& call) {
+std::optional<failure> check_shape(const routine_call& call) {
   const auto& [grid, block, shared_bytes, cooperative] = call.head.shape;
   const auto& kernel = *call.routine;
   const auto within = [](const auto& sizes, const std::array<std::uint32_t, 3>& most) {
@@ -75,43 +73,43 @@ verdict check_shape(const routine_call& call) {
 /// Calls `visit` with each region of a buffer argument that has been checked.
 template <class F>
 void for_each_region(const argument_call& given, F visit) {
-  auto part = given.buffer.value();
+  auto slice = given.buffer.value();
   if (given.ranges == nullptr) {
-    visit(region_of(part));
+    visit(region_of(slice));
     return;
   }
   for (const auto [offset, count] : *given.ranges) {
-    part.offset = given.buffer.value().offset + offset;
-    part.count = count;
-    visit(region_of(part));
+    slice.offset = given.buffer.value().offset + offset;
+    slice.count = count;
+    visit(region_of(slice));
   }
 }
 
 } // namespace
 
-program_writer::program_writer(job& to, const allocations& memory, std::span<const rank_id> team,
-                               int world_size, bool one_stream)
+program_writer::program_writer(job& to, const allocation_table& memory,
+                               std::span<const rank_id> team, int world_size, bool one_stream)
     : job_{to}, program_{*to.program}, memory_{memory}, team_{team}, world_size_{world_size},
-      one_stream_{one_stream && to.collective()} {}
+      one_stream_{one_stream && to.has_team()} {}
 
-verdict program_writer::add(const collective_call& call) {
+std::optional<failure> program_writer::add(const collective_call& call) {
   if (auto problem = add_collective(job_, call, memory_))
     return problem;
   const auto index = static_cast<std::uint32_t>(job_.operations.size() - 1);
-  const auto parts = job_.parts_of(index);
-  for (std::uint32_t member = 0; member < parts.size(); ++member) {
-    footprint_.note_read(member, parts[member].input);
-    footprint_.note_read(member, parts[member].factor);
-    footprint_.note_write(member, parts[member].output);
+  const auto io = job_.io_of(index);
+  for (std::uint32_t member = 0; member < io.size(); ++member) {
+    footprint_.note_read(member, io[member].input);
+    footprint_.note_read(member, io[member].factor);
+    footprint_.note_write(member, io[member].output);
   }
-  if (!std::ranges::all_of(parts, &part::idle)) {
+  if (!std::ranges::all_of(io, &member_io::idle)) {
     program_.steps.push_back({.at = index});
     extend_phase(true);
   }
   return std::nullopt;
 }
 
-verdict program_writer::add(const built_in_call& call) {
+std::optional<failure> program_writer::add(const built_in_call& call) {
   const auto names = names_of(call.code);
   const bool has_source = !names.from.empty();
   const bool has_scalar = !names.by.empty();
@@ -145,7 +143,7 @@ verdict program_writer::add(const built_in_call& call) {
   return std::nullopt;
 }
 
-verdict program_writer::add(const routine_call& call) {
+std::optional<failure> program_writer::add(const routine_call& call) {
   std::uint32_t member = 0;
   if (auto problem = find_member(call.rank, member))
     return problem;
@@ -183,19 +181,20 @@ void program_writer::finish() {
   program_.uses = footprint_.uses();
 }
 
-verdict program_writer::find_member(rank_id rank, std::uint32_t& member) {
+std::optional<failure> program_writer::find_member(rank_id rank, std::uint32_t& member) {
   member = static_cast<std::uint32_t>(std::ranges::find(job_.ranks, rank) - job_.ranks.begin());
   if (member != job_.ranks.size())
     return std::nullopt;
   if (auto wrong = check_rank_list({&rank, 1}, world_size_))
     return wrong;
-  if (job_.collective())
+  if (job_.has_team())
     return invalid(rank, "rank {} is not in the team", rank);
   job_.ranks.push_back(rank);
   return std::nullopt;
 }
 
-verdict program_writer::add_buffer(const routine_call& call, int index, std::uint32_t position) {
+std::optional<failure> program_writer::add_buffer(const routine_call& call, int index,
+                                                  std::uint32_t position) {
   const auto& given = call.arguments[static_cast<std::size_t>(index)];
   const auto& buffer = given.buffer.value();
   if (!memory_.usable(buffer))
@@ -218,7 +217,7 @@ verdict program_writer::add_buffer(const routine_call& call, int index, std::uin
   return std::nullopt;
 }
 
-verdict program_writer::lay_out_parameters(const routine_call& call) {
+std::optional<failure> program_writer::lay_out_parameters(const routine_call& call) {
   const auto& kernel = *call.routine;
   if (call.arguments.size() != kernel.parameters.size())
     return invalid(call.rank, "arguments holds {}, and {} takes {}", call.arguments.size(),
@@ -238,7 +237,7 @@ verdict program_writer::lay_out_parameters(const routine_call& call) {
   return check_shape(call);
 }
 
-verdict program_writer::lay_out_struct(const routine_call& call) {
+std::optional<failure> program_writer::lay_out_struct(const routine_call& call) {
   std::size_t alignment = 1;
   for (std::size_t i = 0; i < call.arguments.size(); ++i) {
     const auto& given = call.arguments[i];
@@ -258,7 +257,7 @@ verdict program_writer::lay_out_struct(const routine_call& call) {
   return std::nullopt;
 }
 
-/// An allocation never moves, so its place is known at the door.
+/// An allocation never moves, so its place is known when the request is validated.
 operand program_writer::operand_of(const buffer_id& buffer) const {
   return {.at = memory_.place_of(region_of(buffer)), .count = buffer.count, .type = buffer.type};
 }

@@ -1,29 +1,33 @@
 #pragma once
 
-// What comes out of the ledger, and what it hears of workers. No call may call back.
+// The sinks take what comes out of the ledger, and what it hears of workers. No call to a sink may
+// call back.
 
-#include "runtime/ledger/state.hpp"
+#include "runtime/ledger/ids.hpp"
+#include "runtime/link/protocol.hpp"
 
 #include <regroup/events.hpp>
+#include <regroup/failure.hpp>
 
 #include <optional>
 #include <span>
+#include <string>
 
 namespace regroup::runtime {
 
 struct success {
   epoch_id epoch = 0;
   std::uint32_t attempts = 0;
-  /// Those that took part. Valid during the call.
+  /// These ranks took part. The span is valid during the call.
   std::span<const rank_id> ranks{};
-  /// For `allocate`.
+  /// This is the buffer that `allocate` or `borrow` has made.
   buffer_id buffer{};
-  /// Where that is, if it is in host memory.
+  /// The new buffer lies here, if it is in host memory.
   std::optional<place> in_host_memory{};
   duration device_time{};
-  /// What it has covered, summed over its ranks.
+  /// The request has covered this many bytes, summed over its ranks.
   std::uint64_t bytes = 0;
-  /// What each of `ranks` has returned, or empty. Valid during the call.
+  /// This has what each of `ranks` has returned, or is empty. The span is valid during the call.
   std::span<const std::string> returned{};
 };
 
@@ -37,7 +41,7 @@ struct lease_offer {
   place memory{};
 };
 
-/// Where each request's one reply goes, and news of communicators and replays.
+/// Takes each request's one reply, and news of communicators and replays.
 class reply_sink {
 public:
   virtual ~reply_sink() = default;
@@ -50,27 +54,27 @@ public:
   virtual void give_back(std::uint32_t /*slot*/) {}
 };
 
-/// Where commands go: always to a rank's current worker.
+/// Takes commands, which always go to a rank's current worker.
 class command_sink {
 public:
   virtual ~command_sink() = default;
   virtual void send(rank_id rank, const command& what, byte_view tail) = 0;
-  virtual void transfer(rank_id rank, const step& what, const payload& data) = 0;
+  virtual void transfer(rank_id rank, const work_item& what, const payload& data) = 0;
 
   /// The ledger counts the worker as lost from now on, and still expects `worker_exited`.
-  virtual void kill(rank_id rank, epitaph why) = 0;
+  virtual void kill(rank_id rank, exit_cause why) = 0;
 
   /// Says whether the worker holds users' code, which a fault is then blamed on.
   virtual void entrust(rank_id /*rank*/, bool /*user_code*/) {}
 
-  /// How many of the rank's spares could take over at once.
+  /// Returns how many of the rank's spares could take over at once.
   virtual int spares(rank_id /*rank*/) const { return 0; }
 
-  /// The last attempt that the worker has taken from its link. It decides nothing.
+  /// Returns the last attempt that the worker has taken from its link. Only flight records use it.
   virtual std::uint64_t last_taken(rank_id /*rank*/) const { return 0; }
 };
 
-/// Where news of workers goes: to the ledger, or on a node to the world that has it. News of a
+/// Takes news of workers to the ledger, or on a node to the world that has the ledger. News of a
 /// generation that is not current is ignored, except for its exit.
 class worker_sink {
 public:
@@ -80,19 +84,19 @@ public:
   /// The worker is dying. Its queued work may still write.
   virtual void worker_lost(rank_id rank, generation_id generation, fault_reason reason) = 0;
   /// The worker has been reaped, so nothing that it started can write.
-  virtual void worker_exited(rank_id rank, generation_id generation, const epitaph& end) = 0;
+  virtual void worker_exited(rank_id rank, generation_id generation, const exit_cause& end) = 0;
 
   /// Bytes of a transfer have crossed the link, which counts as progress for `run_limit`.
   virtual void transfer_moved(rank_id rank) = 0;
   /// `what` is untrusted: a report that matches nothing open is ignored.
   virtual void receive(rank_id rank, generation_id generation, const report& what,
                        byte_view tail) = 0;
-  /// Whether `arena_created` would be taken. If not, nobody will ever drop that arena.
+  /// Returns whether `arena_created` would be taken. If not, nobody will ever drop that arena.
   virtual bool awaits_arena(rank_id rank, arena_id arena) const = 0;
 
   /// These ranks go down with their device memory, and their workers can write to nothing else.
   /// Their next workers must find its arenas again.
-  virtual void machine_lost(std::span<const rank_id> ranks, const std::string& cause) = 0;
+  virtual void node_lost(std::span<const rank_id> ranks, const std::string& cause) = 0;
 };
 
 /// Takes the news of whole ranks too, which only the ledger hears.

@@ -1,6 +1,7 @@
 #pragma once
 
-// The tail of a step that is an instruction: an `instruction`, its operands, and argument bytes.
+// The tail of a work item that is an instruction: an `instruction`, its operands, and argument
+// bytes.
 
 #include "runtime/base/numbers.hpp"
 #include "runtime/link/protocol.hpp"
@@ -10,7 +11,7 @@
 
 namespace regroup::runtime {
 
-// Within these limits, a step fits in a record of the link.
+// Within these limits, a work item fits in a record of the link.
 inline constexpr std::size_t most_operands = 512;
 inline constexpr std::size_t most_argument_bytes = 32 * kib;
 

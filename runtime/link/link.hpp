@@ -22,8 +22,8 @@ public:
 
   virtual void send(const command& what, byte_view tail, shared_fd descriptor) = 0;
 
-  /// Sends an upload or download step, and moves its bytes as the worker gets to them.
-  virtual void transfer(const step& next, const payload& data) = 0;
+  /// Sends an upload or download item, and moves its bytes as the worker gets to them.
+  virtual void transfer(const work_item& next, const payload& data) = 0;
 
   virtual std::optional<delivery<report>> receive() = 0;
 
@@ -56,8 +56,8 @@ public:
   /// Why a worker that is not running has ended.
   virtual fault_reason reason() const = 0;
   /// All that is known of the worker's end, once it has exited.
-  virtual epitaph end() const = 0;
-  virtual void kill(epitaph why) = 0;
+  virtual exit_cause end() const = 0;
+  virtual void kill(exit_cause why) = 0;
 };
 
 } // namespace regroup::runtime

@@ -59,7 +59,7 @@ struct comm_id {
   friend auto operator<=>(const comm_id&, const comm_id&) = default;
 };
 
-enum class step_kind : std::uint8_t {
+enum class work_kind : std::uint8_t {
   zero,
   copy,
   upload,
@@ -81,8 +81,8 @@ enum class step_kind : std::uint8_t {
   send_recv
 };
 
-constexpr bool is_collective(step_kind kind) {
-  return kind >= step_kind::all_reduce;
+constexpr bool is_collective(work_kind kind) {
+  return kind >= work_kind::all_reduce;
 }
 
 /// The service's side of an upload or a download. `owner` keeps the bytes alive.
@@ -95,7 +95,7 @@ struct payload {
 
 /// What is the same on every rank. Work that is not collective counts in bytes.
 struct operation {
-  step_kind kind = step_kind::zero;
+  work_kind kind = work_kind::zero;
   dtype type = dtype::u8;
   op reduction = op::sum;
   /// Whether this is a PreMulSum, in which each member's input is first multiplied by its factor.
@@ -109,13 +109,13 @@ struct operation {
 };
 
 /// Queues of instructions in a worker, which run beside each other. The host backend has the first.
-enum class lane_id : std::uint8_t { normal, high, loading };
-inline constexpr std::size_t lane_count = 3;
+enum class queue_id : std::uint8_t { normal, high, loading };
+inline constexpr std::size_t queue_count = 3;
 
-/// One transfer, instruction or collective on one rank. The steps of a ticket arrive together, and
+/// One transfer, instruction or collective on one rank. The items of a ticket arrive together, and
 /// finish as one. Those with a communicator are for the engine. The tail of an all_to_all_v holds
 /// its counts.
-struct step {
+struct work_item {
   runtime::ticket ticket{};
   comm_id comm{};
   operation what{};
@@ -125,16 +125,16 @@ struct step {
   place factor{};
   std::uint64_t factor_bits = 0;
   std::uint64_t tag = 0;
-  lane_id lane = lane_id::normal;
-  /// Whether the step waits for the step before it. If one step of a batch does, all do.
+  queue_id queue = queue_id::normal;
+  /// Whether the item waits for the item before it. If one item of a batch does, all do.
   bool in_order = false;
-  /// Whether the step writes back what a program has saved.
+  /// Whether the item writes back what a program has saved.
   bool restores = false;
   bool timed = false;
   bool last = true;
 };
 
-/// Starts the engine's steps sent since the last one. NCCL must be given the same groups on every
+/// Starts the engine's items sent since the last one. NCCL must be given the same groups on every
 /// rank, so it is the world that says where they end.
 struct start_batch {};
 
@@ -198,7 +198,7 @@ struct disconnect {
 };
 
 enum class module_kind : std::uint8_t {
-  /// The module is pTX, a cubin or a fatbin.
+  /// The module is PTX, a cubin or a fatbin.
   image,
   /// The module holds the compiler's flags and then the source, with a zero between any two.
   source,
@@ -219,7 +219,7 @@ struct offer_module {
   bool isolated = false;
 };
 
-using command = std::variant<step, start_batch, segment, create_arena, map_arena, drop_arena,
+using command = std::variant<work_item, start_batch, segment, create_arena, map_arena, drop_arena,
                              connect, rendezvous, disconnect, offer_module>;
 
 /// All of the ticket is done, and its writes are in memory. A ticket with attempt 0 is the
@@ -238,7 +238,7 @@ struct returned {
 /// An instruction has failed, and those after it have not run. The tail says why. With no
 /// communicator the ticket is over. With one, nothing more finishes on that. For segments that lack
 /// an arena, `finished` follows once those before them have run.
-struct step_failed {
+struct instruction_failed {
   runtime::ticket ticket{};
   /// The error, as the number of an `errc`.
   std::uint32_t code = 0;
@@ -288,7 +288,7 @@ struct closed {
 
 /// Reports hold only integers, so that any bytes are a valid value.
 using report = std::variant<finished, arena_created, arena_refused, arena_dropped, connected,
-                            rendezvous, comm_failed, drained, closed, returned, step_failed>;
+                            rendezvous, comm_failed, drained, closed, returned, instruction_failed>;
 
 inline byte_view bytes_of(std::string_view text) {
   return std::as_bytes(std::span{text});
@@ -303,7 +303,7 @@ inline std::string_view text_of(byte_view bytes) {
 enum class blame : std::uint8_t { worker, request, nobody };
 
 /// Why a worker ends.
-struct epitaph {
+struct exit_cause {
   std::string cause;
   fault_reason reason = fault_reason::died;
   blame whom = blame::worker;

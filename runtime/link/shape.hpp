@@ -52,7 +52,7 @@ struct shape {
 };
 
 /// `kind` must be a collective.
-inline const shape& shape_of(step_kind kind) {
+inline const shape& shape_of(work_kind kind) {
   using enum holder;
   using enum extent;
   using enum aliasing;
@@ -71,7 +71,7 @@ inline const shape& shape_of(step_kind kind) {
   });
   // clang-format on
   return shapes.at(static_cast<std::size_t>(kind) -
-                   static_cast<std::size_t>(step_kind::all_reduce));
+                   static_cast<std::size_t>(work_kind::all_reduce));
 }
 
 /// Elements of one member's input that go to one other member, or of its output that come from one.

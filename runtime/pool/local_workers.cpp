@@ -116,11 +116,11 @@ void local_workers::send(rank_id rank, const command& what, byte_view tail) {
   }
 }
 
-void local_workers::transfer(rank_id rank, const step& what, const payload& data) {
+void local_workers::transfer(rank_id rank, const work_item& what, const payload& data) {
   guarded(current(rank), [&](link& worker) { worker.transfer(what, data); });
 }
 
-void local_workers::kill(rank_id rank, epitaph why) {
+void local_workers::kill(rank_id rank, exit_cause why) {
   if (const auto& worker = current(rank).worker)
     worker->kill(std::move(why));
 }

@@ -40,8 +40,8 @@ public:
   generation_id generation_of(rank_id rank) const { return current(rank).generation; }
 
   void send(rank_id rank, const command& what, byte_view tail) override;
-  void transfer(rank_id rank, const step& what, const payload& data) override;
-  void kill(rank_id rank, epitaph why) override;
+  void transfer(rank_id rank, const work_item& what, const payload& data) override;
+  void kill(rank_id rank, exit_cause why) override;
   void entrust(rank_id rank, bool user_code) override;
   std::uint64_t last_taken(rank_id rank) const override;
 

@@ -77,9 +77,9 @@ void local_workers::offer_modules(connection& to) {
 void local_workers::instruct(connection& to, opcode code, module_id module) {
   std::vector<std::byte> tail;
   encode(tail, {.code = code, .module = module}, {});
-  const step head{.ticket = {.entry = static_cast<std::uint32_t>(module)},
-                  .what = {.kind = step_kind::instruction},
-                  .lane = lane_id::loading};
+  const work_item head{.ticket = {.entry = static_cast<std::uint32_t>(module)},
+                       .what = {.kind = work_kind::instruction},
+                       .queue = queue_id::loading};
   guarded(to, [&](link& worker) {
     ++to.instructions;
     worker.set_warm(false);
@@ -92,7 +92,7 @@ void local_workers::instruct(connection& to, opcode code, module_id module) {
 /// module stays, since the load may succeed once it has taken over, but it does not count.
 bool local_workers::take_own_report(connection& from, const report& what) {
   const auto* done = std::get_if<finished>(&what);
-  const auto* failed = std::get_if<step_failed>(&what);
+  const auto* failed = std::get_if<instruction_failed>(&what);
   if ((done == nullptr || done->ticket.attempt != 0) &&
       (failed == nullptr || failed->ticket.attempt != 0))
     return false;

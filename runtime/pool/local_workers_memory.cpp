@@ -117,9 +117,9 @@ void local_workers::report_losses() {
           return loss.has(gone.rank) && gone.worker->state() != life::exited;
         }))
       return false;
-    news_->machine_lost(loss.ranks,
-                        "the memory of its GPU was lost, as a worker there ended because " +
-                            loss.cause);
+    news_->node_lost(loss.ranks,
+                     "the memory of its GPU was lost, as a worker there ended because " +
+                         loss.cause);
     return true;
   });
 }

@@ -39,7 +39,7 @@ void try_once(worker_host& host, const std::shared_ptr<attempt>& state) {
     auto info = unpack(state->process->link_channel().shared().machine);
     std::exchange(state->done, {})(std::move(info));
   };
-  spec.on_exit = [state, &host](const epitaph& end) {
+  spec.on_exit = [state, &host](const exit_cause& end) {
     const std::scoped_lock started{state->mutex};
     state->process.reset();
     if (!state->done)

@@ -12,7 +12,7 @@ namespace {
 using namespace std::chrono_literals;
 using clock = std::chrono::steady_clock;
 
-epitaph stopping_cause() {
+exit_cause stopping_cause() {
   return {"the world is stopping", fault_reason::requested, blame::nobody};
 }
 

@@ -30,9 +30,9 @@ public:
   /// Fields are found by their names, so a new collective needs no code here.
   template <collective_request Request>
   runtime::collective_call read(const Request& request) {
-    constexpr auto first = static_cast<std::size_t>(runtime::step_kind::all_reduce);
+    constexpr auto first = static_cast<std::size_t>(runtime::work_kind::all_reduce);
     runtime::collective_call call{
-        .kind = static_cast<runtime::step_kind>(first + collective_types::index_of<Request>())};
+        .kind = static_cast<runtime::work_kind>(first + collective_types::index_of<Request>())};
     if constexpr (requires { request.inputs; })
       call.inputs = ids_of(request.inputs);
     if constexpr (requires { request.input; })
@@ -51,7 +51,7 @@ public:
   }
 
   static runtime::collective_call read(const send_recv& request) {
-    return {.kind = runtime::step_kind::send_recv,
+    return {.kind = runtime::work_kind::send_recv,
             .root = request.from.rank(),
             .peer = request.to.rank(),
             .inputs = ids_of({&request.from, 1}),

@@ -76,11 +76,11 @@ std::shared_ptr<const std::vector<scalar>> premul_sum::scalars() const {
 }
 
 std::vector<std::string> collective_names() {
-  using runtime::step_kind;
+  using runtime::work_kind;
   std::vector<std::string> names(std::variant_size_v<collective>);
-  auto kind = static_cast<int>(step_kind::all_reduce);
+  auto kind = static_cast<int>(work_kind::all_reduce);
   for (auto& name : names)
-    name = runtime::shape_of(static_cast<step_kind>(kind++)).name;
+    name = runtime::shape_of(static_cast<work_kind>(kind++)).name;
   return names;
 }
 

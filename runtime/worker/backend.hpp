@@ -31,12 +31,12 @@ enum class activity : std::uint8_t {
   busy,
 };
 
-/// A step whose places have become this process's addresses.
-struct bound_step {
-  runtime::step step;
+/// A work item whose places have become this process's addresses.
+struct bound_item {
+  runtime::work_item item;
   std::byte* input = nullptr;
   std::byte* output = nullptr;
-  /// The factor's address, or null if the step holds the factor's value.
+  /// The factor's address, or null if the item holds the factor's value.
   std::byte* factor = nullptr;
   /// The tail of an all_to_all_v.
   std::vector<std::uint64_t> counts{};
@@ -92,8 +92,8 @@ public:
 
   /// These two calls move bytes between the link's memory and the device's. They return when the
   /// bytes have arrived. The count in `head` is what is left of the transfer.
-  virtual void write(const step& head, std::byte* device, byte_view from) = 0;
-  virtual void read(const step& head, std::span<std::byte> to, const std::byte* device) = 0;
+  virtual void write(const work_item& head, std::byte* device, byte_view from) = 0;
+  virtual void read(const work_item& head, std::span<std::byte> to, const std::byte* device) = 0;
 
   /// Takes a segment, whose places `work` has as addresses. All that are open are independent, so
   /// those taken between two polls can run as one.

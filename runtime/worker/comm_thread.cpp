@@ -117,7 +117,7 @@ activity comm_thread::turn() {
 
 void comm_thread::execute(delivery<command>& next) {
   std::visit(overloaded{
-                 [&](const step& c) { accept(c, next.tail); },
+                 [&](const work_item& c) { accept(c, next.tail); },
                  [&](const start_batch&) {
                    engine_.run(gathered_);
                    gathered_.clear();
@@ -143,14 +143,14 @@ void comm_thread::execute(delivery<command>& next) {
              next.message);
 }
 
-void comm_thread::accept(const step& next, byte_view tail) {
+void comm_thread::accept(const work_item& next, byte_view tail) {
   if (next.ticket.attempt != 0)
     port_.shared().last_taken.store(next.ticket.attempt, std::memory_order_relaxed);
-  bound_step bound{next, arenas_.address_of(next.input), arenas_.address_of(next.output),
+  bound_item bound{next, arenas_.address_of(next.input), arenas_.address_of(next.output),
                    arenas_.address_of(next.factor)};
-  if (next.what.kind == step_kind::instruction)
+  if (next.what.kind == work_kind::instruction)
     bind_instruction(bound, tail);
-  while (next.what.kind == step_kind::all_to_all_v && !tail.empty())
+  while (next.what.kind == work_kind::all_to_all_v && !tail.empty())
     bound.counts.push_back(take<std::uint64_t>(tail));
 
   if (next.comm.epoch != 0) {
@@ -160,15 +160,15 @@ void comm_thread::accept(const step& next, byte_view tail) {
       gathered_.clear();
       engine_.poll(*this);
     }
-  } else if (next.what.kind != step_kind::instruction) {
-    (next.what.kind == step_kind::upload ? uploads_ : downloads_).push_back(std::move(bound));
+  } else if (next.what.kind != work_kind::instruction) {
+    (next.what.kind == work_kind::upload ? uploads_ : downloads_).push_back(std::move(bound));
   } else if (instructions_.push_back(std::move(bound)); next.last) {
     processor_.run(instructions_);
     instructions_.clear();
   }
 }
 
-void comm_thread::bind_instruction(bound_step& to, byte_view tail) {
+void comm_thread::bind_instruction(bound_item& to, byte_view tail) {
   to.code = take<instruction>(tail);
   const auto arguments = tail.subspan(to.code.operands * sizeof(operand));
   to.arguments.assign(arguments.begin(), arguments.end());
@@ -243,7 +243,7 @@ void comm_thread::refuse(const segment& next, const out_of_memory& error) {
   refused_attempt_ = next.ticket.attempt;
   if (const auto* missing = dynamic_cast<const arena_table::descriptor_missing*>(&error))
     send(arena_refused{missing->arena}, {});
-  send(step_failed{next.ticket, static_cast<std::uint32_t>(errc::out_of_memory), 1},
+  send(instruction_failed{next.ticket, static_cast<std::uint32_t>(errc::out_of_memory), 1},
        bytes_of(std::string{"its worker cannot map another rank's memory: "} + error.what()));
 }
 
@@ -266,32 +266,32 @@ void comm_thread::move_chunks() {
   auto& link = port_.end();
   for (std::size_t moved = 0; !uploads_.empty() && moved < chunk_bytes;) {
     auto& next = uploads_.front();
-    const auto bytes = std::min(chunk_bytes, next.step.what.count);
+    const auto bytes = std::min(chunk_bytes, next.item.what.count);
     const auto* chunk = link.peek_chunk(bytes);
     if (chunk == nullptr)
       break;
-    backend_.write(next.step, next.output, {chunk, bytes});
+    backend_.write(next.item, next.output, {chunk, bytes});
     link.pop_chunk();
     moved += bytes;
     next.output += bytes;
-    next.step.what.count -= bytes;
-    if (next.step.what.count == 0) {
-      send(finished{next.step.ticket}, {});
+    next.item.what.count -= bytes;
+    if (next.item.what.count == 0) {
+      send(finished{next.item.ticket}, {});
       uploads_.pop_front();
     }
   }
   for (std::size_t moved = 0; !downloads_.empty() && moved < chunk_bytes;) {
     auto& next = downloads_.front();
-    const auto bytes = std::min(chunk_bytes, next.step.what.count);
+    const auto bytes = std::min(chunk_bytes, next.item.what.count);
     auto* chunk = link.reserve_chunk(bytes);
     if (chunk == nullptr)
       break;
-    backend_.read(next.step, {chunk, bytes}, next.input);
+    backend_.read(next.item, {chunk, bytes}, next.input);
     link.commit_chunk();
     moved += bytes;
     next.input += bytes;
-    next.step.what.count -= bytes;
-    if (next.step.what.count == 0)
+    next.item.what.count -= bytes;
+    if (next.item.what.count == 0)
       downloads_.pop_front();
   }
 }

@@ -26,12 +26,12 @@ private:
 
   activity turn();
   void execute(delivery<command>& next);
-  void accept(const step& next, byte_view tail);
+  void accept(const work_item& next, byte_view tail);
   void accept(const segment& next, byte_view tail);
   void bind_places(const segment& next, byte_view tail);
   void bind_or_refuse(const segment& next, byte_view tail);
   void refuse(const segment& next, const out_of_memory& error);
-  void bind_instruction(bound_step& to, byte_view tail);
+  void bind_instruction(bound_item& to, byte_view tail);
   void measure();
   void create(const create_arena& wanted);
   void move_chunks();
@@ -42,9 +42,9 @@ private:
   modules& modules_;
   processor& processor_;
   engine& engine_;
-  /// The engine's steps since the last `start_batch`, and the processor's of the ticket in hand.
-  std::vector<bound_step> gathered_;
-  std::vector<bound_step> instructions_;
+  /// The engine's items since the last `start_batch`, and the processor's of the ticket in hand.
+  std::vector<bound_item> gathered_;
+  std::vector<bound_item> instructions_;
   time_point measured_{};
   std::uint64_t commands_taken_ = 0;
   /// Whether more segments of a ticket are to come, and the attempt whose segments are being
@@ -55,8 +55,8 @@ private:
   std::vector<std::byte*> addresses_;
   std::vector<kernels::factor> factors_;
   /// The open transfers. The front of each queue advances as its chunks move.
-  std::deque<bound_step> uploads_;
-  std::deque<bound_step> downloads_;
+  std::deque<bound_item> uploads_;
+  std::deque<bound_item> downloads_;
 };
 
 } // namespace regroup::runtime

@@ -13,8 +13,8 @@ public:
 
   void rendezvous(comm_id /*comm*/, byte_view /*data*/) override {}
 
-  void run(std::span<const bound_step> /*steps*/) override {
-    throw std::logic_error{"the direct engine was sent steps"};
+  void run(std::span<const bound_item> /*items*/) override {
+    throw std::logic_error{"the direct engine was sent items"};
   }
 
   void disconnect(comm_id comm) override {

@@ -18,10 +18,10 @@ public:
   /// What another member has published.
   virtual void rendezvous(comm_id comm, byte_view data) = 0;
 
-  /// Queues the steps of one or more independent tickets on one communicator. All ranks are given
+  /// Queues the items of one or more independent tickets on one communicator. All ranks are given
   /// the same batches, in one order across communicators, so an engine that keeps it cannot
   /// deadlock overlapping teams. A long program comes in parts, one after another.
-  virtual void run(std::span<const bound_step> steps) = 0;
+  virtual void run(std::span<const bound_item> items) = 0;
 
   /// Leads to `drained` and `closed`. The world ignores what finishes on it from now on.
   virtual void disconnect(comm_id comm) = 0;

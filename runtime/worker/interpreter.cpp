@@ -27,24 +27,24 @@ std::uint64_t bits_of_one(dtype type) {
 
 } // namespace
 
-void interpreter::execute(const bound_step& next) {
+void interpreter::execute(const bound_item& next) {
   try {
     if (!error_)
       dispatch(next);
   } catch (const step_error& error) {
-    const auto place = next.code.number < 0 ? "" : fmt::format("steps[{}]: ", next.code.number);
+    const auto place = next.code.number < 0 ? "" : fmt::format("items[{}]: ", next.code.number);
     error_.emplace(error.code, place + error.what(), error.began);
   }
-  if (next.step.in_order || next.step.last)
+  if (next.item.in_order || next.item.last)
     bench_->keep_order();
 }
 
-void interpreter::dispatch(const bound_step& next) {
+void interpreter::dispatch(const bound_item& next) {
   const auto& code = next.code;
   const bool users = code.code == opcode::kernel || code.code == opcode::task;
   auto* module = users ? &modules_->get(code.module) : nullptr;
   const profiled_range range{users ? module->routines()[code.routine].name.c_str() : "built_in",
-                             next.step.tag};
+                             next.item.tag};
   switch (code.code) {
   case opcode::fill:
   case opcode::cast: {
@@ -66,7 +66,7 @@ void interpreter::dispatch(const bound_step& next) {
 }
 
 /// An axpy is the sum of a times x and one times y.
-void interpreter::combine(const bound_step& next) {
+void interpreter::combine(const bound_item& next) {
   const auto& by = next.operands.front();
   const auto& to = next.operands.back();
   const auto type = static_cast<dtype>(to.type);
@@ -83,7 +83,8 @@ void interpreter::combine(const bound_step& next) {
 
 void interpreter::report_to(reporter& out, const ticket& which, duration time) const {
   if (error_) {
-    out.send(step_failed{which, static_cast<std::uint32_t>(error_->code), error_->began ? 1U : 0U},
+    out.send(instruction_failed{which, static_cast<std::uint32_t>(error_->code),
+                                error_->began ? 1U : 0U},
              bytes_of(std::string_view{error_->what()}.substr(0, longest_tail)));
     return;
   }

@@ -25,7 +25,7 @@ public:
       : modules_{&code}, bench_{&bench}, around_{std::move(around)} {}
 
   /// Does nothing once one has failed.
-  void execute(const bound_step& next);
+  void execute(const bound_item& next);
 
   bool failed() const { return error_.has_value(); }
 
@@ -33,8 +33,8 @@ public:
   void report_to(reporter& out, const ticket& which, duration time = {}) const;
 
 private:
-  void dispatch(const bound_step& next);
-  void combine(const bound_step& next);
+  void dispatch(const bound_item& next);
+  void combine(const bound_item& next);
 
   modules* modules_;
   workbench* bench_;

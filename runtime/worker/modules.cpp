@@ -64,13 +64,13 @@ std::unique_ptr<loaded_module> modules::load(const offered& known) const try {
   throw refusal_for(error);
 }
 
-void modules::run(loaded_module& code, const bound_step& call, surroundings& around) {
+void modules::run(loaded_module& code, const bound_item& call, surroundings& around) {
   if (call.code.code != opcode::task || call.code.number < 0) {
     code.run(call, around);
     return;
   }
   running_.number = call.code.number;
-  running_.attempt = call.step.ticket.attempt;
+  running_.attempt = call.item.ticket.attempt;
   const std::unique_ptr<step_in_hand, void (*)(step_in_hand*)> until_it_returns{
       &running_, [](step_in_hand* over) { over->attempt = 0; }};
   code.run(call, around);

@@ -42,7 +42,7 @@ public:
 
   /// The same list in every worker.
   virtual std::span<const routine> routines() const = 0;
-  virtual void run(const bound_step& call, surroundings& around) = 0;
+  virtual void run(const bound_item& call, surroundings& around) = 0;
 };
 
 /// The modules that a worker has been offered. Any thread may call it. On the cuda backend that
@@ -61,7 +61,7 @@ public:
 
   /// Runs a kernel or task of a module that `get` has given, and shows the service which step that
   /// is, should the worker end in it.
-  void run(loaded_module& code, const bound_step& call, surroundings& around);
+  void run(loaded_module& code, const bound_item& call, surroundings& around);
 
   void unload(module_id id);
 

@@ -102,7 +102,7 @@ public:
 
   std::span<const routine> routines() const override { return routines_; }
 
-  void run(const bound_step& given, surroundings& around) override {
+  void run(const bound_item& given, surroundings& around) override {
     open_call call{setup_, around};
     call.state = state_;
     if (given.code.members != 0) {

@@ -25,7 +25,7 @@ public:
   thread_processor(const thread_processor&) = delete;
   thread_processor& operator=(const thread_processor&) = delete;
 
-  /// Waits for the steps in hand, and drops the rest.
+  /// Waits for the items in hand, and drops the rest.
   ~thread_processor() override {
     {
       const std::scoped_lock lock{mutex_};
@@ -35,10 +35,10 @@ public:
     thread_.join();
   }
 
-  void run(std::span<const bound_step> steps) override {
+  void run(std::span<const bound_item> items) override {
     {
       const std::scoped_lock lock{mutex_};
-      queue_.emplace_back(steps.begin(), steps.end());
+      queue_.emplace_back(items.begin(), items.end());
     }
     queued_.notify_one();
   }
@@ -70,10 +70,10 @@ private:
       queued_.wait(lock, [&] { return closed_ || !queue_.empty(); });
       if (closed_)
         return;
-      const auto steps = std::move(queue_.front());
+      const auto items = std::move(queue_.front());
       queue_.pop_front();
       lock.unlock();
-      auto result = carry_out(steps);
+      auto result = carry_out(items);
       lock.lock();
       over_.push_back(std::move(result));
       announce();
@@ -84,13 +84,13 @@ private:
     announce();
   }
 
-  outcome carry_out(const std::vector<bound_step>& steps) {
+  outcome carry_out(const std::vector<bound_item>& items) {
     using std::chrono::steady_clock;
     interpreter work{modules_, bench_, {}};
     const auto start = steady_clock::now();
-    for (const auto& next : steps)
+    for (const auto& next : items)
       work.execute(next);
-    const auto& head = steps.front().step;
+    const auto& head = items.front().item;
     return {std::move(work), head.ticket, head.timed ? steady_clock::now() - start : duration{}};
   }
 
@@ -106,7 +106,7 @@ private:
 
   std::mutex mutex_;
   std::condition_variable queued_;
-  std::deque<std::vector<bound_step>> queue_;
+  std::deque<std::vector<bound_item>> queue_;
   std::vector<outcome> over_;
   std::exception_ptr fatal_;
   bool closed_ = false;

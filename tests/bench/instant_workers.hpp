@@ -10,7 +10,7 @@ namespace regroup::runtime {
 class instant_workers final : public command_sink, public reply_sink {
 public:
   void send(rank_id rank, const command& what, byte_view /*tail*/) override {
-    if (const auto* work = std::get_if<step>(&what)) {
+    if (const auto* work = std::get_if<work_item>(&what)) {
       if (work->last)
         answers_.emplace_back(rank, finished{work->ticket});
     } else if (const auto* piece = std::get_if<segment>(&what)) {
@@ -24,10 +24,10 @@ public:
       answers_.emplace_back(rank, closed{leave->comm});
     }
   }
-  void transfer(rank_id rank, const step& what, const payload& /*data*/) override {
+  void transfer(rank_id rank, const work_item& what, const payload& /*data*/) override {
     answers_.emplace_back(rank, finished{what.ticket});
   }
-  void kill(rank_id /*rank*/, epitaph why) override { throw std::runtime_error{why.cause}; }
+  void kill(rank_id /*rank*/, exit_cause why) override { throw std::runtime_error{why.cause}; }
   void succeed(caller_id /*caller*/, const success& result) override { last = result.buffer; }
   void fail(caller_id /*caller*/, failure why) override { failures_.try_emplace(why.code, why); }
   void offer(caller_id /*caller*/, const lease_offer& what) override {
@@ -35,11 +35,11 @@ public:
   }
 
   /// Stops early if no answer is left.
-  void answer_until(ledger& books, std::size_t open) {
-    while (books.unanswered() > open && !answers_.empty()) {
+  void answer_until(ledger& core, std::size_t open) {
+    while (core.unanswered() > open && !answers_.empty()) {
       const auto [rank, answer] = answers_.front();
       answers_.pop_front();
-      books.receive(rank, books.rank(rank).generation, answer, {});
+      core.receive(rank, core.rank(rank).generation, answer, {});
     }
   }
 

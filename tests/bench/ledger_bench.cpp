@@ -65,16 +65,16 @@ double baseline() {
 
 double measure(const scenario& what, engine_kind engine) {
   instant_workers workers;
-  ledger books{{.ranks = what.ranks}, 1, workers, workers};
-  books.know_hardware({backend_kind::cuda, engine}, {});
+  ledger core{{.ranks = what.ranks}, 1, workers, workers};
+  core.know_hardware({backend_kind::cuda, engine}, {});
   for (rank_id rank = 0; rank < what.ranks; ++rank)
-    books.worker_ready(rank, 1);
+    core.worker_ready(rank, 1);
   std::vector<std::vector<buffer_id>> buffers(std::max(what.buffers, what.used));
   for (std::size_t i = 0; i < buffers.size(); ++i) {
     for (rank_id rank = 0; rank < what.ranks; ++rank) {
       if (i < what.buffers) {
-        books.allocate({}, rank, dtype::f32, 1024 * (what.slices ? what.used : 1));
-        workers.answer_until(books, 0);
+        core.allocate({}, rank, dtype::f32, 1024 * (what.slices ? what.used : 1));
+        workers.answer_until(core, 0);
       }
       auto id = what.slices && i != 0 ? buffers[0][static_cast<std::size_t>(rank)] : workers.last;
       id.offset = what.slices ? 1024 * i : 0;
@@ -94,10 +94,10 @@ double measure(const scenario& what, engine_kind engine) {
   }
   const auto time = median_nanoseconds(calls.size(), [&] {
     for (std::size_t i = 0; i < calls.size(); ++i) {
-      books.collective({.deadline = deadline_of(i)}, {}, {&calls[i], 1});
-      workers.answer_until(books, what.open - 1);
+      core.collective({.deadline = deadline_of(i)}, {}, {&calls[i], 1});
+      workers.answer_until(core, what.open - 1);
     }
-    workers.answer_until(books, 0);
+    workers.answer_until(core, 0);
   });
   workers.expect(std::nullopt);
   return time;

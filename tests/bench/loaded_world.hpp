@@ -15,17 +15,17 @@ public:
   static constexpr std::array<rank_id, 3> everyone{0, 1, 2};
 
   explicit loaded_world(std::size_t requests) : count{requests} {
-    books.know_hardware({backend_kind::cuda, engine_kind::nccl}, {});
+    core.know_hardware({backend_kind::cuda, engine_kind::nccl}, {});
     for (const auto rank : everyone)
-      books.worker_ready(rank, 1);
+      core.worker_ready(rank, 1);
     for (const auto rank : everyone) {
-      books.allocate({}, rank, dtype::u32, 4 * count);
-      workers.answer_until(books, 0);
+      core.allocate({}, rank, dtype::u32, 4 * count);
+      workers.answer_until(core, 0);
       buffers_.push_back(workers.last);
     }
-    books.create_team({}, "left", std::array{0, 1});
-    books.create_team({}, "right", std::array{1, 2});
-    workers.answer_until(books, 0);
+    core.create_team({}, "left", std::array{0, 1});
+    core.create_team({}, "right", std::array{1, 2});
+    workers.answer_until(core, 0);
     std::iota(shuffled_.begin(), shuffled_.end(), 1);
     std::ranges::shuffle(shuffled_, std::mt19937{std::random_device{}()});
   }
@@ -38,11 +38,11 @@ public:
   }
 
   void upload(const buffer_id& to, const terms& how = {}) {
-    books.upload(how, to, to.type, {.bytes = to.count * size_of(to.type)});
+    core.upload(how, to, to.type, {.bytes = to.count * size_of(to.type)});
   }
 
   void download(const buffer_id& from, const terms& how = {}) {
-    books.download(how, from, {.bytes = from.count * size_of(from.type)});
+    core.download(how, from, {.bytes = from.count * size_of(from.type)});
   }
 
   static auto add_scale(program_writer& to, const buffer_id& from, const buffer_id& into) {
@@ -51,29 +51,29 @@ public:
 
   void scale(const buffer_id& buffer, terms how = {}) {
     how.all_or_nothing = false;
-    books.compute(how, {"scale", {}, false, {}, [&](program_writer& to) {
-                          return add_scale(to, buffer, buffer);
-                        }});
+    core.compute(how, {"scale", {}, false, {}, [&](program_writer& to) {
+                         return add_scale(to, buffer, buffer);
+                       }});
   }
 
   /// It is in place, on one word of each rank.
   void all_reduce(std::size_t word, const terms& how = {}) {
     const std::array all{words(0, word), words(1, word), words(2, word)};
     const collective_call call{.inputs = all};
-    books.collective(how, {}, {&call, 1});
+    core.collective(how, {}, {&call, 1});
   }
 
   void join(const buffer_id& own, std::string_view name, std::string_view team = {},
             const terms& how = {}) {
-    books.join(how, team, name, own.rank, collective_call{.inputs = std::span{&own, 1}});
+    core.join(how, team, name, own.rank, collective_call{.inputs = std::span{&own, 1}});
   }
 
-  void barrier(const terms& how = {}) { books.flush(how, everyone, books.begin_period()); }
+  void barrier(const terms& how = {}) { core.flush(how, everyone, core.begin_period()); }
 
   void replace_worker(rank_id rank) {
-    const auto generation = books.rank(rank).generation;
-    books.worker_exited(rank, generation);
-    books.worker_ready(rank, generation + 1);
+    const auto generation = core.rank(rank).generation;
+    core.worker_exited(rank, generation);
+    core.worker_ready(rank, generation + 1);
   }
 
   /// Each request has a deadline of its own, and they are in no order.
@@ -83,20 +83,20 @@ public:
 
   void pass_deadlines() {
     for (std::size_t tick = 1; tick <= count; ++tick)
-      books.advance(time_point{} + duration{tick});
+      core.advance(time_point{} + duration{tick});
   }
 
-  void answer_until(std::size_t open) { workers.answer_until(books, open); }
+  void answer_until(std::size_t open) { workers.answer_until(core, open); }
 
   /// Runs all to its end, and throws unless `error` is the reason for all failures.
   void finish(std::optional<errc> error) {
     for (answer_until(0); !workers.offers.empty(); answer_until(0)) {
       const auto lease = workers.offers.front();
       workers.offers.pop_front();
-      books.grant(lease, std::nullopt);
-      books.end_lease(lease, lease_outcome::written);
+      core.grant(lease, std::nullopt);
+      core.end_lease(lease, lease_outcome::written);
     }
-    if (books.unanswered() != 0)
+    if (core.unanswered() != 0)
       throw std::runtime_error{"requests were never answered"};
     workers.expect(error);
   }
@@ -104,10 +104,10 @@ public:
   /// About how many requests to send.
   std::size_t count;
   instant_workers workers;
-  ledger books{{.ranks = 3, .on_rank_loss = loss_policy::shrink, .scratch_limit = 64 * kib},
-               1,
-               workers,
-               workers};
+  ledger core{{.ranks = 3, .on_rank_loss = loss_policy::shrink, .scratch_limit = 64 * kib},
+              1,
+              workers,
+              workers};
 
 private:
   std::vector<buffer_id> buffers_;

@@ -73,11 +73,11 @@ inline constexpr std::array barrier_and_join_loads{
            for (std::size_t i = 0; i < w.count / 2; ++i)
              w.join(w.words(0, i), std::to_string(i), "left");
            for (std::size_t i = 0; i < w.count / 4; ++i) {
-             w.books.create_team({}, "brief", loaded_world::everyone);
+             w.core.create_team({}, "brief", loaded_world::everyone);
              w.answer_until(w.count / 2);
-             w.books.destroy_team("brief");
+             w.core.destroy_team("brief");
            }
-           w.books.destroy_team("left");
+           w.core.destroy_team("left");
          },
          errc::destroyed},
 };
@@ -88,7 +88,7 @@ inline constexpr std::array queue_loads{
            for (std::size_t i = 1; i <= w.count; ++i)
              w.upload(w.words(0, i), {.tag = i});
            for (std::size_t i = 1; i <= w.count; ++i)
-             w.books.cancel(i);
+             w.core.cancel(i);
          },
          errc::cancelled},
     load{"cancels on one range, the newest first",
@@ -97,7 +97,7 @@ inline constexpr std::array queue_loads{
              i % 3 == 0 ? w.download(w.words(0, 0), {.tag = i})
                         : w.upload(w.words(0, 0), {.tag = i});
            for (auto i = w.count; i != 0; --i)
-             w.books.cancel(i);
+             w.core.cancel(i);
          },
          errc::cancelled},
     load{"cancels of writes to all, the newest first, ahead of writes to words",
@@ -107,7 +107,7 @@ inline constexpr std::array queue_loads{
            for (std::size_t i = 0; i < w.count / 2; ++i)
              w.upload(w.words(0, i));
            for (auto i = w.count / 2; i != 0; --i)
-             w.books.cancel(i);
+             w.core.cancel(i);
          },
          errc::cancelled},
     load{"cancels of writes to all and to words in turn, the newest first",
@@ -116,7 +116,7 @@ inline constexpr std::array queue_loads{
              i % 16 == 1 ? w.scale(w.words(0, 0, 16), {.tag = i})
                          : w.upload(w.words(0, i % 16), {.tag = i});
            for (auto i = w.count; i != 0; --i)
-             w.books.cancel(i);
+             w.core.cancel(i);
          },
          errc::cancelled},
     load{"deadlines in no order, behind a window",
@@ -148,8 +148,8 @@ inline constexpr std::array queue_loads{
     load{"a look at the status after every tenth",
          [](loaded_world& w) {
            for (std::size_t i = 0; i < w.count; ++i) {
-             w.books.allocate({}, 0, dtype::u8, 1);
-             if (i % 10 == 0 && w.books.in_flight() == 0)
+             w.core.allocate({}, 0, dtype::u8, 1);
+             if (i % 10 == 0 && w.core.in_flight() == 0)
                throw std::runtime_error{"nothing is in flight"};
            }
          }},
@@ -160,7 +160,7 @@ inline constexpr std::array range_loads{
          [](loaded_world& w) {
            w.download(w.words(0, 0, w.count));
            for (std::size_t i = 0; i < w.count; ++i)
-             w.books.lease({}, w.words(0, i), i % 2 == 0 ? access::read : access::write);
+             w.core.lease({}, w.words(0, i), i % 2 == 0 ? access::read : access::write);
          }},
     load{"reads of one range, and writes to the next",
          [](loaded_world& w) {
@@ -171,7 +171,7 @@ inline constexpr std::array range_loads{
          [](loaded_world& w) {
            const auto window = std::bit_floor(w.count) + 1;
            for (std::size_t i = 0; i < w.count / 2; ++i)
-             w.books.lease({}, w.words(0, i, window), access::read);
+             w.core.lease({}, w.words(0, i, window), access::read);
            for (std::size_t i = 0; i < w.count / 2; ++i)
              w.upload(w.words(0, (w.count / 2) + window + i));
          }},
@@ -192,7 +192,7 @@ inline constexpr std::array range_loads{
              }
              return problem;
            };
-           w.books.compute({}, {"sequence", {}, false, {}, write});
+           w.core.compute({}, {"sequence", {}, false, {}, write});
          }},
 };
 
@@ -208,7 +208,7 @@ inline constexpr std::array fault_loads{
     load{"allocations that two deaths have made suspects",
          [](loaded_world& w) {
            for (std::size_t i = 0; i < w.count; ++i)
-             w.books.allocate({}, 0, dtype::u8, 1);
+             w.core.allocate({}, 0, dtype::u8, 1);
            w.answer_until(w.count - 1);
            w.replace_worker(0);
            w.replace_worker(0);
@@ -220,13 +220,13 @@ inline constexpr std::array fault_loads{
              how.may_shrink = true;
              w.all_reduce(i, how);
            }
-           w.books.machine_lost(std::array{2}, "it was chosen");
+           w.core.node_lost(std::array{2}, "it was chosen");
          }},
     load{"a rank is lost, and all fail",
          [](loaded_world& w) {
            for (std::size_t i = 0; i < w.count; ++i)
              w.all_reduce(i, w.any_deadline(i));
-           w.books.machine_lost(std::array{2}, "it was chosen");
+           w.core.node_lost(std::array{2}, "it was chosen");
          },
          errc::rank_down},
 };

@@ -40,8 +40,8 @@ struct gloo_member final : reporter {
   }
 
   void run(operation what) {
-    bound_step work;
-    work.step.what = what;
+    bound_item work;
+    work.item.what = what;
     work.input = work.output = reinterpret_cast<std::byte*>(data.data());
     gloo->run({&work, 1});
   }
@@ -110,7 +110,7 @@ struct gloo_team {
       each.data.resize(sum.size());
       std::ranges::generate(each.data, std::ref(random));
       std::ranges::transform(each.data, sum, sum.begin(), std::plus{});
-      each.run({.kind = step_kind::all_reduce, .type = dtype::u32, .count = sum.size()});
+      each.run({.kind = work_kind::all_reduce, .type = dtype::u32, .count = sum.size()});
     }
     await_all(&gloo_member::reports::finished);
     for (const auto& each : members)
@@ -246,7 +246,7 @@ TEST_CASE("Gloo fails a transfer that is half done when its peer goes", "[gloo]"
     receiver.data.assign(count, 9);
     team.connect();
     for (auto* each : {&sender, &receiver})
-      each->run({.kind = step_kind::send_recv, .type = dtype::u32, .peer = 1, .count = count});
+      each->run({.kind = work_kind::send_recv, .type = dtype::u32, .peer = 1, .count = count});
     team.await([&] { return std::atomic_ref{receiver.data.front()}.load() == 7; });
     team.disconnect(sender_goes ? sender : receiver);
     team.await([&] { return survivor.has.failure || survivor.has.finished; });

@@ -1,5 +1,5 @@
 #include "runtime/base/available_memory.hpp"
-#include "runtime/ledger/heap.hpp"
+#include "runtime/ledger/containers/heap.hpp"
 #include "tests/support/catch.hpp"
 #include "tests/support/system.hpp"
 

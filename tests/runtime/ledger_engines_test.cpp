@@ -26,21 +26,21 @@ TEST_CASE("on a GPU one worker stages an in-place result once, and writes it to 
   const auto stage = rig.segments(0)[0];
   CHECK(stage.what.sources == 4);
   CHECK(stage.what.destinations == 1);
-  CHECK(rig.books().rank(0).scratch_used == mib);
+  CHECK(rig.ledger().rank(0).scratch_used == mib);
 
   rig.finish(0);
-  CHECK(rig.verdict(request) == "open");
+  CHECK(rig.outcome(request) == "open");
   REQUIRE(rig.segments(0).size() == 2);
   auto rotated = stage.places;
   std::ranges::rotate(rotated, rotated.end() - 1);
   CHECK(rig.segments(0)[1].places == rotated);
   rig.finish(0);
-  CHECK(rig.verdict(request) == "done");
+  CHECK(rig.outcome(request) == "done");
   CHECK(rig.mapped(0).size() == 3);
   for (rank_id rank = 1; rank < 4; ++rank) {
     CHECK(rig.segments(rank).empty());
     CHECK(rig.mapped(rank).empty());
-    CHECK(rig.books().rank(rank).memory.used() == mib);
+    CHECK(rig.ledger().rank(rank).memory.used() == mib);
   }
 }
 
@@ -57,21 +57,21 @@ TEST_CASE("on the host each worker takes a slice, unless the work is small", "[l
     CHECK(rig.segments(rank)[0].places[0].offset == covered);
     CHECK(covered % 64 == 0);
     covered += rig.segments(rank)[0].what.bytes;
-    CHECK(rig.verdict(request) == "open");
+    CHECK(rig.outcome(request) == "open");
     rig.finish(rank);
   }
   CHECK(covered == size);
-  CHECK(rig.verdict(request) == "done");
+  CHECK(rig.outcome(request) == "done");
 }
 
 TEST_CASE("an in-place broadcast takes no scratch, and writes only once committed", "[ledger]") {
   ledger_rig rig{direct_on(backend_kind::cuda, 3)};
   const auto buffers = rig.allocate_everywhere(100);
   forget_segments(rig, 3);
-  const collective_call call{.kind = step_kind::broadcast, .root = 1, .outputs = buffers};
-  rig.books().collective(rig.terms(), {}, {&call, 1});
+  const collective_call call{.kind = work_kind::broadcast, .root = 1, .outputs = buffers};
+  rig.ledger().collective(rig.terms(), {}, {&call, 1});
   CHECK(rig.segments(0).at(0).what.bytes == 0);
-  CHECK(rig.books().rank(0).scratch_used + rig.books().rank(1).scratch_used == 0);
+  CHECK(rig.ledger().rank(0).scratch_used + rig.ledger().rank(1).scratch_used == 0);
   rig.finish(0);
   CHECK(rig.segments(0).at(1).what.destinations == 2);
 }
@@ -82,16 +82,16 @@ TEST_CASE("a committed slice goes to another worker only once its own has exited
   const auto request = rig.all_reduce(rig.terms(), buffers);
   const auto reader = rig.download(rig.terms(), buffers[1]);
   rig.finish(0);
-  rig.books().worker_lost(0, 1);
+  rig.ledger().worker_lost(0, 1);
   rig.drain(1);
   CHECK(rig.steps(1).empty());
-  rig.books().worker_exited(0, 1);
+  rig.ledger().worker_exited(0, 1);
   REQUIRE(rig.steps(1).size() == 1);
   CHECK(rig.mapped(1).size() == 1);
   rig.finish(1);
-  CHECK(rig.verdict(request) == "done");
+  CHECK(rig.outcome(request) == "done");
   rig.finish(1);
-  CHECK(rig.verdict(reader) == "done");
+  CHECK(rig.outcome(reader) == "done");
 }
 
 TEST_CASE("a rank grows only once its peers have let go of what it dropped", "[ledger]") {
@@ -99,12 +99,12 @@ TEST_CASE("a rank grows only once its peers have let go of what it dropped", "[l
   const auto buffers = rig.allocate_everywhere(100);
   rig.all_reduce(rig.terms(), buffers);
   rig.finish_all();
-  rig.books().release(buffers[1].allocation);
+  rig.ledger().release(buffers[1].allocation);
   const auto how = rig.terms(std::chrono::hours{1});
-  rig.books().allocate(how, 1, dtype::u8, 64 * mib);
+  rig.ledger().allocate(how, 1, dtype::u8, 64 * mib);
   rig.confirm_drops(1);
   rig.finish_all();
-  CHECK(rig.verdict(how.caller) == "open");
+  CHECK(rig.outcome(how.caller) == "open");
   if (GENERATE(true, false)) {
     rig.confirm_drops(0);
     rig.finish_all();
@@ -115,11 +115,11 @@ TEST_CASE("a rank grows only once its peers have let go of what it dropped", "[l
     CHECK(rig.killed() == std::vector{0});
     rig.replace(0);
     rig.finish_all();
-    CHECK(rig.verdict(how.caller) == "open");
-    rig.books().worker_exited(0, 1);
+    CHECK(rig.outcome(how.caller) == "open");
+    rig.ledger().worker_exited(0, 1);
     rig.finish_all();
   }
-  CHECK(rig.verdict(how.caller) == "done");
+  CHECK(rig.outcome(how.caller) == "done");
 }
 
 TEST_CASE("on NCCL a lone request goes at once, and those that wait go as one group", "[ledger]") {
@@ -141,7 +141,7 @@ TEST_CASE("on NCCL a lone request goes at once, and those that wait go as one gr
   }
   rig.finish_all();
   for (const auto request : requests)
-    CHECK(rig.verdict(request) == "done");
+    CHECK(rig.outcome(request) == "done");
 }
 
 } // namespace

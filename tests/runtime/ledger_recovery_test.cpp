@@ -22,12 +22,12 @@ terms elastic(ledger_rig& rig) {
 void crash(ledger_rig& rig, rank_id rank) {
   const auto old = rig.generation(rank);
   rig.replace(rank);
-  rig.books().worker_exited(rank, old);
+  rig.ledger().worker_exited(rank, old);
 }
 
 void take_down(ledger_rig& rig, rank_id rank) {
-  rig.books().worker_exited(rank, rig.generation(rank));
-  rig.books().rank_down(rank, "a test");
+  rig.ledger().worker_exited(rank, rig.generation(rank));
+  rig.ledger().rank_down(rank, "a test");
   rig.steps(rank).clear();
 }
 
@@ -35,28 +35,28 @@ TEST_CASE("a request is not replayed on a machine that is back before its fence 
           "[ledger]") {
   ledger_rig rig{shrinking()};
   const auto sum = rig.all_reduce(elastic(rig), rig.allocate_everywhere(8));
-  rig.books().machine_lost(std::array{2}, "a test");
+  rig.ledger().node_lost(std::array{2}, "a test");
   rig.replace(2);
   rig.drain(0);
   rig.drain(1);
   REQUIRE(rig.steps(0).size() == 1);
   CHECK(rig.steps(2).empty());
   rig.finish_all();
-  CHECK(rig.verdict(sum) == "done");
+  CHECK(rig.outcome(sum) == "done");
 }
 
 TEST_CASE("an upload to a machine that is lost is not said to take effect", "[ledger]") {
   ledger_rig rig{{.ranks = 1}};
   const auto upload = rig.upload(rig.terms(), rig.allocate(0, 8));
-  rig.books().machine_lost(std::array{0}, "a test");
-  CHECK(rig.verdict(upload) == "rank_down outputs_lost");
-  CHECK(rig.books().staged_bytes() + rig.books().open_entries() == 0);
+  rig.ledger().node_lost(std::array{0}, "a test");
+  CHECK(rig.outcome(upload) == "rank_down outputs_lost");
+  CHECK(rig.ledger().staged_bytes() + rig.ledger().open_entries() == 0);
 }
 
 TEST_CASE("time in which the world was not run counts against no worker", "[ledger]") {
   ledger_rig rig{{.ranks = 1, .run_limit = 10s}};
   rig.upload(rig.terms(1h), rig.allocate(0, 8));
-  rig.books().excuse(5s);
+  rig.ledger().excuse(5s);
   rig.pass(14s);
   CHECK(rig.killed().empty());
   rig.pass(1s);
@@ -81,13 +81,13 @@ TEST_CASE("a request that was told committed is not blamed for another's kills",
   const auto culprit = rig.upload(rig.terms(1h), first);
   const auto innocent = rig.upload(rig.terms(1s), second);
   rig.pass(1s);
-  CHECK(rig.verdict(innocent) == "deadline_exceeded committed");
+  CHECK(rig.outcome(innocent) == "deadline_exceeded committed");
   for (int i = 0; i < 4; ++i)
     crash(rig, 0);
-  CHECK(rig.verdict(culprit) == "poisoned outputs_lost");
+  CHECK(rig.outcome(culprit) == "poisoned outputs_lost");
   const auto reader = rig.download(rig.terms(), second);
   rig.finish_all();
-  CHECK(rig.verdict(reader) == "done");
+  CHECK(rig.outcome(reader) == "done");
 }
 
 TEST_CASE("requests that shrink leave nothing behind on a rank that is down", "[ledger]") {
@@ -95,13 +95,13 @@ TEST_CASE("requests that shrink leave nothing behind on a rank that is down", "[
   const auto grads = rig.allocate_everywhere(8);
   const auto held = rig.upload(rig.terms(), grads[1]);
   take_down(rig, 1);
-  CHECK(rig.verdict(held) == "rank_down committed");
+  CHECK(rig.outcome(held) == "rank_down committed");
   for (int i = 0; i < 5; ++i) {
     const auto step = rig.all_reduce(elastic(rig), grads);
     rig.finish_all();
-    CHECK(rig.verdict(step) == "done");
+    CHECK(rig.outcome(step) == "done");
   }
-  CHECK(rig.books().claims() == 1);
+  CHECK(rig.ledger().claims() == 1);
 }
 
 TEST_CASE("a join leaves out a rank that went down after it had arrived", "[ledger]") {
@@ -109,7 +109,7 @@ TEST_CASE("a join leaves out a rank that went down after it had arrived", "[ledg
   const auto grads = rig.allocate_everywhere(8);
   const auto arrive = [&](rank_id rank) {
     const auto how = elastic(rig);
-    rig.books().join(
+    rig.ledger().join(
         how, {}, "step", rank,
         collective_call{.inputs = std::span{grads}.subspan(static_cast<std::size_t>(rank), 1)});
     return how.caller;
@@ -122,7 +122,7 @@ TEST_CASE("a join leaves out a rank that went down after it had arrived", "[ledg
   rig.finish_all();
   CHECK(rig.launches(0) == 1);
   CHECK(rig.launches(1) == 0);
-  CHECK(rig.verdict(early) == "done");
+  CHECK(rig.outcome(early) == "done");
 }
 
 } // namespace

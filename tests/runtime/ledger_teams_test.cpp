@@ -10,14 +10,14 @@ using test::ledger_rig;
 /// Three ranks, of which 0 and 1 are also the team "pair".
 struct overlapping_teams {
   overlapping_teams() {
-    rig.books().create_team(rig.terms(), "pair", std::vector{0, 1});
+    rig.ledger().create_team(rig.terms(), "pair", std::vector{0, 1});
     rig.finish_all();
   }
 
   caller_id reduce(std::string_view team, const std::vector<buffer_id>& buffers) {
     const auto how = rig.terms(1h);
     const collective_call call{.inputs = std::span{buffers}.first(team.empty() ? 3 : 2)};
-    rig.books().collective(how, team, {&call, 1});
+    rig.ledger().collective(how, team, {&call, 1});
     return how.caller;
   }
 
@@ -40,9 +40,9 @@ TEST_CASE_METHOD(overlapping_teams, "a team is not blamed for waiting behind ano
     rig.steps(rank).pop_back();
   }
   rig.pass(90s);
-  CHECK(rig.books().team(1).epoch == 1);
+  CHECK(rig.ledger().team(1).epoch == 1);
   rig.pass(10s);
-  CHECK(rig.books().team(whole_world).epoch == 2);
+  CHECK(rig.ledger().team(whole_world).epoch == 2);
   for (rank_id rank = 0; rank < 3; ++rank)
     rig.drain(rank);
   rig.finish_all();
@@ -78,24 +78,24 @@ TEST_CASE_METHOD(overlapping_teams, "a flush does not wait for a rank that is no
                  "[ledger]") {
   const auto request = reduce("", x);
   const auto flush = rig.terms();
-  rig.books().flush(flush, std::vector{0, 1}, rig.books().begin_period());
+  rig.ledger().flush(flush, std::vector{0, 1}, rig.ledger().begin_period());
   for (const rank_id rank : {0, 1, 2, 0, 1})
     rig.finish(rank);
-  rig.books().rank_down(2, "gone");
-  CHECK(rig.verdict(request) == "rank_down committed");
-  CHECK(rig.verdict(flush.caller) == "done");
+  rig.ledger().rank_down(2, "gone");
+  CHECK(rig.outcome(request) == "rank_down committed");
+  CHECK(rig.outcome(flush.caller) == "done");
 }
 
 TEST_CASE_METHOD(overlapping_teams, "a team whose creation timed out exists, and says so",
                  "[ledger]") {
-  rig.books().worker_lost(2, 1);
+  rig.ledger().worker_lost(2, 1);
   for (const auto timeout : {0s, 1s}) {
     const auto how = rig.terms(timeout);
-    rig.books().create_team(how, "late", std::vector{2});
+    rig.ledger().create_team(how, "late", std::vector{2});
     rig.pass(1s);
-    CHECK(rig.verdict(how.caller) ==
+    CHECK(rig.outcome(how.caller) ==
           (timeout == 0s ? "deadline_exceeded not_started" : "deadline_exceeded committed"));
-    CHECK(rig.books().destroy_team("late").has_value() == (timeout == 0s));
+    CHECK(rig.ledger().destroy_team("late").has_value() == (timeout == 0s));
   }
 }
 
@@ -104,9 +104,9 @@ TEST_CASE_METHOD(overlapping_teams, "a team refuses joins rather than forget a f
   const auto arrive = [&](std::string_view team, const std::string& name, rank_id rank,
                           duration timeout) {
     const auto how = rig.terms(timeout);
-    rig.books().join(how, team, name, rank,
-                     collective_call{.inputs = std::span{&x[static_cast<std::size_t>(rank)], 1}});
-    return rig.verdict(how.caller);
+    rig.ledger().join(how, team, name, rank,
+                      collective_call{.inputs = std::span{&x[static_cast<std::size_t>(rank)], 1}});
+    return rig.outcome(how.caller);
   };
   for (int i = 0; i < 65'536; ++i)
     arrive("pair", std::to_string(i), 0, 0s);

@@ -54,10 +54,11 @@ private:
   void send(rank_id rank, const runtime::command& what, runtime::byte_view tail) override {
     at(rank).send(what, tail);
   }
-  void transfer(rank_id rank, const runtime::step& what, const runtime::payload& data) override {
+  void transfer(rank_id rank, const runtime::work_item& what,
+                const runtime::payload& data) override {
     at(rank).transfer(what, data);
   }
-  void kill(rank_id rank, runtime::epitaph why) override { at(rank).kill(std::move(why)); }
+  void kill(rank_id rank, runtime::exit_cause why) override { at(rank).kill(std::move(why)); }
   void succeed(runtime::caller_id /*caller*/, const runtime::success& result) override {
     successes.push_back(result.buffer);
   }
@@ -115,7 +116,7 @@ TEST_CASE("a rank that is back gets its arenas before any work, or loses its wor
   rig.allocate(1);
   const auto arena = rig.ledger.rank(0).memory.arenas().begin()->first;
   rig.first().wipe();
-  rig.ledger.machine_lost(std::array{0}, "it is a test");
+  rig.ledger.node_lost(std::array{0}, "it is a test");
   for (const generation_id generation : {2U, 3U}) {
     rig.sent<pass_command>();
     rig.first().take(worker_ready{{0, generation}});

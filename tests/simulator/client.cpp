@@ -27,7 +27,9 @@ client::client(const config& settings, hardware& shared, std::size_t size)
   std::vector<rank_id> all(buffers_.size());
   std::iota(all.begin(), all.end(), 0);
   teams_ = {{"", all}, {"back", {all.rbegin(), all.rend() - (all.size() > 2 ? 1 : 0)}}};
-  cluster_.books().create_team(open({.unmodelled = true}, 1h), teams_[1].first, teams_[1].second);
+  cluster_.input([&](auto& core) {
+    core.create_team(open({.unmodelled = true}, 1h), teams_[1].first, teams_[1].second);
+  });
   for (std::size_t i = 0; i < all.size() * buffers_per_rank; ++i)
     allocate(all[i / buffers_per_rank]);
   borrow_large();
@@ -51,8 +53,10 @@ terms client::open(request made, duration timeout) {
 }
 
 void client::allocate(rank_id rank) {
-  cluster_.books().allocate(open({.what = {.ranks = {rank}}, .unmodelled = true}, 1000h), rank,
-                            dtype::u32, size_);
+  cluster_.input([&](auto& core) {
+    core.allocate(open({.what = {.ranks = {rank}}, .unmodelled = true}, 1000h), rank, dtype::u32,
+                  size_);
+  });
 }
 
 buffer_id client::id_of(const chaos::extent& where) const {
@@ -86,17 +90,16 @@ void client::send(action what, const manner& how) {
 
 void client::submit_transfer(const terms& terms) {
   const auto& sent = requests_.back();
-  auto& books = cluster_.books();
   auto* memory = reinterpret_cast<std::byte*>(sent.bytes->data());
   const payload data{sent.bytes, memory, memory, sent.bytes->size() * sizeof(word)};
   const auto from = sent.what.input(0);
   const auto to = sent.what.output(0);
   if (from && to)
-    books.copy(terms, id_of(*from), id_of(*to));
+    cluster_.input([&](auto& core) { core.copy(terms, id_of(*from), id_of(*to)); });
   else if (to)
-    books.upload(terms, id_of(*to), dtype::u32, data);
+    cluster_.input([&](auto& core) { core.upload(terms, id_of(*to), dtype::u32, data); });
   else
-    books.download(terms, id_of(from.value()), data);
+    cluster_.input([&](auto& core) { core.download(terms, id_of(from.value()), data); });
 }
 
 void client::send_random() {
@@ -112,7 +115,7 @@ void client::send_random() {
     return;
   }
   if (shared_.one_in(24)) {
-    cluster_.books().cancel(requests_.size() - below(random, 4));
+    cluster_.input([&](auto& core) { core.cancel(requests_.size() - below(random, 4)); });
     return;
   }
   if (shared_.one_in(4)) {
@@ -162,7 +165,7 @@ void client::replace_buffer() {
   requests_.push_back({.what = {.ranks = {static_cast<rank_id>(rank)}, .to = buffer},
                        .renews = true,
                        .wipes = wiped_.contains(own[buffer].allocation.serial)});
-  cluster_.books().release(old.allocation);
+  cluster_.input([&](auto& core) { core.release(old.allocation); });
 }
 
 void client::on_wiped(rank_id rank) {
@@ -184,7 +187,7 @@ client::request& client::answer(caller_id caller, chaos::outcome reply) {
   require(sent.owed-- != 0, sent.what, "a request gets one reply");
   require(cluster_.now() <= sent.deadline, sent.what, "a reply comes by its deadline");
   if (sent.reply)
-    require(!sent.reply->error == !reply.error, sent.what, "a join has one verdict");
+    require(!sent.reply->error == !reply.error, sent.what, "a join has one outcome");
   sent.reply = std::move(reply);
   sent.answered_at = requests_.size();
   return sent;
@@ -295,15 +298,14 @@ void client::check_order(std::size_t index) {
 }
 
 void client::drain() {
-  auto& books = cluster_.books();
   for (;;) {
     while (cluster_.move() || serve_lease()) {
     }
-    if (!books.expects_reports())
+    if (!cluster_.ledger().expects_reports())
       break;
-    if (books.next_wakeup() == never)
+    if (cluster_.ledger().next_wakeup() == never)
       throw violation{"the ledger waits for what will never come"};
-    cluster_.pass(std::max<duration>(books.next_wakeup() - cluster_.now(), 1ns));
+    cluster_.pass(std::max<duration>(cluster_.ledger().next_wakeup() - cluster_.now(), 1ns));
   }
   check();
   if (checked_ != requests_.size())
@@ -332,15 +334,17 @@ void client::demand_success(int requests) {
 }
 
 void client::release_all() {
-  auto& books = cluster_.books();
-  books.release(large_.allocation);
+  cluster_.input([&](auto& core) { core.release(large_.allocation); });
   for (rank_id rank = 0; rank < settings_.ranks; ++rank) {
     for (const auto& each : buffers_[static_cast<std::size_t>(rank)])
-      books.release(each.allocation);
-    if (books.rank(rank).memory.used() != 0 || books.rank(rank).scratch_used != 0)
+      cluster_.input([&](auto& core) { core.release(each.allocation); });
+    if (cluster_.ledger().rank(rank).memory.used() != 0 ||
+        cluster_.ledger().rank(rank).scratch_used != 0)
       throw violation{"memory is still taken after all buffers have been freed"};
   }
-  if (books.live_buffers() + books.staged_bytes() + books.unanswered() + books.claims() != 0)
+  if (cluster_.ledger().live_buffers() + cluster_.ledger().staged_bytes() +
+          cluster_.ledger().unanswered() + cluster_.ledger().claims() !=
+      0)
     throw violation{"the ledger still counts buffers, bytes, requests or claims"};
 }
 

@@ -8,9 +8,8 @@
 namespace regroup::sim {
 
 void client::step_to_barrier() {
-  auto& books = cluster_.books();
   if (!complete_round_) {
-    complete_round_ = {books.begin_period(), requests_.size()};
+    cluster_.input([&](auto& core) { complete_round_ = {core.begin_period(), requests_.size()}; });
     return;
   }
   const auto [period, follows] = *complete_round_;
@@ -23,9 +22,10 @@ void client::step_to_barrier() {
       shared_.one_in(4) ? duration{std::chrono::milliseconds{2}} : manner{}.timeout;
   const auto terms =
       open({.what = {.ranks = ranks}, .unmodelled = true, .follows = follows}, timeout);
-  books.flush(terms, ranks, period);
+  cluster_.input([&](auto& core) { core.flush(terms, ranks, period); });
   check_barriers();
-  if (const auto& reply = requests_.back().reply; reply && !reply->error && books.unanswered() != 0)
+  if (const auto& reply = requests_.back().reply;
+      reply && !reply->error && cluster_.ledger().unanswered() != 0)
     ++shared_.marks["a barrier ahead of later requests"];
 }
 
@@ -57,7 +57,7 @@ void client::check_barriers() const {
   }
   // A request that has failed is not over while it drains, and until then the ledger counts it.
   if (idle != nullptr)
-    require(cluster_.books().open_entries() > unanswered, idle->what,
+    require(cluster_.ledger().open_entries() > unanswered, idle->what,
             "a barrier waits only for the requests before it");
 }
 

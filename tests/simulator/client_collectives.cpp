@@ -11,8 +11,8 @@ using namespace runtime;
 using chaos::action;
 using chaos::verb;
 
-step_kind kind_of(verb what) {
-  using enum step_kind;
+work_kind kind_of(verb what) {
+  using enum work_kind;
   constexpr std::array kinds{send_recv,  all_reduce, reduce,  broadcast, reduce_scatter,
                              all_gather, gather,     scatter, all_to_all};
   return kinds.at(static_cast<std::size_t>(what) - static_cast<std::size_t>(verb::send_recv));
@@ -100,7 +100,7 @@ void client::submit_collective(const terms& terms, const manner& how) {
         own.add(each, member, name);
       calls.push_back(own.call(each));
     }
-    cluster_.books().collective(terms, how.team, calls);
+    cluster_.input([&](auto& core) { core.collective(terms, how.team, calls); });
     return;
   }
   // Under `shrink`, a rank that is down is excused from the round.
@@ -114,7 +114,8 @@ void client::submit_collective(const terms& terms, const manner& how) {
     call_lists own;
     own.add(a, member, name);
     if (comes(a.ranks[member]))
-      cluster_.books().join(terms, how.team, "step", a.ranks[member], own.call(a));
+      cluster_.input(
+          [&](auto& core) { core.join(terms, how.team, "step", a.ranks[member], own.call(a)); });
   }
 }
 

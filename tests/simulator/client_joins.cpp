@@ -53,7 +53,6 @@ void client::cross_joins() {
   using chaos::below;
   constexpr std::size_t joins = 10;
   auto& random = shared_.random;
-  auto& books = cluster_.books();
   must_succeed_ = false;
   const auto new_request = [&] { return open({.unmodelled = true}, manner{}.timeout); };
 
@@ -89,19 +88,23 @@ void client::cross_joins() {
     if (counts)
       graph.add(terms.caller, rank, buffer, terms.chain != 0);
     if (!joins_now) {
-      books.compute(terms, {"fill", {}, false, {}, [&](runtime::program_writer& to) {
-                              return to.add(runtime::built_in_call{
-                                  runtime::opcode::fill, {}, own.front(), {dtype::u32, 1}});
-                            }});
-      books.cancel(terms.tag - below(random, 16));
+      cluster_.input([&](auto& core) {
+        core.compute(terms, {"fill", {}, false, {}, [&](runtime::program_writer& to) {
+                               return to.add(runtime::built_in_call{
+                                   runtime::opcode::fill, {}, own.front(), {dtype::u32, 1}});
+                             }});
+      });
+      cluster_.input([&](auto& core) { core.cancel(terms.tag - below(random, 16)); });
       continue;
     }
     scripts[sender].pop_back();
     const bool cycle = graph.waits_for_itself(terms.caller);
     shared_.marks["a join behind a younger request"] +=
         graph.waits_for_younger(terms.caller) && !cycle ? 1 : 0;
-    books.join(terms, team, std::to_string(terms.caller), rank,
-               runtime::collective_call{.inputs = own});
+    cluster_.input([&](auto& core) {
+      core.join(terms, team, std::to_string(terms.caller), rank,
+                runtime::collective_call{.inputs = own});
+    });
     const bool refused =
         sent.reply && sent.reply->error && sent.reply->error->code == errc::would_deadlock;
     if (counts && refused != cycle)

@@ -13,8 +13,9 @@ void client::submit_lease(const terms& terms) {
   const auto input = what.input(0);
   const auto output = what.output(0);
   const auto writing = input ? access::update : access::write;
-  cluster_.books().lease(terms, id_of(output ? *output : input.value()),
-                         output ? writing : access::read);
+  cluster_.input([&](auto& core) {
+    core.lease(terms, id_of(output ? *output : input.value()), output ? writing : access::read);
+  });
 }
 
 void client::offer(caller_id caller, const lease_offer& what) {
@@ -24,7 +25,6 @@ void client::offer(caller_id caller, const lease_offer& what) {
 bool client::serve_lease() {
   if (leases_.empty())
     return false;
-  auto& books = cluster_.books();
   std::swap(leases_[chaos::below(shared_.random, leases_.size())], leases_.back());
   auto next = std::move(leases_.back());
   leases_.pop_back();
@@ -37,11 +37,13 @@ bool client::serve_lease() {
         !sent.unmodelled && next.incarnation != cluster_.incarnation_of(sent.what.ranks.front())
             ? 1
             : 0;
-    books.end_lease(next.offer.lease, next.outcome);
-  } else if (books.caller_of(next.offer.lease) && shared_.stormy && shared_.one_in(8)) {
-    books.grant(next.offer.lease, failure{errc::out_of_memory, no_rank, "it could not be mapped"});
-  } else if (books.caller_of(next.offer.lease)) {
-    books.grant(next.offer.lease, std::nullopt);
+    cluster_.input([&](auto& core) { core.end_lease(next.offer.lease, next.outcome); });
+  } else if (cluster_.ledger().caller_of(next.offer.lease) && shared_.stormy && shared_.one_in(8)) {
+    cluster_.input([&](auto& core) {
+      core.grant(next.offer.lease, failure{errc::out_of_memory, no_rank, "it could not be mapped"});
+    });
+  } else if (cluster_.ledger().caller_of(next.offer.lease)) {
+    cluster_.input([&](auto& core) { core.grant(next.offer.lease, std::nullopt); });
     sent.held = true;
     if (!sent.unmodelled)
       begin_use(next);
@@ -79,8 +81,9 @@ void client::begin_use(lease& granted) {
 }
 
 void client::borrow_large() {
-  cluster_.books().borrow(open({.unmodelled = true}, manner{}.timeout), 0, dtype::u8, 16 * mib,
-                          gib);
+  cluster_.input([&](auto& core) {
+    core.borrow(open({.unmodelled = true}, manner{}.timeout), 0, dtype::u8, 16 * mib, gib);
+  });
 }
 
 /// Some are cancelled, so that a refusal finds another request at the head of the queue.
@@ -89,15 +92,15 @@ void client::ask_for_large_arenas() {
     const auto kind = shared_.one_in(3) ? memory_kind::host : memory_kind::device;
     const auto terms =
         open({.what = {.ranks = {0}}, .unmodelled = true, .needs = kind}, manner{}.timeout);
-    cluster_.books().allocate(terms, 0, dtype::u8, hardware::small_arena + 1, kind);
+    cluster_.input(
+        [&](auto& core) { core.allocate(terms, 0, dtype::u8, hardware::small_arena + 1, kind); });
     more = shared_.one_in(2);
     if (more)
-      cluster_.books().cancel(terms.tag);
+      cluster_.input([&](auto& core) { core.cancel(terms.tag); });
   }
 }
 
 void client::ask_too_much() {
-  auto& books = cluster_.books();
   if (shared_.small_arenas && shared_.one_in(2)) {
     ask_for_large_arenas();
     return;
@@ -106,12 +109,21 @@ void client::ask_too_much() {
   const auto scale = [&](program_writer& to) {
     return to.add(built_in_call{opcode::scale, large_, large_, {dtype::u8, 2}});
   };
-  shared_.marks["too large while scratch is taken"] += books.rank(0).scratch_used != 0 ? 1 : 0;
+  shared_.marks["too large while scratch is taken"] +=
+      cluster_.ledger().rank(0).scratch_used != 0 ? 1 : 0;
   switch (chaos::below(shared_.random, 4)) {
-  case 0: books.allocate(terms, 0, dtype::u8, large_.count); break;
-  case 1: books.allocate(terms, 0, dtype::u8, large_.count, memory_kind::host); break;
-  case 2: books.download(terms, large_, {.bytes = large_.count}); break;
-  default: books.compute(terms, {"scale", {}, false, {}, scale});
+  case 0:
+    cluster_.input([&](auto& core) { core.allocate(terms, 0, dtype::u8, large_.count); });
+    break;
+  case 1:
+    cluster_.input(
+        [&](auto& core) { core.allocate(terms, 0, dtype::u8, large_.count, memory_kind::host); });
+    break;
+  case 2:
+    cluster_.input([&](auto& core) { core.download(terms, large_, {.bytes = large_.count}); });
+    break;
+  default:
+    cluster_.input([&](auto& core) { core.compute(terms, {"scale", {}, false, {}, scale}); });
   }
   const auto& sent = requests_.back();
   const auto code =

@@ -36,7 +36,9 @@ void client::submit_program(const terms& terms, const manner& how) {
       problem = problem ? problem : mix(to, each, each, a.key + 1, task_kind::sound);
     return problem;
   };
-  cluster_.books().compute(terms, {"program", how.team, a.what == verb::step, {}, write});
+  cluster_.input([&](auto& core) {
+    core.compute(terms, {"program", how.team, a.what == verb::step, {}, write});
+  });
 }
 
 /// A frozen worker looks like one whose task overruns, so only then may a sound task be blamed.

@@ -30,18 +30,18 @@ void client::weather_outage() {
 }
 
 void client::await_spares() {
-  auto& books = cluster_.books();
   cluster_.without_spare.insert(teams_.front().second.begin(), teams_.front().second.end());
   auto terms = open({.unmodelled = true}, std::chrono::hours{1});
   terms.awaits_spares = true;
   terms.may_shrink = settings_.on_rank_loss == loss_policy::shrink && settings_.ranks > 1;
-  books.collective(terms, "", {});
+  cluster_.input([&](auto& core) { core.collective(terms, "", {}); });
   if (terms.may_shrink && shared_.one_in(2)) {
     cluster_.take_down(0);
     cluster_.without_spare.erase(0);
     ++shared_.marks["a rank lost in a wait for spares"];
   }
-  for (auto& lacking = cluster_.without_spare; !lacking.empty(); books.check_spares()) {
+  for (auto& lacking = cluster_.without_spare; !lacking.empty();
+       cluster_.input([](auto& core) { core.check_spares(); })) {
     require(!requests_.back().reply, {}, "a wait for spares ends when every rank has them");
     lacking.erase(std::next(lacking.begin(), static_cast<std::ptrdiff_t>(
                                                  chaos::below(shared_.random, lacking.size()))));

@@ -14,10 +14,10 @@ cluster::cluster(const config& settings, hardware& shared, reply_sink& replies)
       generations_(current_.size()), ledger_{settings, 1, *this, replies} {
   for (std::size_t i = 0; i < settings.nodes.size(); ++i)
     nodes_.push_back({ranks_on(settings, i)});
-  ledger_.advance(now_);
+  input([&](auto& core) { core.advance(now_); });
   placement where{.backend = settings.backend, .engine = settings.engine, .spares = 1};
   under_mps = where.gpus.emplace_back().mps = shared_.one_in(8);
-  ledger_.know_hardware(where, {});
+  input([&](auto& core) { core.know_hardware(where, {}); });
   for (rank_id rank = 0; rank < settings.ranks; ++rank)
     start_worker(rank);
 }
@@ -26,7 +26,7 @@ void cluster::start_worker(rank_id rank) {
   const auto generation = ++generations_[static_cast<std::size_t>(rank)];
   current(rank) = &workers_.emplace_back(shared_, rank, generation, incarnation_of(rank));
   bare_.erase(rank);
-  ledger_.worker_ready(rank, generation);
+  input([&](auto& core) { core.worker_ready(rank, generation); });
 }
 
 cluster::node* cluster::node_of(rank_id rank) {
@@ -46,7 +46,7 @@ void cluster::count(std::uint64_t message) {
 
 void cluster::send(rank_id rank, const command& what, byte_view tail) {
   count(what.index() + (16 * static_cast<std::uint64_t>(rank)));
-  if (const auto* work = std::get_if<step>(&what))
+  if (const auto* work = std::get_if<work_item>(&what))
     on_sent(work->tag);
   else if (const auto* piece = std::get_if<segment>(&what))
     on_sent(piece->tag);
@@ -64,13 +64,13 @@ void cluster::send(rank_id rank, const command& what, byte_view tail) {
     to->inbox.push_back({what, {tail.begin(), tail.end()}});
 }
 
-void cluster::transfer(rank_id rank, const step& what, const payload& data) {
+void cluster::transfer(rank_id rank, const work_item& what, const payload& data) {
   send(rank, what, {});
   if (auto* to = current(rank))
     to->inbox.back().data = data;
 }
 
-void cluster::kill(rank_id rank, epitaph why) {
+void cluster::kill(rank_id rank, exit_cause why) {
   auto* stuck = std::exchange(current(rank), nullptr);
   const bool replaces = why.reason == fault_reason::communicator;
   if (!shared_.stormy && !stuck->frozen && !stuck->dead && !replaces)
@@ -140,9 +140,11 @@ bool cluster::deliver(worker& from) {
       failed != nullptr && failed->lacks != shortage::none && shared_.outage)
     lacking_.insert(failed->comm);
   const auto wanted = ledger_.rank(from.rank).growing;
-  ledger_.receive(
-      from.rank, from.generation, *what,
-      bytes_of(std::holds_alternative<arena_refused>(*what) ? lack_of(wanted.kind) : ""));
+  input([&](auto& core) {
+    core.receive(
+        from.rank, from.generation, *what,
+        bytes_of(std::holds_alternative<arena_refused>(*what) ? lack_of(wanted.kind) : ""));
+  });
   if (const auto* refused = std::get_if<arena_refused>(&*what);
       refused != nullptr && refused->for_good != 0 && refused->arena == wanted.arena &&
       wanted.least) {
@@ -163,19 +165,19 @@ bool cluster::supervise(worker& one) {
   }
   if (!std::exchange(one.lost, true)) {
     current(rank) = nullptr;
-    ledger_.worker_lost(rank, generation);
+    input([&](auto& core) { core.worker_lost(rank, generation); });
     return true;
   }
   const auto end = one.end;
   workers_.remove_if([&](const worker& each) { return &each == &one; });
-  ledger_.worker_exited(rank, generation, end);
+  input([&](auto& core) { core.worker_exited(rank, generation, end); });
   return true;
 }
 
 void cluster::pass(duration time) {
   for (const auto end = now_ + time; now_ < end;) {
     now_ = std::clamp(ledger_.next_wakeup(), now_, end);
-    ledger_.advance(now_);
+    input([&](auto& core) { core.advance(now_); });
   }
 }
 
@@ -187,14 +189,14 @@ void cluster::strike() {
     strike_node(*home);
   } else if (down(rank)) {
     if (kind < 6)
-      ledger_.rank_revived(rank);
+      input([&](auto& core) { core.rank_revived(rank); });
   } else if (kind < 4 && !echoes_.empty()) {
     const auto old = echoes_[below(shared_.random, echoes_.size())];
     ++shared_.marks["a stale report"];
-    ledger_.receive(old.rank, old.generation, old.what, {});
+    input([&](auto& core) { core.receive(old.rank, old.generation, old.what, {}); });
   } else if (victim == nullptr) {
     if (kind >= 12)
-      ledger_.rank_down(rank, "it was unlucky");
+      input([&](auto& core) { core.rank_down(rank, "it was unlucky"); });
   } else if (kind < (bad_network_ ? 15U : 6U)) {
     victim->fail_communicator();
   } else if (kind == 6) {
@@ -207,7 +209,7 @@ void cluster::strike() {
 void cluster::take_down(rank_id rank) {
   kill_worker(rank);
   supervise(*current(rank));
-  ledger_.rank_down(rank, "it was unlucky");
+  input([&](auto& core) { core.rank_down(rank, "it was unlucky"); });
 }
 
 void cluster::strike_node(node& victim) {
@@ -235,7 +237,7 @@ void cluster::lose(node& victim, bool killed) {
   }
   ++victim.incarnation;
   victim.cut_off = false;
-  ledger_.machine_lost(victim.ranks, "its node was unlucky");
+  input([&](auto& core) { core.node_lost(victim.ranks, "its node was unlucky"); });
 }
 
 void cluster::fail_communicators(rank_id rank, bool for_good) {
@@ -250,7 +252,7 @@ void cluster::calm_down() {
       lose(each, false);
   }
   for (rank_id rank = 0; rank < std::ssize(current_); ++rank)
-    ledger_.rank_revived(rank);
+    input([&](auto& core) { core.rank_revived(rank); });
 }
 
 void cluster::thaw() {

@@ -13,8 +13,15 @@ class cluster final : private runtime::command_sink {
 public:
   cluster(const config& settings, hardware& shared, runtime::reply_sink& replies);
 
-  runtime::ledger& books() { return ledger_; }
-  const runtime::ledger& books() const { return ledger_; }
+  /// Calls `give` with the ledger, for one input, and then checks the ledger's invariants. There is
+  /// no other way to change the ledger.
+  template <class F>
+  void input(F give) {
+    give(ledger_);
+    ledger_.check_invariants();
+  }
+
+  const runtime::ledger& ledger() const { return ledger_; }
   time_point now() const { return now_; }
   bool down(rank_id rank) const { return ledger_.rank(rank).down(); }
   /// Counts the losses of the rank's memory.
@@ -78,8 +85,9 @@ private:
   };
 
   void send(rank_id rank, const runtime::command& what, runtime::byte_view tail) override;
-  void transfer(rank_id rank, const runtime::step& what, const runtime::payload& data) override;
-  void kill(rank_id rank, runtime::epitaph why) override;
+  void transfer(rank_id rank, const runtime::work_item& what,
+                const runtime::payload& data) override;
+  void kill(rank_id rank, runtime::exit_cause why) override;
   void entrust(rank_id rank, bool user_code) override;
   int spares(rank_id rank) const override {
     return down(rank) || without_spare.contains(rank) ? 0 : 1;

@@ -17,10 +17,10 @@ simulator_lib = static_library(
 
 ledger_tests = files(
   '../runtime/heap_test.cpp',
+  '../runtime/ledger_containers_test.cpp',
   '../runtime/ledger_engines_test.cpp',
   '../runtime/ledger_recovery_test.cpp',
   '../runtime/ledger_teams_test.cpp',
   '../runtime/ledger_test.cpp',
-  '../runtime/order_test.cpp',
   'simulator_test.cpp',
 )

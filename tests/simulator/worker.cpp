@@ -15,16 +15,16 @@ using namespace runtime;
 using chaos::below;
 using chaos::verb;
 
-verb verb_of(step_kind kind) {
+verb verb_of(work_kind kind) {
   switch (kind) {
-  case step_kind::all_reduce: return verb::all_reduce;
-  case step_kind::reduce: return verb::reduce;
-  case step_kind::reduce_scatter: return verb::reduce_scatter;
-  case step_kind::broadcast: return verb::broadcast;
-  case step_kind::all_gather: return verb::all_gather;
-  case step_kind::gather: return verb::gather;
-  case step_kind::scatter: return verb::scatter;
-  case step_kind::all_to_all: return verb::all_to_all;
+  case work_kind::all_reduce: return verb::all_reduce;
+  case work_kind::reduce: return verb::reduce;
+  case work_kind::reduce_scatter: return verb::reduce_scatter;
+  case work_kind::broadcast: return verb::broadcast;
+  case work_kind::all_gather: return verb::all_gather;
+  case work_kind::gather: return verb::gather;
+  case work_kind::scatter: return verb::scatter;
+  case work_kind::all_to_all: return verb::all_to_all;
   default: return verb::send_recv;
   }
 }
@@ -62,7 +62,7 @@ bool worker::take() {
   inbox.pop_front();
   std::visit(
       overloaded{
-          [&](const step& c) { accept(c, next); },
+          [&](const work_item& c) { accept(c, next); },
           [&](const segment& c) { accept(c, next.tail); },
           [&](const create_arena& c) {
             if (const bool for_good = shared_.small_arenas && c.bytes > hardware::small_arena;
@@ -92,9 +92,9 @@ bool worker::take() {
   return true;
 }
 
-void worker::accept(const step& head, const order& given) {
-  const job made{.ticket = head.ticket, .comm = head.comm, .step = head, .data = given.data};
-  const bool computes = head.what.kind == step_kind::instruction;
+void worker::accept(const work_item& head, const order& given) {
+  const job made{.ticket = head.ticket, .comm = head.comm, .item = head, .data = given.data};
+  const bool computes = head.what.kind == work_kind::instruction;
   auto known =
       std::ranges::find(jobs_, head.ticket.attempt, [](const job& j) { return j.ticket.attempt; });
   if (head.comm.epoch != 0)
@@ -132,7 +132,7 @@ bool worker::advance_instructions(job& next) {
     dead = halted_ = true;
     ++shared_.marks["a task that faults"];
   } else if (kind == task_kind::fails) {
-    outbox_.emplace_back(step_failed{next.ticket, 0, 1});
+    outbox_.emplace_back(instruction_failed{next.ticket, 0, 1});
     next.instructions.clear();
     next.ticket = {};
     if (next.comm.epoch != 0)
@@ -157,7 +157,7 @@ void worker::accept(const segment& head, const std::vector<std::byte>& tail) {
   if (head.comm.epoch != 0 && shared_.stormy && shared_.one_in(50) &&
       !std::exchange(own->refused, true)) {
     outbox_.emplace_back(
-        step_failed{head.ticket, static_cast<std::uint32_t>(errc::out_of_memory), 1});
+        instruction_failed{head.ticket, static_cast<std::uint32_t>(errc::out_of_memory), 1});
     ++shared_.marks["an arena that cannot be mapped"];
   }
   if (own->refused)
@@ -192,7 +192,7 @@ bool worker::work() {
     if (!next.instructions.empty())
       moved = next.complete && advance_instructions(next);
     else
-      moved = next.step ? advance_transfer(next) : advance_segments(next);
+      moved = next.item ? advance_transfer(next) : advance_segments(next);
   }
   std::erase_if(jobs_, [](const job& each) { return each.ticket.attempt == 0; });
   moved = moved || advance_collective();
@@ -230,10 +230,10 @@ bool worker::advance_segments(job& next) {
 }
 
 bool worker::advance_transfer(job& next) {
-  const auto& head = next.step.value();
+  const auto& head = next.item.value();
   if (next.moved * sizeof(word) == head.what.count) {
     outbox_.emplace_back(finished{std::exchange(next.ticket, {})});
-  } else if (head.what.kind == step_kind::upload) {
+  } else if (head.what.kind == work_kind::upload) {
     std::memcpy(&at(head.output, next.moved), next.data.source + (next.moved * sizeof(word)),
                 sizeof(word));
   } else if (!lost) { // the service copies these, for as long as it listens to the worker
@@ -260,7 +260,7 @@ bool worker::advance_collective() {
   }
   if (!aborted && !exchange(next))
     return false;
-  const auto& head = next.step.value();
+  const auto& head = next.item.value();
   if (aborted && head.output.arena != 0 && shared_.one_in(2)) {
     at(head.output, below(shared_.random, head.what.count)) = static_cast<word>(shared_.random());
   } else if (aborted || next.moved == next.values.value().size()) {
@@ -275,11 +275,11 @@ bool worker::advance_collective() {
   return true;
 }
 
-/// Puts the step's input on the wire, and returns whether all that it needs is there.
+/// Puts the item's input on the wire, and returns whether all that it needs is there.
 bool worker::exchange(job& next) {
   if (next.values)
     return true;
-  const auto& head = next.step.value();
+  const auto& head = next.item.value();
   const auto own = static_cast<std::size_t>(comms_.at(next.comm).member);
   const auto members = static_cast<std::size_t>(comms_.at(next.comm).members);
   const chaos::action meaning{verb_of(head.what.kind), std::vector<rank_id>(members),
@@ -308,7 +308,7 @@ std::optional<report> worker::next_report() {
     return std::nullopt;
   // A ticket's failure comes before its end.
   const auto failure = std::ranges::find_if(
-      outbox_, [](const report& each) { return std::holds_alternative<step_failed>(each); });
+      outbox_, [](const report& each) { return std::holds_alternative<instruction_failed>(each); });
   if (failure == outbox_.end())
     return take_any(outbox_, shared_.random);
   const auto first = *failure;

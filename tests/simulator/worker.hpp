@@ -92,7 +92,7 @@ public:
   bool holds_users_code = false;
   /// It has had an error that fails all its later communicators.
   bool tainted = false;
-  runtime::epitaph end{};
+  runtime::exit_cause end{};
 
 private:
   struct piece {
@@ -109,17 +109,17 @@ private:
   struct job {
     runtime::ticket ticket;
     runtime::comm_id comm;
-    /// Segments, or instructions, or else one step. On the stream, each instruction is a step.
+    /// Segments, or instructions, or else one item. On the stream, each instruction is a work item.
     std::deque<piece> pieces{};
     std::deque<instruction> instructions{};
     bool complete = false;
-    std::optional<runtime::step> step{};
+    std::optional<runtime::work_item> item{};
     runtime::payload data{};
     std::size_t place_in_group = 0;
     bool posted = false;
     /// It lacks an arena, so the rest of its segments do nothing.
     bool refused = false;
-    /// What a step writes, or a download has read.
+    /// What a work item writes, or a download has read.
     std::optional<words> values{};
     std::size_t moved = 0;
   };
@@ -127,7 +127,7 @@ private:
   word& at(runtime::place base, std::size_t index);
   word factor_at(runtime::place where, std::uint64_t bits);
   void accept(const runtime::segment& head, const std::vector<std::byte>& tail);
-  void accept(const runtime::step& head, const order& given);
+  void accept(const runtime::work_item& head, const order& given);
   bool advance_instructions(job& next);
   void disconnect(runtime::comm_id comm);
   bool advance_segments(job& next);
@@ -147,7 +147,7 @@ private:
   std::vector<job> jobs_;
   /// In order, on one stream for all communicators.
   std::deque<job> collectives_;
-  /// The collectives that it has taken of a ticket whose last step is still to come.
+  /// The collectives that it has taken of a ticket whose last item is still to come.
   std::size_t taken_of_group_ = 0;
   std::vector<runtime::report> outbox_;
   /// A task has faulted, so nothing more runs.

@@ -53,7 +53,7 @@ caller_id ledger_rig::download(const runtime::terms& how, const buffer_id& from)
   return how.caller;
 }
 
-std::string ledger_rig::verdict(caller_id caller) const {
+std::string ledger_rig::outcome(caller_id caller) const {
   const auto reply = replies_.find(caller);
   if (reply == replies_.end())
     return "open";
@@ -93,7 +93,7 @@ void ledger_rig::finish_all() {
 
 void ledger_rig::drain(rank_id rank) {
   for (const auto comm : std::exchange(worker_of(rank).disconnects, {})) {
-    std::erase_if(steps(rank), [&](const step& sent) { return sent.comm == comm; });
+    std::erase_if(steps(rank), [&](const work_item& sent) { return sent.comm == comm; });
     report(rank, drained{comm});
     report(rank, closed{comm});
   }
@@ -117,7 +117,7 @@ void ledger_rig::pass(duration time) {
 }
 
 void ledger_rig::send(rank_id rank, const command& what, byte_view tail) {
-  if (const auto* work = std::get_if<step>(&what))
+  if (const auto* work = std::get_if<work_item>(&what))
     steps(rank).push_back(*work);
   else if (const auto* piece = std::get_if<segment>(&what))
     take_segment(rank, *piece, tail);
@@ -144,7 +144,7 @@ void ledger_rig::take_segment(rank_id rank, const segment& head, byte_view tail)
   const auto sources = head.what.sources;
   steps(rank).push_back({.ticket = head.ticket,
                          .comm = head.comm,
-                         .what = {.kind = sources == 0 ? step_kind::zero : step_kind::copy},
+                         .what = {.kind = sources == 0 ? work_kind::zero : work_kind::copy},
                          .input = sources == 0 ? place{} : kept.places.front(),
                          .output = kept.places.empty() ? place{} : kept.places.at(sources),
                          .last = head.last});
@@ -155,11 +155,11 @@ void ledger_rig::confirm_drops(rank_id rank) {
     report(rank, arena_dropped{arena});
 }
 
-void ledger_rig::transfer(rank_id rank, const step& what, const payload& /*data*/) {
+void ledger_rig::transfer(rank_id rank, const work_item& what, const payload& /*data*/) {
   steps(rank).push_back(what);
 }
 
-void ledger_rig::kill(rank_id rank, epitaph /*why*/) {
+void ledger_rig::kill(rank_id rank, exit_cause /*why*/) {
   killed_.push_back(rank);
 }
 
@@ -177,6 +177,7 @@ void ledger_rig::answer_set_up() {
     set_up_answers_.pop_front();
     ledger_.receive(rank, generation(rank), answer, {});
   }
+  ledger_.check_invariants();
 }
 
 } // namespace regroup::test

@@ -17,7 +17,7 @@ public:
 
   explicit ledger_rig(const config& settings);
 
-  runtime::ledger& books() { return ledger_; }
+  runtime::ledger& ledger() { return ledger_; }
 
   buffer_id allocate(rank_id rank, std::uint64_t count, dtype type = dtype::u8);
   std::vector<buffer_id> allocate_everywhere(std::uint64_t count, dtype type = dtype::u8);
@@ -30,7 +30,7 @@ public:
   caller_id download(const runtime::terms& how, const buffer_id& from);
 
   /// "open", "done", or the code and effect of the failure.
-  std::string verdict(caller_id caller) const;
+  std::string outcome(caller_id caller) const;
   const runtime::success& success_of(caller_id caller) const;
 
   struct sent_segment {
@@ -45,7 +45,7 @@ public:
 
   /// The steps that a rank has been sent and has not finished. A segment shows here too, as a step
   /// from its first source to its first destination.
-  std::deque<runtime::step>& steps(rank_id rank) { return worker_of(rank).steps; }
+  std::deque<runtime::work_item>& steps(rank_id rank) { return worker_of(rank).steps; }
   generation_id generation(rank_id rank) { return worker_of(rank).generation; }
   const std::vector<rank_id>& killed() const { return killed_; }
 
@@ -66,7 +66,7 @@ public:
 private:
   struct worker {
     generation_id generation = 0;
-    std::deque<runtime::step> steps{};
+    std::deque<runtime::work_item> steps{};
     std::vector<sent_segment> segments{};
     int launches = 0;
     std::set<runtime::arena_id> mapped{};
@@ -75,8 +75,9 @@ private:
   };
 
   void send(rank_id rank, const runtime::command& what, runtime::byte_view tail) override;
-  void transfer(rank_id rank, const runtime::step& what, const runtime::payload& data) override;
-  void kill(rank_id rank, runtime::epitaph why) override;
+  void transfer(rank_id rank, const runtime::work_item& what,
+                const runtime::payload& data) override;
+  void kill(rank_id rank, runtime::exit_cause why) override;
   void succeed(caller_id caller, const runtime::success& result) override;
   void fail(caller_id caller, failure why) override;
 

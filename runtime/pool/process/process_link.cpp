@@ -22,9 +22,9 @@ public:
     end_.send(what, tail, std::move(descriptor));
   }
 
-  void transfer(const step& next, const payload& data) override {
+  void transfer(const work_item& next, const payload& data) override {
     send(next, {}, {});
-    (next.what.kind == step_kind::upload ? uploads_ : downloads_).push_back({next.ticket, data});
+    (next.what.kind == work_kind::upload ? uploads_ : downloads_).push_back({next.ticket, data});
   }
 
   std::optional<delivery<report>> receive() override {
@@ -76,11 +76,11 @@ public:
   std::uint64_t worker_id() const override { return process_->id(); }
   life state() const override { return process_->state(); }
   fault_reason reason() const override { return process_->reason(); }
-  epitaph end() const override { return process_->end(); }
+  exit_cause end() const override { return process_->end(); }
   const memory_gauges& gauges() const override { return process_->link_channel().shared().gauges; }
   void entrust(bool user_code) override { process_->entrust(user_code); }
   void set_warm(bool warm) override { process_->set_warm(warm); }
-  void kill(epitaph why) override { process_->kill(std::move(why)); }
+  void kill(exit_cause why) override { process_->kill(std::move(why)); }
 
 private:
   struct open_transfer {

@@ -39,7 +39,7 @@ worker_process::worker_process(worker_spec spec, std::shared_ptr<const doorbell>
     : spec_{std::move(spec)}, service_bell_{std::move(service_bell)}, id_{next_id()},
       output_{spec_.setup.rank} {}
 
-void worker_process::kill(epitaph why) {
+void worker_process::kill(exit_cause why) {
   const std::scoped_lock lock{mutex_};
   if (state_ != life::running)
     return;
@@ -55,7 +55,7 @@ void worker_process::signal(int number) {
 }
 
 /// The world reads the reason as soon as it sees the state.
-void worker_process::begin_to_end(const epitaph& why) {
+void worker_process::begin_to_end(const exit_cause& why) {
   end_body();
   left_work_ = spec_.work_outlives_it && body_ && channel_->shared().idle_after != commands_ &&
                channel_->shared().trouble != worker_trouble::context_dead;
@@ -64,7 +64,7 @@ void worker_process::begin_to_end(const epitaph& why) {
   state_ = life::dying;
 }
 
-epitaph worker_process::heeding_queued_work(epitaph end) const {
+exit_cause worker_process::heeding_queued_work(exit_cause end) const {
   if (!left_work_ || end.reason == fault_reason::device_lost)
     return end;
   return {end.cause + ", and under MPS the work that it had queued may go on writing",
@@ -141,7 +141,7 @@ void worker_process::check_lost() {
   std::exchange(spec_.on_lost, {})(end);
 }
 
-epitaph worker_process::natural_end(std::optional<exit_status> exit) const {
+exit_cause worker_process::natural_end(std::optional<exit_status> exit) const {
   const auto last_words = channel_->shared().last_words.str();
   if (!ready_ && exit && !exit->signalled && exit->number == wrong_version_status)
     return {output_.last_lines(), fault_reason::wrong_version};
@@ -151,9 +151,9 @@ epitaph worker_process::natural_end(std::optional<exit_status> exit) const {
          fault_reason::resource_limit, blame::nobody});
   const auto seen = exit ? describe(*exit) : "it exited";
   const bool own_fault = !last_words.empty() || !exit || !from_outside(*exit);
-  epitaph end{last_words.empty() ? seen : "it failed: " + last_words,
-              ready_ ? fault_reason::died : fault_reason::start_failed,
-              own_fault && user_code_ ? blame::request : blame::worker};
+  exit_cause end{last_words.empty() ? seen : "it failed: " + last_words,
+                 ready_ ? fault_reason::died : fault_reason::start_failed,
+                 own_fault && user_code_ ? blame::request : blame::worker};
   if (const auto trouble = channel_->shared().trouble.load();
       trouble == worker_trouble::limit || trouble == worker_trouble::device_lost) {
     end.reason =
@@ -165,7 +165,7 @@ epitaph worker_process::natural_end(std::optional<exit_status> exit) const {
   return with_traces(std::move(end));
 }
 
-epitaph worker_process::with_traces(epitaph end) const {
+exit_cause worker_process::with_traces(exit_cause end) const {
   if (const auto printed = output_.last_lines(); !printed.empty())
     end.cause += ", having printed: " + printed;
   end.attempt = channel_->shared().running.attempt;
@@ -173,7 +173,7 @@ epitaph worker_process::with_traces(epitaph end) const {
   return end;
 }
 
-epitaph worker_process::end() {
+exit_cause worker_process::end() {
   const std::scoped_lock lock{mutex_};
   return end_;
 }
@@ -198,7 +198,7 @@ void worker_process::check_liveness(time_point now, const config& settings) {
 }
 
 void worker_process::try_reap() {
-  epitaph end;
+  exit_cause end;
   {
     const std::scoped_lock lock{mutex_};
     if (!body_->reap())
@@ -217,7 +217,7 @@ void worker_process::try_reap() {
   finish(end);
 }
 
-void worker_process::finish(const epitaph& end) {
+void worker_process::finish(const exit_cause& end) {
   {
     const std::scoped_lock lock{mutex_};
     state_ = life::exited;

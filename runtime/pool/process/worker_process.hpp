@@ -27,9 +27,9 @@ struct worker_spec {
   std::function<void()> on_ready{};
   /// This is called exactly once, as soon as the worker is known to be ending. The cause may still
   /// be vague.
-  std::function<void(const epitaph&)> on_lost{};
+  std::function<void(const exit_cause&)> on_lost{};
   /// This is called exactly once, after the process has been reaped or has failed to start.
-  std::function<void(const epitaph&)> on_exit{};
+  std::function<void(const exit_cause&)> on_exit{};
 };
 
 /// The shared memory, socket and doorbell between the service and one worker.
@@ -58,9 +58,9 @@ public:
   /// The channel is valid from `on_ready` on.
   const channel& link_channel() const { return *channel_; }
 
-  /// The epitaph is valid once the worker has exited, or has lost its device or the service's
+  /// The exit_cause is valid once the worker has exited, or has lost its device or the service's
   /// context.
-  epitaph end();
+  exit_cause end();
 
   /// Says whether the worker holds users' code, which a fault of its own is then blamed on.
   void entrust(bool user_code) {
@@ -78,7 +78,7 @@ public:
   void set_warm(bool warm) { warm_ = warm; }
 
   /// The first cause given is the one reported.
-  void kill(epitaph why);
+  void kill(exit_cause why);
 
   /// Sends a signal as if from outside.
   void signal(int number);
@@ -93,12 +93,12 @@ private:
   void check_liveness(time_point now, const config& settings);
   void check_lost();
   void try_reap();
-  void finish(const epitaph& end);
-  epitaph natural_end(std::optional<exit_status> exit) const;
+  void finish(const exit_cause& end);
+  exit_cause natural_end(std::optional<exit_status> exit) const;
   /// Adds what the worker has printed, and what it was running.
-  epitaph with_traces(epitaph end) const;
-  epitaph heeding_queued_work(epitaph end) const;
-  void begin_to_end(const epitaph& why);
+  exit_cause with_traces(exit_cause end) const;
+  exit_cause heeding_queued_work(exit_cause end) const;
+  void begin_to_end(const exit_cause& why);
   void end_body();
 
   worker_spec spec_;
@@ -115,10 +115,10 @@ private:
   /// This lock keeps a kill from racing the start and the reaping.
   std::mutex mutex_;
   std::unique_ptr<worker_body> body_;
-  std::optional<epitaph> kill_cause_;
+  std::optional<exit_cause> kill_cause_;
   /// Whether the worker had work on the GPU when it began to end, and that may go on.
   bool left_work_ = false;
-  epitaph end_;
+  exit_cause end_;
 
   // The worker host's thread alone uses these.
   worker_output output_;

@@ -74,13 +74,13 @@ struct pass_command {
 /// whole.
 struct pass_piece {
   worker_id to;
-  runtime::step what;
+  runtime::work_item what;
   runtime::byte_view uploaded;
 };
 
 struct kill_worker {
   worker_id to;
-  runtime::epitaph why;
+  runtime::exit_cause why;
 };
 
 struct entrust_worker {
@@ -144,7 +144,7 @@ struct worker_lost {
 
 struct worker_exited {
   worker_id from;
-  runtime::epitaph end;
+  runtime::exit_cause end;
 };
 
 /// The tail of a download's `finished` is its piece.
@@ -210,7 +210,7 @@ REGROUP_FIELDS(machine_info, x.built_with_cuda, x.driver_version, x.nccl_version
                x.gpus, x.cuda_problem, x.nccl_problem)
 REGROUP_FIELDS(placement, x.backend, x.engine, x.devices, x.nodes, x.shares_gpus, x.gpus,
                x.shares_over_sockets, x.spares)
-REGROUP_FIELDS(runtime::epitaph, x.cause, x.reason, x.whom, x.signalled, x.attempt, x.step)
+REGROUP_FIELDS(runtime::exit_cause, x.cause, x.reason, x.whom, x.signalled, x.attempt, x.step)
 
 REGROUP_FIELDS(session_settings, x.world, x.address, x.given, x.inspect, x.with_log, x.with_faults)
 REGROUP_FIELDS(start_ranks, x.where, x.ranks)

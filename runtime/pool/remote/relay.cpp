@@ -52,7 +52,7 @@ void relay::take(const pass_piece& given, const std::shared_ptr<const std::strin
   if (!is_current(given.to))
     return;
   auto& rank = at(given.to.rank);
-  const bool up = given.what.what.kind == runtime::step_kind::upload;
+  const bool up = given.what.what.kind == runtime::work_kind::upload;
   runtime::payload data{batch, given.uploaded.data(), nullptr, given.what.what.count};
   rank.held_bytes += data.bytes;
   if (data.bytes == 0 || data.bytes > piece_bytes || rank.held_bytes > 2 * transfer_credit ||
@@ -143,7 +143,7 @@ void relay::send_spare_counts() {
   }
 }
 
-void relay::machine_lost(std::span<const rank_id> ranks, const std::string& cause) {
+void relay::node_lost(std::span<const rank_id> ranks, const std::string& cause) {
   out_.add(node_record{memory_lost{{ranks.begin(), ranks.end()}, cause}});
 }
 
@@ -156,7 +156,7 @@ void relay::worker_lost(rank_id rank, generation_id generation, fault_reason rea
   out_.add(node_record{remote::worker_lost{{rank, generation}, reason}});
 }
 
-void relay::worker_exited(rank_id rank, generation_id generation, const runtime::epitaph& end) {
+void relay::worker_exited(rank_id rank, generation_id generation, const runtime::exit_cause& end) {
   out_.add(node_record{remote::worker_exited{{rank, generation}, end}});
 }
 

@@ -49,10 +49,11 @@ private:
 
   void worker_ready(rank_id rank, generation_id generation) override;
   void worker_lost(rank_id rank, generation_id generation, fault_reason reason) override;
-  void worker_exited(rank_id rank, generation_id generation, const runtime::epitaph& end) override;
+  void worker_exited(rank_id rank, generation_id generation,
+                     const runtime::exit_cause& end) override;
   void receive(rank_id rank, generation_id generation, const runtime::report& what,
                runtime::byte_view tail) override;
-  void machine_lost(std::span<const rank_id> ranks, const std::string& cause) override;
+  void node_lost(std::span<const rank_id> ranks, const std::string& cause) override;
   /// The world sees a transfer's progress from each piece.
   void transfer_moved(rank_id /*rank*/) override {}
   /// The world drops an arena that it does not want.

@@ -44,8 +44,8 @@ void remote_rank::send(const runtime::command& what, runtime::byte_view tail) {
 
 /// The tail holds the source, unless this only zeroes, and the destination.
 void remote_rank::copy_on_host(const runtime::segment& head, runtime::byte_view tail) {
-  using enum runtime::step_kind;
-  runtime::step whole{.ticket = head.ticket, .what = {.kind = copy}, .tag = head.tag};
+  using enum runtime::work_kind;
+  runtime::work_item whole{.ticket = head.ticket, .what = {.kind = copy}, .tag = head.tag};
   std::memcpy(&whole.input, tail.data(), sizeof whole.input);
   std::memcpy(&whole.output, tail.last(sizeof whole.output).data(), sizeof whole.output);
   const auto address = [&](memory_kind kind, runtime::place where) {
@@ -75,7 +75,7 @@ void remote_rank::create_on_host(const runtime::create_arena& wanted) try {
   tell(runtime::arena_refused{wanted.arena}, error.what());
 }
 
-void remote_rank::kill(runtime::epitaph why) {
+void remote_rank::kill(runtime::exit_cause why) {
   out_.add(world_record{kill_worker{worker_, std::move(why)}});
   worker_.generation = 0;
   transfers_ = {};

@@ -23,10 +23,10 @@ public:
   // The ledger makes these calls, which do not call it back.
 
   void send(const runtime::command& what, runtime::byte_view tail);
-  void transfer(const runtime::step& what, const runtime::payload& data) {
+  void transfer(const runtime::work_item& what, const runtime::payload& data) {
     transfers_.add(what, data);
   }
-  void kill(runtime::epitaph why);
+  void kill(runtime::exit_cause why);
   void entrust(bool user_code) { out_.add(world_record{entrust_worker{worker_, user_code}}); }
 
   // These calls take the node's records. Each throws `runtime::link_corrupt` for what no working

@@ -53,12 +53,12 @@ void remote_workers::send(rank_id rank, const runtime::command& what, runtime::b
   at(rank).workers.send(what, tail);
 }
 
-void remote_workers::transfer(rank_id rank, const runtime::step& what,
+void remote_workers::transfer(rank_id rank, const runtime::work_item& what,
                               const runtime::payload& data) {
   at(rank).workers.transfer(what, data);
 }
 
-void remote_workers::kill(rank_id rank, runtime::epitaph why) {
+void remote_workers::kill(rank_id rank, runtime::exit_cause why) {
   at(rank).workers.kill(std::move(why));
 }
 
@@ -143,7 +143,7 @@ void remote_workers::read(node_state& node, std::string_view batch) try {
       [&](const memory_lost& loss) {
         for (const auto rank : loss.ranks)
           at(node, rank);
-        ledger_->machine_lost(loss.ranks, loss.cause);
+        ledger_->node_lost(loss.ranks, loss.cause);
       },
       [&](const library_found& found) {
         if (modules_.contains(found.module))
@@ -287,7 +287,7 @@ void remote_workers::lose(node_state& node, const node_connection::broken& why) 
     world_.device_changed(device);
     at(id).workers.wipe();
   }
-  ledger_->machine_lost(node.ranks, cause);
+  ledger_->node_lost(node.ranks, cause);
 }
 
 /// Faults are mirrored before any command, so that one which was armed before a request is there

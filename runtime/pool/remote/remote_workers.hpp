@@ -26,8 +26,9 @@ public:
   void tell(const device_command& command);
 
   void send(rank_id rank, const runtime::command& what, runtime::byte_view tail) override;
-  void transfer(rank_id rank, const runtime::step& what, const runtime::payload& data) override;
-  void kill(rank_id rank, runtime::epitaph why) override;
+  void transfer(rank_id rank, const runtime::work_item& what,
+                const runtime::payload& data) override;
+  void kill(rank_id rank, runtime::exit_cause why) override;
   void entrust(rank_id rank, bool user_code) override;
   std::uint64_t last_taken(rank_id rank) const override;
 

@@ -2,13 +2,13 @@
 
 namespace regroup::remote {
 
-using runtime::step_kind;
+using runtime::work_kind;
 
-void transfer_queue::add(const runtime::step& what, const runtime::payload& data) {
-  if (what.what.kind == step_kind::upload)
+void transfer_queue::add(const runtime::work_item& what, const runtime::payload& data) {
+  if (what.what.kind == work_kind::upload)
     uploads_.transfers.push_back({what, data});
   else
-    (what.what.kind == step_kind::download ? downloads_ : local_).transfers.push_back({what, data});
+    (what.what.kind == work_kind::download ? downloads_ : local_).transfers.push_back({what, data});
 }
 
 bool transfer_queue::send(worker_id to, batch_writer& out) {

@@ -11,8 +11,8 @@ namespace regroup::remote {
 /// commands get past.
 class transfer_queue {
 public:
-  /// Adds an upload or a download. Any other step copies or zeroes within the service.
-  void add(const runtime::step& what, const runtime::payload& data);
+  /// Adds an upload or a download. Any other item copies or zeroes within the service.
+  void add(const runtime::work_item& what, const runtime::payload& data);
 
   /// Sends the pieces that there is credit for. Returns whether there were any.
   bool send(worker_id to, batch_writer& out);
@@ -29,7 +29,7 @@ public:
 
 private:
   struct transfer {
-    runtime::step what;
+    runtime::work_item what;
     runtime::payload data;
     std::uint64_t sent = 0;
     std::uint64_t confirmed = 0;

@@ -82,12 +82,12 @@ public:
     return now;
   }
 
-  void write(const step& /*head*/, std::byte* device, byte_view from) override {
+  void write(const work_item& /*head*/, std::byte* device, byte_view from) override {
     REGROUP_CU(cuMemcpyHtoDAsync, device_pointer(device), from.data(), from.size(), chunks_.get());
     chunks_.synchronize();
   }
 
-  void read(const step& /*head*/, std::span<std::byte> to, const std::byte* device) override {
+  void read(const work_item& /*head*/, std::span<std::byte> to, const std::byte* device) override {
     REGROUP_CU(cuMemcpyDtoHAsync, to.data(), device_pointer(device), to.size(), chunks_.get());
     chunks_.synchronize();
   }

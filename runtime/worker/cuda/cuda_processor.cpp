@@ -8,17 +8,17 @@
 namespace regroup::runtime {
 namespace {
 
-class gpu_lane {
+class gpu_queue {
 public:
-  gpu_lane(modules& code, priority urgency) : modules_{code}, stream_{urgency} {}
+  gpu_queue(modules& code, priority urgency) : modules_{code}, stream_{urgency} {}
 
   CUstream stream() const { return stream_.get(); }
 
-  void run(std::span<const bound_step> steps) {
-    const auto& head = steps.front().step;
+  void run(std::span<const bound_item> items) {
+    const auto& head = items.front().item;
     interpreter work{modules_, bench_, {stream_.get()}};
     auto watch = head.timed ? std::optional<stopwatch>{stream_} : std::nullopt;
-    for (const auto& next : steps)
+    for (const auto& next : items)
       work.execute(next);
     if (watch)
       watch->stop();
@@ -55,22 +55,22 @@ public:
                                        [device = link.setup().device] { enter_context(device); })} {
   }
 
-  void run(std::span<const bound_step> steps) override {
-    const auto lane = steps.front().step.lane;
-    lane == lane_id::loading ? loading_->run(steps) : on_gpu(lane).run(steps);
+  void run(std::span<const bound_item> items) override {
+    const auto queue = items.front().item.queue;
+    queue == queue_id::loading ? loading_->run(items) : on_gpu(queue).run(items);
   }
 
   activity poll(reporter& out) override {
     return std::max({high_.poll(out), normal_.poll(out), loading_->poll(out)});
   }
 
-  void* stream(lane_id lane) override { return on_gpu(lane).stream(); }
+  void* stream(queue_id queue) override { return on_gpu(queue).stream(); }
 
 private:
-  gpu_lane& on_gpu(lane_id lane) { return lane == lane_id::high ? high_ : normal_; }
+  gpu_queue& on_gpu(queue_id queue) { return queue == queue_id::high ? high_ : normal_; }
 
-  gpu_lane normal_;
-  gpu_lane high_;
+  gpu_queue normal_;
+  gpu_queue high_;
   std::unique_ptr<processor> loading_;
 };
 

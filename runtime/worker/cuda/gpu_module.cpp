@@ -70,7 +70,7 @@ public:
   std::span<const routine> routines() const override { return routines_; }
 
   /// If the error is a dead context's, the stream shows that before it is reported.
-  void run(const bound_step& call, surroundings& around) override {
+  void run(const bound_item& call, surroundings& around) override {
     const auto& kernel = routines_.at(call.code.routine);
     const auto& [grid, block, shared_bytes, cooperative] = call.code.shape;
     auto* function = functions_[call.code.routine];

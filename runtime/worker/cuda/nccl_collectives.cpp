@@ -39,12 +39,12 @@ ncclRedOp_t nccl_op(op reduction, int members) {
 
 /// NCCL binds a PreMulSum to one communicator and copies it into each call, so one is made for the
 /// call. That is also why a client's op works across rebuilds.
-void reduce(nccl_communicator& comm, const bound_step& work, CUstream queue) {
-  const auto& what = work.step.what;
+void reduce(nccl_communicator& comm, const bound_item& work, CUstream queue) {
+  const auto& what = work.item.what;
   const auto type = nccl_type(what.type);
   auto reduction = nccl_op(what.reduction, comm.members());
   if (what.scaled) {
-    auto bits = work.step.factor_bits;
+    auto bits = work.item.factor_bits;
     const bool on_device = work.factor != nullptr;
     comm.note(nccl().ncclRedOpCreatePreMulSum(
                   &reduction, on_device ? static_cast<void*>(work.factor) : &bits, type,
@@ -53,11 +53,11 @@ void reduce(nccl_communicator& comm, const bound_step& work, CUstream queue) {
     if (!comm.problem().empty())
       return;
   }
-  if (what.kind == step_kind::all_reduce)
+  if (what.kind == work_kind::all_reduce)
     comm.note(nccl().ncclAllReduce(work.input, work.output, what.count, type, reduction, comm.get(),
                                    queue),
               "ncclAllReduce");
-  else if (what.kind == step_kind::reduce)
+  else if (what.kind == work_kind::reduce)
     comm.note(nccl().ncclReduce(work.input, work.output, what.count, type, reduction, what.root,
                                 comm.get(), queue),
               "ncclReduce");
@@ -69,26 +69,26 @@ void reduce(nccl_communicator& comm, const bound_step& work, CUstream queue) {
     comm.note(nccl().ncclRedOpDestroy(reduction, comm.get()), "ncclRedOpDestroy");
 }
 
-void scale(const bound_step& work, launcher& kernels) {
-  const auto& what = work.step.what;
+void scale(const bound_item& work, launcher& kernels) {
+  const auto& what = work.item.what;
   const std::array addresses{work.input, work.output};
-  const kernels::factor by{work.factor, work.step.factor_bits};
+  const kernels::factor by{work.factor, work.item.factor_bits};
   kernels.run(kernels::segment{
       {what.count * size_of(what.type), 1, 1, what.type, op::sum, true}, addresses, {&by, 1}});
 }
 
 /// Moves bytes, not elements, so that every type works on every GPU.
-void exchange(nccl_communicator& comm, const bound_step& work, CUstream queue) {
-  const auto& what = work.step.what;
+void exchange(nccl_communicator& comm, const bound_item& work, CUstream queue) {
+  const auto& what = work.item.what;
   const auto size = size_of(what.type);
-  if (what.kind == step_kind::broadcast) {
+  if (what.kind == work_kind::broadcast) {
     const auto* input = work.input != nullptr ? work.input : work.output;
     comm.note(nccl().ncclBroadcast(input, work.output, what.count * size, ncclUint8, what.root,
                                    comm.get(), queue),
               "ncclBroadcast");
     return;
   }
-  if (what.kind == step_kind::all_gather) {
+  if (what.kind == work_kind::all_gather) {
     comm.note(nccl().ncclAllGather(work.input, work.output, what.count * size, ncclUint8,
                                    comm.get(), queue),
               "ncclAllGather");
@@ -115,18 +115,18 @@ void exchange(nccl_communicator& comm, const bound_step& work, CUstream queue) {
 
 } // namespace
 
-void launch_collectives(nccl_communicator& comm, std::span<const bound_step> steps, CUstream queue,
+void launch_collectives(nccl_communicator& comm, std::span<const bound_item> items, CUstream queue,
                         launcher& kernels) {
-  const auto& first = steps.front().step;
+  const auto& first = items.front().item;
   const profiled_range range{
-      steps.size() == 1 ? std::string{shape_of(first.what.kind).name}.c_str() : "group", first.tag};
+      items.size() == 1 ? std::string{shape_of(first.what.kind).name}.c_str() : "group", first.tag};
   comm.note(nccl().ncclGroupStart(), "ncclGroupStart");
-  for (const auto& work : steps) {
+  for (const auto& work : items) {
     // With one rank, NCCL's PreMulSum has the faults of its average. The kernel may overtake the
-    // rest of the group, whose steps are independent.
-    if (work.step.what.scaled && comm.members() == 1)
+    // rest of the group, whose items are independent.
+    if (work.item.what.scaled && comm.members() == 1)
       scale(work, kernels);
-    else if (shape_of(work.step.what.kind).reduces)
+    else if (shape_of(work.item.what.kind).reduces)
       reduce(comm, work, queue);
     else
       exchange(comm, work, queue);

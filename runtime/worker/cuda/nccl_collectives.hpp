@@ -5,9 +5,9 @@
 
 namespace regroup::runtime {
 
-/// Begins to launch independent steps on `queue`, as one NCCL group. `kernels` is for that stream
+/// Begins to launch independent items on `queue`, as one NCCL group. `kernels` is for that stream
 /// too. The stream must not be touched until `comm` is no longer in progress.
-void launch_collectives(nccl_communicator& comm, std::span<const bound_step> steps, CUstream queue,
+void launch_collectives(nccl_communicator& comm, std::span<const bound_item> items, CUstream queue,
                         launcher& kernels);
 
 } // namespace regroup::runtime

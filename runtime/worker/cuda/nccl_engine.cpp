@@ -42,14 +42,14 @@ public:
     sessions_.at(comm).comm.join(id);
   }
 
-  void run(std::span<const bound_step> steps) override {
-    auto* owner = &sessions_.at(steps.front().step.comm);
+  void run(std::span<const bound_item> items) override {
+    auto* owner = &sessions_.at(items.front().item.comm);
     auto* latest = launching_ ? &*launching_ : nullptr;
     latest = queue_.empty() ? latest : &queue_.back();
     if (latest == nullptr || latest->owner != owner || latest->whole)
       latest = &queue_.emplace_back(batch{owner});
-    latest->steps.insert(latest->steps.end(), steps.begin(), steps.end());
-    latest->whole = steps.back().step.last;
+    latest->items.insert(latest->items.end(), items.begin(), items.end());
+    latest->whole = items.back().item.last;
   }
 
   void disconnect(comm_id comm) override {
@@ -99,13 +99,13 @@ private:
     int on_stream = 0;
   };
 
-  /// One group of collectives, or the steps of one program.
+  /// One group of collectives, or the items of one program.
   struct batch {
     session* owner;
-    std::vector<bound_step> steps{};
-    /// No more steps are to come.
+    std::vector<bound_item> items{};
+    /// No more items are to come.
     bool whole = false;
-    /// The first step that has not been launched.
+    /// The first item that has not been launched.
     std::size_t next = 0;
     std::optional<interpreter> program{};
     std::optional<stopwatch> watch{};
@@ -113,7 +113,7 @@ private:
 
     void cut_short() {
       whole = true;
-      next = steps.size();
+      next = items.size();
     }
   };
 
@@ -156,15 +156,15 @@ private:
         continue;
       auto& comm = next.owner->comm;
       ++next.owner->on_stream;
-      if (std::ranges::any_of(next.steps, [](const bound_step& work) { return work.step.timed; }))
+      if (std::ranges::any_of(next.items, [](const bound_item& work) { return work.item.timed; }))
         next.watch.emplace(stream_);
-      if (next.steps.front().step.in_order) {
+      if (next.items.front().item.in_order) {
         next.program.emplace(modules_, kernels_,
                              surroundings{stream_.get(), comm.get(),
                                           [&comm](int result) { return comm.await(result); }});
       } else {
-        launch_collectives(comm, next.steps, stream_.get(), kernels_);
-        next.next = next.steps.size();
+        launch_collectives(comm, next.items, stream_.get(), kernels_);
+        next.next = next.items.size();
       }
       launching_ = std::move(next);
     }
@@ -177,9 +177,9 @@ private:
     auto& current = *launching_;
     auto& program = *launching_->program;
     auto* owner = current.owner;
-    while (current.next != current.steps.size() && owner->comm.poll() == comm_state::ok) {
-      const auto& work = current.steps[current.next++];
-      if (is_collective(work.step.what.kind))
+    while (current.next != current.items.size() && owner->comm.poll() == comm_state::ok) {
+      const auto& work = current.items[current.next++];
+      if (is_collective(work.item.what.kind))
         launch_collectives(owner->comm, {&work, 1}, stream_.get(), kernels_);
       else
         program.execute(work);
@@ -191,7 +191,7 @@ private:
       if (owner->comm.poll() == comm_state::failed && !owner->comm.misused())
         return;
       owner->at = phase::failed;
-      program.report_to(out, work.step.ticket);
+      program.report_to(out, work.item.ticket);
     }
   }
 
@@ -200,7 +200,7 @@ private:
   bool finish_launch() {
     if (!launching_)
       return true;
-    if (!launching_->whole || launching_->next != launching_->steps.size())
+    if (!launching_->whole || launching_->next != launching_->items.size())
       return false;
     auto& owner = *launching_->owner;
     // A broken connection shows as an error while NCCL's launching thread may still be at work.
@@ -220,15 +220,15 @@ private:
     for (; !launched_.empty() && stream_.passed(launched_.front().mark); launched_.pop_front()) {
       const auto& over = launched_.front();
       --over.owner->on_stream;
-      // What was launched before a step failed is cut off with it.
+      // What was launched before a work item failed is cut off with it.
       if (over.owner->at != phase::connected || over.owner->comm.poll() == comm_state::failed)
         continue;
       const auto time = time_on(over.watch);
-      for (const auto& work : over.steps) {
-        if (work.step.last && over.program)
-          over.program->report_to(out, work.step.ticket, time);
-        else if (work.step.last)
-          out.send(finished{work.step.ticket, work.step.timed ? time : duration{}});
+      for (const auto& work : over.items) {
+        if (work.item.last && over.program)
+          over.program->report_to(out, work.item.ticket, time);
+        else if (work.item.last)
+          out.send(finished{work.item.ticket, work.item.timed ? time : duration{}});
       }
     }
   }

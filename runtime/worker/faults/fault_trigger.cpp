@@ -61,7 +61,8 @@ std::optional<fault_claim> fault_trigger::pass(point at, std::uint64_t tag, std:
   return strike(board().pass({at, link_.setup().rank, tag, entry}), stream);
 }
 
-std::optional<fault_claim> fault_trigger::pass_alone(point at, const step& head, void* stream) {
+std::optional<fault_claim> fault_trigger::pass_alone(point at, const work_item& head,
+                                                     void* stream) {
   return strike(board().pass({at, link_.setup().rank, head.tag, head.ticket.entry, false}), stream);
 }
 

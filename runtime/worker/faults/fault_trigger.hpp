@@ -31,7 +31,7 @@ public:
                                   void* stream = nullptr);
 
   /// The same in work that has no communicator, whose errors therefore pass it by.
-  std::optional<fault_claim> pass_alone(point at, const step& head, void* stream = nullptr);
+  std::optional<fault_claim> pass_alone(point at, const work_item& head, void* stream = nullptr);
 
   /// The same where nothing can be put aside, so that a hold stops the whole worker.
   std::optional<fault_kind> pass_blocking(point at, std::uint64_t tag = 0, std::uint32_t entry = 0);

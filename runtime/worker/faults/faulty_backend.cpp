@@ -51,13 +51,13 @@ public:
 
   device_memory measure() override { return inner_->measure(); }
 
-  void write(const step& head, std::byte* device, byte_view from) override {
+  void write(const work_item& head, std::byte* device, byte_view from) override {
     inner_->write(head, device, from);
     faults_->pass_blocking(point::in_transfer, head.tag, head.ticket.entry);
   }
 
   /// A download's chunk is handed over after this, so its point is before the last one.
-  void read(const step& head, std::span<std::byte> to, const std::byte* device) override {
+  void read(const work_item& head, std::span<std::byte> to, const std::byte* device) override {
     if (head.what.count == to.size())
       faults_->pass_blocking(point::in_transfer, head.tag, head.ticket.entry);
     inner_->read(head, to, device);

@@ -27,10 +27,10 @@ public:
   void rendezvous(comm_id comm, byte_view data) override { inner_->rendezvous(comm, data); }
 
   /// All ranks must launch in one order, so what comes after a batch that is held waits too.
-  void run(std::span<const bound_step> steps) override {
-    auto& next = batches_.emplace_back(batch{{steps.begin(), steps.end()}});
-    for (const auto& work : steps) {
-      const auto& head = work.step;
+  void run(std::span<const bound_item> items) override {
+    auto& next = batches_.emplace_back(batch{{items.begin(), items.end()}});
+    for (const auto& work : items) {
+      const auto& head = work.item;
       if (broken_.contains(head.comm) ||
           !open_.emplace(head.ticket.attempt, open_ticket{head}).second)
         continue;
@@ -43,7 +43,7 @@ public:
   void disconnect(comm_id comm) override {
     if (watched_ && watched_->head.comm == comm)
       watched_.reset();
-    std::erase_if(batches_, [&](const batch& b) { return b.steps.front().step.comm == comm; });
+    std::erase_if(batches_, [&](const batch& b) { return b.items.front().item.comm == comm; });
     std::erase_if(open_, [&](const auto& each) { return each.second.head.comm == comm; });
     connecting_.erase(comm);
     broken_.erase(comm);
@@ -76,19 +76,19 @@ private:
   using samples = std::array<std::uint8_t, 4>;
 
   struct batch {
-    std::vector<bound_step> steps;
+    std::vector<bound_item> items;
     hold_list holds{};
   };
 
   struct open_ticket {
-    step head;
+    work_item head;
     bool passed_in_flight = false;
     hold_list holds{};
   };
 
   /// An output whose first change is `in_flight`.
   struct watch {
-    step head;
+    work_item head;
     std::span<const std::byte> output;
     samples before{};
   };
@@ -106,18 +106,18 @@ private:
 
   void launch() {
     for (; !batches_.empty() && released(batches_.front().holds); batches_.pop_front()) {
-      const auto& steps = batches_.front().steps;
-      if (broken_.contains(steps.front().step.comm))
+      const auto& items = batches_.front().items;
+      if (broken_.contains(items.front().item.comm))
         continue;
-      for (const auto& work : steps) {
-        const auto bytes = work.step.what.count * size_of(work.step.what.type);
+      for (const auto& work : items) {
+        const auto bytes = work.item.what.count * size_of(work.item.what.type);
         if (watched_ || work.output == nullptr || bytes == 0 ||
-            !faults_->armed(point::in_flight, work.step.tag))
+            !faults_->armed(point::in_flight, work.item.tag))
           continue;
-        watched_ = {work.step, {work.output, bytes}};
+        watched_ = {work.item, {work.output, bytes}};
         watched_->before = sample(*watched_);
       }
-      inner_->run(steps);
+      inner_->run(items);
     }
   }
 

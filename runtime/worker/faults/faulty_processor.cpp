@@ -13,19 +13,19 @@ public:
   faulty_processor(std::unique_ptr<processor> inner, std::shared_ptr<fault_trigger> faults)
       : inner_{std::move(inner)}, faults_{std::move(faults)} {}
 
-  void run(std::span<const bound_step> steps) override {
-    const auto& head = steps.front().step;
+  void run(std::span<const bound_item> items) override {
+    const auto& head = items.front().item;
     if (head.ticket.attempt == 0) {
-      inner_->run(steps);
+      inner_->run(items);
       return;
     }
     auto& ticket = open_.emplace(head.ticket.attempt, open_ticket{head}).first->second;
     if (head.in_order)
       pass(ticket, point::before_launch);
     if (ticket.holds.empty())
-      start(ticket, steps);
+      start(ticket, items);
     else
-      ticket.waiting.assign(steps.begin(), steps.end());
+      ticket.waiting.assign(items.begin(), items.end());
   }
 
   activity poll(reporter& out) override {
@@ -50,26 +50,26 @@ public:
 
 private:
   struct open_ticket {
-    step head;
+    work_item head;
     std::vector<fault_claim> holds{};
-    std::vector<bound_step> waiting{};
+    std::vector<bound_item> waiting{};
     std::optional<finished> over{};
   };
 
   void pass(open_ticket& ticket, point at) {
-    if (const auto hold = faults_->pass_alone(at, ticket.head, inner_->stream(ticket.head.lane)))
+    if (const auto hold = faults_->pass_alone(at, ticket.head, inner_->stream(ticket.head.queue)))
       ticket.holds.push_back(*hold);
   }
 
-  /// A backup's steps are in no order.
-  void start(open_ticket& ticket, std::span<const bound_step> steps) {
-    inner_->run(steps);
+  /// A backup's items are in no order.
+  void start(open_ticket& ticket, std::span<const bound_item> items) {
+    inner_->run(items);
     if (ticket.head.in_order || ticket.head.restores)
       pass(ticket, ticket.head.restores ? point::restore : point::in_flight);
   }
 
   bool lets_through(const report& what) {
-    if (const auto* failed = std::get_if<step_failed>(&what))
+    if (const auto* failed = std::get_if<instruction_failed>(&what))
       open_.erase(failed->ticket.attempt);
     const auto* done = std::get_if<finished>(&what);
     if (done == nullptr || done->ticket.attempt == 0)

@@ -68,10 +68,10 @@ void reduce_plainly(const context_ptr& context, const operation& what, const T* 
 /// Reduces one block, in pieces. Narrow floats travel as f32, so that they are rounded once and a
 /// partial sum cannot overflow. `output` is null on members that get no result.
 template <class T>
-void reduce_block(const context_ptr& context, const bound_step& work, const T* input, T* output,
+void reduce_block(const context_ptr& context, const bound_item& work, const T* input, T* output,
                   std::optional<int> root) {
   using wide = kernels::accumulator<T>;
-  const auto& what = work.step.what;
+  const auto& what = work.item.what;
   if constexpr (std::same_as<T, wide>) {
     if (!root && !what.scaled && context->size > 1) {
       reduce_plainly(context, what, input, output);
@@ -81,7 +81,7 @@ void reduce_block(const context_ptr& context, const bound_step& work, const T* i
   T factor{};
   std::memcpy(&factor,
               work.factor != nullptr ? static_cast<const void*>(work.factor)
-                                     : &work.step.factor_bits,
+                                     : &work.item.factor_bits,
               sizeof factor);
   std::vector<wide> room(std::min(piece_elements, what.count));
   for (std::size_t done = 0; done < what.count; done += piece_elements) {
@@ -103,15 +103,15 @@ void reduce_block(const context_ptr& context, const bound_step& work, const T* i
 }
 
 template <class T>
-void reduce(const context_ptr& context, const bound_step& work) {
+void reduce(const context_ptr& context, const bound_item& work) {
   const auto* input = reinterpret_cast<const T*>(work.input);
   auto* output = reinterpret_cast<T*>(work.output);
-  if (work.step.what.kind == step_kind::all_reduce) {
+  if (work.item.what.kind == work_kind::all_reduce) {
     reduce_block(context, work, input, output, std::nullopt);
     return;
   }
   const auto self = static_cast<std::size_t>(context->rank);
-  for_each_route(work.step.what, self, static_cast<std::size_t>(context->size), {},
+  for_each_route(work.item.what, self, static_cast<std::size_t>(context->size), {},
                  [&](std::size_t root, element_run sent, element_run /*received*/) {
                    if (sent.count != 0)
                      reduce_block(context, work, input + sent.offset,
@@ -120,12 +120,12 @@ void reduce(const context_ptr& context, const bound_step& work) {
 }
 
 /// Every collective that only moves bytes, as sends and receives between pairs.
-void exchange(const context_ptr& context, const bound_step& work) {
+void exchange(const context_ptr& context, const bound_item& work) {
   const auto self = static_cast<std::size_t>(context->rank);
-  const auto size = size_of(work.step.what.type);
+  const auto size = size_of(work.item.what.type);
   std::vector<std::unique_ptr<gloo::transport::UnboundBuffer>> sends;
   std::vector<std::unique_ptr<gloo::transport::UnboundBuffer>> receives;
-  for_each_route(work.step.what, self, static_cast<std::size_t>(context->size), work.counts,
+  for_each_route(work.item.what, self, static_cast<std::size_t>(context->size), work.counts,
                  [&](std::size_t other, element_run sent, element_run received) {
                    const auto from = [&] { return work.input + (sent.offset * size); };
                    const auto to = [&] { return work.output + (received.offset * size); };
@@ -147,8 +147,8 @@ void exchange(const context_ptr& context, const bound_step& work) {
 
 } // namespace
 
-void run_collective(const context_ptr& context, const bound_step& work) {
-  const auto& what = work.step.what;
+void run_collective(const context_ptr& context, const bound_item& work) {
+  const auto& what = work.item.what;
   // With one member a plain reduction is a copy, which keeps even the bits of a NaN.
   if (!shape_of(what.kind).reduces || (context->size == 1 && !what.scaled))
     exchange(context, work);

@@ -9,6 +9,6 @@
 namespace regroup::runtime {
 
 /// Runs this rank's part of one collective. Blocks, and throws if the context fails.
-void run_collective(const std::shared_ptr<gloo::Context>& context, const bound_step& work);
+void run_collective(const std::shared_ptr<gloo::Context>& context, const bound_item& work);
 
 } // namespace regroup::runtime

@@ -18,7 +18,7 @@ struct session {
   explicit session(const runtime::connect& what) : gloo{what} {}
 
   gloo_communicator gloo;
-  std::deque<std::vector<bound_step>> queue;
+  std::deque<std::vector<bound_item>> queue;
   /// Only while this is set can the session touch an arena.
   bool running = false;
   bool disconnected = false;
@@ -39,11 +39,11 @@ struct switchboard {
     try {
       const auto& context = comm.gloo.open(device, address, publish, connect_limit);
       report last = connected{id};
-      while (const auto steps = next_ticket(comm, last)) {
+      while (const auto items = next_ticket(comm, last)) {
         const auto start = std::chrono::steady_clock::now();
-        for (const auto& work : *steps)
+        for (const auto& work : *items)
           run_collective(context, work);
-        const auto& head = steps->front().step;
+        const auto& head = items->front().item;
         const auto time = head.timed ? std::chrono::steady_clock::now() - start : duration{};
         last = finished{head.ticket, time};
       }
@@ -59,7 +59,7 @@ struct switchboard {
 
   /// Reports how the last piece of work ended, and waits for the next. Returns nothing once the
   /// communicator is disconnected. After a failure it waits only for that.
-  std::optional<std::vector<bound_step>> next_ticket(session& comm, const report& last,
+  std::optional<std::vector<bound_item>> next_ticket(session& comm, const report& last,
                                                      std::string_view tail = {}) {
     std::unique_lock lock{mutex};
     if (!comm.disconnected)
@@ -72,9 +72,9 @@ struct switchboard {
     if (comm.disconnected)
       return std::nullopt;
     comm.running = true;
-    auto steps = std::move(comm.queue.front());
+    auto items = std::move(comm.queue.front());
     comm.queue.pop_front();
-    return steps;
+    return items;
   }
 
   /// Needs `mutex`.
@@ -129,11 +129,11 @@ public:
       found->second.gloo.learn(data);
   }
 
-  void run(std::span<const bound_step> steps) override {
-    auto& comm = sessions_.at(steps.front().step.comm);
+  void run(std::span<const bound_item> items) override {
+    auto& comm = sessions_.at(items.front().item.comm);
     const std::scoped_lock lock{board_.mutex};
-    for (auto first = steps.begin(), next = first; next != steps.end();) {
-      if (next++->step.last)
+    for (auto first = items.begin(), next = first; next != items.end();) {
+      if (next++->item.last)
         comm.queue.emplace_back(std::exchange(first, next), next);
     }
     comm.changed.notify_one();

@@ -81,11 +81,11 @@ public:
     return {static_cast<std::uint64_t>(bytes), available_memory()};
   }
 
-  void write(const step& /*head*/, std::byte* device, byte_view from) override {
+  void write(const work_item& /*head*/, std::byte* device, byte_view from) override {
     std::memcpy(device, from.data(), from.size());
   }
 
-  void read(const step& /*head*/, std::span<std::byte> to, const std::byte* device) override {
+  void read(const work_item& /*head*/, std::span<std::byte> to, const std::byte* device) override {
     std::memcpy(to.data(), device, to.size());
   }
 

@@ -1,0 +1,229 @@
+#include "runtime/ledger/flow/fault_handler.hpp"
+
+#include <algorithm>
+
+namespace regroup::runtime {
+namespace {
+
+/// An entry that has committed can then neither be finished nor undone, so its outputs are lost.
+void abandon_if_committed(entry& e) {
+  if (e.committed())
+    e.commit = commit_state::abandoned;
+}
+
+} // namespace
+
+void fault_handler::on_instruction_failed(rank_id id, const instruction_failed& news,
+                                          std::string_view cause) {
+  auto* e = attempts_.holder_of(id, news.ticket);
+  if (e == nullptr)
+    return;
+  if (e->at() == stage::running && hardware_.engine().runs_segments) {
+    // The worker lacks a peer's memory, and reports as usual once the earlier segments have run.
+    failure why{errc::out_of_memory, id, std::string{cause}};
+    if (e->is_program())
+      program_runner::interrupt(*e, interruption::error, std::move(why));
+    else
+      responses_.fail(*e, std::move(why));
+  } else if (e->is_program() && e->job.program->pass == program::pass_kind::running) {
+    program_runner::note_step_failed(*e, id, news, cause);
+    // On a communicator, the other ranks would wait for what this one has not launched.
+    if (e->at() == stage::running)
+      cut_off(e->job.team, id, "a step of another request failed");
+    else
+      execution_.on_finished(id, {news.ticket});
+  }
+}
+
+/// Gives up the team's communicator, and cuts off what runs on it.
+void fault_handler::cut_off(team_id id, rank_id culprit, const std::string& cause) {
+  if (!teams_.give_up_communicator(id, attempts_.last_attempt()))
+    return;
+  const auto overwrites_input = [](const member_io& used) { return used.in_place && !used.staged; };
+  for (auto* e : attempts_.launched(id)) {
+    if (e->at() != stage::running)
+      continue;
+    e->move_to(stage::fencing);
+    if (e->is_program())
+      program_runner::interrupt(
+          *e, interruption::cut_off,
+          {errc::interrupted, culprit, "its communicator was given up because " + cause});
+    else if (std::ranges::any_of(e->job.io, overwrites_input))
+      responses_.fail(
+          *e, {errc::interrupted, culprit, cause + ", and the request had waived all_or_nothing"});
+  }
+}
+
+void fault_handler::communicator_failed(team_id id, rank_id reporter, const std::string& cause,
+                                        shortage lacks) {
+  teams_.announce_failure(id, reporter, cause);
+  cut_off(id, reporter, cause);
+  const auto why = teams_.count_failure(id, reporter, cause, lacks);
+  if (!why)
+    return;
+  for (const auto& among : {attempts_.launched(id), entries_.in_queue(teams_[id].work.queue)}) {
+    for (auto* e : among) {
+      if (e->at() == stage::queued || e->at() == stage::fencing)
+        responses_.fail(*e, *why);
+    }
+  }
+  if (teams_.decide_to_replace_workers(id)) {
+    for (const auto rank : teams_[id].ranks)
+      kill_worker(rank, {"its team had " + why->cause, fault_reason::communicator, blame::nobody});
+  }
+}
+
+void fault_handler::worker_ready(rank_id id, generation_id generation) {
+  workers_.set_up(id, generation);
+  arenas_.worker_ready(id);
+  replays_.resume_unsent();
+  programs_.serve_all_later();
+  todo_.serve_rank_later(id);
+  // If the last worker was killed for not draining, its death explains no failure before that.
+  teams_.worker_ready(id, !fences_.take_missed_drain(id));
+}
+
+void fault_handler::lose_worker(rank_id id, fault_reason reason) {
+  if (!workers_[id].up())
+    return;
+  const auto user_shares = workers_[id].user_shares;
+  workers_.set_lost(id);
+  fences_.expect_exit(id, workers_[id].generation);
+  arenas_.worker_lost(id, workers_[id].generation);
+  for (team_id team = 0; team < teams_.size(); ++team) {
+    if (teams_.has_member(team, id))
+      cut_off(team, id, "its worker died");
+  }
+  if (reason == fault_reason::died || reason == fault_reason::stuck ||
+      reason == fault_reason::garbled)
+    charge_death(id, user_shares);
+}
+
+void fault_handler::kill_worker(rank_id id, exit_cause why) {
+  const auto reason = why.reason;
+  commands_.kill(id, std::move(why));
+  lose_worker(id, reason);
+}
+
+/// The rank's worker has died or got stuck, which any request that it held may have caused.
+void fault_handler::charge_death(rank_id id, std::uint32_t user_shares) {
+  const auto held = [&](const share& each) { return each.held_by(id, workers_[id].generation); };
+  for (auto* launched : attempts_.all_launched()) {
+    auto& e = *launched;
+    const auto own = std::ranges::find_if(e.shares, held);
+    if (own == e.shares.end() || (e.answered() && !e.committed()) ||
+        !attempt_tracker::note_worker_death(e, *own, user_shares))
+      continue;
+    if (e.is_program()) // `program_runner` decides once the attempt is fenced.
+      continue;
+    if (attempts_.out_of_replays(e)) {
+      abandon_if_committed(e);
+      responses_.fail(e, attempts_.poisoned(e, id));
+    } else if (e.attempts.fatal() >= suspect_after &&
+               (!e.answered() || !workers_.check_not_down(e.job.ranks))) {
+      suspects_.add(e);
+    }
+  }
+}
+
+void fault_handler::worker_exited(rank_id id, generation_id generation, const exit_cause& end) {
+  if (workers_[id].generation == generation)
+    lose_worker(id, end.reason);
+  if (fences_.note_exit(id, generation)) {
+    arenas_.worker_exited(id, generation);
+    teams_.note_release();
+  }
+  replays_.on_exited(id, generation, end);
+}
+
+/// Returns whether the entry cannot go on as it is, now that this rank is down.
+bool fault_handler::needs_rank(const entry& e, rank_id id) const {
+  if (e.committed() && hardware_.any_member_runs(e.job))
+    return std::ranges::all_of(e.job.ranks, [&](rank_id each) { return workers_[each].down(); });
+  return std::ranges::any_of(e.shares, [&](const share& each) {
+    return each.rank == id && (!e.committed() || each.state != share::phase::done);
+  });
+}
+
+void fault_handler::rank_down(rank_id id, std::string cause) {
+  lose_worker(id, fault_reason::died);
+  workers_.set_down(id, std::move(cause));
+  teams_.destroy_survivor_teams();
+  // An answered suspect may now wait for this rank, and must not hold up the others.
+  suspects_.remove_answered();
+  std::vector<entry*> shrinkable;
+  for (const auto& open : requesters_.deadlines().in_order()) {
+    auto& e = entries_[open.entry];
+    if (!needs_rank(e, id))
+      continue;
+    if (e.committed() || !e.may_shrink || !workers_.can_shrink(e.job)) {
+      todo_.fail_later(e.ref(), workers_.down_failure(id));
+    } else if (e.gathers()) {
+      // The rank stays out even if it comes back, since what it was to read may have been left out.
+      std::ranges::find(e.shares, id, &share::rank)->absent = true;
+    } else if (e.at() != stage::fencing) { // An entry that is fencing shrinks when that is over.
+      shrinkable.push_back(&e);
+    }
+  }
+  for (auto* e : shrinkable) {
+    if (shrinking_.shrink(*e) && e->at() == stage::waiting && !e->dependencies.blocked())
+      todo_.start_later(e->index);
+  }
+  waiters_.release_spare_waiters(id);
+}
+
+bool fault_handler::revive_rank(rank_id id) {
+  if (!workers_[id].down())
+    return false;
+  workers_.set_revived(id);
+  teams_.destroy_survivor_teams();
+  return true;
+}
+
+void fault_handler::lose_memory(std::span<const rank_id> ranks) {
+  for (const auto id : ranks) {
+    workers_.set_memory_lost(id, entries_.last_serial());
+    arenas_.memory_lost(id);
+    lose_worker(id, fault_reason::node_lost);
+  }
+  for (auto* e : attempts_.all_launched()) {
+    for (auto& each : e->shares) {
+      if (!workers_.memory_lost(*e, each))
+        continue;
+      // The entry shrinks when its fence has closed, even if the rank is back by then.
+      each.absent |= e->at() == stage::fencing;
+      if (e->job.is_transfer())
+        abandon_if_committed(*e);
+    }
+  }
+}
+
+void fault_handler::drop_lost_shares() {
+  for (auto* e : attempts_.all_launched()) {
+    if (e->answered() && (e->at() == stage::local || e->at() == stage::computing))
+      drop_lost_shares(*e);
+  }
+}
+
+void fault_handler::drop_lost_shares(entry& e) {
+  if (e.abandoned()) {
+    if (e.attempts.outstanding() == 0)
+      retirement_.retire(e);
+    return;
+  }
+  const auto unfinished = e.unfinished;
+  for (auto& each : e.shares) {
+    if (each.state == share::phase::unsent && workers_.memory_lost(e, each)) {
+      each.state = share::phase::done;
+      --e.unfinished;
+    }
+  }
+  if (e.unfinished == unfinished)
+    return;
+  if (e.is_program())
+    retirement_.wind_down_program(e);
+  else
+    e.unfinished == 0 ? retirement_.retire(e) : retirement_.release_finished_shares(e);
+}
+
+} // namespace regroup::runtime

@@ -1,0 +1,71 @@
+#pragma once
+
+#include "runtime/ledger/flow/replayer.hpp"
+
+namespace regroup::runtime {
+
+/// Decides what the loss of a communicator, a worker, a rank or a rank's memory means for the open
+/// entries. It owns no state. The loss of a rank looks at all that is open, and the others only at
+/// what has been launched.
+class fault_handler {
+public:
+  fault_handler(const hardware_facts& hardware, const requester_table& requesters, agenda& todo,
+                entry_table& entries, worker_table& workers, fence_tracker& fences,
+                readiness_waiters& waiters, suspect_queue& suspects, arena_manager& arenas,
+                team_table& teams, attempt_tracker& attempts, program_runner& programs,
+                retirer& retirement, responder& responses, executor& execution, shrinker& shrinking,
+                replayer& replays, command_sink& commands)
+      : hardware_{hardware}, requesters_{requesters}, todo_{todo}, entries_{entries},
+        workers_{workers}, fences_{fences}, waiters_{waiters}, suspects_{suspects}, arenas_{arenas},
+        teams_{teams}, attempts_{attempts}, programs_{programs}, retirement_{retirement},
+        responses_{responses}, execution_{execution}, shrinking_{shrinking}, replays_{replays},
+        commands_{commands} {}
+
+  void on_instruction_failed(rank_id id, const instruction_failed& news, std::string_view cause);
+  /// Gives up a communicator for a failure that may have no dead worker behind it.
+  void communicator_failed(team_id id, rank_id reporter, const std::string& cause,
+                           shortage lacks = shortage::none);
+
+  /// The rank must have no worker, and must not be down.
+  void worker_ready(rank_id id, generation_id generation);
+  /// Does nothing if the rank has no worker.
+  void lose_worker(rank_id id, fault_reason reason);
+  void kill_worker(rank_id id, exit_cause why);
+  void worker_exited(rank_id id, generation_id generation, const exit_cause& end);
+
+  void rank_down(rank_id id, std::string cause);
+  /// Returns whether the rank was down.
+  bool revive_rank(rank_id id);
+
+  /// Loses the workers of ranks whose device memory is lost, and gives up what needed that memory.
+  void lose_memory(std::span<const rank_id> ranks);
+  /// Ends the wait of failed entries whose staged results or backups were in memory that is lost.
+  void drop_lost_shares();
+
+private:
+  void cut_off(team_id id, rank_id culprit, const std::string& cause);
+  void charge_death(rank_id id, std::uint32_t user_shares);
+  bool needs_rank(const entry& e, rank_id id) const;
+  void drop_lost_shares(entry& e);
+
+  const hardware_facts& hardware_;
+  const requester_table& requesters_;
+  agenda& todo_;
+  entry_table& entries_;
+  worker_table& workers_;
+  fence_tracker& fences_;
+  readiness_waiters& waiters_;
+  suspect_queue& suspects_;
+  arena_manager& arenas_;
+  team_table& teams_;
+  attempt_tracker& attempts_;
+  program_runner& programs_;
+  retirer& retirement_;
+  responder& responses_;
+  executor& execution_;
+  shrinker& shrinking_;
+  replayer& replays_;
+  command_sink& commands_;
+};
+
+} // namespace regroup::runtime

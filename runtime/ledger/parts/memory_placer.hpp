@@ -1,0 +1,103 @@
+#pragma once
+
+#include "runtime/ledger/parts/allocation_table.hpp"
+#include "runtime/ledger/parts/arena_manager.hpp"
+#include "runtime/ledger/parts/entry_table.hpp"
+
+namespace regroup::runtime {
+
+/// Owns the scratch that entries hold, and each rank's queue of entries that wait for memory. The
+/// queues are first come, first served. Every rank sees entries in one order, so none can deadlock.
+class memory_placer {
+public:
+  memory_placer(const config& settings, const worker_table& workers, agenda& todo,
+                entry_table& entries, allocation_table& allocations, arena_manager& arenas,
+                reply_sink& replies)
+      : settings_{settings}, workers_{workers}, todo_{todo}, entries_{entries},
+        allocations_{allocations}, arenas_{arenas}, replies_{replies}, ranks_{settings.ranks} {}
+
+  /// Refuses what would not fit an empty rank. That must not wait for room, with others behind it.
+  std::optional<failure> check_fits(rank_id id, memory_kind kind, std::uint64_t bytes) const;
+  /// Refuses a job whose scratch would never fit beside its own buffers.
+  std::optional<failure> check_scratch_fits(const job& work) const;
+
+  /// Says how much a share needs. It must have no memory yet.
+  static void set_need(share& which, std::uint64_t bytes) { which.memory.needed_ = bytes; }
+
+  /// Gives each share its memory, or queues it. Returns whether the entry has all that it needs.
+  bool place_entry(entry& e) {
+    e.move_to(stage::placing);
+    for (std::uint32_t member = 0; member < e.shares.size(); ++member) {
+      if (e.shares[member].memory.needed_ != 0)
+        place_or_queue(e, member);
+    }
+    return e.unplaced == 0;
+  }
+
+  /// An entry is served when it has all its memory, or when it must fail for a lack of it.
+  struct served {
+    entry* which = nullptr;
+    std::optional<failure> refusal{};
+  };
+
+  bool has_waiters(rank_id id) const { return !ranks_[id].queue.empty(); }
+  /// Serves the rank's queue up to the next entry that is served, or until the rest must wait.
+  served serve_next(rank_id id);
+  /// Returns the kind of memory that the rank's first waiter needs, if there is one.
+  std::optional<memory_kind> kind_wanted(rank_id id) const;
+
+  void return_scratch(share& which) {
+    if (which.memory.scratch_.arena != 0)
+      give_scratch(which);
+  }
+
+  /// Takes the entry out of the queues, and returns all its scratch.
+  void withdraw(entry& e) {
+    for (auto& each : e.shares) {
+      if (e.at() == stage::placing && waits(each))
+        leave_queue(each);
+      return_scratch(each);
+    }
+    e.unplaced = 0;
+  }
+
+  /// Removes an allocation that nothing uses any more, and gives its memory back.
+  void free_allocation(std::uint32_t slot);
+
+  std::uint64_t scratch_used(rank_id id) const { return ranks_[id].scratch_used; }
+
+  void check_invariants(entry_list open) const;
+
+private:
+  struct rank_placement {
+    std::uint64_t scratch_used = 0;
+    wait_queue queue;
+  };
+
+  /// Returns whether a share of an entry that is `placing` is in its rank's queue.
+  static bool waits(const share& which) {
+    return which.memory.needed_ != 0 && which.memory.scratch_.arena == 0;
+  }
+
+  bool exceeds_scratch_limit(const entry& e, const share& which) const {
+    return !e.is(request_kind::allocate) &&
+           which.memory.needed_ > settings_.scratch_limit - scratch_used(which.rank);
+  }
+
+  void place_or_queue(entry& e, std::uint32_t member);
+  bool place_share(const entry& e, share& which);
+  void leave_queue(share& which);
+  void give_scratch(share& which);
+
+  const config& settings_;
+  const worker_table& workers_;
+  agenda& todo_;
+  entry_table& entries_;
+  allocation_table& allocations_;
+  arena_manager& arenas_;
+  reply_sink& replies_;
+
+  per_rank<rank_placement> ranks_;
+};
+
+} // namespace regroup::runtime

@@ -1,0 +1,134 @@
+#pragma once
+
+#include "runtime/ledger/records/program.hpp"
+#include "runtime/link/protocol.hpp"
+
+#include <span>
+#include <vector>
+
+namespace regroup::runtime {
+
+/// What a request asks for, which decides the stages that its entry passes.
+enum class request_kind : std::uint8_t {
+  /// The request only waits: for the hardware, or for what came before a barrier.
+  wait,
+  await_buffer,
+  allocate,
+  /// The request makes an allocation of the service's memory, which begins under a lease.
+  borrow,
+  lease,
+  upload,
+  download,
+  copy,
+  /// The request has any number of collectives. With none it waits for its team to connect.
+  collective,
+  program,
+};
+
+/// What one operation reads and writes on one member.
+struct member_io {
+  region input{};
+  region output{};
+  /// A PreMulSum's scalar is in this region or, if that is empty, in `factor_bits`.
+  region factor{};
+  std::uint64_t factor_bits = 0;
+  /// From this index on, `job::counts` says how much the member sends to each other member.
+  std::uint32_t counts_at = none;
+  /// The caller counts on the output keeping its old contents if the request fails.
+  bool in_place = false;
+  /// The output is in place and that has not been waived, so it is written after the commit point.
+  bool staged = false;
+  /// The result waits in this member's scratch until the commit point.
+  bool takes_scratch = false;
+
+  bool idle() const { return input.empty() && output.empty(); }
+};
+
+/// A job is a validated request: operations on a set of ranks, which succeed or fail together.
+/// `validator` writes it. Once it is in an entry, only a join's arrivals and shrinking change it.
+struct job {
+  request_kind kind = request_kind::wait;
+  /// Work on one rank reads and writes these kinds of memory.
+  memory_kind reads = memory_kind::device;
+  memory_kind writes = memory_kind::device;
+  /// The team is `none` for work that needs no communicator.
+  team_id team = none;
+  std::vector<rank_id> ranks;
+  std::vector<operation> operations;
+  /// For each operation in turn, this has one item for each member.
+  std::vector<member_io> io;
+  std::vector<std::uint64_t> counts;
+  runtime::payload payload;
+  /// Only a job of the kind `program` has this, and its operations are the program's collectives.
+  std::unique_ptr<runtime::program> program;
+
+  bool is(request_kind wanted) const { return kind == wanted; }
+  bool has_team() const { return team != none; }
+  bool is_transfer() const {
+    return is(request_kind::upload) || is(request_kind::download) || is(request_kind::copy);
+  }
+
+  /// Returns whether the job makes an allocation, which is then its only output.
+  bool allocates() const { return is(request_kind::allocate) || is(request_kind::borrow); }
+  std::uint32_t new_slot() const { return io.front().output.allocation; }
+
+  std::span<const member_io> io_of(std::size_t operation) const {
+    return std::span{io}.subspan(operation * ranks.size(), ranks.size());
+  }
+
+  const member_io& io_of(std::size_t operation, std::size_t member) const {
+    return io[(operation * ranks.size()) + member];
+  }
+
+  std::uint64_t count_between(std::size_t operation, std::size_t from, std::size_t to) const {
+    return counts[io_of(operation, from).counts_at + to];
+  }
+
+  bool involves(const program::step& step, std::size_t member) const {
+    return step.member == none ? !io_of(step.at, member).idle() : step.member == member;
+  }
+
+  template <class F>
+  void for_each_input(F visit) const {
+    if (is(request_kind::program)) {
+      for (const auto& used : program->uses) {
+        if (used.mode != access::write)
+          visit(used.bytes);
+      }
+      return;
+    }
+    for (const auto& used : io) {
+      visit(used.input);
+      visit(used.factor);
+    }
+  }
+
+  /// Swapping field by field takes a third of the time of three moves.
+  void swap(job& other) noexcept {
+    std::swap(kind, other.kind);
+    std::swap(team, other.team);
+    ranks.swap(other.ranks);
+    operations.swap(other.operations);
+    io.swap(other.io);
+    counts.swap(other.counts);
+    std::swap(payload, other.payload);
+    program.swap(other.program);
+    std::swap(reads, other.reads);
+    std::swap(writes, other.writes);
+  }
+
+  /// Empties the job for another request, and keeps the memory of its lists.
+  void reset(request_kind next) {
+    kind = next;
+    team = none;
+    ranks.clear();
+    operations.clear();
+    io.clear();
+    counts.clear();
+    payload = {};
+    program.reset();
+    reads = writes = memory_kind::device;
+  }
+};
+
+} // namespace regroup::runtime
