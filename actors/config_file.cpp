@@ -65,7 +65,7 @@ bool nests_too_deeply(std::string_view text) {
   return false;
 }
 
-/// Whether this is a number with a unit, such as 1.5s or 20GiB.
+/// Returns whether the word is a number with a unit, such as 1.5s or 20GiB.
 bool has_unit(std::string_view word) {
   constexpr std::array<std::string_view, 10> units{"ns", "us",  "ms",  "s",   "min",
                                                    "h",  "KiB", "MiB", "GiB", "TiB"};

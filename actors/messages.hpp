@@ -47,7 +47,7 @@ struct crash {
   testing::supervisor which = testing::supervisor::context;
 };
 
-/// From an actor's `deadline_timer`.
+/// An actor's `deadline_timer` sends this.
 struct check_deadlines {};
 
 /// World to barrier actor: a wait, with the ledger's period that began when it came.
@@ -85,8 +85,8 @@ struct device_ended {
   std::string reason;
 };
 
-/// To a world or a session, for whatever supervises its ranks. An `event` is the fault of a worker
-/// or a spare.
+/// This goes to a world or a session, for whatever supervises its ranks. An `event` is the fault of
+/// a worker or a spare.
 struct rank_news {
   std::variant<device_context_changed, device_changed, device_ended, event, runtime::probe_result,
                remote::device_command>

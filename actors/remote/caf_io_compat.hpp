@@ -12,7 +12,7 @@
 
 #if defined(CAF_VERSION_MAJOR) && CAF_VERSION_MAJOR >= 1
 
-/// For one source file, as `REGROUP_REGISTER_MESSAGES`.
+/// Use this in one source file, like `REGROUP_REGISTER_MESSAGES`.
 #define REGROUP_REGISTER_NETWORK()                                                                 \
   [[maybe_unused]] static const bool network_registered =                                          \
       (caf::core::init_global_meta_objects(), caf::io::middleman::init_global_meta_objects(),      \

@@ -101,6 +101,7 @@ struct tls_policy {
   std::shared_ptr<tls_state> tls;
 };
 
+/// Owns one connection's socket and its TLS session.
 class tls_scribe final : public caf::io::scribe {
 public:
   tls_scribe(caf::actor_system& system, runtime::unique_fd connected, bool accepted,
@@ -171,6 +172,7 @@ private:
   std::uint64_t reads_ = 0;
 };
 
+/// Owns a listening socket, and makes a scribe of each connection that it accepts.
 class tls_doorman final : public net::doorman_impl {
 public:
   tls_doorman(caf::actor_system& system, runtime::unique_fd socket, const problem_handler& handler)

@@ -13,6 +13,7 @@ bool needs_recovery(point at) {
   return at <= point::abort;
 }
 
+/// Draws a plan from a seed, using only the engine of `<random>`.
 /// The standard's distributions differ between libraries, and its engines do not.
 class planner {
 public:

@@ -47,8 +47,8 @@ private:
   std::vector<bound_item> instructions_;
   time_point measured_{};
   std::uint64_t commands_taken_ = 0;
-  /// Whether more segments of a ticket are to come, and the attempt whose segments are being
-  /// skipped.
+  /// These say whether more segments of a ticket are to come, and which attempt's segments are
+  /// being skipped.
   bool within_ticket_ = false;
   std::uint64_t refused_attempt_ = 0;
   /// The addresses and factors of the segment that is being bound.

@@ -3,6 +3,7 @@
 namespace regroup::runtime {
 namespace {
 
+/// The backend runs this engine's segments, so it only reports its epochs as connected and closed.
 class direct_engine final : public engine {
 public:
   explicit direct_engine(backend& device) : device_{device} {}

@@ -30,7 +30,7 @@ public:
   virtual std::shared_ptr<void> record(int device, void* stream) const = 0;
   virtual bool has_happened(int device, void* event) const = 0;
 
-  /// Whether a fault has left the context dead. It does not throw.
+  /// Returns whether a fault has left the context dead. It does not throw.
   virtual bool has_faulted(int device) const = 0;
 };
 

@@ -31,7 +31,7 @@ void interpreter::execute(const bound_item& next) {
   try {
     if (!error_)
       dispatch(next);
-  } catch (const step_error& error) {
+  } catch (const instruction_error& error) {
     const auto place = next.code.number < 0 ? "" : fmt::format("items[{}]: ", next.code.number);
     error_.emplace(error.code, place + error.what(), error.began);
   }

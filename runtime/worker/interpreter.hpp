@@ -29,7 +29,7 @@ public:
 
   bool failed() const { return error_.has_value(); }
 
-  /// For when the work is over. `time` is the device's.
+  /// Call this when the work is over. `time` is the device's.
   void report_to(reporter& out, const ticket& which, duration time = {}) const;
 
 private:
@@ -39,7 +39,7 @@ private:
   modules* modules_;
   workbench* bench_;
   surroundings around_;
-  std::optional<step_error> error_;
+  std::optional<instruction_error> error_;
 };
 
 } // namespace regroup::runtime

@@ -18,12 +18,12 @@ void compile_once(const unique_fd& memory) {
     return;
   const auto image = compile_for_gpu(file.text());
   if (image.size() > largest_module)
-    throw step_error{errc::load_failed,
-                     fmt::format("the source compiles to over {} bytes", largest_module)};
+    throw instruction_error{errc::load_failed,
+                            fmt::format("the source compiles to over {} bytes", largest_module)};
   module_file::store_image(memory, bytes_of(image));
 }
 
-step_error refusal_for(const std::system_error& error) {
+instruction_error refusal_for(const std::system_error& error) {
   return {is_limit(error) ? errc::out_of_memory : errc::load_failed, explain(error)};
 }
 
@@ -86,15 +86,16 @@ modules::offered& modules::find(module_id id) {
   const std::scoped_lock lock{mutex_};
   auto& known = offered_.at(id);
   if (known.what.kind == module_kind::refused)
-    throw step_error{errc::load_failed, known.text};
+    throw instruction_error{errc::load_failed, known.text};
   if (!known.file)
-    throw step_error{errc::out_of_memory, "the worker may open no more descriptors"};
+    throw instruction_error{errc::out_of_memory, "the worker may open no more descriptors"};
   return known;
 }
 
 void modules::require_gpu() const {
   if (setup_.backend != backend_kind::cuda)
-    throw step_error{errc::unsupported, "kernels need the cuda backend: on this one, use tasks"};
+    throw instruction_error{errc::unsupported,
+                            "kernels need the cuda backend: on this one, use tasks"};
 }
 
 } // namespace regroup::runtime

@@ -16,10 +16,10 @@
 namespace regroup::runtime {
 
 /// An instruction has failed, and the worker is sound.
-class step_error : public std::runtime_error {
+class instruction_error : public std::runtime_error {
 public:
   /// `began` says that it may have written.
-  step_error(errc why, const std::string& cause, bool has_begun = false)
+  instruction_error(errc why, const std::string& cause, bool has_begun = false)
       : std::runtime_error{cause}, code{why}, began{has_begun} {}
 
   errc code;
@@ -40,13 +40,13 @@ class loaded_module {
 public:
   virtual ~loaded_module() = default;
 
-  /// The same list in every worker.
+  /// Returns the same list in every worker.
   virtual std::span<const routine> routines() const = 0;
   virtual void run(const bound_item& call, surroundings& around) = 0;
 };
 
-/// The modules that a worker has been offered. Any thread may call it. On the cuda backend that
-/// thread needs the context.
+/// Owns the modules that a worker has been offered. Any thread may call it. On the cuda backend
+/// that thread needs the context.
 class modules {
 public:
   modules(const worker_setup& setup, step_in_hand& running) : setup_{setup}, running_{running} {}
@@ -56,7 +56,7 @@ public:
   /// Does nothing if some worker has.
   void compile(module_id id);
 
-  /// Loads it unless it is loaded, or throws `step_error`.
+  /// Loads it unless it is loaded, or throws `instruction_error`.
   loaded_module& get(module_id id);
 
   /// Runs a kernel or task of a module that `get` has given, and shows the service which step that

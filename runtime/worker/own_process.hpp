@@ -6,7 +6,7 @@
 
 namespace regroup::runtime {
 
-/// The socket that the service left open for it.
+/// Returns the socket that the service left open for this process.
 unique_fd inherited_socket();
 
 /// Makes this process end with the service's, and its process group with this process. Throws if

@@ -7,7 +7,7 @@
 
 namespace regroup::runtime {
 
-/// A worker's end of its link.
+/// Owns a worker's end of its link.
 class port {
 public:
   /// Throws if no service is at the other end. The socket stays the caller's, who can then say why
@@ -26,7 +26,7 @@ public:
   void announce_ready();
   void wake_service() const { service_bell_.ring(); }
 
-  /// The next of those that the service sent before it started this process.
+  /// Returns the next descriptor that the service sent before it started this process.
   unique_fd take_descriptor() const;
 
   /// Sleeps until the doorbell rings or `limit` has passed. Throws if the service has hung up.

@@ -61,12 +61,13 @@ private:
   mutable std::string cause_;
 };
 
+/// Owns a loaded copy of a task library, and the state that its `set_up` has made.
 class task_library final : public loaded_module {
 public:
   task_library(const std::string& path, const unique_fd& copy, const worker_setup& setup)
       : setup_{setup}, code_{path, copy, setup.isolation} {
     const auto refuse = [&](std::string_view problem) {
-      return step_error{errc::load_failed, fmt::format("{} {}", quote(path), problem)};
+      return instruction_error{errc::load_failed, fmt::format("{} {}", quote(path), problem)};
     };
     const auto entry = reinterpret_cast<decltype(&regroup_tasks)>(code_.find("regroup_tasks"));
     table_ = entry != nullptr ? entry() : nullptr;
@@ -116,7 +117,7 @@ public:
     call.argument_bytes = given.arguments.size();
     const auto& name = routines_.at(given.code.routine).name;
     if (const auto problem = call.attempt(table_->tasks[given.code.routine].run))
-      throw step_error{errc::task_failed, fmt::format("{}: {}", name, *problem), true};
+      throw instruction_error{errc::task_failed, fmt::format("{}: {}", name, *problem), true};
   }
 
 private:
@@ -134,11 +135,11 @@ std::unique_ptr<loaded_module> open_task_library(const std::string& path, const 
   try {
     copy_library_once(path, what, copy);
     return std::make_unique<task_library>(path, copy, setup);
-  } catch (const step_error&) {
+  } catch (const instruction_error&) {
     throw;
   } catch (const std::runtime_error& error) {
-    throw step_error{is_limit(error) ? errc::out_of_memory : errc::load_failed,
-                     fmt::format("{} cannot be loaded: {}", quote(path), explain(error))};
+    throw instruction_error{is_limit(error) ? errc::out_of_memory : errc::load_failed,
+                            fmt::format("{} cannot be loaded: {}", quote(path), explain(error))};
   }
 }
 

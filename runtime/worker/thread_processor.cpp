@@ -9,6 +9,7 @@
 namespace regroup::runtime {
 namespace {
 
+/// Runs built-in operations at once, on the calling thread.
 class cpu_bench final : public workbench {
 public:
   void run(const kernels::segment& work) override { kernels::run_on_cpu(work, 0, work.what.bytes); }
@@ -16,6 +17,7 @@ public:
   void keep_order() override {}
 };
 
+/// Owns the thread that runs instructions on the host backend, and its queue.
 class thread_processor final : public processor {
 public:
   thread_processor(modules& code, const doorbell& bell, std::function<void()> prepare)

@@ -43,7 +43,7 @@ void check_nccl(ncclResult_t result) {
     throw std::runtime_error{nccl().ncclGetErrorString(result)};
 }
 
-/// With the same settings as a worker's, which NCCL needs where ranks share a GPU.
+/// Takes on the settings of a worker, which NCCL needs where ranks share a GPU.
 void become_rank(const placement& where, rank_id rank) {
   // NOLINTBEGIN(concurrency-mt-unsafe): there is one thread, and NCCL has read no setting yet
   const config settings{.ranks = static_cast<int>(where.devices.size()),

@@ -20,7 +20,7 @@ struct load {
   std::size_t count;
   std::size_t open;
   asking how;
-  /// Whether there is a time for each request, or one for all.
+  /// This says whether there is a time for each request, or one for all.
   bool each;
 };
 

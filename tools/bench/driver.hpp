@@ -11,7 +11,7 @@ namespace regroup::bench {
 
 using request = std::variant<collective, group, copy, launch, run_sequence>;
 
-/// In microseconds.
+/// These times are in microseconds.
 using times = std::vector<double>;
 
 /// Sends `count` requests, taking `requests` in turn, each when the one before has been answered.

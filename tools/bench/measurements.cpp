@@ -153,7 +153,7 @@ rows nccl_small(const config& settings, const placement& where) {
   return {time_row("nccl_small", both)};
 }
 
-/// On two GPUs if there are two.
+/// Measures on two GPUs if there are two.
 rows nccl_large(const config& settings, const placement& where) {
   gpu_of(where);
   auto pair = together(settings, where, 2, engine_kind::nccl);

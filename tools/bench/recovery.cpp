@@ -21,7 +21,7 @@ constexpr std::size_t victim_bytes = std::size_t{1} << 20U;
 constexpr std::size_t backlog = 1000;
 constexpr std::size_t backlog_count = 1024;
 
-/// In milliseconds from each kill.
+/// These times are in milliseconds from each kill.
 struct recoveries {
   times reply;
   times fence;

@@ -6,7 +6,7 @@ namespace regroup::bench {
 
 struct workload_spec {
   dtype type = dtype::f32;
-  /// Of one buffer.
+  /// One buffer has this size.
   std::size_t bytes = 4096;
   /// Independent all-reduces, each with allocations of its own.
   std::size_t sets = 1;
@@ -30,7 +30,8 @@ public:
 private:
   const basic_client& world_;
   std::vector<all_reduce> operations_;
-  /// By set and rank. A large buffer repeats its data, which makes it quick to fill and to check.
+  /// Each set has data for each rank. A large buffer repeats that, and so is quick to fill and
+  /// check.
   std::vector<std::vector<host_data>> periods_;
 };
 

@@ -70,9 +70,9 @@ struct action {
   bool may_shrink = false;
   /// Each rank sends its own part.
   bool joined = false;
-  /// Of an upload.
+  /// An upload writes these words.
   words data{};
-  /// Of a fill, a mix or a step. With a rank added, it is that rank's factor by value.
+  /// A fill, a mix or a step uses this. With a rank added, it is that rank's factor by value.
   word key = 0;
   bool replayable = false;
   regroup::priority priority = priority::normal;
@@ -80,19 +80,19 @@ struct action {
 
   bool collective() const { return what >= verb::send_recv; }
   bool users_code() const { return what == verb::mix || what == verb::step; }
-  /// Whether what it overwrites in place survives its failure.
+  /// Returns whether what it overwrites in place survives its failure.
   bool guarded() const { return all_or_nothing && (replayable || !users_code()); }
   std::optional<extent> input(std::size_t member) const;
   std::optional<extent> output(std::size_t member) const;
   /// The word that holds a member's factor, if it is scaled by buffer.
   std::optional<extent> factor(std::size_t member) const;
   word factor_value(std::size_t member) const { return key + static_cast<word>(ranks[member]); }
-  /// Whether it uses what `earlier` writes, as an input or a factor.
+  /// Returns whether it uses what `earlier` writes, as an input or a factor.
   bool reads_output_of(const action& earlier) const;
 
   /// What a member's output is to be. `inputs` has an item for each member, which may be empty.
   words result(std::size_t member, const std::vector<words>& inputs) const;
-  /// The same for what only moves or reduces.
+  /// Returns a member's output, for an action that only moves or reduces.
   words exchanged(std::size_t member, const std::vector<words>& inputs) const;
 };
 

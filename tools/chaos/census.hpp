@@ -7,13 +7,13 @@ struct holdings {
   int processes = 0;
   int descriptors = 0;
   int threads = 0;
-  /// Without shared memory, which holds the buffers.
+  /// This leaves out shared memory, which holds the buffers.
   double resident_mib = 0;
 };
 
 holdings count_own();
 
-/// Those not yet reaped included.
+/// Counts children that have not been reaped, too.
 holdings count_children();
 
 /// What this process has allocated and not freed. Its resident memory also holds each thread's heap

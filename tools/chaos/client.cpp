@@ -264,9 +264,9 @@ private:
   model model_;
   /// Rank by rank.
   std::vector<any_buffer> buffers_;
-  /// By id, and so in the order sent.
+  /// The key is the id, so these are in the order sent.
   std::map<std::uint64_t, sent_action> round_;
-  /// By rank: of its node, after the last round.
+  /// For each rank, this is its node's incarnation after the last round.
   std::vector<std::uint64_t> incarnations_;
   std::size_t open_ = 0;
   bool last_round_ = false;

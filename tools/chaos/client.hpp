@@ -13,7 +13,7 @@
 namespace regroup::chaos {
 
 struct team {
-  /// Empty for all ranks.
+  /// The team of all ranks has an empty name.
   std::string name;
   std::vector<rank_id> ranks;
 };

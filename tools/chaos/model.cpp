@@ -21,7 +21,7 @@ bool in_place(const action& what, std::size_t member) {
   return input && output && input->overlaps(*output);
 }
 
-/// Those that a fault, a deadline or a full world explains.
+/// Returns whether a fault, a deadline or a full world explains the error.
 bool expected(errc code) {
   using enum errc;
   return code == deadline_exceeded || code == dependency_failed || code == data_lost ||

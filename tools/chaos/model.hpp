@@ -13,7 +13,7 @@ struct outcome {
   std::optional<failure> error{};
   /// Who took part, as the reply says.
   std::vector<rank_id> ranks{};
-  /// Of a download.
+  /// A download has returned these words.
   words data{};
 };
 
@@ -37,7 +37,7 @@ public:
     return settle_group({&what, 1}, reply);
   }
 
-  /// The same for actions with one reply, of which none writes what another uses.
+  /// Settles actions with one reply, of which none writes what another uses.
   std::optional<finding> settle_group(std::span<const action> group, const outcome& reply);
 
   /// The buffer has been replaced by a new one.

@@ -21,7 +21,7 @@ public:
     std::uint64_t torn = 0;
     std::uint64_t missing = 0;
     std::map<std::string, std::uint64_t, std::less<>> errors{};
-    /// The first few.
+    /// Only the first few are kept.
     std::vector<std::string> problems{};
 
     bool clean() const { return doubled + late + wrong + torn == 0; }

@@ -15,7 +15,7 @@ struct compute_spec {
   dtype from_type = dtype::u32;
   dtype to_type = dtype::u32;
   std::size_t count = 0;
-  /// Of a scale, a task or a launch.
+  /// A scale, a task or a launch can be in place.
   bool in_place = false;
   bool device_scalar = false;
 };
@@ -31,7 +31,7 @@ public:
 
   const sequence::step& step() const { return step_; }
 
-  /// Empty if the output is right, and no other element has changed.
+  /// The text is empty if the output is right, and no other element has changed.
   std::string problem() const;
 
 private:

@@ -85,7 +85,7 @@ private:
     }
   }
 
-  /// For each type, a case with every collective in it.
+  /// Adds a case for each type, with every collective in it.
   void add_routed(const std::string& subject, route via) {
     test_case killing{subject, via, {}, true};
     auto names = offer_.collectives;

@@ -37,7 +37,7 @@ struct mistakes {
 mistakes reduction_mistakes(op reduction, const std::vector<host_data>& inputs,
                             const host_data& actual, const std::vector<host_data>& factors = {});
 
-/// Empty if there are none.
+/// The text is empty if there are none.
 inline std::string reduction_error(op reduction, const std::vector<host_data>& inputs,
                                    const host_data& actual,
                                    const std::vector<host_data>& factors = {}) {

@@ -17,7 +17,7 @@ struct trial_spec {
   std::string collective = "all_reduce";
   std::vector<rank_id> ranks{};
   dtype type = dtype::f32;
-  /// Of one block.
+  /// One block has this many elements.
   std::size_t count = 0;
   bool in_place = false;
   op reduction = op::sum;
@@ -43,11 +43,11 @@ public:
   collective whole() const { return request(0, members_.size()); }
   collective part(std::size_t member) const { return request(member, member + 1); }
 
-  /// Empty if the outputs are right and no other element has changed.
+  /// The text is empty if the outputs are right and no other element has changed.
   std::string problem() const { return inspect(true).first; }
   std::size_t wrong_elements() const { return inspect(true).count; }
 
-  /// Empty if no element has changed.
+  /// The text is empty if no element has changed.
   std::string disturbance() const { return inspect(false).first; }
 
 private:
@@ -78,7 +78,7 @@ private:
 
   const basic_client* world_;
   trial_spec spec_;
-  /// In place, whether the request leaves out what it may, or spells it out.
+  /// This says whether a request in place leaves out what it may, or spells it out.
   bool terse_;
   std::vector<std::vector<std::size_t>> counts_;
   std::vector<area> areas_;

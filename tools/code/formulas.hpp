@@ -25,12 +25,12 @@ namespace toy {
 
 inline constexpr std::size_t inputs = 8;
 inline constexpr std::size_t hidden = 32;
-/// For each hidden unit: its input weights, its bias and its output weight.
+/// A hidden unit has its input weights, its bias and its output weight.
 inline constexpr std::size_t unit_size = inputs + 2;
 inline constexpr std::size_t parameters = hidden * unit_size;
 inline constexpr std::uint32_t batch_size = 64;
 
-/// From -1 to 1, and the same for the same number.
+/// Returns a value from -1 to 1, which is the same for the same number.
 constexpr float noise(std::uint64_t number) {
   number = (number + 1) * 0x9e3779b97f4a7c15U;
   number = (number ^ (number >> 31U)) * 0xbf58476d1ce4e5b9U;

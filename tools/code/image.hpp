@@ -8,7 +8,7 @@ namespace regroup::code {
 /// The fatbin of kernels.cu. Empty in a build without CUDA.
 std::string_view image();
 
-/// Of `mix` and `churn`.
+/// A block of `mix` or `churn` has this many threads.
 inline constexpr unsigned block_threads = 256;
 
 constexpr unsigned blocks_for(std::uint64_t count) {

@@ -17,9 +17,9 @@ struct shard {
 };
 
 struct checkpoint {
-  /// As the user gave it.
+  /// This is the path as the user gave it.
   std::string path;
-  /// Empty if the user named a safetensors file.
+  /// This is empty if the user named a safetensors file.
   fs::path folder;
   /// The index's name within the folder, or empty.
   fs::path index;

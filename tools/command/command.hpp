@@ -54,9 +54,9 @@ struct bench_flags {
   std::string type = "float";
   std::string reduction = "sum";
   int root = 0;
-  /// For "overhead": the measurements to make, or none for all.
+  /// "overhead" makes these measurements, or all if there are none.
   std::vector<std::string> only;
-  /// For "recovery".
+  /// "recovery" kills this many workers.
   std::size_t kills = 20;
 };
 
@@ -81,7 +81,7 @@ bool run_doctor(const shared_flags& shared, json& report);
 bool run_node(const shared_flags& shared, node_config settings, json& report);
 bool run_certs(const shared_flags& shared, const std::string& folder, json& report);
 
-/// With commas between them.
+/// Joins the names with commas.
 template <class Names>
 std::string listed(const Names& names) {
   std::string text;

@@ -39,7 +39,7 @@ private:
   checkpoint first_;
   std::vector<first_tensor> by_name_;
   std::deque<input_file> other_files_;
-  /// For each input, in the order of `by_name_`.
+  /// Each input has a list, in the order of `by_name_`.
   std::vector<std::vector<place>> places_;
 };
 

@@ -23,7 +23,7 @@ public:
   /// Such as "avg" or "weighted sum".
   std::string_view name() const;
 
-  /// Whether the weights are not all whole numbers.
+  /// Returns whether the weights are not all whole numbers.
   bool has_fractions() const { return weighted_ && weights_.divisors.front() != 1; }
 
   /// How many elements `run` should be given at most, which bounds its memory.

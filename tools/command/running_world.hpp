@@ -53,7 +53,7 @@ std::shared_ptr<const void> make_empty_system();
 /// Where a world would run. Throws if it could not start.
 placement planned_placement(const config& settings);
 
-/// Whether its workers are processes of this one, which it may signal.
+/// Returns whether the world's workers are children of this process, which may signal them.
 inline bool has_own_workers(const config& settings) {
   return settings.isolation == isolation_kind::process && settings.nodes.empty();
 }
@@ -62,7 +62,7 @@ inline bool has_own_workers(const config& settings) {
 /// all its threads stand still, which the signal alone does not promise.
 void stop_worker(int pid);
 
-/// Without --ranks: one for each of --devices on each of --nodes, and at least two.
+/// Without --ranks, there is one for each of --devices on each of --nodes, and at least two.
 void choose_default_ranks(shared_flags& shared);
 
 /// Throws `bad_input` for settings that no machine could satisfy.

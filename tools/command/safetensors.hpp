@@ -24,9 +24,9 @@ struct tensor_type {
 struct tensor_info {
   std::string name;
   const tensor_type* type = nullptr;
-  /// As JSON, such as "[2,3]".
+  /// The shape is JSON, such as "[2,3]".
   std::string shape{};
-  /// From the start of the file.
+  /// The offset counts from the start of the file.
   std::uint64_t offset = 0;
   std::uint64_t bytes = 0;
 
@@ -37,7 +37,7 @@ struct tensor_info {
 struct safetensors_header {
   /// Sorted by name. There may be millions, which a vector would have to move as it grows.
   std::deque<tensor_info> tensors;
-  /// As JSON, or empty.
+  /// The metadata is JSON, or empty.
   std::string metadata;
 };
 

@@ -33,8 +33,8 @@
 #define REGROUP_ERROR_CODE(block, type) REGROUP_MESSAGE(block, type) CAF_ERROR_CODE_ENUM(type)
 #define REGROUP_END_MESSAGES(block) CAF_END_TYPE_ID_BLOCK(block)
 
-/// For one source file. CAF's table of types may change only while no actor system runs, so this
-/// happens before `main`.
+/// Use this in one source file. CAF's table of types may change only while no actor system runs, so
+/// this happens before `main`.
 #define REGROUP_REGISTER_MESSAGES(block)                                                           \
   [[maybe_unused]] static const bool block##_registered =                                          \
       (caf::core::init_global_meta_objects(),                                                      \
@@ -139,7 +139,7 @@ inline void add_option(caf::actor_system_config& to, const std::string& category
   to.custom_options().add({category, name + ",,", help, is_flag ? &flag : &value});
 }
 
-/// Of an error that CAF's config parser has returned.
+/// Describes an error that CAF's config parser has returned.
 inline std::string describe(const caf::error& problem) {
   return std::string{problem.what()};
 }

@@ -25,7 +25,7 @@ void add_options(caf::actor_system_config& settings);
 /// unknown, or whose value is impossible.
 result<config> read_config(const caf::actor_system_config& settings, config defaults = {});
 
-/// The same from a file in CAF's syntax, whatever its line ends, in UTF-8 or UTF-16.
+/// Reads the same from a file in CAF's syntax, whatever its line ends, in UTF-8 or UTF-16.
 result<config> load_config(const std::filesystem::path& file, config defaults = {});
 
 } // namespace regroup

@@ -24,7 +24,7 @@ struct node_config {
   /// The network interface for NCCL and Gloo. Empty means the one at which a world reaches the
   /// node.
   std::string interface{};
-  /// As in `config`, for all worlds.
+  /// This means the same as in `config`, and holds for all worlds.
   std::string worker_path{};
   std::vector<std::string> worker_environment{};
   /// Hears of worlds that come and go, and of peers that are refused.

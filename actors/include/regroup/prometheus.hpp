@@ -12,8 +12,8 @@ class Collectable;
 #pragma GCC visibility push(default)
 namespace regroup {
 
-/// For a prometheus-cpp `Exposer` or `Gateway`. Each scrape asks the worlds and waits for them, and
-/// leaves out those that have ended.
+/// Give this to a prometheus-cpp `Exposer` or `Gateway`. Each scrape asks the worlds and waits for
+/// them, and leaves out those that have ended.
 std::shared_ptr<prometheus::Collectable> make_collectable(std::vector<client> worlds);
 
 } // namespace regroup

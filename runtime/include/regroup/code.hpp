@@ -26,6 +26,7 @@ struct routine_handle {
 routine_handle find_routine(std::shared_ptr<const loaded_code> code, std::string_view name);
 std::vector<std::string> routine_names(const loaded_code* code);
 
+/// Shares the ownership of loaded code, and finds its routines by name.
 template <class Routine>
 class code_handle {
 public:

@@ -31,7 +31,7 @@ void command_encoder::end_batch(std::span<const rank_id> ranks) {
 }
 
 /// Hands the share to its rank's worker, and sets what is the same in all commands of its ticket.
-inline step& command_encoder::begin_ticket(entry& e, std::uint32_t member) {
+inline work_item& command_encoder::begin_ticket(entry& e, std::uint32_t member) {
   const auto rank = e.shares[member].rank;
   const bool for_engine = e.at() == stage::running;
   auto& next = std::get<work_item>(outgoing_operation_);

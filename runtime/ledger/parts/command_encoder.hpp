@@ -79,7 +79,7 @@ private:
   segment_plan plan_;
   per_rank<batch_state> batches_;
   /// These are written field by field. Building and copying each took a quarter of the time.
-  command outgoing_operation_{step{}};
+  command outgoing_operation_{work_item{}};
   command outgoing_segment_{segment{}};
   std::vector<std::uint64_t> outgoing_counts_;
   std::vector<std::byte> outgoing_code_;

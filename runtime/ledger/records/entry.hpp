@@ -180,6 +180,7 @@ struct entry_state {
   entry_suspicion suspicion{};
 };
 
+/// Owns all that the ledger knows of one open request. Its stage changes only through `move_to`.
 class entry : public entry_state {
 public:
   stage at() const { return at_; }

@@ -131,11 +131,13 @@ public:
   using std::runtime_error::runtime_error;
 };
 
+/// The driver is too old for the toolkit that this was built with.
 class driver_too_old : public std::runtime_error {
 public:
   using std::runtime_error::runtime_error;
 };
 
+/// A call to the driver has failed with `result`.
 class cuda_error : public std::runtime_error {
 public:
   cuda_error(CUresult which, const std::string& text) : runtime_error{text}, result{which} {}
@@ -164,7 +166,7 @@ CUcontext enter_context(int device);
 
 int attribute_of(int device, CUdevice_attribute which);
 
-/// In hexadecimal digits.
+/// Returns the UUID in hexadecimal digits.
 std::string uuid_of(int device);
 
 /// The device with that UUID. If none has it, this throws as for `CUDA_ERROR_NO_DEVICE`.

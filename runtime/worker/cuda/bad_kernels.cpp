@@ -36,6 +36,7 @@ constexpr const char* bad_ptx = R"(
     ret;
   })";
 
+/// Owns the module that holds the bad kernels.
 class loaded_bad_kernels final : public bad_kernels {
 public:
   void write_wildly() override { run_to_fault(wild_write_); }

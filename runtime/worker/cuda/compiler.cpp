@@ -35,7 +35,7 @@ std::string architecture_flag() {
 }
 
 const nvrtc_api& compiler() try { return nvrtc(); } catch (const std::runtime_error& error) {
-  throw step_error{
+  throw instruction_error{
       errc::unsupported,
       fmt::format("NVRTC cannot be loaded ({}): install it, or load compiled code", error.what())};
 }
@@ -65,8 +65,8 @@ std::string compile_for_gpu(std::string_view text) {
   if (result != NVRTC_SUCCESS) {
     auto log = fetch(program, api.nvrtcGetProgramLogSize, api.nvrtcGetProgramLog);
     std::erase(log, '\0');
-    throw step_error{errc::load_failed,
-                     fmt::format("{}:\n{}", api.nvrtcGetErrorString(result), log)};
+    throw instruction_error{errc::load_failed,
+                            fmt::format("{}:\n{}", api.nvrtcGetErrorString(result), log)};
   }
   auto image = fetch(program, api.nvrtcGetCUBINSize, api.nvrtcGetCUBIN);
   return image.empty() ? fetch(program, api.nvrtcGetPTXSize, api.nvrtcGetPTX) : image;

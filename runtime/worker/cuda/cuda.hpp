@@ -24,11 +24,11 @@ std::unique_ptr<backend> start_cuda(port& link);
 std::unique_ptr<processor> start_cuda_processor(port& link, modules& code);
 std::unique_ptr<engine> start_nccl(port& link, modules& code);
 
-/// `text` is as in a module's file. These throw `step_error` with the compiler's log.
+/// `text` is as in a module's file. These throw `instruction_error` with the compiler's log.
 std::string compile_for_gpu(std::string_view text);
 std::unique_ptr<loaded_module> load_on_gpu(byte_view image, int device);
 
-/// For injected faults.
+/// Owns the kernels that injected faults launch.
 class bad_kernels {
 public:
   virtual ~bad_kernels() = default;

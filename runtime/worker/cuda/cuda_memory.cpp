@@ -21,6 +21,7 @@ struct memory_handle {
   CUmemGenericAllocationHandle value = 0;
 };
 
+/// Owns a range of addresses, and an arena's mapping into it.
 class cuda_arena final : public arena {
 public:
   explicit cuda_arena(std::uint64_t bytes) : bytes_{bytes} {
@@ -52,6 +53,7 @@ private:
   bool mapped_ = false;
 };
 
+/// Owns a host arena, and keeps it pinned.
 class pinned_arena final : public arena {
 public:
   pinned_arena(std::unique_ptr<arena> memory, std::uint64_t bytes)

@@ -21,7 +21,7 @@ private:
 unique_fd create_gpu_memory(int device, std::uint64_t bytes);
 std::unique_ptr<arena> map_gpu_memory(int device, const unique_fd& memory, std::uint64_t bytes);
 
-/// The same arena, as a `pinned_range`.
+/// Returns the same arena, kept as a `pinned_range`.
 std::unique_ptr<arena> pin(std::unique_ptr<arena> memory, std::uint64_t bytes);
 
 } // namespace regroup::runtime

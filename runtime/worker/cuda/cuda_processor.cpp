@@ -8,6 +8,7 @@
 namespace regroup::runtime {
 namespace {
 
+/// Owns one stream, and the tickets that are open on it.
 class gpu_queue {
 public:
   gpu_queue(modules& code, priority urgency) : modules_{code}, stream_{urgency} {}
@@ -47,6 +48,7 @@ private:
   std::deque<open_ticket> open_;
 };
 
+/// Owns the queues on which instructions run.
 class cuda_processor final : public processor {
 public:
   cuda_processor(port& link, modules& code)

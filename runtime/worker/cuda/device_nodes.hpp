@@ -8,7 +8,7 @@
 
 namespace regroup::runtime {
 
-/// Whether this process is offered an NVIDIA GPU, as far as can be told without CUDA.
+/// Returns whether this process is offered an NVIDIA GPU, as far as can be told without CUDA.
 inline bool gpu_node_present() {
   // CUDA_VISIBLE_DEVICES set to nothing or to -1 is how users hide every GPU.
   if (const char* visible = ::secure_getenv("CUDA_VISIBLE_DEVICES");

@@ -42,6 +42,7 @@ routine prepare(CUfunction function, int device) {
   return made;
 }
 
+/// Owns a CUDA module, and the list of its kernels.
 class gpu_module final : public loaded_module {
 public:
   gpu_module(byte_view image, int device) {
@@ -86,14 +87,14 @@ public:
             : driver().cuLaunchKernel(function, grid[0], grid[1], grid[2], block[0], block[1],
                                       block[2], shared_bytes, queue, parameters_.data(), nullptr);
     if (result != CUDA_SUCCESS)
-      throw step_error{
+      throw instruction_error{
           result == CUDA_ERROR_OUT_OF_MEMORY ? errc::out_of_memory : errc::invalid_argument,
           fmt::format("the driver does not launch {}: {}", quote(kernel.name), describe(result))};
   }
 
 private:
   std::unique_ptr<CUmod_st, unload_module> module_;
-  /// By name.
+  /// These are sorted by name.
   std::vector<CUfunction> functions_;
   std::vector<routine> routines_;
   std::vector<void*> parameters_;
@@ -105,7 +106,7 @@ std::unique_ptr<loaded_module> load_on_gpu(byte_view image, int device) try {
   return std::make_unique<gpu_module>(image, device);
 } catch (const std::runtime_error& error) {
   REGROUP_CU(cuStreamSynchronize, nullptr); // a context that is dead is no fault of the image's
-  throw step_error{is_limit(error) ? errc::out_of_memory : errc::load_failed, error.what()};
+  throw instruction_error{is_limit(error) ? errc::out_of_memory : errc::load_failed, error.what()};
 }
 
 } // namespace regroup::runtime

@@ -15,7 +15,7 @@
 namespace regroup::runtime {
 namespace {
 
-/// Before it, one job serves all of a thread's non-blocking communicators.
+/// Before this version, one job serves all of a thread's non-blocking communicators.
 constexpr int oldest_nccl = NCCL_VERSION(2, 27, 3);
 
 /// The compute capabilities for which the kernels have machine code. The first also has PTX.

@@ -24,7 +24,7 @@ public:
   /// Launches what has been gathered.
   void launch();
 
-  /// The same, with a mark behind it.
+  /// Launches too, and puts a mark behind the launch.
   stream::mark_id launch_and_mark();
 
 private:

@@ -40,7 +40,7 @@ public:
 
   const std::string& problem() const { return problem_; }
 
-  /// Whether that is a wrong call, and no fault of a connection.
+  /// Returns whether the problem is a wrong call, and no fault of a connection.
   bool misused() const { return result_ == ncclInvalidArgument || result_ == ncclInvalidUsage; }
 
   /// NCCL reports a lack of GPU memory as it does any error of CUDA's, so this looks what is left.
@@ -53,11 +53,11 @@ public:
   /// `patience`.
   void abort(CUcontext context, const doorbell& bell, duration patience = {});
 
-  /// Whether NCCL has returned from `abort`, and so has no thread left that could launch.
+  /// Returns whether NCCL has returned from `abort`, and so has no thread left that could launch.
   bool abort_returned() const { return abort_returned_.load(); }
 
 private:
-  /// Whether there is no problem, and room for NCCL's threads: it crashes if it gets none.
+  /// Returns whether all is well and NCCL's threads have room: it crashes if it gets none.
   bool can_start();
 
   connect what_;

@@ -15,6 +15,7 @@ namespace {
 
 using comm_state = nccl_communicator::state;
 
+/// Owns a worker's NCCL communicators, and the batches that are in flight on them.
 class nccl_engine final : public engine {
 public:
   nccl_engine(CUcontext context, const doorbell& bell, modules& code, bool in_service)

@@ -10,7 +10,7 @@ struct unload_module {
   void operator()(CUmodule module) const { driver().cuModuleUnload(module); }
 };
 
-/// An image of regroup's own, in the current context.
+/// Owns an image of regroup's own, loaded into the current context.
 class own_module {
 public:
   explicit own_module(const void* image) {

@@ -9,6 +9,7 @@
 namespace regroup::runtime {
 namespace {
 
+/// Makes a context current for as long as it lives.
 class context_scope {
 public:
   explicit context_scope(CUcontext context)
@@ -36,6 +37,7 @@ int owner_of(const std::byte* address) {
   return type == CU_MEMORYTYPE_DEVICE ? device : -1;
 }
 
+/// Gives the service the primary contexts of its GPUs.
 class cuda_access final : public gpu_access {
 public:
   int find(const std::string& uuid) const override { return find_gpu(uuid); }

@@ -64,7 +64,7 @@ public:
 
   void stop() { stop_ = record(); }
 
-  /// For when the stream has got past `stop`.
+  /// Call this when the stream has got past `stop`.
   duration elapsed() const;
 
 private:

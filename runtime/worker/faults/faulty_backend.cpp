@@ -23,6 +23,7 @@ std::optional<point> middle_of(const segment& head) {
   return head.what.sources == 0 ? std::nullopt : std::optional{point::in_transfer};
 }
 
+/// Owns a backend, and lands faults at the points that its work passes.
 class faulty_backend final : public backend {
 public:
   faulty_backend(std::unique_ptr<backend> inner, std::shared_ptr<fault_trigger> faults)
@@ -181,7 +182,7 @@ private:
 
   std::unique_ptr<backend> inner_;
   std::shared_ptr<fault_trigger> faults_;
-  /// By attempt.
+  /// The key is the attempt.
   std::map<std::uint64_t, open_ticket> open_;
   std::set<std::uint64_t> paused_;
 };

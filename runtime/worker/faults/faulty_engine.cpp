@@ -10,6 +10,7 @@
 namespace regroup::runtime {
 namespace {
 
+/// Owns an engine, and lands faults at the points that its work passes.
 class faulty_engine final : public engine {
 public:
   faulty_engine(std::unique_ptr<engine> inner, backend& memory,
@@ -170,7 +171,7 @@ private:
   std::shared_ptr<fault_trigger> faults_;
   std::map<comm_id, hold_list> connecting_;
   std::deque<batch> batches_;
-  /// By attempt.
+  /// The key is the attempt.
   std::map<std::uint64_t, open_ticket> open_;
   std::optional<watch> watched_;
   std::vector<std::pair<report, hold_list>> withheld_;

@@ -8,6 +8,7 @@
 namespace regroup::runtime {
 namespace {
 
+/// Owns a processor, and lands faults at the points that its work passes.
 class faulty_processor final : public processor {
 public:
   faulty_processor(std::unique_ptr<processor> inner, std::shared_ptr<fault_trigger> faults)
@@ -87,7 +88,7 @@ private:
 
   std::unique_ptr<processor> inner_;
   std::shared_ptr<fault_trigger> faults_;
-  /// By attempt.
+  /// The key is the attempt.
   std::map<std::uint64_t, open_ticket> open_;
 };
 

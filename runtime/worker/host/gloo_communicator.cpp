@@ -41,6 +41,7 @@ std::uint16_t port_of(const unique_fd& listener) {
   return ntohs(address.sin6_port);
 }
 
+/// Owns pairs that are connected already, as a context for Gloo's algorithms.
 class context_of_pairs final : public gloo::Context {
 public:
   /// The ledger keeps the time, so Gloo waits until it is aborted.

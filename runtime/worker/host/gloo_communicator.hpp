@@ -17,6 +17,7 @@
 
 namespace regroup::runtime {
 
+/// The system has no port left for a socket.
 class out_of_ports : public std::runtime_error {
 public:
   using std::runtime_error::runtime_error;
@@ -70,7 +71,7 @@ private:
   connect what_;
   doorbell give_up_;
   unique_fd listener_;
-  /// By member, until Gloo is given them.
+  /// Each member's socket is kept here until Gloo is given it.
   std::map<int, unique_fd> sockets_;
   std::shared_ptr<gloo::Context> context_;
 

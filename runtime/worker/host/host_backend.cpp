@@ -22,6 +22,7 @@ using clock = std::chrono::steady_clock;
 /// About how many bytes are read and written between two looks at the link.
 constexpr std::uint64_t turn_traffic = 8 * mib;
 
+/// Owns an arena's mapping in host memory.
 class host_arena final : public arena {
 public:
   host_arena(const unique_fd& file, std::uint64_t offset, std::uint64_t bytes)
@@ -35,6 +36,7 @@ private:
   mapping memory_;
 };
 
+/// Keeps a rank's memory in shared memory, and runs its segments on the CPU.
 class host_backend final : public backend {
 public:
   /// A memory file gets pages when they are touched, and the kernel kills a process when there are
@@ -142,7 +144,7 @@ private:
   std::deque<waiting> queue_;
   std::vector<report> reports_;
   std::uint64_t traffic_ = 0;
-  /// On the ticket in hand, if it is timed.
+  /// This time has gone into the current ticket, if that is timed.
   duration spent_{};
 };
 

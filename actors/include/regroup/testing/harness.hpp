@@ -58,7 +58,7 @@ public:
 
   bool landed(fault_id id) const;
 
-  /// In the order in which they were noticed.
+  /// Returns the landings in the order in which they were noticed.
   std::vector<landing> landings() const;
 
   /// Those that have not landed, the ones that are armed first.

@@ -32,12 +32,12 @@ struct plan_recipe {
   /// Faults are aimed at the ranks below this. With 0, each strikes whichever rank gets there
   /// first.
   int ranks = 0;
-  /// Empty for all but `hold`, `error`, `out_of_memory` and `client_exit`, which need particular
-  /// requests.
+  /// An empty list stands for all but `hold`, `error`, `out_of_memory` and `client_exit`, which
+  /// need particular requests.
   std::vector<fault_kind> kinds{};
-  /// Empty for those that any collective passes, and those of a rebuild.
+  /// An empty list stands for the points that any collective passes, and those of a rebuild.
   std::vector<point> points{};
-  /// Of a `stall`.
+  /// A `stall` lasts this long.
   duration stall = std::chrono::milliseconds{500};
 };
 
