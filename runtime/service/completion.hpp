@@ -17,16 +17,16 @@ class completion {
 public:
   template <class Handler>
     requires std::invocable<Handler&, Reply> && std::invocable<Handler&, failure>
-  completion(Handler handler) : held_{new (storage_.data()) holder<Handler>{std::move(handler)}} {
+  completion(Handler handler) : held_{new (&storage_) holder<Handler>{std::move(handler)}} {
     static_assert(sizeof(holder<Handler>) <= sizeof storage_, "hold a large handler by pointer");
     static_assert(alignof(holder<Handler>) <= alignof(void*));
   }
 
-  completion(completion&& other) noexcept : held_{other.held_->move_to(storage_.data())} {}
+  completion(completion&& other) noexcept : held_{other.held_->move_to(&storage_)} {}
   completion& operator=(completion&& other) noexcept {
     if (this != &other) {
       held_->~any_holder();
-      held_ = other.held_->move_to(storage_.data());
+      held_ = other.held_->move_to(&storage_);
     }
     return *this;
   }
