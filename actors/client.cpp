@@ -98,7 +98,7 @@ void start_clock(options& how) {
 } // namespace
 
 /// Owns what the copies of a client share.
-class [[gnu::visibility("hidden")]] basic_client::state {
+class basic_client::state {
 public:
   explicit state(const caf::actor& world)
       : world_{world},
