@@ -15,8 +15,6 @@
 
 namespace regroup::cli {
 
-namespace {
-
 struct tuned_system {
   struct tuned_config : caf::actor_system_config {
     tuned_config() { tune_scheduler(*this); }
@@ -25,8 +23,6 @@ struct tuned_system {
   tuned_config system_config;
   caf::actor_system system{system_config};
 };
-
-} // namespace
 
 std::shared_ptr<const void> make_empty_system() {
   return std::make_shared<const tuned_system>();
