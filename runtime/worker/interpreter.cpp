@@ -32,7 +32,7 @@ void interpreter::execute(const bound_item& next) {
     if (!error_)
       dispatch(next);
   } catch (const instruction_error& error) {
-    const auto place = next.code.number < 0 ? "" : fmt::format("items[{}]: ", next.code.number);
+    const auto place = next.code.number < 0 ? "" : fmt::format("steps[{}]: ", next.code.number);
     error_.emplace(error.code, place + error.what(), error.began);
   }
   if (next.item.in_order || next.item.last)
