@@ -86,7 +86,8 @@ struct manual {
   }
 
   any_coroutine awaiting() const {
-    const result<host_data> values = co_await client.submit(download{gradient});
+    const auto reading = client.submit(download{gradient});
+    const result<host_data> values = co_await reading;
   }
 
   void watching() const {

@@ -105,6 +105,14 @@ executable(
   build_by_default: false,
 )
 
+# `tests/consumers` builds this, since GCC 12 must refuse it. It is listed for the linter.
+executable(
+  'regroup-await-temporary',
+  'support/await_temporary.cpp',
+  dependencies: regroup_dep,
+  build_by_default: false,
+)
+
 subdir('tools')
 
 # Tests are long and run once, so they are compiled for a quick build.

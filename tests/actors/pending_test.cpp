@@ -23,10 +23,12 @@ struct started {
 };
 
 started reduce_and_read(basic_client world, buffer_list buffers) {
-  const auto reduced = co_await world.submit(all_reduce{buffers});
+  const auto reducing = world.submit(all_reduce{buffers});
+  const auto reduced = co_await reducing;
   if (!reduced)
     co_return reduced.error();
-  co_return co_await world.submit(download{buffers.back()});
+  const auto reading = world.submit(download{buffers.back()});
+  co_return co_await reading;
 }
 
 TEST_CASE("then runs once, with the reply or the failure", "[pending]") {

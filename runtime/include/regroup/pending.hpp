@@ -81,6 +81,14 @@ public:
   bool await_suspend(std::coroutine_handle<> waiter) const { return defer(waiter); }
   result<T> await_resume() const { return get(); }
 
+#if __GNUC__ < 13 && !defined(__clang__)
+  /// This compiler corrupts an aggregate, such as a request, that is made in a `co_await` operand.
+  pending operator co_await() const&& {
+    static_assert(sizeof(T) == 0, "GCC 12 miscompiles this: name the pending, then co_await it");
+    return *this;
+  }
+#endif
+
 private:
   /// The callback may destroy this handle before the call returns, so the list is held here.
   bool defer(const std::function<void()>& callback) const {
