@@ -101,9 +101,8 @@ void start_clock(options& how) {
 class basic_client::state {
 public:
   explicit state(const caf::actor& world)
-      : world_{world},
-        open_{std::make_shared<actors::open_replies>(
-            world.home_system().spawn<actors::callback_runner>())},
+      : world_{world}, open_{std::make_shared<actors::open_replies>(
+                           world.home_system().spawn<actors::callback_runner>())},
         sender_{world.home_system().spawn<caf::actor_companion>()} {
     caf::actor_cast<caf::actor_companion*>(sender_)->on_enqueue(
         [open = open_](caf::mailbox_element_ptr reply) {

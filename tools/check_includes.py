@@ -9,7 +9,9 @@ ROOT = Path(__file__).resolve().parent.parent
 
 BASE = ["kernels/", "runtime/include/", "runtime/base/"]
 LINK = [*BASE, "runtime/link/"]
-LINK_RECORDS = [f"runtime/link/{name}.hpp" for name in ("protocol", "instruction", "shape", "routine")]
+LINK_RECORDS = [
+    f"runtime/link/{name}.hpp" for name in ("protocol", "instruction", "shape", "routine")
+]
 PUBLIC = ["kernels/include/", "runtime/include/", "actors/include/"]
 SERVICE = [*LINK, "runtime/ledger/", "runtime/pool/", "runtime/service/"]
 GPU = ["<cuda", "<nccl", "<nvrtc", "<nvtx", "<cublas"]
