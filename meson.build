@@ -17,6 +17,11 @@ add_project_arguments(
   language: 'cpp',
 )
 
+# In a unity build GCC takes each source for a header, whose unnamed namespaces it distrusts.
+if get_option('unity') != 'off' and cpp.get_id() == 'gcc'
+  add_project_arguments('-Wno-subobject-linkage', language: 'cpp')
+endif
+
 threads = dependency('threads')
 dl = cpp.find_library('dl', required: false)
 fmt = dependency('fmt', include_type: 'system')

@@ -10,7 +10,15 @@
 
 #include <unordered_map>
 
-namespace regroup::actors {
+namespace regroup {
+namespace {
+
+/// Makes a timeout count the time in the world's mailbox too.
+void start_clock(options& how) {
+  if (how.timeout)
+    how.deadline = std::min(how.deadline.value_or(runtime::never),
+                            runtime::later(std::chrono::steady_clock::now(), *how.timeout));
+}
 
 /// Runs a client's callbacks, which would otherwise hold up the world that delivers the reply.
 class callback_runner final : public caf::event_based_actor {
@@ -20,7 +28,7 @@ public:
   const char* name() const override { return "regroup.callbacks"; }
 
   caf::behavior make_behavior() override {
-    return {[](const run_callbacks& due) { run(due.callbacks); }};
+    return {[](const actors::run_callbacks& due) { run(due.callbacks); }};
   }
 
 private:
@@ -73,7 +81,7 @@ public:
       return;
     found.mapped()->fulfil(reply);
     if (auto due = found.mapped()->close(); !due.empty())
-      compat::post(runner_, run_callbacks{std::move(due)});
+      compat::post(runner_, actors::run_callbacks{std::move(due)});
   }
 
 private:
@@ -83,26 +91,14 @@ private:
   std::unordered_map<std::uint64_t, std::shared_ptr<open_reply>> open_;
 };
 
-} // namespace regroup::actors
-
-namespace regroup {
-namespace {
-
-/// Makes a timeout count the time in the world's mailbox too.
-void start_clock(options& how) {
-  if (how.timeout)
-    how.deadline = std::min(how.deadline.value_or(runtime::never),
-                            runtime::later(std::chrono::steady_clock::now(), *how.timeout));
-}
-
 } // namespace
 
 /// Owns what the copies of a client share.
 class basic_client::state {
 public:
   explicit state(const caf::actor& world)
-      : world_{world}, open_{std::make_shared<actors::open_replies>(
-                           world.home_system().spawn<actors::callback_runner>())},
+      : world_{world},
+        open_{std::make_shared<open_replies>(world.home_system().spawn<callback_runner>())},
         sender_{world.home_system().spawn<caf::actor_companion>()} {
     caf::actor_cast<caf::actor_companion*>(sender_)->on_enqueue(
         [open = open_](caf::mailbox_element_ptr reply) {
@@ -112,7 +108,7 @@ public:
 
   template <class Reply>
   pending<Reply> ask(const caf::actor& receiver, caf::message request) const {
-    auto reply = std::make_shared<actors::open_reply_of<Reply>>();
+    auto reply = std::make_shared<open_reply_of<Reply>>();
     pending<Reply> handle{reply->promise.get_future().share(), reply};
     if (receiver)
       compat::enqueue_request(*caf::actor_cast<caf::abstract_actor*>(receiver), sender_,
@@ -144,7 +140,7 @@ private:
   }
 
   caf::actor world_;
-  std::shared_ptr<actors::open_replies> open_;
+  std::shared_ptr<open_replies> open_;
   /// This is the return address of requests, each of which keeps it alive.
   caf::actor sender_;
 };

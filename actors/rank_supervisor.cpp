@@ -79,7 +79,7 @@ void rank_supervisor::follow(const event& fault, time_point now) {
   parent_.fault(fault);
 }
 
-void rank_supervisor::follow(const remote::device_command& command, time_point /*now*/) {
+void rank_supervisor::follow(const remote::device_command& command, time_point /*now*/) const {
   using enum remote::device_command::kind;
   const auto& to = device(command.rank);
   if (command.what == rebuild)

@@ -59,7 +59,7 @@ private:
   void follow(const device_changed& news, time_point now);
   void follow(const device_ended& news, time_point now);
   void follow(const event& fault, time_point now);
-  void follow(const remote::device_command& command, time_point now);
+  void follow(const remote::device_command& command, time_point now) const;
   /// The parent starts the probe, and takes its result.
   static void follow(const runtime::probe_result& /*found*/, time_point /*now*/) {}
 

@@ -19,13 +19,15 @@ void backward(float* gradient, void* stream);
 
 /// Stands for the service's own coroutine type.
 struct any_coroutine {
+  // NOLINTBEGIN(readability-convert-member-functions-to-static): the compiler calls them so
   struct promise_type {
-    static any_coroutine get_return_object() { return {}; }
-    static std::suspend_never initial_suspend() { return {}; }
-    static std::suspend_never final_suspend() noexcept { return {}; }
-    static void return_void() {}
-    static void unhandled_exception() { std::terminate(); }
+    any_coroutine get_return_object() { return {}; }
+    std::suspend_never initial_suspend() { return {}; }
+    std::suspend_never final_suspend() noexcept { return {}; }
+    void return_void() {}
+    void unhandled_exception() { std::terminate(); }
   };
+  // NOLINTEND(readability-convert-member-functions-to-static)
 };
 
 /// Its members are what the snippets take as given.

@@ -209,13 +209,14 @@ private:
       throw runtime::link_corrupt{"the ranks cannot be started so"};
     if (const auto lack = runtime::check_resources(settings_, where_, given.ranks.size()))
       throw std::runtime_error{lack->cause};
-    relay_.emplace(first, static_cast<int>(given.ranks.size()), settings_, node_->libraries, out_);
-    relay_->workers().know_placement(where_);
+    const auto count = static_cast<int>(given.ranks.size());
+    auto& workers = relay_.emplace(first, count, settings_, node_->libraries, out_).workers();
+    workers.know_placement(where_);
     auto ranks = given.ranks;
     for (auto rank = first; auto& last : ranks)
       last.rank = rank++;
     supervisor_ = std::make_unique<rank_supervisor>(
-        context_of_ranks(), relay_->workers(), ranks,
+        context_of_ranks(), workers, ranks,
         rank_supervisor::observer{[this](const device_status& now, bool) { tell({now}); },
                                   [this](const event& fault) { tell({fault}); }});
     supervisor_->start(std::bind_front(&session::spec_of, this));

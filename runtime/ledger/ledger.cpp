@@ -7,9 +7,9 @@
 
 namespace regroup::runtime {
 
-ledger::ledger(const config& settings, std::uint64_t world, command_sink& commands,
+ledger::ledger(config settings, std::uint64_t world, command_sink& commands,
                reply_sink& replies)
-    : settings_{settings}, replies_{replies}, hardware_{settings_}, allocations_{world},
+    : settings_{std::move(settings)}, replies_{replies}, hardware_{settings_}, allocations_{world},
       workers_{settings_, clock_}, fences_{settings_, clock_}, requesters_{replies},
       dependencies_{entries_, todo_}, barriers_{settings_, entries_, dependencies_},
       waiters_{settings_, hardware_, commands, entries_, dependencies_}, suspects_{entries_, todo_},

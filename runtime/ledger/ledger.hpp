@@ -16,7 +16,7 @@ namespace regroup::runtime {
 class ledger final : public rank_sink {
 public:
   /// `settings` must have passed `check_config`. `world` tells this world's buffers from others'.
-  ledger(const config& settings, std::uint64_t world, command_sink& commands, reply_sink& replies);
+  ledger(config settings, std::uint64_t world, command_sink& commands, reply_sink& replies);
   ledger(const ledger&) = delete;
   ledger& operator=(const ledger&) = delete;
   ~ledger() override;

@@ -9,6 +9,7 @@
 #include <regroup/events.hpp>
 #include <regroup/failure.hpp>
 
+#include <map>
 #include <optional>
 #include <span>
 #include <string>

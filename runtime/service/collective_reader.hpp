@@ -59,7 +59,7 @@ public:
   }
 
   runtime::collective_call read(const collective& request) {
-    return std::visit([&](const auto& held) { return read(held); }, request);
+    return std::visit([this](const auto& held) { return this->read(held); }, request);
   }
 
 private:

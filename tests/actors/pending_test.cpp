@@ -9,15 +9,17 @@ namespace {
 
 /// A coroutine that starts at once, and whose end can be waited for.
 struct started {
+  // NOLINTBEGIN(readability-convert-member-functions-to-static): the compiler calls them so
   struct promise_type {
     started get_return_object() { return {end.get_future()}; }
-    static std::suspend_never initial_suspend() { return {}; }
-    static std::suspend_never final_suspend() noexcept { return {}; }
+    std::suspend_never initial_suspend() { return {}; }
+    std::suspend_never final_suspend() noexcept { return {}; }
     void return_value(result<host_data> last) { end.set_value(std::move(last)); }
     void unhandled_exception() { end.set_exception(std::current_exception()); }
 
     std::promise<result<host_data>> end;
   };
+  // NOLINTEND(readability-convert-member-functions-to-static)
 
   std::future<result<host_data>> end;
 };

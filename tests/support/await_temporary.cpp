@@ -6,13 +6,15 @@
 namespace {
 
 struct started {
+  // NOLINTBEGIN(readability-convert-member-functions-to-static): the compiler calls them so
   struct promise_type {
-    static started get_return_object() { return {}; }
-    static std::suspend_never initial_suspend() { return {}; }
-    static std::suspend_never final_suspend() noexcept { return {}; }
-    static void return_void() {}
-    static void unhandled_exception() { std::terminate(); }
+    started get_return_object() { return {}; }
+    std::suspend_never initial_suspend() { return {}; }
+    std::suspend_never final_suspend() noexcept { return {}; }
+    void return_void() {}
+    void unhandled_exception() { std::terminate(); }
   };
+  // NOLINTEND(readability-convert-member-functions-to-static)
 };
 
 regroup::pending<std::size_t> count_buffers(const regroup::all_reduce& request) {

@@ -164,7 +164,7 @@ template <element T>
 std::optional<T> from_double(double value) {
   using layout = float_layout<T>;
   if (std::isnan(value))
-    return std::bit_cast<T>(static_cast<typename layout::storage>(layout::nan));
+    return std::bit_cast<T>(static_cast<layout::storage>(layout::nan));
   if constexpr (std::floating_point<T>)
     return static_cast<T>(value);
   else if (value == 0)

@@ -15,6 +15,8 @@
 
 namespace regroup::cli {
 
+namespace {
+
 struct tuned_system {
   struct tuned_config : caf::actor_system_config {
     tuned_config() { tune_scheduler(*this); }
@@ -23,6 +25,8 @@ struct tuned_system {
   tuned_config system_config;
   caf::actor_system system{system_config};
 };
+
+} // namespace
 
 std::shared_ptr<const void> make_empty_system() {
   return std::make_shared<const tuned_system>();
@@ -34,6 +38,7 @@ struct running_world::state : tuned_system {
         isolation{settings.isolation} {}
   state(const state&) = delete;
   state& operator=(const state&) = delete;
+  // NOLINTNEXTLINE(bugprone-exception-escape): only a lack of memory can throw here
   ~state() { client.submit(shutdown{duration::zero()}).get(); }
 
   /// It waits longer than the world does for its nodes, so as to hear which has not come.
