@@ -13,14 +13,28 @@ import shlex
 import shutil
 import subprocess
 import sys
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
+from functools import cache
 from itertools import accumulate
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 ROOT = Path(__file__).resolve().parent.parent
 # After a directive, clang-tidy takes a repeated include for a new one.
 SEPARATOR = "#undef NEXT_FILE\n"
+INCLUDE = re.compile(r'^#include (?:"(.+)"|<(regroup/.+)>)', re.MULTILINE)
+
+
+@cache
+def headers_of(file: Path) -> frozenset[Path]:
+    """Returns the project's headers that a file includes, directly or not."""
+    found: set[Path] = set()
+    for private, public in INCLUDE.findall(file.read_text()):
+        for header in ROOT.glob(private or f"*/include/{public}"):
+            found |= {header, *headers_of(header)}
+    return frozenset(found)
 
 
 @dataclass
@@ -36,15 +50,37 @@ class Batch:
     def precompiled_header(self) -> list[str]:
         return [flag for flag in self.flags if flag.endswith(".pch")]
 
+    def plain_flags(self) -> list[str]:
+        left_out = ["-include-pch", *self.precompiled_header()]
+        return [flag for flag in self.flags if flag not in left_out]
+
     def run(self, *command: str | Path) -> str:
         """Returns what a command that fails has printed, and otherwise nothing."""
         done = subprocess.run(command, cwd=self.build, capture_output=True, text=True, check=False)
         if done.returncode == 0:
             return ""
-        return f"{done.stdout}{done.stderr}{command[0]} has failed on {command[1]}\n"
+        return f"{done.stdout}{done.stderr}{command[0]} has failed on {self.joined.stem}\n"
 
-    def parse_alone(self, source: Path) -> str:
-        return self.run(self.compiler, source, "-fsyntax-only", *self.flags)
+    def compile(self, file: Path, precompiled: list[str], *action: str) -> str:
+        using = ["-include-pch", *precompiled] if precompiled else []
+        return self.run(self.compiler, *action, file, *using, *self.plain_flags())
+
+    def parse_each(self, sources: list[Path], precompiled: list[str], known: set[Path]) -> str:
+        """Parses each source alone. A header that several of them include is parsed only once."""
+        users = Counter(header for source in sources for header in headers_of(source) - known)
+        saving = {h: (n - 2) * (1 + len(headers_of(h) - known)) for h, n in users.items() if n > 2}
+        if not saving:
+            return "".join(self.compile(each, precompiled, "-fsyntax-only") for each in sources)
+        best = max(sorted(saving), key=saving.__getitem__)
+        with TemporaryDirectory() as folder:
+            deeper = f"{folder}/{best.name}.pch"
+            findings = self.compile(best, precompiled, "-o", deeper) or self.parse_each(
+                [each for each in sources if best in headers_of(each)],
+                [deeper],
+                known | {best, *headers_of(best)},
+            )
+        others = [each for each in sources if best not in headers_of(each)]
+        return findings + self.parse_each(others, precompiled, known)
 
     def tidy(self) -> str:
         texts = [source.read_text() + SEPARATOR for source in self.sources]
@@ -56,9 +92,7 @@ class Batch:
             index = bisect.bisect_left(starts, line) - 1
             return f"{self.sources[index].relative_to(ROOT)}:{line - starts[index]}"
 
-        left_out = ["-include-pch", *self.precompiled_header()]
-        flags = [flag for flag in self.flags if flag not in left_out]
-        findings = self.run("clang-tidy-22", self.joined, "--quiet", "--", *flags)
+        findings = self.run("clang-tidy-22", self.joined, "--quiet", "--", *self.plain_flags())
         return re.sub(re.escape(str(self.joined)) + r":(\d+)", original_place, findings)
 
 
@@ -98,7 +132,9 @@ def main() -> int:
         subprocess.run(["ninja", "--quiet", *headers], cwd=build, check=True)
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
         jobs = [pool.submit(batch.tidy) for batch in batches]
-        jobs += [pool.submit(b.parse_alone, source) for b in shared for source in b.sources]
+        jobs += [
+            pool.submit(b.parse_each, b.sources, b.precompiled_header(), set()) for b in shared
+        ]
         findings = "".join(job.result() for job in jobs)
     print(findings, end="")
     return 1 if findings else 0
