@@ -73,8 +73,9 @@ class Batch:
             return "".join(self.compile(each, precompiled, "-fsyntax-only") for each in sources)
         best = max(sorted(saving), key=saving.__getitem__)
         with TemporaryDirectory() as folder:
-            deeper = f"{folder}/{best.name}.pch"
-            findings = self.compile(best, precompiled, "-o", deeper) or self.parse_each(
+            prefix, deeper = Path(folder, "prefix.hpp"), f"{folder}/prefix.pch"
+            prefix.write_text(f'#include "{best}"\n')
+            findings = self.compile(prefix, precompiled, "-o", deeper) or self.parse_each(
                 [each for each in sources if best in headers_of(each)],
                 [deeper],
                 known | {best, *headers_of(best)},

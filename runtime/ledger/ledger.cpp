@@ -7,8 +7,7 @@
 
 namespace regroup::runtime {
 
-ledger::ledger(config settings, std::uint64_t world, command_sink& commands,
-               reply_sink& replies)
+ledger::ledger(config settings, std::uint64_t world, command_sink& commands, reply_sink& replies)
     : settings_{std::move(settings)}, replies_{replies}, hardware_{settings_}, allocations_{world},
       workers_{settings_, clock_}, fences_{settings_, clock_}, requesters_{replies},
       dependencies_{entries_, todo_}, barriers_{settings_, entries_, dependencies_},

@@ -36,7 +36,8 @@ void check_entry(const entry& e) {
     const auto open = std::ranges::count_if(e.shares, [](const share& each) {
       return each.state == share::phase::unsent || each.state == share::phase::sent;
     });
-    ensure(open != 0 && std::cmp_equal(open, e.unfinished), "an entry counts its unfinished shares");
+    ensure(open != 0 && std::cmp_equal(open, e.unfinished),
+           "an entry counts its unfinished shares");
   }
   if (e.at() == stage::leased || !e.answered())
     return;
