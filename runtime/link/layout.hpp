@@ -115,7 +115,7 @@ struct link_side {
   ring_positions message_positions;
   ring_positions chunk_positions;
   alignas(4096) std::array<std::byte, 256 * kib> messages;
-  /// The bytes of transfers, in the order of their steps.
+  /// The bytes of transfers, in the order of their items.
   std::array<std::byte, 8 * chunk_bytes> chunks;
 
   ring_view message_ring() { return {&message_positions, messages}; }

@@ -7,8 +7,7 @@
 
 namespace regroup::runtime {
 
-/// Hears of a world's ranks before the ledger does, and so before any client. No call may call back
-/// into its caller.
+/// Hears what becomes of a world's ranks. No call may call back into its caller.
 struct rank_observer {
   std::function<void(const placement&)> placed;
   /// The world is to halt with this failure.

@@ -29,7 +29,7 @@ worker_host::worker_host(config settings, std::function<void()> wake,
       log_{settings_} {
   if (!settings_.flight_file.empty() || !settings_.trace_file.empty())
     file_writer_.start();
-  thread_ = start_quietly("regroup-machine", [this] { run(); });
+  thread_ = start_quietly("regroup-host", [this] { run(); });
 }
 
 worker_host::~worker_host() {

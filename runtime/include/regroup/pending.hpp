@@ -49,7 +49,7 @@ class pending {
 public:
   /// Handles come from `submit`. Without `callbacks`, `then` and `co_await` block as `get` does.
   explicit pending(std::shared_future<result<T>> reply,
-                   std::shared_ptr<detail::callback_list> callbacks = {})
+                   std::weak_ptr<detail::callback_list> callbacks = {})
       : reply_{std::move(reply)}, callbacks_{std::move(callbacks)} {}
 
   bool ready() const { return wait_for(duration::zero()); }
@@ -67,8 +67,9 @@ public:
   /// the replies, so `next` should not block. It may submit requests, and must not throw.
   template <std::invocable<const result<T>&> F>
   void then(F next) const {
+    // NOLINTNEXTLINE(bugprone-exception-escape): that ends the process, whichever thread calls
     const std::function<void()> call = [reply = reply_,
-                                        kept = std::make_shared<F>(std::move(next))] {
+                                        kept = std::make_shared<F>(std::move(next))]() noexcept {
       std::invoke(*kept, reply.get());
     };
     if (ready() || !defer(call))
@@ -90,14 +91,15 @@ public:
 #endif
 
 private:
-  /// The callback may destroy this handle before the call returns, so the list is held here.
+  /// The callback may destroy this handle before the call returns.
   bool defer(const std::function<void()>& callback) const {
-    const auto held = callbacks_; // NOLINT(performance-unnecessary-copy-initialization)
+    const auto held = callbacks_.lock();
     return held && held->add(callback);
   }
 
   std::shared_future<result<T>> reply_;
-  std::shared_ptr<detail::callback_list> callbacks_;
+  /// The client owns the list until the reply comes.
+  std::weak_ptr<detail::callback_list> callbacks_;
 };
 
 } // namespace regroup
