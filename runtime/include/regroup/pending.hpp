@@ -83,6 +83,7 @@ public:
   result<T> await_resume() const { return get(); }
 
 #if __GNUC__ < 13 && !defined(__clang__)
+  const pending& operator co_await() const& { return *this; }
   /// This compiler corrupts an aggregate, such as a request, that is made in a `co_await` operand.
   pending operator co_await() const&& {
     static_assert(sizeof(T) == 0, "GCC 12 miscompiles this: name the pending, then co_await it");
