@@ -36,6 +36,7 @@ regroup_lib = shared_library(
   'world.cpp',
   'world_life.cpp',
   'world_turns.cpp',
+  inspect_source,
   cpp_pch: 'pch/actors.hpp',
   include_directories: private_headers,
   link_whole: [runtime_lib, service_lib],

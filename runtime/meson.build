@@ -67,7 +67,6 @@ service_lib = static_library(
   'service/dlpack.cpp',
   'service/event_publisher.cpp',
   'service/flight_formats.cpp',
-  'service/inspect.cpp',
   'service/lease_table.cpp',
   'service/leased_buffer.cpp',
   'service/loaded_code.cpp',
@@ -79,6 +78,9 @@ service_lib = static_library(
   'service/values.cpp',
   dependencies: [runtime_dep, json, prometheus],
 )
+
+# This finds the worker from where its own code is, so only the shared library may have a copy.
+inspect_source = files('service/inspect.cpp')
 
 worker_sources = files(
   'worker/arena_table.cpp',
