@@ -22,7 +22,8 @@ public:
     if (auto problem = check_outline())
       return problem;
     const auto first = job_.io.size();
-    job_.io.resize(first + ranks_.size(), member_io{});
+    for (std::size_t member = 0; member < ranks_.size(); ++member)
+      job_.io.emplace_back();
     for (auto member = only_.value_or(0); member < (only_ ? *only_ + 1 : ranks_.size()); ++member) {
       if (auto problem = read_member(member, job_.io[first + member]))
         return problem;

@@ -15,19 +15,22 @@ public:
   entry& open(job& draft, const terms& how, time_point now) {
     const auto index = entries_.acquire();
     auto& e = entries_[index];
-    static_cast<entry_state&>(e) = {.index = index,
-                                    .serial = ++last_serial_,
-                                    .accepted = now,
-                                    .all_or_nothing = how.all_or_nothing,
-                                    .may_shrink = how.may_shrink,
-                                    .timed = how.timed,
-                                    .awaits_spares = how.awaits_spares,
-                                    .priority = how.priority};
+    // A temporary would be read back in wider pieces than it was written in, which stalls the CPU.
+    static const entry_state blank{};
+    static_cast<entry_state&>(e) = blank;
+    e.index = index;
+    e.serial = ++last_serial_;
+    e.accepted = now;
+    e.all_or_nothing = how.all_or_nothing;
+    e.may_shrink = how.may_shrink;
+    e.timed = how.timed;
+    e.awaits_spares = how.awaits_spares;
+    e.priority = how.priority;
     e.move_to(stage::waiting);
     e.job.swap(draft);
     e.shares.clear();
     for (const auto id : e.job.ranks)
-      e.shares.push_back({.rank = id});
+      e.shares.emplace_back().rank = id;
     staged_bytes_ += e.job.payload.bytes;
     if (e.is_program()) {
       program_bytes_ += e.job.program->code.size();

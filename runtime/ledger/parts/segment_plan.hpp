@@ -61,8 +61,12 @@ private:
   };
 
   void clear();
-  /// GCC inlines this `push_back`, and not always the one that takes a temporary.
-  void add_place(const place& at) { places_.push_back(at); }
+  /// With `push_back`, GCC copies the place through the stack, which stalls the CPU.
+  void add_place(place at) {
+    auto& added = places_.emplace_back();
+    added.arena = at.arena;
+    added.offset = at.offset;
+  }
   void add_reduction(const entry& e, std::size_t operation, std::size_t first, std::size_t end);
   void add_copies(const entry& e, std::size_t operation);
   void add_factors(std::span<const member_io> io);
