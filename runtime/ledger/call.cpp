@@ -40,17 +40,22 @@ private:
     return {which.name, which.held_by == holder::everyone ? static_cast<int>(index) : -1};
   }
 
+  std::optional<failure> check_handles(const side& which, const id_list& list) const {
+    for (std::size_t i = 0; i < list.size(); ++i) {
+      if (!memory_.usable(list[i]))
+        return memory_.check(list[i], name_of_item(which, i));
+    }
+    return std::nullopt;
+  }
+
   std::optional<failure> check_outline() {
     if (!is_valid(call_.reduction))
       return invalid(no_rank, "op {} is not a reduction", static_cast<int>(call_.reduction));
     // Handles are checked first, because the root and peer of a send_recv are taken from them.
-    for (const auto& [which, list] :
-         {std::pair{&form_.input, call_.inputs}, {&form_.output, call_.outputs}}) {
-      for (std::size_t i = 0; i < list.size(); ++i) {
-        if (!memory_.usable(list[i]))
-          return memory_.check(list[i], name_of_item(*which, i));
-      }
-    }
+    if (auto problem = check_handles(form_.input, call_.inputs))
+      return problem;
+    if (auto problem = check_handles(form_.output, call_.outputs))
+      return problem;
     if (form_.rooted()) {
       if (auto problem =
               find_member(call_.root, call_.peer == no_rank ? "root" : "from", what_.root))

@@ -15,9 +15,7 @@ public:
   entry& open(job& draft, const terms& how, time_point now) {
     const auto index = entries_.acquire();
     auto& e = entries_[index];
-    // A temporary would be read back in wider pieces than it was written in, which stalls the CPU.
-    static const entry_state blank{};
-    static_cast<entry_state&>(e) = blank;
+    static_cast<entry_state&>(e) = blank_;
     e.index = index;
     e.serial = ++last_serial_;
     e.accepted = now;
@@ -86,6 +84,8 @@ public:
 private:
   /// Entries are large, so growth should not move them.
   pool<entry, std::deque<entry>> entries_;
+  /// Copying this takes a fraction of the time that GCC's code for a temporary or a constant takes.
+  entry_state blank_{};
   std::unique_ptr<program> cached_program_;
   std::uint64_t last_serial_ = 0;
   std::uint64_t staged_bytes_ = 0;
