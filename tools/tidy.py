@@ -21,20 +21,17 @@ from itertools import accumulate
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-ROOT = Path(__file__).resolve().parent.parent
+from check_includes import ROOT, includes_of
+
 # After a directive, clang-tidy takes a repeated include for a new one.
 SEPARATOR = "#undef NEXT_FILE\n"
-INCLUDE = re.compile(r'^#include (?:"(.+)"|<(regroup/.+)>)', re.MULTILINE)
 
 
 @cache
 def headers_of(file: Path) -> frozenset[Path]:
     """Returns the project's headers that a file includes, directly or not."""
-    found: set[Path] = set()
-    for private, public in INCLUDE.findall(file.read_text()):
-        for header in ROOT.glob(private or f"*/include/{public}"):
-            found |= {header, *headers_of(header)}
-    return frozenset(found)
+    direct = [ROOT / name for name in includes_of(file) if (ROOT / name).is_file()]
+    return frozenset(direct).union(*map(headers_of, direct))
 
 
 @dataclass
