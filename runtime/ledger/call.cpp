@@ -22,6 +22,7 @@ public:
     if (auto problem = check_outline())
       return problem;
     const auto first = job_.io.size();
+    // `resize` would copy each from a temporary, which stalls the CPU.
     for (std::size_t member = 0; member < ranks_.size(); ++member)
       job_.io.emplace_back();
     for (auto member = only_.value_or(0); member < (only_ ? *only_ + 1 : ranks_.size()); ++member) {
