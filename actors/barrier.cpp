@@ -53,9 +53,10 @@ public:
   }
 
   void on_exit() override {
-    fail_rounds([](const round&) { return true; },
-                reason_for_end(fail_state(),
-                               {errc::world_stopped, no_rank, "the barrier actor has ended"}));
+    const auto why =
+        reason_for_end(fail_state(), {errc::world_stopped, no_rank, "the barrier actor has ended"});
+    while (!rounds_.empty())
+      finish(rounds_.begin()->first, why);
   }
 
 private:
@@ -63,7 +64,7 @@ private:
     std::string barrier;
     std::vector<rank_id> ranks;
     std::vector<rank_id> absent;
-    std::vector<caf::response_promise> waiters;
+    std::map<rank_id, caf::response_promise> waiters;
     /// This period began with its latest arrival.
     std::uint64_t period = 0;
   };
@@ -93,7 +94,8 @@ private:
       return wrong;
     if (auto wrong = runtime::check_rank_list(request.ranks, settings_.ranks))
       return wrong;
-    barrier_definition wanted{request.ranks, request.timeout.value_or(settings_.timeout)};
+    barrier_definition wanted{request.ranks, request.timeout.value_or(settings_.timeout),
+                              request.may_shrink};
     std::ranges::sort(wanted.ranks);
     if (wanted.timeout <= duration::zero())
       return failure{errc::invalid_argument, no_rank, "timeout must be positive"};
@@ -104,9 +106,10 @@ private:
     if (known == wanted)
       return std::nullopt;
     return failure{errc::already_exists, no_rank,
-                   fmt::format("barrier {} exists, with {} and a timeout of {:g} s",
+                   fmt::format("barrier {} exists, with {} and a timeout of {:g} s, and {} shrink",
                                quote(request.name), runtime::list_ranks(known.ranks),
-                               runtime::seconds(known.timeout))};
+                               runtime::seconds(known.timeout),
+                               known.may_shrink ? "may" : "may not")};
   }
 
   std::optional<failure> destroy(const std::string& barrier) {
@@ -129,11 +132,12 @@ private:
           errc::invalid_argument, request.rank,
           fmt::format("rank {} is not one of barrier {}", request.rank, quote(request.name))};
     for (const auto& [rank, why] : down_) {
-      if (std::ranges::binary_search(known->second.ranks, rank))
+      if (shrinks(request.name) ? rank == request.rank
+                                : std::ranges::binary_search(known->second.ranks, rank))
         return why;
     }
     const auto* current = gathering(request.name);
-    if (current != nullptr && std::ranges::count(rounds_.at(*current).absent, request.rank) == 0)
+    if (current != nullptr && rounds_.at(*current).waiters.contains(request.rank))
       return failure{errc::already_arrived, request.rank,
                      fmt::format("rank {} is already waiting at barrier {}", request.rank,
                                  quote(request.name))};
@@ -141,6 +145,10 @@ private:
       return failure{errc::overloaded, no_rank,
                      fmt::format("{} rounds are open, which is max_open_requests", rounds_.size())};
     return std::nullopt;
+  }
+
+  bool shrinks(const std::string& barrier) const {
+    return settings_.on_rank_loss == loss_policy::shrink && defined_->at(barrier).may_shrink;
   }
 
   /// The barrier's round that still lacks a rank, if it has one.
@@ -155,7 +163,9 @@ private:
   round_id open_round(const std::string& barrier) {
     const auto& definition = defined_->at(barrier);
     const round_id id{runtime::later(clock::now(), definition.timeout), ++last_serial_};
-    rounds_[id] = {barrier, definition.ranks, definition.ranks, {}};
+    auto ranks = definition.ranks;
+    std::erase_if(ranks, [&](rank_id rank) { return down_.contains(rank); });
+    rounds_[id] = {barrier, ranks, ranks, {}};
     by_barrier_[barrier].ids.insert(id);
     return id;
   }
@@ -164,9 +174,11 @@ private:
     const auto& barrier = arrival.wait.name;
     const auto* current = gathering(barrier);
     auto& open = rounds_.at(current != nullptr ? *current : open_round(barrier));
-    open.waiters.push_back(std::move(promise));
+    const auto rank = arrival.wait.rank;
+    open.waiters.emplace(rank, std::move(promise));
     open.period = arrival.period;
-    std::erase(open.absent, arrival.wait.rank);
+    if (std::erase(open.absent, rank) == 0) // The rank has come back since the round began.
+      open.ranks.insert(std::ranges::lower_bound(open.ranks, rank), rank);
     arm_timer();
     flush(barrier);
   }
@@ -175,29 +187,39 @@ private:
   /// can wait if too many questions are open.
   void flush(const std::string& barrier) {
     const auto open = by_barrier_.find(barrier);
-    const auto world = caf::actor_cast<supervising_world>(world_);
-    if (open == by_barrier_.end() || !world)
+    if (open == by_barrier_.end())
       return;
     auto& [ids, flushed_until] = open->second;
     for (auto next = ids.upper_bound(flushed_until); next != ids.end(); ++next) {
-      const auto id = *next;
-      const auto& due = rounds_.at(id);
-      if (!due.absent.empty() || (next != ids.begin() && flushes_ >= most_flushes))
+      if (!rounds_.at(*next).absent.empty() || (next != ids.begin() && flushes_ >= most_flushes))
         return;
-      flushed_until = id;
-      ++flushes_;
-      compat::request(this, world, flush_ranks{due.ranks, due.period, id.first})
-          .then([this, barrier, id](regroup::done) { on_flushed(barrier, id, std::nullopt); },
-                [this, barrier, id](const caf::error& problem) {
-                  expire(); // it has the better words for a timeout
-                  on_flushed(barrier, id, failure_of(problem));
-                });
+      ask_world(flushed_until = *next);
     }
+  }
+
+  void ask_world(round_id id) {
+    const auto due = rounds_.find(id);
+    const auto world = caf::actor_cast<supervising_world>(world_);
+    if (due == rounds_.end() || !world)
+      return;
+    const auto& barrier = due->second.barrier;
+    ++flushes_;
+    compat::request(this, world, flush_ranks{due->second.ranks, due->second.period, id.first})
+        .then([this, barrier, id](regroup::done) { on_flushed(barrier, id, std::nullopt); },
+              [this, barrier, id](const caf::error& problem) {
+                expire(); // it has the better words for a timeout
+                on_flushed(barrier, id, failure_of(problem));
+              });
   }
 
   void on_flushed(const std::string& barrier, round_id id, const std::optional<failure>& problem) {
     --flushes_;
-    finish(id, problem);
+    if (problem && problem->code == errc::rank_down && rounds_.contains(id) && shrinks(barrier)) {
+      excuse(id, *problem);
+      ask_world(id);
+    } else {
+      finish(id, problem);
+    }
     flush(barrier);
   }
 
@@ -209,19 +231,11 @@ private:
     open->second.ids.erase(id);
     if (open->second.ids.empty())
       by_barrier_.erase(open);
-    for (auto& promise : over.mapped().waiters) {
+    for (auto& [rank, promise] : over.mapped().waiters) {
       if (problem)
         promise.deliver(make_error(*problem));
       else
         promise.deliver(regroup::done{.attempts = 1, .ranks = rank_set{over.mapped().ranks}});
-    }
-  }
-
-  template <class Predicate>
-  void fail_rounds(Predicate concerned, const failure& why) {
-    for (auto it = rounds_.begin(); it != rounds_.end();) {
-      if (const auto open = it++; concerned(open->second))
-        finish(open->first, why);
     }
   }
 
@@ -230,9 +244,26 @@ private:
     if (device.state != device_state::down)
       return;
     down_[device.rank] = down_failure(device);
-    fail_rounds(
-        [&](const round& open) { return std::ranges::binary_search(open.ranks, device.rank); },
-        down_failure(device));
+    std::vector<std::pair<round_id, std::string>> concerned;
+    for (const auto& [id, open] : rounds_) {
+      if (std::ranges::binary_search(open.ranks, device.rank))
+        concerned.emplace_back(id, open.barrier);
+    }
+    for (const auto& [id, barrier] : concerned)
+      shrinks(barrier) ? excuse(id, down_failure(device)) : finish(id, down_failure(device));
+    for (const auto& [id, barrier] : concerned)
+      flush(barrier);
+  }
+
+  /// Takes the rank that is down out of the round, which ends if nobody else waits in it.
+  void excuse(round_id id, const failure& why) {
+    auto& open = rounds_.at(id);
+    std::erase(open.ranks, why.rank);
+    std::erase(open.absent, why.rank);
+    if (const auto waiter = open.waiters.extract(why.rank))
+      waiter.mapped().deliver(make_error(why));
+    if (open.waiters.empty())
+      finish(id, why);
   }
 
   void expire() {

@@ -11,6 +11,7 @@ struct barrier_definition {
   /// These are sorted.
   std::vector<rank_id> ranks;
   duration timeout{};
+  bool may_shrink = false;
 
   friend bool operator==(const barrier_definition&, const barrier_definition&) = default;
 };

@@ -252,6 +252,8 @@ constexpr auto all_options = std::to_array<option>({
     {"device-uuids", "GPUs to deal out, by their UUIDs", into<&config::device_uuids>},
     {"share-over-sockets", "join ranks on one GPU by NCCL's network",
      into<&config::share_over_sockets>, true},
+    {"recovery", "rebuild or standby", into<&config::recovery>},
+    {"revive-after", "for a rank that is down, or 0s for never", into<&config::revive_after>},
 });
 
 failure wrong(std::string cause) {

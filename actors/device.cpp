@@ -14,13 +14,15 @@ namespace {
 
 using clock = std::chrono::steady_clock;
 
-/// Owns one rank's worker and spares, through their context actors, and its restart budget.
+/// Owns one rank's worker, spares and retired workers, through their context actors, and its
+/// restart budget.
 class device final : public supervised_device::base {
 public:
   device(caf::actor_config& cfg, caf::actor_addr parent, std::shared_ptr<runtime::worker_host> host,
          const regroup::config& settings, device_status last)
       : supervised_device::base{cfg}, parent_{std::move(parent)}, host_{std::move(host)},
-        budget_{settings.max_restarts, settings.restart_window}, status_{std::move(last)},
+        budget_{settings.max_restarts, settings.restart_window},
+        revive_after_{settings.revive_after}, status_{std::move(last)},
         clients_{status_.rank, settings.timeout} {}
 
   const char* name() const override { return "regroup.device"; }
@@ -45,8 +47,7 @@ public:
         [this](status) { return counted(); },
         [this](const placed& news) {
           spec_ = news.spec;
-          if (status_.state != device_state::down)
-            start();
+          status_.state != device_state::down ? start() : revive_later();
         },
         [this](const child_ready& news) { on_ready(news.context, news.process); },
         [this](const child_lost& news) { on_lost(news.context, news.end); },
@@ -57,6 +58,11 @@ public:
         },
         [this](start_context) { start(); },
         [this](start_spares) { refill(); },
+        [this](promote_spare request) { promote(request.process); },
+        [this](revive_itself due) {
+          if (due.outage == outages_ && status_.state == device_state::down)
+            come_back();
+        },
         [this](crash injected) {
           if (injected.which == testing::supervisor::device)
             quit(caf::exit_reason::kill);
@@ -78,6 +84,8 @@ private:
     caf::actor context;
     /// Set once it is ready.
     process_ptr process{};
+    /// This is its generation once it has retired.
+    generation_id retired = 0;
   };
 
   process_ptr process() const {
@@ -102,14 +110,16 @@ private:
               {"its context actor ended: " + to_string(reason), fault_reason::supervisor_ended});
   }
 
-  /// One that is dead may not have said so yet.
-  enum class fitness : std::uint8_t { dead, starting, loading, warm };
+  /// One that is dead may not have said so yet. One that has retired is as good as dead.
+  enum class fitness : std::uint8_t { dead, starting, loading, warm, standby };
 
   static fitness readiness(const child& spare) {
     if (!spare.process)
       return fitness::starting;
-    if (spare.process->state() != runtime::life::running)
+    if (spare.process->state() != runtime::life::running || spare.retired != 0)
       return fitness::dead;
+    if (spare.process->standby())
+      return fitness::standby;
     return spare.process->warm() ? fitness::warm : fitness::loading;
   }
 
@@ -135,11 +145,23 @@ private:
       publish(ready);
   }
 
-  void take_over() {
+  /// If the rank has lost its worker meanwhile, it takes the spare by itself.
+  void promote(std::uint64_t id) {
+    const auto spare = std::ranges::find_if(children_, [&](const auto& each) {
+      return readiness(each.second) == fitness::standby && each.second.process->id() == id;
+    });
+    if (status_.state != device_state::up || spare == children_.end() || spare->first == worker_)
+      return;
+    children_.at(std::exchange(worker_, spare->first)).retired = status_.generation;
+    ++status_.restarts;
+    take_over(true);
+  }
+
+  void take_over(bool retires = false) {
     budget_.worker_started();
     failed_spares_ = 0;
     ++status_.generation;
-    change_to(device_state::up);
+    change_to(device_state::up, retires);
     refill_later();
   }
 
@@ -148,14 +170,19 @@ private:
     const auto gone = children_.extract(number);
     if (!gone)
       return;
+    const auto retired = gone.mapped().retired;
+    if (retired != 0 && end.reason == fault_reason::requested)
+      return;
     const bool was_ready = gone.mapped().process != nullptr;
-    const bool spare = number != worker_;
+    const bool spare = number != worker_ && retired == 0;
     tell_parent({event{.time = clock::now(),
                        .rank = status_.rank,
-                       .generation = was_ready && !spare ? status_.generation : 0,
+                       .generation = was_ready && number == worker_ ? status_.generation : retired,
                        .spare = spare,
                        .reason = end.reason,
                        .cause = end.cause}});
+    if (retired != 0)
+      return;
     if (spare) {
       ++failed_spares_;
       publish();
@@ -172,12 +199,26 @@ private:
     if (!delay)
       dismiss_all();
     change_to(delay ? device_state::starting : device_state::down);
-    if (!delay)
+    if (!delay) {
       clients_.fail_waiting(down_failure(status_));
-    else if (*delay == duration::zero())
+      revive_later();
+    } else if (*delay == duration::zero()) {
       start();
-    else
+    } else {
       compat::post_after(this, *delay, start_context{});
+    }
+  }
+
+  void revive_later() {
+    if (revive_after_ != duration::zero())
+      compat::post_after(this, budget_.pause_while_down(clock::now(), revive_after_),
+                         revive_itself{++outages_});
+  }
+
+  void come_back() {
+    budget_.refill();
+    change_to(device_state::starting);
+    start();
   }
 
   /// Nothing if the rank goes down.
@@ -203,7 +244,9 @@ private:
 
   void refill() {
     refilling_ = false;
-    while (status_.state == device_state::up && std::ssize(children_) <= spec_.spares)
+    const auto serves = [](const auto& each) { return each.second.retired == 0; };
+    while (status_.state == device_state::up &&
+           std::ranges::count_if(children_, serves) <= spec_.spares)
       spawn_child(true);
   }
 
@@ -215,7 +258,8 @@ private:
   /// The status, with the spares as they are now.
   const device_status& counted() {
     status_.spares = static_cast<int>(std::ranges::count_if(children_, [&](const auto& each) {
-      return each.first != worker_ && readiness(each.second) == fitness::warm;
+      return each.first != worker_ && readiness(each.second) >= fitness::warm &&
+             each.second.process->warm();
     }));
     return status_;
   }
@@ -227,12 +271,12 @@ private:
   }
 
   /// The world hears first, so that a client which reacts to the news finds the world up to date.
-  void change_to(device_state state) {
+  void change_to(device_state state, bool retires = false) {
     status_.state = state;
     status_.down_cause = state == device_state::down ? down_because_ + status_.last_fault : "";
     const auto worker = process();
     status_.pid = worker ? worker->pid() : 0;
-    tell_parent({device_context_changed{counted(), worker}});
+    tell_parent({device_context_changed{counted(), worker, retires}});
     clients_.announce(status_);
   }
 
@@ -249,19 +293,19 @@ private:
       promise.deliver(counted());
     } else if (clients_.await_worker(this, std::move(promise), timeout) &&
                status_.state == device_state::down) {
-      budget_.refill();
-      change_to(device_state::starting);
-      start();
+      come_back();
     }
   }
 
   caf::actor_addr parent_;
   std::shared_ptr<runtime::worker_host> host_;
   runtime::restart_budget budget_;
+  duration revive_after_;
+  std::uint64_t outages_ = 0;
   runtime::worker_spec spec_;
   device_status status_;
 
-  /// The worker and the spares, by their numbers. The last words of any other are ignored.
+  /// The workers and the spares, by their numbers. The last words of any other are ignored.
   std::map<std::uint64_t, child> children_;
   std::uint64_t contexts_ = 0;
   /// The number of the rank's worker, or 0, and of the last one that it has lost.

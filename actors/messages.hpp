@@ -41,6 +41,16 @@ struct placed {
 /// Device to itself, when its back-off is over.
 struct start_context {};
 struct start_spares {};
+/// Device to itself, when it has been down long enough. `outage` counts the times that it has been.
+struct revive_itself {
+  std::uint64_t outage = 0;
+};
+
+/// World to device: the spare with this `worker_process::id` is to take over, and the worker to
+/// retire.
+struct promote_spare {
+  std::uint64_t process = 0;
+};
 
 /// World to device, for an injected fault.
 struct crash {
@@ -71,6 +81,8 @@ struct flush_ranks {
 struct device_context_changed {
   device_status status;
   process_ptr process;
+  /// The last worker lives on, to finish what it holds.
+  bool retires = false;
 };
 
 /// A device's status has changed in some other way. A new spare comes with its worker.
@@ -108,6 +120,7 @@ using supervised_device =
     device_actor::extend<compat::notice<placed>, compat::notice<child_ready>,
                          compat::notice<child_lost>, compat::notice<child_ended>,
                          compat::notice<start_context>, compat::notice<start_spares>,
+                         compat::notice<revive_itself>, compat::notice<promote_spare>,
                          compat::notice<crash>, compat::notice<check_deadlines>>;
 
 /// The world sends it each status of its device.
@@ -133,6 +146,8 @@ REGROUP_MESSAGE(regroup_supervision, regroup::actors::rank_news)
 REGROUP_MESSAGE(regroup_supervision, regroup::actors::run_callbacks)
 REGROUP_MESSAGE(regroup_supervision, regroup::actors::placed)
 REGROUP_MESSAGE(regroup_supervision, regroup::actors::poll_again)
+REGROUP_MESSAGE(regroup_supervision, regroup::actors::promote_spare)
+REGROUP_MESSAGE(regroup_supervision, regroup::actors::revive_itself)
 REGROUP_MESSAGE(regroup_supervision, regroup::actors::start_context)
 REGROUP_MESSAGE(regroup_supervision, regroup::actors::start_spares)
 REGROUP_MESSAGE(regroup_supervision, regroup::actors::wake_up)

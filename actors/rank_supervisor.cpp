@@ -10,6 +10,9 @@ namespace regroup::actors {
 rank_supervisor::rank_supervisor(rank_context context, runtime::local_workers& workers,
                                  std::span<const device_status> ranks, observer parent)
     : context_{std::move(context)}, workers_{workers}, parent_{std::move(parent)} {
+  workers_.promote_by([this](rank_id rank, std::uint64_t process) {
+    compat::post(device(rank), promote_spare{process});
+  });
   for (const auto& last : ranks)
     spawn(ranks_.emplace_back(supervised{{}, last}));
 }
@@ -41,7 +44,8 @@ void rank_supervisor::follow(const device_context_changed& news, time_point now)
   rank.process = news.process;
   parent_.device_changed(news.status, true);
   if (news.status.state == device_state::up)
-    workers_.attach(news.status.rank, news.status.generation, runtime::link_to(news.process));
+    workers_.attach(news.status.rank, news.status.generation, runtime::link_to(news.process),
+                    news.retires);
 }
 
 void rank_supervisor::follow(const device_changed& news, time_point /*now*/) {

@@ -163,7 +163,8 @@ private:
                                 .restart_window = limits.restart_window,
                                 .worker_environment = own.worker_environment,
                                 .name = given.world,
-                                .node_timeout = limits.node_timeout};
+                                .node_timeout = limits.node_timeout,
+                                .revive_after = limits.revive_after};
     if (const auto problem = runtime::check_config(asked))
       throw std::runtime_error{problem->cause};
     settings_ = asked;

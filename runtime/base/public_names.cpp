@@ -77,6 +77,14 @@ std::string_view name_of(isolation_kind isolation) {
   return "unknown";
 }
 
+std::string_view name_of(recovery_policy policy) {
+  switch (policy) {
+  case recovery_policy::rebuild: return "rebuild";
+  case recovery_policy::standby: return "standby";
+  }
+  return "unknown";
+}
+
 std::string_view name_of(loss_policy policy) {
   switch (policy) {
   case loss_policy::fail: return "fail";

@@ -11,11 +11,12 @@ ledger::ledger(config settings, std::uint64_t world, command_sink& commands, rep
     : settings_{std::move(settings)}, replies_{replies}, hardware_{settings_}, allocations_{world},
       workers_{settings_, clock_}, fences_{settings_, clock_}, requesters_{replies},
       dependencies_{entries_, todo_}, barriers_{settings_, entries_, dependencies_},
-      waiters_{settings_, hardware_, commands, entries_, dependencies_}, suspects_{entries_, todo_},
-      arenas_{settings_, clock_, todo_, workers_, commands},
-      memory_{settings_, workers_, todo_, entries_, allocations_, arenas_, replies},
+      suspects_{entries_, todo_}, arenas_{settings_, clock_, todo_, workers_, commands},
+      memory_{settings_, workers_, todo_, entries_, allocations_, arenas_, quarantine_, replies},
       transfers_{workers_, entries_, todo_},
       teams_{settings_, hardware_, workers_, clock_, todo_, entries_, fences_, commands, replies},
+      standby_{settings_, hardware_, workers_, clock_, todo_, teams_, commands},
+      waiters_{settings_, hardware_, standby_, commands, entries_, dependencies_},
       attempts_{settings_, clock_, teams_, entries_, workers_, commands, replies},
       encoder_{settings_, hardware_, allocations_, arenas_, attempts_, commands},
       programs_{hardware_, todo_, entries_, workers_, teams_, attempts_, encoder_},
@@ -27,19 +28,20 @@ ledger::ledger(config settings, std::uint64_t world, command_sink& commands, rep
       responses_{workers_,  allocations_, clock_,    entries_,  requesters_, dependencies_,
                  suspects_, rounds_,      programs_, recorder_, retirement_},
       leases_{workers_, allocations_, dependencies_, barriers_, retirement_, responses_, replies},
-      execution_{hardware_, allocations_, workers_,  waiters_,    memory_,    transfers_, teams_,
-                 attempts_, encoder_,     programs_, retirement_, responses_, leases_},
-      shrinking_{hardware_, workers_,  memory_,  allocations_, dependencies_, barriers_, suspects_,
-                 teams_,    attempts_, encoder_, retirement_,  responses_,    execution_},
+      execution_{hardware_, allocations_, workers_, waiters_,  quarantine_, memory_,    transfers_,
+                 teams_,    attempts_,    encoder_, programs_, retirement_, responses_, leases_},
+      shrinking_{hardware_, workers_,  memory_,   allocations_, dependencies_, barriers_, suspects_,
+                 teams_,    attempts_, programs_, retirement_,  responses_,    execution_},
       admissions_{workers_,  clock_, entries_,   requesters_, dependencies_,
                   barriers_, teams_, responses_, execution_,  shrinking_},
       joins_{settings_, workers_,    teams_,     clock_,     entries_,   requesters_, dependencies_,
              rounds_,   validation_, responses_, execution_, shrinking_, admissions_, replies},
-      replays_{workers_,    suspects_,  fences_,    teams_,    attempts_,
-               retirement_, responses_, execution_, shrinking_},
-      faults_{hardware_,   requesters_, todo_,      entries_,   workers_,  fences_,
-              waiters_,    suspects_,   arenas_,    teams_,     attempts_, programs_,
-              retirement_, responses_,  execution_, shrinking_, replays_,  commands},
+      replays_{hardware_, workers_,    suspects_,  entries_,   dependencies_,
+               fences_,   quarantine_, memory_,    teams_,     attempts_,
+               recorder_, retirement_, responses_, execution_, shrinking_},
+      faults_{hardware_,  requesters_, todo_,      entries_, workers_,  fences_,   waiters_,
+              suspects_,  arenas_,     teams_,     standby_, attempts_, programs_, retirement_,
+              responses_, execution_,  shrinking_, replays_, commands},
       watchdog_{settings_, entries_, workers_, fences_, teams_, attempts_, faults_} {}
 
 ledger::~ledger() = default;
@@ -61,6 +63,8 @@ void ledger::settle() {
     } else if (todo_.has_resumption()) {
       if (auto* e = entries_.find(todo_.take_resumption()))
         replays_.resume(*e);
+    } else if (todo_.take_standby_review()) {
+      standby_.review();
     } else if (todo_.has_rank()) {
       execution_.serve_rank(todo_.take_rank());
     } else if (todo_.has_team()) {
@@ -77,11 +81,12 @@ void ledger::advance(time_point now) {
   // All that has expired fails before anything is settled, so none of it can start.
   responses_.expire_overdue();
   for (rank_id id = 0; id < settings_.ranks; ++id) {
-    watchdog_.check_worker(id);
+    watchdog_.check_rank(id);
     arenas_.sweep(id);
   }
   for (team_id id = 0; id < teams_.size(); ++id)
     watchdog_.check_team(id);
+  todo_.review_standby_later();
   settle();
 }
 
@@ -93,9 +98,9 @@ inline bool ledger::accepted(const terms& how, std::optional<failure>&& refusal)
 }
 
 inline void ledger::admit(const terms& how, std::optional<failure>&& refusal) {
-  if (!accepted(how, std::move(refusal)))
-    return;
-  admissions_.admit(validation_.draft(), how);
+  // Even a draft that is refused may have made a team of survivors.
+  if (accepted(how, std::move(refusal)))
+    admissions_.admit(validation_.draft(), how);
   settle();
 }
 
@@ -231,22 +236,30 @@ void ledger::halt(const failure& why) {
   clock_.cancel_wakeup();
 }
 
-void ledger::worker_ready(rank_id rank, generation_id generation) {
-  faults_.lose_worker(rank, fault_reason::requested);
+void ledger::worker_ready(rank_id rank, generation_id generation, generation_id standby) {
   rank_revived(rank);
-  faults_.worker_ready(rank, generation);
+  faults_.worker_ready({rank, generation}, standby);
+  settle();
+}
+
+void ledger::standby_ready(worker_id standby) {
+  standby_.add(standby);
   settle();
 }
 
 void ledger::worker_lost(rank_id rank, generation_id generation, fault_reason reason) {
-  if (workers_[rank].generation == generation)
-    faults_.lose_worker(rank, reason);
+  faults_.lose_worker({rank, generation}, reason);
   settle();
 }
 
 void ledger::worker_exited(rank_id rank, generation_id generation, const exit_cause& end) {
-  faults_.worker_exited(rank, generation, end);
+  faults_.worker_exited({rank, generation}, end);
   settle();
+}
+
+void ledger::transfer_moved(worker_id worker) {
+  if (workers_.is_live(worker))
+    workers_.note_local_progress(worker);
 }
 
 void ledger::rank_down(rank_id rank, std::string cause) {
@@ -265,30 +278,38 @@ void ledger::rank_revived(rank_id rank) {
 }
 
 void ledger::receive(rank_id rank, generation_id generation, const report& what, byte_view tail) {
-  if (!workers_.is_current(rank, generation))
+  const worker_id from{rank, generation};
+  if (!workers_.is_live(from)) {
+    standby_.receive(from, what, tail);
+    settle();
     return;
+  }
   std::visit(overloaded{
-                 [&](const finished& r) { execution_.on_finished(rank, r); },
-                 [&](const returned& r) { execution_.on_returned(rank, r.ticket, text_of(tail)); },
+                 [&](const finished& r) { execution_.on_finished(from, r); },
+                 [&](const returned& r) { execution_.on_returned(from, r.ticket, text_of(tail)); },
                  [&](const instruction_failed& r) {
-                   faults_.on_instruction_failed(rank, r, text_of(tail));
+                   faults_.on_instruction_failed(from, r, text_of(tail));
                  },
-                 [&](const arena_created& r) { arenas_.on_created(rank, r.arena); },
+                 [&](const arena_created& r) {
+                   arenas_.on_created(rank, r.arena);
+                   replays_.resume_launched();
+                 },
                  [&](const arena_refused& r) {
                    arenas_.on_refused(rank, r, text_of(tail), memory_.kind_wanted(rank));
                  },
                  [&](const arena_dropped& r) { arenas_.on_dropped(rank, r.arena); },
-                 [&](const connected& r) { teams_.on_connected(rank, r.comm); },
-                 [&](const rendezvous& r) { teams_.on_rendezvous(rank, r.comm, tail); },
-                 [&](const drained& r) { replays_.on_drained(rank, r.comm); },
+                 [&](const connected& r) { teams_.on_connected(from, r.comm); },
+                 [&](const rendezvous& r) { teams_.on_rendezvous(from, r.comm, tail); },
+                 [&](const drained& r) { replays_.on_drained(from, r.comm); },
                  [&](const closed& r) {
-                   fences_.note_closed(rank, r.comm);
+                   fences_.note_closed(from, r.comm);
                    teams_.note_release();
                  },
                  [&](const comm_failed& r) {
-                   if (teams_.is_current(r.comm, rank))
-                     faults_.communicator_failed(r.comm.team, rank, std::string{text_of(tail)},
-                                                 r.lacks);
+                   if (const auto* comm = teams_.find(r.comm); comm != nullptr && comm->has(from))
+                     faults_.communicator_failed(r.comm, rank, std::string{text_of(tail)}, r.lacks);
+                   else // The worker may have taken over before the rest of its set.
+                     standby_.receive(from, what, tail);
                  },
              },
              what);
@@ -299,13 +320,13 @@ void ledger::receive(rank_id rank, generation_id generation, const report& what,
 /// to communicators that the survivors give up. So they count as exited at once. The heaps keep
 /// their layout: handles stay valid, and a buffer is as good as new once it has been overwritten.
 void ledger::node_lost(std::span<const rank_id> ranks, const std::string& cause) {
-  faults_.lose_memory(ranks);
+  faults_.lose_memory(ranks, cause);
   for (const auto id : ranks)
     rank_down(id, cause);
   for (const auto id : ranks) {
     allocations_.mark_lost(id);
-    while (const auto generation = fences_.oldest_expected_exit(id))
-      worker_exited(id, *generation, {cause, fault_reason::node_lost, blame::nobody});
+    while (const auto worker = fences_.oldest_expected_exit(id))
+      worker_exited(id, worker->generation, {cause, fault_reason::node_lost, blame::nobody});
   }
   faults_.drop_lost_shares();
   settle();
@@ -323,10 +344,10 @@ bool ledger::awaits_arena(rank_id rank, arena_id arena) const {
 }
 
 bool ledger::expects_reports() const {
-  if (open_entries() != 0)
+  if (open_entries() != 0 || fences_.expects_reports())
     return true;
   for (rank_id id = 0; id < settings_.ranks; ++id) {
-    if (workers_[id].local_work.open() != 0 || fences_.expects_reports(id))
+    if (workers_[id].local_work.open() != 0)
       return true;
   }
   for (team_id id = 0; id < teams_.size(); ++id) {
@@ -360,6 +381,8 @@ void ledger::check_invariants() const {
   memory_.check_invariants(open);
   transfers_.check_invariants(open);
   teams_.check_invariants(open);
+  standby_.check_invariants();
+  quarantine_.check_invariants(fences_);
   attempts_.check_invariants(open);
   programs_.check_invariants(open);
   leases_.check_invariants(open);

@@ -83,13 +83,14 @@ public:
 
   // These inputs are news of workers.
 
-  void worker_ready(rank_id rank, generation_id generation) override;
+  void worker_ready(rank_id rank, generation_id generation, generation_id standby = 0) override;
+  void standby_ready(worker_id standby) override;
   void worker_lost(rank_id rank, generation_id generation,
                    fault_reason reason = fault_reason::died) override;
   void worker_exited(rank_id rank, generation_id generation, const exit_cause& end = {}) override;
   void rank_down(rank_id rank, std::string cause) override;
   void rank_revived(rank_id rank) override;
-  void transfer_moved(rank_id rank) override { workers_.note_local_progress(rank); }
+  void transfer_moved(worker_id worker) override;
   void receive(rank_id rank, generation_id generation, const report& what, byte_view tail) override;
   void node_lost(std::span<const rank_id> ranks, const std::string& cause) override;
   /// Call this when spares may have become ready. Returns whether an entry has waited for that.
@@ -114,6 +115,7 @@ public:
   std::size_t live_buffers() const { return allocations_.size(); }
   std::uint64_t staged_bytes() const { return entries_.staged_bytes(); }
   std::uint64_t replays() const { return attempts_.replays(); }
+  const standby_set& standby() const { return standby_; }
   const team_record& team(team_id id) const { return teams_[id]; }
   rank_record rank(rank_id id) const {
     const auto& worker = workers_[id];
@@ -154,12 +156,14 @@ private:
   requester_table requesters_;
   dependency_tracker dependencies_;
   barrier_tracker barriers_;
-  readiness_waiters waiters_;
+  quarantine quarantine_;
   suspect_queue suspects_;
   arena_manager arenas_;
   memory_placer memory_;
   transfer_windows transfers_;
   team_table teams_;
+  standby_set standby_;
+  readiness_waiters waiters_;
   attempt_tracker attempts_;
   command_encoder encoder_;
   program_runner programs_;

@@ -55,40 +55,56 @@ public:
   virtual void give_back(std::uint32_t /*slot*/) {}
 };
 
-/// Takes commands, which always go to a rank's current worker.
+/// Takes commands. Those that name only a rank go to its current worker, and those for a worker
+/// that has ended are dropped.
 class command_sink {
 public:
   virtual ~command_sink() = default;
   virtual void send(rank_id rank, const command& what, byte_view tail) = 0;
   virtual void transfer(rank_id rank, const work_item& what, const payload& data) = 0;
 
-  /// The ledger counts the worker as lost from now on, and still expects `worker_exited`.
-  virtual void kill(rank_id rank, exit_cause why) = 0;
+  /// Sends a command about a communicator to a worker that may be retired or on standby. A standby
+  /// worker is still reached by that name after it has taken over.
+  virtual void send_to(worker_id worker, const command& what, byte_view tail) {
+    send(worker.rank, what, tail);
+  }
+
+  /// The ledger counts the worker as lost from now on. Unless it was on standby, the ledger still
+  /// expects `worker_exited`.
+  virtual void kill(worker_id worker, exit_cause why) = 0;
+
+  /// Asks that a standby worker take the place of its rank's, which then lives on as retired.
+  virtual void promote(worker_id /*standby*/) {}
 
   /// Says whether the worker holds users' code, which a fault is then blamed on.
-  virtual void entrust(rank_id /*rank*/, bool /*user_code*/) {}
+  virtual void entrust(worker_id /*worker*/, bool /*user_code*/) {}
 
   /// Returns how many of the rank's spares could take over at once.
   virtual int spares(rank_id /*rank*/) const { return 0; }
 
   /// Returns the last attempt that the worker has taken from its link. Only flight records use it.
-  virtual std::uint64_t last_taken(rank_id /*rank*/) const { return 0; }
+  virtual std::uint64_t last_taken(worker_id /*worker*/) const { return 0; }
 };
 
 /// Takes news of workers to the ledger, or on a node to the world that has the ledger. News of a
-/// generation that is not current is ignored, except for its exit.
+/// worker that has been lost is ignored, except for its exit.
 class worker_sink {
 public:
   virtual ~worker_sink() = default;
 
-  virtual void worker_ready(rank_id rank, generation_id generation) = 0;
+  /// `standby` is the number that the worker has had, if it has been on standby. A worker that the
+  /// rank still has is retired.
+  virtual void worker_ready(rank_id rank, generation_id generation, generation_id standby) = 0;
+  /// The rank has this spare for the standby set. It has no other until this one has taken over, or
+  /// has been reported as lost. Its exit is not reported.
+  virtual void standby_ready(worker_id standby) = 0;
   /// The worker is dying. Its queued work may still write.
   virtual void worker_lost(rank_id rank, generation_id generation, fault_reason reason) = 0;
   /// The worker has been reaped, so nothing that it started can write.
   virtual void worker_exited(rank_id rank, generation_id generation, const exit_cause& end) = 0;
 
   /// Bytes of a transfer have crossed the link, which counts as progress for `run_limit`.
-  virtual void transfer_moved(rank_id rank) = 0;
+  virtual void transfer_moved(worker_id worker) = 0;
   /// `what` is untrusted: a report that matches nothing open is ignored.
   virtual void receive(rank_id rank, generation_id generation, const report& what,
                        byte_view tail) = 0;

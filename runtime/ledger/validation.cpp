@@ -165,6 +165,14 @@ std::optional<failure> validator::draft_program(const terms& how, program_call& 
     return closed;
   if (auto unknown = teams_.find(call.team, id))
     return unknown;
+  auto wrong = write_program(id, call);
+  // While ranks are down, steps that do not fit the team may be meant for its survivors.
+  if (wrong && call.on_team && workers_.shrinking() && !write_program(survivors_of(id), call))
+    wrong.reset();
+  return wrong ? wrong : finish_program(how, call);
+}
+
+std::optional<failure> validator::write_program(team_id id, const program_call& call) {
   call.on_team ? begin_on_team(request_kind::program, id) : draft_.reset(request_kind::program);
   draft_.program = entries_.new_program();
   program_writer writer{draft_, allocations_, teams_[id].ranks, settings_.ranks,
@@ -172,7 +180,7 @@ std::optional<failure> validator::draft_program(const terms& how, program_call& 
   if (auto wrong = call.write(writer))
     return wrong;
   writer.finish();
-  return finish_program(how, call);
+  return std::nullopt;
 }
 
 std::optional<failure> validator::draft_team(const terms& how, std::string_view name,
@@ -276,6 +284,13 @@ inline std::optional<failure> validator::check_reducible() const {
   return std::nullopt;
 }
 
+inline std::optional<failure> validator::check_members(const terms& how) const {
+  auto down = workers_.check_not_down(draft_.ranks);
+  if (down && workers_.can_shrink(draft_, how.may_shrink))
+    down.reset();
+  return down;
+}
+
 /// While ranks are down, a request with no buffer on any of them is one for the survivors.
 team_id validator::team_for(team_id id, std::span<const collective_call> calls) {
   const auto is_down = [&](rank_id named) {
@@ -289,8 +304,14 @@ team_id validator::team_for(team_id id, std::span<const collective_call> calls) 
       }
     }
   }
+  return survivors_of(id);
+}
+
+/// Returns the team itself if none of its ranks is down, or all are.
+team_id validator::survivors_of(team_id id) {
   auto left = teams_[id].ranks;
-  return std::erase_if(left, is_down) == 0 || left.empty() ? id : teams_.survivors_of(id, left);
+  const auto down = std::erase_if(left, [&](rank_id each) { return workers_[each].down(); });
+  return down == 0 || left.empty() ? id : teams_.survivors_of(id, left);
 }
 
 void validator::begin_on_team(request_kind kind, team_id team) {
@@ -317,8 +338,7 @@ std::optional<failure> validator::finish_collective(const terms& how, bool has_s
   }
   if (auto unsupported = check_reducible())
     return unsupported;
-  if (auto down = workers_.check_not_down(draft_.ranks);
-      down && !(how.may_shrink && workers_.can_shrink(draft_)))
+  if (auto down = check_members(how))
     return down;
   return stages ? memory_.check_scratch_fits(draft_) : std::nullopt;
 }
@@ -332,7 +352,7 @@ std::optional<failure> validator::finish_program(const terms& how, program_call&
   made.backs_up = made.replayable && updates;
   if (auto unsupported = check_reducible())
     return unsupported;
-  if (auto down = workers_.check_not_down(draft_.ranks))
+  if (auto down = check_members(how))
     return down;
   if (auto lack = made.backs_up ? memory_.check_scratch_fits(draft_) : std::nullopt)
     return lack;

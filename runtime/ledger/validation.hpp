@@ -61,6 +61,9 @@ private:
   std::optional<failure> check_allocation(rank_id rank, dtype type, std::uint64_t count) const;
   std::optional<failure> check_buffer(const buffer_id& buffer) const;
   std::optional<failure> check_reducible() const;
+  std::optional<failure> check_members(const terms& how) const;
+  std::optional<failure> write_program(team_id id, const program_call& call);
+  team_id survivors_of(team_id id);
   team_id team_for(team_id id, std::span<const collective_call> calls);
   void begin_on_team(request_kind kind, team_id team);
   void draft_on_rank(request_kind kind, work_kind operation, rank_id rank, const member_io& used);

@@ -50,8 +50,11 @@ public:
   /// Says whether the worker, as a spare, could take over at once.
   virtual void set_warm(bool warm) = 0;
 
+  /// Says that the worker belongs to the standby set, so that its rank prefers it to other spares.
+  virtual void set_standby() = 0;
+
   /// Returns a number that is the same for two links to one worker, and for no others.
-  virtual std::uint64_t worker_id() const = 0;
+  virtual std::uint64_t serial() const = 0;
   virtual life state() const = 0;
   /// Why a worker that is not running has ended.
   virtual fault_reason reason() const = 0;

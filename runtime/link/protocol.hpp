@@ -51,10 +51,25 @@ struct ticket {
   std::uint64_t attempt = 0;
 };
 
-/// Names a communicator.
+/// Names one worker. A standby worker has no generation yet, and a number from `first_standby` on
+/// takes its place.
+struct worker_id {
+  rank_id rank = no_rank;
+  generation_id generation = 0;
+
+  friend auto operator<=>(const worker_id&, const worker_id&) = default;
+};
+
+inline constexpr generation_id first_standby = generation_id{1} << 63U;
+
+constexpr bool is_standby(worker_id worker) {
+  return worker.generation >= first_standby;
+}
+
+/// Names a communicator. A team uses no number twice, and 0 is none.
 struct comm_id {
   team_id team = whole_world;
-  epoch_id epoch = 0;
+  std::uint64_t number = 0;
 
   friend auto operator<=>(const comm_id&, const comm_id&) = default;
 };
@@ -143,7 +158,7 @@ struct start_batch {};
 /// in the offset.
 struct segment {
   runtime::ticket ticket{};
-  /// The communicator whose end cuts the segment off. Epoch 0 is none.
+  /// The communicator whose end cuts the segment off, if there is one.
   comm_id comm{};
   kernels::recipe what{};
   std::uint64_t tag = 0;

@@ -8,15 +8,18 @@ local_workers::local_workers(rank_id first, int ranks, const config& settings)
     : first_{first}, fence_grace_{settings.fence_grace}, start_limit_{settings.start_limit},
       ranks_(static_cast<std::size_t>(ranks)) {}
 
-void local_workers::attach(rank_id rank, generation_id generation, std::unique_ptr<link> worker) {
+void local_workers::attach(rank_id rank, generation_id generation, std::unique_ptr<link> worker,
+                           bool retires) {
   auto& slot = current(rank);
-  if (slot.worker) {
-    kill(rank, {"another worker took its place", fault_reason::requested, blame::nobody});
+  if (slot.announced && retires) {
+    retired_.push_back(std::exchange(slot, {}));
+  } else if (slot.worker) {
+    slot.worker->kill({"another worker took its place", fault_reason::requested, blame::nobody});
     receive_from(slot);
     detach(slot);
   }
-  const auto spare = std::ranges::find(spares_, worker->worker_id(),
-                                       [](const connection& c) { return c.worker->worker_id(); });
+  const auto spare = std::ranges::find(spares_, worker->serial(),
+                                       [](const connection& c) { return c.worker->serial(); });
   if (spare == spares_.end()) {
     slot = {rank, generation, std::move(worker)};
     offer_modules(slot);
@@ -24,6 +27,7 @@ void local_workers::attach(rank_id rank, generation_id generation, std::unique_p
     slot = std::move(*spare);
     slot.generation = generation;
     spares_.erase(spare);
+    tending_ = true;
   }
   restore_or_announce(slot);
 }
@@ -41,42 +45,56 @@ void local_workers::add_spare(rank_id rank, std::unique_ptr<link> worker) {
 bool local_workers::poll(time_point now) {
   bool moved = sent_ && flush();
   if (std::exchange(asleep_, false)) {
-    for (auto& each : ranks_)
-      guarded(each, [](link& worker) { worker.cancel_wakeup(); });
+    for_each_serving(
+        [](connection& each) { guarded(each, [](link& worker) { worker.cancel_wakeup(); }); });
   }
-  for (auto& each : ranks_) {
-    // Reports are read after the state, so that all that a dying worker had reported still counts.
-    const bool lost = each.worker && each.worker->state() != life::running;
-    receive_from(each);
-    if (lost && each.worker->reason() == fault_reason::context_lost)
-      throw context_lost{each.rank, each.worker->end().cause};
-    if (lost)
-      detach(each);
-    moved |= lost;
-  }
+  for_each_serving([&](connection& each) { moved |= poll_serving(each); });
+  std::erase_if(retired_, [](const connection& each) { return !each.worker; });
   moved |= notice_exits();
   moved |= tending_ && poll_spares(now);
   return flush() || moved;
 }
 
+/// Returns whether the worker has been lost.
+inline bool local_workers::poll_serving(connection& each) {
+  // Reports are read after the state, so that all that a dying worker had reported still counts.
+  const bool lost = each.worker && each.worker->state() != life::running;
+  receive_from(each);
+  if (lost && each.worker->reason() == fault_reason::context_lost)
+    throw context_lost{each.rank, each.worker->end().cause};
+  if (lost)
+    detach(each);
+  return lost;
+}
+
 bool local_workers::flush() {
   bool moved = sent_ = false;
-  for (auto& each : ranks_) {
+  for_each_serving([&](connection& each) {
     guarded(each, [&](link& worker) {
       moved |= worker.flush();
       if (worker.transferred())
-        news_->transfer_moved(each.rank);
+        news_->transfer_moved({each.rank, each.generation});
     });
-  }
+  });
   return moved;
 }
 
 bool local_workers::poll_spares(time_point now) {
-  std::erase_if(spares_, [](const connection& c) { return c.worker->state() == life::exited; });
   bool moved = tending_ = false;
   wakeup_ = never;
   for (auto& spare : spares_) {
+    // A standby communicator may fail at any time, however busy the world is.
+    if (spare.on_standby)
+      spare.worker->request_wakeup();
     receive_from(spare);
+    if (spare.worker->state() != life::running && std::exchange(spare.on_standby, false))
+      news_->worker_lost(spare.rank, spare.as_standby().generation, spare.worker->reason());
+  }
+  std::erase_if(spares_, [](const connection& each) {
+    return each.worker->state() == life::exited && !each.on_standby;
+  });
+  choose_standby();
+  for (auto& spare : spares_) {
     guarded(spare, [&](link& worker) { moved |= worker.flush(); });
     tending_ |= spare.worker->backlogged() || !spare.dropping.empty() || spare.instructions != 0;
   }
@@ -88,11 +106,30 @@ bool local_workers::poll_spares(time_point now) {
   return moved;
 }
 
+void local_workers::choose_standby() {
+  if (!keeps_standby_)
+    return;
+  std::set<rank_id> served;
+  for (const auto& spare : spares_) {
+    if (spare.on_standby)
+      served.insert(spare.rank);
+  }
+  for (auto& spare : spares_) {
+    if (!spare.warm() || spare.worker->state() != life::running ||
+        !served.insert(spare.rank).second)
+      continue;
+    spare.on_standby = true;
+    spare.worker->set_standby();
+    spare.worker->request_wakeup();
+    news_->standby_ready(spare.as_standby());
+  }
+}
+
 bool local_workers::try_sleep(time_point now, bool expected) {
   if (!tending_ && !expected)
     return true;
-  for (auto& each : ranks_)
-    guarded(each, [](link& worker) { worker.request_wakeup(); });
+  for_each_serving(
+      [](connection& each) { guarded(each, [](link& worker) { worker.request_wakeup(); }); });
   for (std::size_t i = 0; tending_ && i < spares_.size(); ++i)
     guarded(spares_[i], [](link& worker) { worker.request_wakeup(); });
   const bool moved = poll(now);
@@ -120,19 +157,35 @@ void local_workers::transfer(rank_id rank, const work_item& what, const payload&
   guarded(current(rank), [&](link& worker) { worker.transfer(what, data); });
 }
 
-void local_workers::kill(rank_id rank, exit_cause why) {
-  if (const auto& worker = current(rank).worker)
-    worker->kill(std::move(why));
+void local_workers::send_to(worker_id worker, const command& what, byte_view tail) {
+  sent_ = true;
+  tending_ |= is_standby(worker);
+  if (auto* to = find(*this, worker))
+    guarded(*to, [&](link& own) { own.send(what, tail, {}); });
 }
 
-void local_workers::entrust(rank_id rank, bool user_code) {
-  if (const auto& worker = current(rank).worker)
-    worker->entrust(user_code);
+void local_workers::transfer_to(worker_id worker, const work_item& what, const payload& data) {
+  if (auto* to = find(*this, worker))
+    guarded(*to, [&](link& own) { own.transfer(what, data); });
 }
 
-std::uint64_t local_workers::last_taken(rank_id rank) const {
-  const auto& worker = current(rank).worker;
-  return worker ? worker->last_taken() : 0;
+void local_workers::kill(worker_id worker, exit_cause why) {
+  if (auto* known = find(*this, worker))
+    known->worker->kill(std::move(why));
+}
+
+void local_workers::promote(worker_id standby) {
+  promote_(standby.rank, standby.generation - first_standby);
+}
+
+void local_workers::entrust(worker_id worker, bool user_code) {
+  if (auto* known = find(*this, worker))
+    known->worker->entrust(user_code);
+}
+
+std::uint64_t local_workers::last_taken(worker_id worker) const {
+  const auto* known = find(*this, worker);
+  return known != nullptr ? known->worker->last_taken() : 0;
 }
 
 memory_reading local_workers::device_memory(rank_id rank) const {
@@ -151,8 +204,12 @@ void local_workers::receive_from(connection& from) {
         return;
       if (const auto* dropped = std::get_if<arena_dropped>(&news->message))
         from.dropping.erase(dropped->arena);
-      if (!take_own_report(from, news->message) && from.generation != 0)
+      if (take_own_report(from, news->message))
+        continue;
+      if (from.generation != 0)
         from.announced ? pass_on(from, *news) : take_restored(from, *news);
+      else if (from.on_standby)
+        news_->receive(from.rank, from.as_standby().generation, news->message, news->tail);
     }
   });
 }

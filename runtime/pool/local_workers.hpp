@@ -7,6 +7,7 @@
 #include <regroup/machine.hpp>
 
 #include <algorithm>
+#include <functional>
 #include <map>
 #include <memory>
 #include <set>
@@ -15,8 +16,8 @@
 namespace regroup::runtime {
 
 /// Owns the links to the workers on this machine, their arenas and their modules. Commands go out
-/// over links, and reports and deaths come back. The ledger knows nothing of spares. They are sent
-/// the arenas that their rank's worker maps, and the modules that have loaded.
+/// over links, and reports and deaths come back. Spares are sent the arenas that their rank's
+/// worker maps, and the modules that have loaded. The ledger knows only of those on standby.
 class local_workers final : public worker_pool {
 public:
   /// The pool has the ranks from `first` on.
@@ -26,14 +27,21 @@ public:
   void report_to(worker_sink& news) { news_ = &news; }
 
   /// This call comes before the first worker.
-  void know_placement(const placement& where) { gpus_ = where.gpus; }
+  void know_placement(const placement& where) {
+    gpus_ = where.gpus;
+    keeps_standby_ = where.standby;
+  }
+
+  /// `ask` is to have the rank attach the spare with that `link::serial`.
+  void promote_by(std::function<void(rank_id, std::uint64_t)> ask) { promote_ = std::move(ask); }
 
   /// Gives up the memory of all ranks on this one's GPU, and ends their workers. Their next workers
   /// make the arenas anew.
   void lose_device(rank_id rank, const std::string& cause);
 
-  /// Makes `worker`, which may be one of its spares, the rank's current one.
-  void attach(rank_id rank, generation_id generation, std::unique_ptr<link> worker);
+  /// Makes `worker`, which may be one of its spares, the rank's current one. A worker that the rank
+  /// still has is killed, unless it `retires`.
+  void attach(rank_id rank, generation_id generation, std::unique_ptr<link> worker, bool retires);
   void add_spare(rank_id rank, std::unique_ptr<link> worker);
 
   /// Returns 0 while the rank has no worker.
@@ -41,9 +49,12 @@ public:
 
   void send(rank_id rank, const command& what, byte_view tail) override;
   void transfer(rank_id rank, const work_item& what, const payload& data) override;
-  void kill(rank_id rank, exit_cause why) override;
-  void entrust(rank_id rank, bool user_code) override;
-  std::uint64_t last_taken(rank_id rank) const override;
+  void send_to(worker_id worker, const command& what, byte_view tail) override;
+  void transfer_to(worker_id worker, const work_item& what, const payload& data);
+  void kill(worker_id worker, exit_cause why) override;
+  void promote(worker_id standby) override;
+  void entrust(worker_id worker, bool user_code) override;
+  std::uint64_t last_taken(worker_id worker) const override;
 
   bool poll(time_point now) override;
   bool try_sleep(time_point now, bool expected) override;
@@ -82,7 +93,15 @@ private:
     unsigned instructions = 0;
     std::set<std::uint32_t> unloaded{};
 
+    /// Whether the ledger counts this spare among the standby set.
+    bool on_standby = false;
+
     bool warm() const { return instructions == 0 && unloaded.empty(); }
+    worker_id as_standby() const { return {rank, first_standby + worker->serial()}; }
+    bool is(worker_id id) const {
+      return worker && id.rank == rank &&
+             (is_standby(id) ? id == as_standby() : id.generation == generation && announced);
+    }
   };
 
   struct kept_module {
@@ -113,9 +132,16 @@ private:
     }
   }
 
+  /// Visits the workers that may hold requests.
+  template <class F>
+  void for_each_serving(F visit) {
+    std::ranges::for_each(retired_, visit);
+    std::ranges::for_each(ranks_, visit);
+  }
+
   template <class F>
   void for_each_connection(F visit) {
-    for (auto* all : {&ranks_, &spares_, &dying_})
+    for (auto* all : {&ranks_, &retired_, &spares_, &dying_})
       std::ranges::for_each(*all, visit);
   }
 
@@ -123,7 +149,9 @@ private:
   bool flush();
   void receive_from(connection& from);
   void pass_on(connection& from, delivery<report>& news);
+  bool poll_serving(connection& each);
   bool poll_spares(time_point now);
+  void choose_standby();
   const connection& set_aside(connection& from);
   void detach(connection& from);
   bool notice_exits();
@@ -148,6 +176,19 @@ private:
   void instruct(connection& to, opcode code, module_id module);
   static bool take_own_report(connection& from, const report& what);
 
+  /// Returns null if the worker has been lost.
+  template <class Self>
+  static auto find(Self& self, worker_id id) -> decltype(self.ranks_.data()) {
+    if (auto& serving = self.current(id.rank); serving.is(id))
+      return &serving;
+    for (auto* all : {&self.retired_, &self.spares_}) {
+      const auto found = std::ranges::find_if(*all, [&](auto& each) { return each.is(id); });
+      if (found != all->end())
+        return &*found;
+    }
+    return nullptr;
+  }
+
   connection& current(rank_id rank) { return ranks_[static_cast<std::size_t>(rank - first_)]; }
   const connection& current(rank_id rank) const {
     return ranks_[static_cast<std::size_t>(rank - first_)];
@@ -161,7 +202,11 @@ private:
   arena_keeper arenas_;
   std::map<module_id, kept_module> modules_;
   std::vector<connection> ranks_;
+  /// Workers that finish what they hold, while another is their rank's.
+  std::vector<connection> retired_;
   std::vector<connection> spares_;
+  bool keeps_standby_ = false;
+  std::function<void(rank_id, std::uint64_t)> promote_;
   /// Workers that are lost and not yet reaped.
   std::vector<connection> dying_;
   /// Each rank's GPU, and the ranks that have had no worker since theirs was lost.

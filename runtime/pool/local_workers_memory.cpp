@@ -99,10 +99,10 @@ void local_workers::lose_device(rank_id rank, const std::string& cause) {
     if (each.worker && loss.has(each.rank))
       each.worker->kill({cause, fault_reason::device_lost, blame::nobody});
   });
-  for (const auto id : loss.ranks) {
-    if (current(id).worker)
-      set_aside(current(id));
-  }
+  for_each_serving([&](connection& each) {
+    if (each.worker && loss.has(each.rank))
+      set_aside(each);
+  });
   for (auto& [id, arena] : arenas_.all()) {
     if (arena.what.kind == memory_kind::device && loss.has(arena.owner))
       arena = {arena.what, arena.owner, nullptr};
@@ -141,7 +141,7 @@ void local_workers::restore_or_announce(connection& next) {
     }
   }
   next.announced = true;
-  news_->worker_ready(next.rank, next.generation);
+  news_->worker_ready(next.rank, next.generation, next.as_standby().generation);
 }
 
 /// The ledger does not know the worker yet, so it neither waits for its reports nor times it.

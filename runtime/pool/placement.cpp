@@ -105,6 +105,11 @@ std::variant<placement, failure> deal_out(const config& settings, const machine_
   return where;
 }
 
+void decide_on_standby(const config& settings, placement& where) {
+  where.standby = settings.recovery == recovery_policy::standby && where.spares != 0 &&
+                  where.engine != engine_kind::direct;
+}
+
 std::optional<failure> check_devices(const config& settings) {
   if (std::ranges::any_of(settings.devices, [](int device) { return device < 0; }))
     return cannot("devices holds a negative number");
@@ -151,6 +156,15 @@ std::optional<failure> check_config(const config& settings) {
     return cannot("spares is {}, and must be from 0 to {}", settings.spares, max_spares);
   if (settings.on_rank_loss != loss_policy::fail && settings.on_rank_loss != loss_policy::shrink)
     return cannot("on_rank_loss is not one of its named values");
+  if (name_of(settings.recovery) == "unknown")
+    return cannot("recovery is not one of its named values");
+  if (settings.recovery == recovery_policy::standby &&
+      (settings.spares == 0 || settings.isolation == isolation_kind::thread))
+    return cannot("recovery is standby, which needs spares, but {}",
+                  settings.spares == 0 ? "spares is 0" : "threads have none");
+  if (settings.revive_after < duration::zero())
+    return cannot("revive_after is {:g} s, and must not be negative",
+                  seconds(settings.revive_after));
   if (settings.flight_records > (std::size_t{1} << 20U))
     return cannot("flight_records is {}, and must be at most 2^20", settings.flight_records);
   if (settings.max_open_requests == 0 || settings.max_open_requests > (std::size_t{1} << 24U))
@@ -194,6 +208,7 @@ std::variant<placement, failure> place_ranks(const config& settings, const machi
   if (auto* where = std::get_if<placement>(&outcome)) {
     if (auto problem = suit_gpus(settings, {&found, 1}, *where))
       return *problem;
+    decide_on_standby(settings, *where);
   }
   return outcome;
 }
@@ -238,6 +253,7 @@ std::variant<placement, failure> place_on_nodes(const config& settings,
                   "CUDA_VISIBLE_DEVICES");
   if (auto problem = suit_gpus(settings, found, all))
     return *problem;
+  decide_on_standby(settings, all);
   return all;
 }
 

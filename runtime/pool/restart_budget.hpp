@@ -1,6 +1,6 @@
 #pragma once
 
-#include <regroup/ids.hpp>
+#include "runtime/base/numbers.hpp"
 
 #include <algorithm>
 #include <deque>
@@ -35,6 +35,16 @@ public:
     return limit_delay_;
   }
 
+  /// The rank has gone down. Returns how long to wait before reviving it.
+  duration pause_while_down(time_point now, duration first) {
+    constexpr int most_doublings = 6;
+    relapses_ = now < relapse_until_ ? std::min(relapses_ + 1, most_doublings) : 0;
+    // CAF's clock cannot take every length of time.
+    const auto pause = std::min<duration>(first, std::chrono::days{365}) * (1 << relapses_);
+    relapse_until_ = later(later(now, pause), window_);
+    return pause;
+  }
+
   void refill() {
     spent_.clear();
     failed_starts_ = 0;
@@ -50,6 +60,8 @@ private:
   duration window_;
   std::deque<time_point> spent_;
   int failed_starts_ = 0;
+  int relapses_ = 0;
+  time_point relapse_until_{};
   time_point last_limit_{};
   duration limit_delay_ = first_delay;
 };

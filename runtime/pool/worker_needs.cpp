@@ -104,8 +104,10 @@ std::optional<failure> check_resources(const config& settings, const placement& 
 
   const auto files = descriptors_in_use();
   const auto for_engine = gloo ? gloo_descriptors(static_cast<std::size_t>(settings.ranks)) : 0;
-  const auto for_workers = threads ? for_thread + for_engine
-                                   : for_process * static_cast<std::uint64_t>(1 + where.spares);
+  const auto for_workers =
+      threads
+          ? for_thread + for_engine
+          : for_process * static_cast<std::uint64_t>(1 + where.spares + (where.standby ? 1 : 0));
   if (const auto needed = files.open + to_start_one + (ranks * (for_workers + for_arenas));
       needed > files.soft_limit)
     return too_few(ranks, "descriptors in this process", needed, files.soft_limit,
@@ -114,7 +116,8 @@ std::optional<failure> check_resources(const config& settings, const placement& 
   if (const auto needed = to_start_one + (2 * for_engine); needed > files.hard_limit)
     return too_few(ranks, "descriptors in each worker", needed, files.hard_limit,
                    "raise ulimit -Hn, or use the direct engine");
-  if (const auto needed = gloo ? ranks * gloo_ports(static_cast<std::size_t>(settings.ranks)) : 0;
+  if (const auto needed =
+          ranks * (where.standby ? 2 : 1) * gloo_ports(static_cast<std::size_t>(settings.ranks));
       gloo && needed > local_ports())
     return too_few(ranks, "ports on Gloo", needed, local_ports(),
                    "widen net.ipv4.ip_local_port_range, or use the direct engine");

@@ -38,7 +38,9 @@ private:
     gauge("staged_bytes", "Held for open uploads and downloads", {}, now.staged_bytes);
     gauge("buffers", "Allocations that are alive", {}, now.live_buffers);
     gauge("leases", "Leases that have not ended", {}, now.leases);
+    gauge("standby_ready", "1 if a standby set could take over", {}, now.standby_ready);
     counter("rebuilds_total", "Of the communicator of all ranks", {}, now.rebuilds);
+    counter("takeovers_total", "Standby sets that have taken over", {}, now.takeovers);
     counter("replays_total", "Work sent again after a fault", {}, now.replays);
     counter("dropped_logs_total", "Records that the log sink missed", {}, world.dropped_logs);
     for (const auto& [reason, count] : world.faults)

@@ -95,7 +95,9 @@ world_status request_broker::describe() const {
                       .in_flight = ledger_.in_flight(),
                       .live_buffers = ledger_.live_buffers(),
                       .staged_bytes = ledger_.staged_bytes(),
-                      .leases = ledger_.leases()};
+                      .leases = ledger_.leases(),
+                      .standby_ready = ledger_.standby().ready(),
+                      .takeovers = ledger_.standby().takeovers()};
   if (everyone.state == runtime::team_record::phase::connected)
     report.state = world_state::ready;
   for (rank_id id = 0; id < settings_.ranks; ++id) {

@@ -153,7 +153,7 @@ void comm_thread::accept(const work_item& next, byte_view tail) {
   while (next.what.kind == work_kind::all_to_all_v && !tail.empty())
     bound.counts.push_back(take<std::uint64_t>(tail));
 
-  if (next.comm.epoch != 0) {
+  if (next.comm.number != 0) {
     gathered_.push_back(std::move(bound));
     if (next.in_order && !next.last && gathered_.size() == steps_in_part) {
       engine_.run(gathered_);

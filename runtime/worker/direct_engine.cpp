@@ -3,7 +3,8 @@
 namespace regroup::runtime {
 namespace {
 
-/// The backend runs this engine's segments, so it only reports its epochs as connected and closed.
+/// The backend runs this engine's segments, so it only reports its communicators as connected and
+/// closed.
 class direct_engine final : public engine {
 public:
   explicit direct_engine(backend& device) : device_{device} {}

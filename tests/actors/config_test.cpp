@@ -49,6 +49,8 @@ TEST_CASE("every key reaches its field, and flags win over the file", "[config]"
       max-restarts = 6
       restart-window = "1h"
       on-rank-loss = "shrink"
+      recovery = "standby"
+      revive-after = 2s
       spares = 2
       flight-records = 8
       flight-file = "f.json"
@@ -73,6 +75,7 @@ TEST_CASE("every key reaches its field, and flags win over the file", "[config]"
                    read.arena_idle_limit} == std::tuple{1500ms, 100min, 500ms, 4s, 5us, 1h, 14s});
   CHECK(std::tuple{read.max_restarts, read.on_rank_loss, read.max_replays, read.spares} ==
         std::tuple{6, loss_policy::shrink, 77, 2});
+  CHECK(std::tuple{read.recovery, read.revive_after} == std::tuple{recovery_policy::standby, 2s});
   CHECK(std::vector{read.flight_records, read.max_open_requests, read.max_staged_bytes,
                     read.scratch_limit, read.memory_limit, read.host_buffer_limit} ==
         std::vector<std::size_t>{8, 9, 10'240, 11ULL << 30U, 12'000'000'000, 0});

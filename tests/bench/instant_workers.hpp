@@ -27,7 +27,7 @@ public:
   void transfer(rank_id rank, const work_item& what, const payload& /*data*/) override {
     answers_.emplace_back(rank, finished{what.ticket});
   }
-  void kill(rank_id /*rank*/, exit_cause why) override { throw std::runtime_error{why.cause}; }
+  void kill(worker_id /*worker*/, exit_cause why) override { throw std::runtime_error{why.cause}; }
   void succeed(caller_id /*caller*/, const success& result) override { last = result.buffer; }
   void fail(caller_id /*caller*/, failure why) override { failures_.try_emplace(why.code, why); }
   void offer(caller_id /*caller*/, const lease_offer& what) override {

@@ -45,6 +45,24 @@ TEST_CASE("a request is not replayed on a machine that is back before its fence 
   CHECK(rig.outcome(sum) == "done");
 }
 
+TEST_CASE("scratch stays in quarantine until its own communicator has drained", "[ledger]") {
+  ledger_rig rig{{.ranks = 2}};
+  const auto sum = rig.all_reduce(rig.terms(), rig.allocate_everywhere(8));
+  const auto first = rig.steps(0).front();
+  crash(rig, 1); // This leaves only the survivor's drain to wait for.
+  REQUIRE(rig.steps(0).size() == 2);
+  CHECK(rig.steps(0).back().output != first.output);
+  rig.steps(0).pop_front();
+  rig.finish_all();
+  CHECK(rig.outcome(sum) == "done");
+
+  crash(rig, 1);
+  rig.report(0, drained{{first.comm.team, first.comm.number + 1}});
+  CHECK(rig.ledger().rank(1).scratch_used != 0);
+  rig.report(0, drained{first.comm});
+  CHECK(rig.ledger().rank(1).scratch_used == 0);
+}
+
 TEST_CASE("an upload to a machine that is lost is not said to take effect", "[ledger]") {
   ledger_rig rig{{.ranks = 1}};
   const auto upload = rig.upload(rig.terms(), rig.allocate(0, 8));

@@ -292,7 +292,7 @@ TEST_CASE("a transfer that keeps moving may outlast run_limit", "[ledger]") {
   rig.upload(rig.terms(), rig.allocate(0, gib));
   for (int second = 0; second < 5; ++second) {
     rig.pass(1s);
-    rig.ledger().transfer_moved(0);
+    rig.ledger().transfer_moved({0, 1});
   }
   CHECK(rig.killed().empty());
 }

@@ -58,7 +58,9 @@ private:
                 const runtime::payload& data) override {
     at(rank).transfer(what, data);
   }
-  void kill(rank_id rank, runtime::exit_cause why) override { at(rank).kill(std::move(why)); }
+  void kill(worker_id worker, runtime::exit_cause why) override {
+    at(worker.rank).kill(worker, std::move(why));
+  }
   void succeed(runtime::caller_id /*caller*/, const runtime::success& result) override {
     successes.push_back(result.buffer);
   }

@@ -16,7 +16,7 @@ using chaos::verb;
 
 client::client(const config& settings, hardware& shared, std::size_t size)
     : settings_{settings}, shared_{shared}, size_{size}, cluster_{settings, shared, *this},
-      model_{settings.ranks, size, true}, buffers_(static_cast<std::size_t>(settings.ranks)) {
+      model_{settings.ranks, size}, buffers_(static_cast<std::size_t>(settings.ranks)) {
   shared.stormy = false;
   cluster_.on_sent = [this](std::uint64_t tag) { on_sent(tag); };
   cluster_.on_hopeless = [this](std::uint64_t tag) {
@@ -131,14 +131,9 @@ void client::send_random() {
   const bool for_survivors = shrinks && shared_.one_in(2) && !std::ranges::all_of(ranks, is_down) &&
                              std::erase_if(ranks, is_down) != 0;
   auto next = chaos::random_action(random, ranks, size_);
-  if (next.what == verb::step && for_survivors)
-    return;
-  next.may_shrink = next.collective() && !next.users_code() && shared_.one_in(2);
+  next.may_shrink = next.collective() && shared_.one_in(2);
   next.joined =
       next.what > verb::send_recv && !next.users_code() && !for_survivors && shared_.one_in(4);
-  // It has buffers on two ranks only, so it would be taken for a request for the survivors.
-  if (next.what == verb::send_recv && shrinks && std::ranges::any_of(ranks, is_down))
-    return;
   shared_.marks["a request for the survivors"] += for_survivors ? 1 : 0;
   const duration timeout = shared_.one_in(4) ? duration{1ms * below(random, 8)} : 1000h;
   const bool chained = !next.joined && shared_.one_in(3);
@@ -149,6 +144,9 @@ void client::send_random() {
                         ? std::array{task_kind::faults, task_kind::fails}.at(below(random, 2))
                         : task_kind::sound;
   maybe_scale(next);
+  if (next.what == verb::all_reduce && next.from == next.to && shared_.one_in(3) &&
+      next.scaled != chaos::scaling::by_buffer)
+    next.apart = ranks.back();
   auto others = random_group(next);
   send(std::move(next), {timeout, name, chained, task, leased, std::move(others)});
 }
@@ -197,7 +195,10 @@ void client::succeed(caller_id caller, const success& result) {
   const auto& bytes = requests_.at(caller).bytes;
   const auto& sent =
       answer(caller, {{}, {result.ranks.begin(), result.ranks.end()}, bytes ? *bytes : words{}});
-  require(sent.task == task_kind::sound, sent.what, "a bad task fails");
+  require(sent.task == task_kind::sound ||
+              std::ranges::count(result.ranks, sent.what.ranks.back()) == 0,
+          sent.what, "a bad task fails");
+  require(!sent.bystander || result.attempts == 1, sent.what, "a bystander is not replayed");
   require(result.attempts == 1 || !sent.what.users_code() || sent.what.replayable, sent.what,
           "users' code is replayed only if it may be");
   if (sent.what.users_code() && result.attempts > 1)
@@ -210,17 +211,34 @@ void client::succeed(caller_id caller, const success& result) {
     ++shared_.marks["a group replayed"];
   if (sent.what.scaled != chaos::scaling::none && result.attempts > 1)
     ++shared_.marks["a PreMulSum replayed"];
-  if (result.buffer.count > size_)
+  if (result.in_host_memory)
+    on_host_ = result.buffer;
+  else if (result.buffer.count > size_)
     large_ = result.buffer;
   else if (result.buffer.world != 0)
     buffers_[static_cast<std::size_t>(result.buffer.rank)].push_back(result.buffer);
   for (const auto rank : sent.what.ranks) {
-    const bool was_down = cluster_.down(rank) || last_down_[rank] > caller;
-    require(was_down || !sent.what.may_shrink || std::ranges::count(result.ranks, rank) == 1,
+    require(was_down(rank, caller) || !sent.what.collective() ||
+                std::ranges::count(result.ranks, rank) == 1,
             sent.what, "only a rank that has been down is left out");
   }
-  if (sent.what.may_shrink && result.ranks.size() < sent.what.ranks.size())
-    ++shared_.marks[result.attempts > 1 ? "shrunk after a fault" : "shrunk"];
+  if (!sent.what.collective() || result.ranks.size() >= sent.what.ranks.size())
+    return;
+  std::string mark = sent.what.users_code() ? "a sequence shrunk" : "shrunk";
+  if (sent.what.what == verb::send_recv)
+    mark = "a send_recv without a third rank";
+  ++shared_.marks[mark + (result.attempts > 1 ? " after a fault" : "")];
+}
+
+bool client::was_down(rank_id rank, caller_id since) {
+  return cluster_.down(rank) || last_down_[rank] > since;
+}
+
+void client::check_loss(caller_id caller, const failure& why) {
+  const auto& a = requests_.at(caller).what;
+  if (why.code == errc::rank_down && a.what == verb::send_recv)
+    require(was_down(a.ranks[a.root], caller) || was_down(a.ranks[a.peer], caller), a,
+            "a send_recv outlives a third rank");
 }
 
 void client::fail(caller_id caller, failure why) {
@@ -232,6 +250,7 @@ void client::fail(caller_id caller, failure why) {
   require(!why.cause.ends_with(cluster::lack_of(other_kind)), sent.what,
           "a request is refused only for the kind of memory that it needs");
   check_blame(sent, why);
+  check_loss(caller, why);
   ++shared_.marks["a failure"];
   ++shared_.marks[fmt::format("{} {}", name_of(why.code), name_of(why.effect))];
   if (sent.chain != 0)
@@ -299,7 +318,10 @@ void client::check_order(std::size_t index) {
 
 void client::drain() {
   for (;;) {
-    while (cluster_.move() || serve_lease()) {
+    for (bool moved = true; moved;) {
+      moved = cluster_.move() || serve_lease();
+      if (!moved)
+        cluster_.input([&](auto& core) { moved = core.check_spares(); });
     }
     if (!cluster_.ledger().expects_reports())
       break;

@@ -59,6 +59,12 @@ public:
   /// Waits for spares that come one rank at a time.
   void await_spares();
 
+  /// Kills a worker that holds a request, and lets it write only when all else is over.
+  void outrun_the_dead();
+
+  /// Kills a worker that some open requests do not need.
+  void spare_bystanders();
+
   /// Lets each rank send joins in an order and at a pace of its own. The model is not told, so no
   /// buffer may be read afterwards.
   void cross_joins();
@@ -94,6 +100,8 @@ private:
     /// Of a lease: it has been granted and not ended, and what the service has made of it.
     bool held = false;
     std::optional<chaos::outcome> use{};
+    /// It must succeed at its first attempt.
+    bool bystander = false;
   };
 
   struct lease {
@@ -133,6 +141,11 @@ private:
   bool must_wait(const request& barrier, bool for_shrinkable) const;
   void check_barriers() const;
   void submit_program(const runtime::terms& terms, const manner& how);
+  void check_loss(runtime::caller_id caller, const failure& why);
+  bool was_down(rank_id rank, runtime::caller_id since);
+  void come_to_rest();
+  void run_without_time();
+  void copy_to_host_and_kill();
   void check_blame(const request& sent, const failure& why) const;
   void allocate(rank_id rank);
   void replace_buffer();
@@ -151,6 +164,8 @@ private:
   std::vector<std::vector<buffer_id>> buffers_;
   /// Borrowed, and larger than the limits on memory.
   buffer_id large_;
+  /// The last host buffer that was allocated.
+  buffer_id on_host_;
   std::vector<lease> leases_;
   std::optional<barrier_round> complete_round_;
   /// By caller. A request's tag is one more.

@@ -51,7 +51,7 @@ void client::check_blame(const request& sent, const failure& why) const {
           "only a task that has returned an error is said to");
   if (!a.users_code() || why.effect != effect::outputs_lost)
     return;
-  require(why.lost.size() == a.ranks.size(), a, "each output is listed as lost");
+  require(why.lost.size() == a.ranks.size() || a.may_shrink, a, "each output is listed as lost");
   for (const auto& lost : why.lost)
     require(lost.offset == a.offset && lost.count == a.block, a, "what is lost is the output");
   ++shared_.marks["lost ranges listed"];

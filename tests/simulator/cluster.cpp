@@ -16,17 +16,21 @@ cluster::cluster(const config& settings, hardware& shared, reply_sink& replies)
     nodes_.push_back({ranks_on(settings, i)});
   input([&](auto& core) { core.advance(now_); });
   placement where{.backend = settings.backend, .engine = settings.engine, .spares = 1};
+  keeps_standby = where.standby =
+      settings.recovery == recovery_policy::standby && settings.engine != engine_kind::direct;
   under_mps = where.gpus.emplace_back().mps = shared_.one_in(8);
   input([&](auto& core) { core.know_hardware(where, {}); });
   for (rank_id rank = 0; rank < settings.ranks; ++rank)
     start_worker(rank);
 }
 
-void cluster::start_worker(rank_id rank) {
-  const auto generation = ++generations_[static_cast<std::size_t>(rank)];
-  current(rank) = &workers_.emplace_back(shared_, rank, generation, incarnation_of(rank));
+void cluster::start_worker(rank_id rank, worker* next) {
+  if (next == nullptr)
+    next = &workers_.emplace_back(shared_, rank, 0, incarnation_of(rank));
+  next->generation = ++generations_[static_cast<std::size_t>(rank)];
+  current(rank) = next;
   bare_.erase(rank);
-  input([&](auto& core) { core.worker_ready(rank, generation); });
+  input([&](auto& core) { core.worker_ready(rank, next->generation, next->standby); });
 }
 
 cluster::node* cluster::node_of(rank_id rank) {
@@ -54,8 +58,9 @@ void cluster::send(rank_id rank, const command& what, byte_view tail) {
     if (mapped != nullptr && ledger_.rank(owner).memory.arenas().contains(mapped->arena))
       throw violation{"a worker was told to map an arena that was lost with its node"};
   }
-  if (const auto* next = std::get_if<runtime::connect>(&what);
-      next != nullptr && lacking_.contains({next->comm.team, next->comm.epoch - 1})) {
+  const auto* next = std::get_if<runtime::connect>(&what);
+  connects += next != nullptr ? 1 : 0;
+  if (next != nullptr && lacking_.contains({next->comm.team, next->comm.number - 1})) {
     ++shared_.marks["a rebuild after a shortage"];
     if (current(rank)->holds_communicator(next->comm.team))
       throw violation{"a communicator that lacked memory was built again before it was closed"};
@@ -70,19 +75,29 @@ void cluster::transfer(rank_id rank, const work_item& what, const payload& data)
     to->inbox.back().data = data;
 }
 
-void cluster::kill(rank_id rank, exit_cause why) {
-  auto* stuck = std::exchange(current(rank), nullptr);
+void cluster::kill(worker_id whom, exit_cause why) {
+  auto* stuck = find(whom);
   const bool replaces = why.reason == fault_reason::communicator;
-  if (!shared_.stormy && !stuck->frozen && !stuck->dead && !replaces)
-    throw violation{"a healthy worker was killed because " + why.cause};
-  replaced += replaces ? 1 : 0;
-  ++shared_.marks[replaces ? "a team's workers replaced" : "a stuck worker killed"];
+  if (is_standby(whom)) {
+    ++shared_.marks["a standby worker replaced"];
+  } else if (why.reason == fault_reason::requested) {
+    if (stuck == current(whom.rank) || (why.cause == "it was retired" && stuck->busy()))
+      throw violation{"a worker was dismissed before it had finished"};
+    ++shared_.marks["a retired worker dismissed"];
+  } else {
+    if (!shared_.stormy && !stuck->frozen && !stuck->dead && !replaces)
+      throw violation{"a healthy worker was killed because " + why.cause};
+    replaced += replaces ? 1 : 0;
+    ++shared_.marks[replaces ? "a team's workers replaced" : "a stuck worker killed"];
+  }
+  if (stuck == current(whom.rank))
+    current(whom.rank) = nullptr;
   stuck->dead = stuck->lost = true;
   stuck->end = std::move(why);
 }
 
-void cluster::entrust(rank_id rank, bool user_code) {
-  current(rank)->holds_users_code = user_code;
+void cluster::entrust(worker_id whom, bool user_code) {
+  find(whom)->holds_users_code = user_code;
 }
 
 bool cluster::move() {
@@ -93,22 +108,28 @@ bool cluster::move() {
                                 shared_.random, std::min<std::size_t>(workers_.size(), 8) + 1))));
   const auto rank = static_cast<rank_id>(below(shared_.random, current_.size()));
   if (can_start(rank) && shared_.one_in(2)) {
-    start_worker(rank);
+    start_worker(rank, shared_.stormy && shared_.one_in(8) ? nullptr : standby_of(rank));
     return true;
   }
+  if (shared_.one_in(4) && tend_standby(rank))
+    return true;
   if (std::ranges::any_of(workers_, [&](worker& one) { return move(one); }))
     return true;
-  const auto dead = std::ranges::find_if(
-      workers_, [&](const worker& one) { return one.dead && reachable(one.rank); });
-  if (dead != workers_.end())
-    return supervise(*dead);
   for (rank_id next = 0; next < std::ssize(current_); ++next) {
     if (can_start(next)) {
-      start_worker(next);
+      start_worker(next, standby_of(next));
       return true;
     }
+    if (tend_standby(next))
+      return true;
   }
-  return false;
+  const auto dead = std::ranges::find_if(workers_, [&](const worker& one) {
+    return one.dead && reachable(one.rank) && !(one.lost && holds_the_dead);
+  });
+  if (dead == workers_.end())
+    return false;
+  return (slow_exits_ && dead->lost && (dead->work() || (shared_.stormy && !shared_.one_in(8)))) ||
+         supervise(*dead);
 }
 
 /// The worker may be gone if this returns true.
@@ -118,10 +139,13 @@ bool cluster::move(worker& one) {
     shared_.marks["a write on a lost node"] += works && one.orphan ? 1 : 0;
     return works;
   }
-  if (one.dead && shared_.one_in(one.lost ? 12 : 3))
+  if (one.dead && holds_the_dead)
+    return !one.lost && supervise(one);
+  const std::size_t slowness = slow_exits_ ? 10 : 1;
+  if (one.dead && shared_.one_in(one.lost ? 12 * slowness : 3))
     return supervise(one);
   // A dead worker's device is slow, so that its writes land late.
-  const auto work = [&] { return (!one.dead || shared_.one_in(3)) && one.work(); };
+  const auto work = [&] { return (!one.dead || shared_.one_in(3 * slowness)) && one.work(); };
   switch (below(shared_.random, 3)) {
   case 0: return one.take() || work() || deliver(one);
   case 1: return work() || deliver(one) || one.take();
@@ -164,13 +188,15 @@ bool cluster::supervise(worker& one) {
     return true;
   }
   if (!std::exchange(one.lost, true)) {
-    current(rank) = nullptr;
+    if (&one == current(rank))
+      current(rank) = nullptr;
     input([&](auto& core) { core.worker_lost(rank, generation); });
     return true;
   }
   const auto end = one.end;
   workers_.remove_if([&](const worker& each) { return &each == &one; });
-  input([&](auto& core) { core.worker_exited(rank, generation, end); });
+  if (!is_standby({rank, generation}))
+    input([&](auto& core) { core.worker_exited(rank, generation, end); });
   return true;
 }
 
@@ -184,6 +210,11 @@ void cluster::pass(duration time) {
 void cluster::strike() {
   const auto rank = static_cast<rank_id>(below(shared_.random, current_.size()));
   auto* victim = current(rank);
+  // The list is in no order, so this may be a worker on standby, or one that is retired.
+  const auto other = std::ranges::find_if(
+      workers_, [&](const worker& one) { return one.rank == rank && !one.dead && !one.orphan; });
+  if (other != workers_.end() && shared_.one_in(3))
+    victim = &*other;
   const auto kind = below(shared_.random, 16);
   if (auto* home = node_of(rank); home != nullptr && (home->cut_off || shared_.one_in(6))) {
     strike_node(*home);
@@ -196,19 +227,26 @@ void cluster::strike() {
     input([&](auto& core) { core.receive(old.rank, old.generation, old.what, {}); });
   } else if (victim == nullptr) {
     if (kind >= 12)
-      input([&](auto& core) { core.rank_down(rank, "it was unlucky"); });
+      lose_rank(rank);
   } else if (kind < (bad_network_ ? 15U : 6U)) {
     victim->fail_communicator();
   } else if (kind == 6) {
     victim->frozen = !victim->frozen;
+  } else if (kind == 15 && victim == current(rank)) {
+    take_down(rank);
   } else {
-    kind == 15 ? take_down(rank) : kill_worker(rank);
+    victim->dead = true;
   }
 }
 
 void cluster::take_down(rank_id rank) {
   kill_worker(rank);
   supervise(*current(rank));
+  lose_rank(rank);
+}
+
+void cluster::lose_rank(rank_id rank) {
+  kill_standby(rank);
   input([&](auto& core) { core.rank_down(rank, "it was unlucky"); });
 }
 

@@ -40,6 +40,8 @@ public:
   void strike();
   void kill_worker(rank_id rank) { current(rank)->dead = true; }
   void take_down(rank_id rank);
+  /// Kills the rank's standby worker, and returns whether it had one.
+  bool kill_standby(rank_id rank);
 
   /// Fails a communicator of the rank's worker, and with `for_good` all its later ones too.
   void fail_communicators(rank_id rank, bool for_good);
@@ -67,6 +69,11 @@ public:
   /// Workers that the ledger has replaced because their communicators kept failing.
   int replaced = 0;
   bool under_mps = false;
+  bool keeps_standby = false;
+  /// While this is set, a dead worker neither exits nor writes.
+  bool holds_the_dead = false;
+  /// Communicators that current workers have been told to connect.
+  int connects = 0;
   /// Ranks that have no spare.
   std::set<rank_id> without_spare;
 
@@ -87,11 +94,19 @@ private:
   void send(rank_id rank, const runtime::command& what, runtime::byte_view tail) override;
   void transfer(rank_id rank, const runtime::work_item& what,
                 const runtime::payload& data) override;
-  void kill(rank_id rank, runtime::exit_cause why) override;
-  void entrust(rank_id rank, bool user_code) override;
+  void kill(runtime::worker_id whom, runtime::exit_cause why) override;
+  void entrust(runtime::worker_id whom, bool user_code) override;
   int spares(rank_id rank) const override {
     return down(rank) || without_spare.contains(rank) ? 0 : 1;
   }
+
+  // These are defined in cluster_standby.cpp.
+  void send_to(runtime::worker_id whom, const runtime::command& what,
+               runtime::byte_view tail) override;
+  void promote(runtime::worker_id whom) override;
+  worker* find(runtime::worker_id whom);
+  worker* standby_of(rank_id rank);
+  bool tend_standby(rank_id rank);
 
   void strike_node(node& victim);
   void lose(node& victim, bool killed);
@@ -103,13 +118,18 @@ private:
   bool move(worker& one);
   bool deliver(worker& from);
   bool supervise(worker& one);
-  void start_worker(rank_id rank);
+  /// Without `next`, the worker is a new one.
+  void start_worker(rank_id rank, worker* next = nullptr);
+  void lose_rank(rank_id rank);
   void count(std::uint64_t message);
   worker*& current(rank_id rank) { return current_[static_cast<std::size_t>(rank)]; }
 
   hardware& shared_;
   /// Most strikes are errors of communicators, so that these come several in a row.
   bool bad_network_ = shared_.one_in(10);
+  /// Dead workers write late, and exit later.
+  bool slow_exits_ = shared_.one_in(2);
+  generation_id last_standby_ = runtime::first_standby;
   /// Empty where all is on one machine.
   std::vector<node> nodes_;
   /// Ranks that have had no worker, and so no arena, since their node was lost.

@@ -20,6 +20,7 @@ config random_settings(std::mt19937_64& random) {
                         ? engine_kind::direct
                         : std::array{engine_kind::nccl, engine_kind::gloo}.at(layout / 2);
   settings.on_rank_loss = below(random, 2) == 0 ? loss_policy::shrink : loss_policy::fail;
+  settings.recovery = below(random, 2) == 0 ? recovery_policy::standby : recovery_policy::rebuild;
   settings.max_replays = static_cast<int>(below(random, 6));
   settings.scratch_limit = 256 * (1 + below(random, 4));
   settings.memory_limit = settings.host_buffer_limit = settings.max_staged_bytes = 8 * runtime::mib;
@@ -71,6 +72,10 @@ summary simulate(std::uint64_t seed) try {
   if (shared.one_in(8)) {
     user.weather_outage();
     user.await_spares();
+  }
+  if (settings.max_replays != 0) {
+    user.outrun_the_dead();
+    user.spare_bystanders();
   }
   user.read_all();
   if (shared.one_in(4))

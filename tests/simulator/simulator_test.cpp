@@ -57,7 +57,15 @@ TEST_CASE("the ledger keeps the contract under 10,000 seeds", "[simulator]") {
                              "refused for good while scratch is taken",
                              "too large while scratch is taken",
                              "would_deadlock not_started",
-                             "a join behind a younger request"}) {
+                             "a join behind a younger request",
+                             "a writer ahead of the fence",
+                             "a writer behind the fence",
+                             "a survivor retired with work",
+                             "a retired worker dismissed",
+                             "a standby worker replaced",
+                             "a fault in the standby set",
+                             "a send_recv without a third rank after a fault",
+                             "a sequence shrunk after a fault"}) {
     CAPTURE(branch);
     CHECK(all[branch] >= 10);
   }

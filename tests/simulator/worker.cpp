@@ -94,16 +94,18 @@ bool worker::take() {
 
 void worker::accept(const work_item& head, const order& given) {
   const job made{.ticket = head.ticket, .comm = head.comm, .item = head, .data = given.data};
+  if (head.comm.number != 0 && !comms_.contains(head.comm))
+    throw violation{"a worker was sent work on a communicator that it does not have"};
   const bool computes = head.what.kind == work_kind::instruction;
   auto known =
       std::ranges::find(jobs_, head.ticket.attempt, [](const job& j) { return j.ticket.attempt; });
-  if (head.comm.epoch != 0)
+  if (head.comm.number != 0)
     collectives_.push_back(made);
   else if (known == jobs_.end())
     known = jobs_.insert(known, made);
-  auto& own = head.comm.epoch != 0 ? collectives_.back() : *known;
+  auto& own = head.comm.number != 0 ? collectives_.back() : *known;
   own.complete = head.last;
-  if (head.comm.epoch != 0 && !computes)
+  if (head.comm.number != 0 && !computes)
     own.place_in_group = taken_of_group_++;
   if (head.last)
     taken_of_group_ = 0;
@@ -135,7 +137,7 @@ bool worker::advance_instructions(job& next) {
     outbox_.emplace_back(instruction_failed{next.ticket, 0, 1});
     next.instructions.clear();
     next.ticket = {};
-    if (next.comm.epoch != 0)
+    if (next.comm.number != 0)
       failed_.insert(next.comm);
   } else if (++next.moved * sizeof(word) == to.count * size_of(to.type)) {
     next.instructions.pop_front();
@@ -154,7 +156,7 @@ void worker::accept(const segment& head, const std::vector<std::byte>& tail) {
   auto& added =
       own->pieces.emplace_back(piece{head, std::vector<place>(tail.size() / sizeof(place))});
   std::ranges::copy(tail, reinterpret_cast<std::byte*>(added.places.data()));
-  if (head.comm.epoch != 0 && shared_.stormy && shared_.one_in(50) &&
+  if (head.comm.number != 0 && shared_.stormy && shared_.one_in(50) &&
       !std::exchange(own->refused, true)) {
     outbox_.emplace_back(
         instruction_failed{head.ticket, static_cast<std::uint32_t>(errc::out_of_memory), 1});
@@ -165,6 +167,8 @@ void worker::accept(const segment& head, const std::vector<std::byte>& tail) {
 }
 
 void worker::disconnect(comm_id comm) {
+  if (!comms_.contains(comm))
+    throw violation{"a worker was told to give up a communicator that it does not have"};
   aborted_.insert(comm);
   confirm_drained();
 }

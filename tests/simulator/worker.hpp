@@ -79,8 +79,16 @@ public:
   /// Reports an error of one of its communicators, if it has any, or of this team's.
   void fail_communicator(std::optional<runtime::team_id> team = {});
 
+  /// Whether it has been given work that is not over, or a communicator that it has not closed.
+  bool busy() const { return !jobs_.empty() || !collectives_.empty() || !comms_.empty(); }
+  runtime::worker_id id() const { return {rank, generation}; }
+
   rank_id rank;
   generation_id generation;
+  /// Its number, if it is or has been on standby.
+  generation_id standby = 0;
+  /// The ledger has asked that it take over.
+  bool promoted = false;
   std::deque<order> inbox;
   bool dead = false;
   /// Its loop has stopped, and its device goes on.

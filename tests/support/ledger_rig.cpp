@@ -159,8 +159,8 @@ void ledger_rig::transfer(rank_id rank, const work_item& what, const payload& /*
   steps(rank).push_back(what);
 }
 
-void ledger_rig::kill(rank_id rank, exit_cause /*why*/) {
-  killed_.push_back(rank);
+void ledger_rig::kill(worker_id whom, exit_cause /*why*/) {
+  killed_.push_back(whom.rank);
 }
 
 void ledger_rig::succeed(caller_id caller, const success& result) {

@@ -77,7 +77,7 @@ private:
   void send(rank_id rank, const runtime::command& what, runtime::byte_view tail) override;
   void transfer(rank_id rank, const runtime::work_item& what,
                 const runtime::payload& data) override;
-  void kill(rank_id rank, runtime::exit_cause why) override;
+  void kill(runtime::worker_id whom, runtime::exit_cause why) override;
   void succeed(caller_id caller, const runtime::success& result) override;
   void fail(caller_id caller, failure why) override;
 

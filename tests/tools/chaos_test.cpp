@@ -20,6 +20,15 @@ TEST_CASE("a seeded chaos run lands every kind of fault, and finds nothing", "[c
   CHECK(report.at("faults").size() >= (on_gpu() ? 4 : 15));
 }
 
+TEST_CASE("chaos finds nothing with standby sets", "[chaos][standby]") {
+  const auto run = run_on(communicator_engine(), {"chaos", "--json", "--recovery", "standby",
+                                                  "--ranks", on_gpu() ? "2" : "3", "--seed", "2",
+                                                  "--faults", on_gpu() ? "10" : "60"});
+  CAPTURE(run.err, run.out);
+  REQUIRE(run.status == 0);
+  CHECK(json::parse(run.out).at("takeovers") > 0);
+}
+
 TEST_CASE("chaos follows a plan from a file, and refuses one that cannot land", "[chaos]") {
   const temp_folder folder;
   const auto run = [&](const std::string& fault) {
@@ -46,9 +55,10 @@ TEST_CASE("bench recovery checks its results, and reports each figure", "[chaos]
   CAPTURE(run.err);
   REQUIRE(run.status == 0);
   const auto report = json::parse(run.out);
-  for (const char* key : {"p50_ms", "p99_ms", "fence_p50_ms", "queued_p50_ms", "cold_p50_ms"})
+  for (const char* key : {"p50_ms", "p99_ms", "fence_p50_ms", "queued_p50_ms", "cold_p50_ms",
+                          "next_p50_ms", "committed_p50_ms", "undisturbed_p50_ms"})
     CHECK(report.at(key) > 0);
-  CHECK(report.at("fence_p50_ms") <= report.at("p50_ms"));
+  CHECK(report.at("p50_ms") <= report.at("next_p50_ms"));
 }
 
 } // namespace

@@ -61,7 +61,8 @@ std::optional<extent> action::output(std::size_t member) const {
   if (what == download || ((what == reduce || what == gather) && member != root) ||
       (what == send_recv && member != peer))
     return std::nullopt;
-  return side_of(*this, member, to, wide_output(what), wide_input(what));
+  const auto buffer = ranks[member] == apart ? (to + 1) % buffers_per_rank : to;
+  return side_of(*this, member, buffer, wide_output(what), wide_input(what));
 }
 
 std::optional<extent> action::factor(std::size_t member) const {

@@ -77,6 +77,8 @@ struct action {
   bool replayable = false;
   regroup::priority priority = priority::normal;
   scaling scaled = scaling::none;
+  /// In an all-reduce in place, this rank alone has its output in the next buffer.
+  rank_id apart = no_rank;
 
   bool collective() const { return what >= verb::send_recv; }
   bool users_code() const { return what == verb::mix || what == verb::step; }

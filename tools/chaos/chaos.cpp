@@ -109,7 +109,8 @@ std::vector<chaos::team> make_teams(const basic_client& world, int ranks, engine
 class storm {
 public:
   storm(running_world& world, testing::harness& faults, const config& settings, std::uint64_t seed)
-      : world_{world}, faults_{faults}, random_{seed} {
+      : world_{world}, faults_{faults}, random_{seed},
+        standby_{world.client().call(status{}).placement.standby} {
     stage_->world = world.actor_client().world();
     stage_->ranks = settings.ranks;
     stage_->teams = make_teams(world.client(), settings.ranks, world.engine());
@@ -133,6 +134,9 @@ public:
 
   /// Returns whether all of the wave has landed.
   bool land(const std::vector<testing::fault>& wave) {
+    // Faults come faster than sets are built, so every other wave waits for one.
+    if (standby_ && !std::exchange(waited_, !waited_))
+      wait_until([&] { return world_.client().call(status{}).standby_ready || interrupted != 0; });
     faults_.follow({{wave}});
     auto next_nudge = clock::now() + 5s;
     return wait_until([&] {
@@ -208,6 +212,8 @@ private:
   running_world& world_;
   testing::harness& faults_;
   std::mt19937_64 random_;
+  bool standby_;
+  bool waited_ = false;
   std::shared_ptr<chaos::stage> stage_ = std::make_shared<chaos::stage>();
   std::array<chaos::client_handle, 4> clients_;
   std::optional<pending<any_buffer>> growth_;
@@ -270,6 +276,7 @@ chaos::tally::figures weather(running_world& world, testing::harness& faults,
     figures.problems.push_back(problem);
   const auto after = world.client().call(status{});
   report["rebuilds"] = after.rebuilds;
+  report["takeovers"] = after.takeovers;
   for (const auto& node : after.nodes)
     report["nodes_lost"] =
         report.value("nodes_lost", 0U) + node.incarnation - (node.connected ? 1 : 0);
@@ -313,6 +320,8 @@ bool run_chaos(shared_flags shared, const chaos_flags& flags, json& report) {
     ++landed[name_of(each.fault.what)];
   for (const auto& [kind, count] : landed)
     fmt::print(out, "{:<20}{:>6}\n", kind, count);
+  if (report["standby"])
+    fmt::print(out, "{:<20}{:>6}\n", "takeovers", report["takeovers"].get<int>());
   if (report.contains("nodes_lost"))
     fmt::print(out, "{:<20}{:>6}\n", "nodes lost", report["nodes_lost"].get<int>());
   fmt::print(

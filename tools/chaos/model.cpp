@@ -31,9 +31,8 @@ bool expected(errc code) {
 
 } // namespace
 
-model::model(int ranks, std::size_t size, bool may_abandon)
-    : size_{size}, may_abandon_{may_abandon},
-      cells_(static_cast<std::size_t>(ranks) * buffers_per_rank * size) {}
+model::model(int ranks, std::size_t size)
+    : size_{size}, cells_(static_cast<std::size_t>(ranks) * buffers_per_rank * size) {}
 
 std::span<model::cell> model::cells(const extent& where) {
   const auto buffer = (static_cast<std::size_t>(where.rank) * buffers_per_rank) + where.buffer;
@@ -94,15 +93,18 @@ std::optional<finding> model::apply(const action& named, const outcome& reply) {
   auto ran = named;
   const auto left_out = [&](rank_id rank) { return std::ranges::count(reply.ranks, rank) == 0; };
   if (named.what != verb::download && std::erase_if(ran.ranks, left_out) != 0) {
-    if (!named.may_shrink || ran.ranks.empty())
+    const bool sends = named.what == verb::send_recv;
+    if ((!named.may_shrink && !sends) || ran.ranks.empty())
       return wrong(named, "it ran on fewer ranks than it named");
-    ran.root = static_cast<std::size_t>(std::ranges::find(ran.ranks, named.ranks[named.root]) -
-                                        ran.ranks.begin());
-    if (named.what != verb::all_reduce && ran.root == ran.ranks.size())
-      return wrong(named, "it ran without its root");
+    for (auto* member : {&ran.root, &ran.peer})
+      *member = static_cast<std::size_t>(std::ranges::find(ran.ranks, named.ranks[*member]) -
+                                         ran.ranks.begin());
+    const bool rooted = named.what != verb::all_reduce && named.what != verb::step;
+    if ((rooted && ran.root == ran.ranks.size()) || (sends && ran.peer == ran.ranks.size()))
+      return wrong(named, "it ran without its root or its peer");
     for (std::size_t member = 0; member < named.ranks.size(); ++member) {
       const auto output = named.output(member);
-      if (output && left_out(output->rank) && !in_place(named, member))
+      if (output && left_out(output->rank) && (named.users_code() || !in_place(named, member)))
         doubt(*output);
     }
   }
@@ -122,11 +124,10 @@ std::optional<finding> model::apply(const action& named, const outcome& reply) {
     for (auto& each : inputs[member])
       each *= factor;
   }
-  const auto sure = reply.error && may_abandon_ ? certainty::unsure : certainty::known;
   for (std::size_t member = 0; member < ran.ranks.size(); ++member) {
     if (const auto output = ran.output(member))
       std::ranges::transform(ran.result(member, inputs), cells(*output).begin(),
-                             [&](word value) { return cell{value, sure}; });
+                             [](word value) { return cell{value}; });
   }
   return std::nullopt;
 }
@@ -157,7 +158,7 @@ void model::spoil(const action& what, const failure& why) {
     const bool guarded = what.guarded() && in_place(what, member);
     const bool lost = why.effect == effect::outputs_lost;
     // The error does not say who had been left out, or whether a poisoned request had committed.
-    if (guarded ? lost && why.code == errc::poisoned : what.may_shrink)
+    if (guarded && !what.users_code() ? lost && why.code == errc::poisoned : what.may_shrink)
       doubt(*output);
     else if (!guarded && lost)
       std::ranges::fill(cells(*output), cell{0, certainty::lost});

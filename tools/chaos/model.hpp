@@ -27,9 +27,8 @@ struct finding {
 /// library. It is given that owner's actions in the order in which they were sent.
 class model {
 public:
-  /// Buffers start as zeroes. `may_abandon` is for a world that may give up a request that has
-  /// committed, as `max_replays` allows.
-  model(int ranks, std::size_t size, bool may_abandon = false);
+  /// Buffers start as zeroes.
+  model(int ranks, std::size_t size);
 
   /// Applies what the reply says has happened, and returns how that breaks the contract, if it
   /// does.
@@ -66,7 +65,6 @@ private:
   void doubt(const extent& where);
 
   std::size_t size_;
-  bool may_abandon_;
   std::vector<cell> cells_;
 };
 

@@ -67,6 +67,7 @@ void show_choice(const placement& where, std::FILE* out, json& report) {
 void visit_nodes(shared_flags shared, json& report) {
   choose_default_ranks(shared);
   shared.world.spares = 0;
+  shared.world.recovery = recovery_policy::rebuild;
   const auto seen = running_world{shared.world}.client().call(status{});
   const bool inspected =
       shared.world.backend != backend_kind::host && shared.world.engine != engine_kind::gloo;

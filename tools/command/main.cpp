@@ -94,6 +94,9 @@ void add_shared_flags(CLI::App& app, shared_flags& shared) {
       "Deadline of each request, in seconds (default 30)");
   app.add_option("--max-restarts", world.max_restarts, "Restarts of a rank a minute (default 10)");
   app.add_option("--spares", world.spares, "Workers that each rank keeps ready (default 1)");
+  add_choice(app, "--recovery", world.recovery,
+             std::array{recovery_policy::rebuild, recovery_policy::standby},
+             "With standby, the spares connect beforehand (default rebuild)");
   app.add_option("--trace", world.trace_file, "Write the last requests to this file, for Perfetto")
       ->type_name("FILE");
   app.add_option_function<std::string>(
@@ -120,7 +123,8 @@ void add_bench_flags(CLI::App& app, bench_flags& flags) {
   app.add_option("-d,--datatype", flags.type, "Such as float or f32, or all (default float)");
   app.add_option("-o,--op", flags.reduction, "sum, prod, min, max, avg or all (default sum)");
   app.add_option("-r,--root", flags.root, "The root's rank (default 0)");
-  app.add_option("--only", flags.only, "For overhead: what to measure, such as latency,rate")
+  app.add_option("--only", flags.only,
+                 "For overhead or recovery: what to measure, such as latency,rate or reply,queued")
       ->delimiter(',')
       ->allow_extra_args(false);
   app.add_option("--kills", flags.kills, "For recovery: kills of each sort (default 20)")

@@ -93,6 +93,7 @@ void running_world::describe(json& report) const {
   report["backend"] = name_of(state_->at_start.placement.backend);
   report["engine"] = name_of(state_->at_start.placement.engine);
   report["isolation"] = name_of(state_->isolation);
+  report["standby"] = state_->at_start.placement.standby;
   report["ranks"] = state_->at_start.devices.size();
   for (const auto& node : state_->at_start.nodes)
     report["nodes"].push_back(node.address);
@@ -103,6 +104,7 @@ placement planned_placement(const config& settings) {
   if (!settings.nodes.empty()) {
     auto brief = settings;
     brief.spares = 0;
+    brief.recovery = recovery_policy::rebuild;
     brief.trace_file.clear();
     return running_world::state{brief}.await_start(brief).placement;
   }

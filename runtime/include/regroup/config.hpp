@@ -37,17 +37,27 @@ enum class isolation_kind : std::uint8_t {
 
 /// What becomes of a team when one of its ranks is down.
 enum class loss_policy : std::uint8_t {
-  /// All the team's collectives fail until the rank is revived.
+  /// The team's collectives fail until the rank is revived, but for a `send_recv` between others.
   fail,
   /// The team goes on with its other ranks. A request that is open then, or that names the rank,
   /// still fails unless it `may_shrink`.
   shrink,
 };
 
+/// How the teams of a worker that has died get their next communicator, on NCCL and Gloo.
+enum class recovery_policy : std::uint8_t {
+  /// A spare takes the worker's place, and connects with the survivors.
+  rebuild,
+  /// One spare of each rank has connected with the others beforehand, and they all take over. While
+  /// no such set is ready, the world rebuilds.
+  standby,
+};
+
 std::string_view name_of(backend_kind backend);
 std::string_view name_of(engine_kind engine);
 std::string_view name_of(isolation_kind isolation);
 std::string_view name_of(loss_policy policy);
+std::string_view name_of(recovery_policy policy);
 
 inline constexpr int max_ranks = 256;
 inline constexpr int max_spares = 8;
@@ -136,6 +146,11 @@ struct config {
   /// Makes NCCL join ranks that share a GPU by its network, as it must before version 2.30, and not
   /// by its peer-to-peer transport.
   bool share_over_sockets = false;
+
+  recovery_policy recovery = recovery_policy::rebuild;
+  /// A rank that is down is revived after this long. The pause doubles each time that it goes down
+  /// again within `restart_window`, up to 64 times. With 0, it waits for `revive`.
+  duration revive_after{};
 };
 
 } // namespace regroup

@@ -36,7 +36,7 @@ struct await_ready {
   using reply = done;
   regroup::options options{};
   /// If true, the request also waits until each of those ranks has all its spares, with the code
-  /// that has been loaded.
+  /// that has been loaded, and until any standby set is ready.
   bool spares = false;
 };
 
@@ -66,6 +66,8 @@ struct create_barrier {
   /// The time limit of each round, counted from its first arrival. The default is
   /// `config::timeout`.
   std::optional<duration> timeout{};
+  /// Under `loss_policy::shrink`, lets its rounds pass without the ranks that are down.
+  bool may_shrink = false;
 };
 
 /// Waits until all the barrier's ranks have arrived in this round, and the requests on those ranks

@@ -60,6 +60,8 @@ struct placement {
   int spares = 0;
   /// What does not hold of the contract on these GPUs, a sentence each.
   std::vector<std::string> caveats{};
+  /// Whether the spares form a standby set. The direct engine has no use for one.
+  bool standby = false;
 };
 
 } // namespace regroup

@@ -54,8 +54,9 @@ struct options {
   std::string team{};
   /// The tag by which `cancel` knows the request, if not 0. Requests may share one.
   std::uint64_t tag = 0;
-  /// Under `loss_policy::shrink`, lets an `all_reduce`, `reduce` or `broadcast` leave out the ranks
-  /// that are down, or go down while it is open. The reply says which took part.
+  /// Under `loss_policy::shrink`, lets an `all_reduce`, `reduce` or `broadcast`, or a sequence
+  /// with no other collective, leave out the ranks that are down, or go down while it is open. The
+  /// reply says which took part.
   bool may_shrink = false;
   /// Lets a kernel, task or sequence that a fault has cut off run again. What it updates is saved
   /// first, and restored before that, and if it fails.

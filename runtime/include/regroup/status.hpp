@@ -106,6 +106,11 @@ struct world_status {
   std::size_t leases = 0;
   /// The nodes, in the order of `config::nodes`.
   std::vector<node_status> nodes{};
+  /// Whether a standby set could take over now. `placement.standby` says whether there is to be
+  /// one.
+  bool standby_ready = false;
+  /// How often a standby set has taken over.
+  std::uint64_t takeovers = 0;
 };
 
 std::string_view name_of(device_state state);

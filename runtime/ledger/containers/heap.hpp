@@ -26,6 +26,12 @@ public:
   std::vector<arena_id> remove_unused_arenas();
   bool has_empty_arenas() const { return !empty_at_sweep_.empty(); }
 
+  /// Returns whether `take` would succeed.
+  bool has_room(std::uint64_t bytes) {
+    merge_recent();
+    return !by_size_.empty() && by_size_.rbegin()->first >= bytes;
+  }
+
   std::optional<place> take(std::uint64_t bytes);
   void give(place block, std::uint64_t bytes);
 

@@ -23,7 +23,7 @@ void admission::enter(entry& e, const terms& how) {
     return;
   }
   // A claim on a rank that is down could wait behind another until the rank is revived.
-  const bool shrinks = workers_.shrinking() && e.job.has_team();
+  const bool shrinks = workers_.ranks_down() != 0 && (e.job.has_team() || e.is_program());
   for (std::uint32_t member = 0; member < e.shares.size(); ++member) {
     if (!shrinks || !workers_[e.shares[member].rank].down())
       add_share(e, member);

@@ -26,7 +26,7 @@ bool executor::fail_if_input_lost(entry& e) {
 }
 
 void executor::find_memory(entry& e) {
-  if (memory_.place_entry(e))
+  if (!quarantine_.blocks(e) && memory_.place_entry(e))
     dispatch(e);
 }
 
@@ -108,6 +108,7 @@ void executor::serve_team(team_id id) {
 
 void executor::launch(entry& e, std::uint32_t batch) {
   e.move_to(stage::running);
+  e.comm_number = teams_[e.job.team].comm.id.number;
   e.epoch = teams_[e.job.team].epoch;
   if (e.is_program()) {
     // A program's steps run in order, so they go to the engine apart from other entries.
@@ -126,10 +127,10 @@ void executor::launch(entry& e, std::uint32_t batch) {
     teams_.note_running(e, batch);
 }
 
-void executor::on_finished(rank_id id, const finished& news) {
+void executor::on_finished(worker_id worker, const finished& news) {
   // The time is untrusted, and this bound keeps sums of it from overflowing.
   constexpr duration longest_time = std::chrono::hours{24};
-  auto* holder = attempts_.holder_of(id, news.ticket);
+  auto* holder = attempts_.holder_of(worker, news.ticket);
   if (holder == nullptr)
     return;
   auto& e = *holder;
@@ -139,10 +140,10 @@ void executor::on_finished(rank_id id, const finished& news) {
     e.device_time += std::exchange(e.slowest_in_pass, {});
 
   if (e.at() == stage::computing) {
-    programs_.note_share_finished(e, id);
+    programs_.note_share_finished(e, worker);
     responses_.advance_program(e);
   } else if (e.at() == stage::local) {
-    workers_.end_local_work(id);
+    workers_.end_local_work(worker);
     if (e.answered() && e.committed())
       retirement_.release_finished_shares(e);
     if (e.unfinished == 0 || (e.abandoned() && e.attempts.outstanding() == 0))
@@ -156,9 +157,9 @@ void executor::on_finished(rank_id id, const finished& news) {
   }
 }
 
-void executor::on_returned(rank_id id, const ticket& which, std::string_view bytes) {
-  if (auto* e = attempts_.holder_of(id, which); e != nullptr && e->is_program())
-    program_runner::note_returned(*e, which.member, id, bytes);
+void executor::on_returned(worker_id worker, const ticket& which, std::string_view bytes) {
+  if (auto* e = attempts_.holder_of(worker, which); e != nullptr && e->is_program())
+    program_runner::note_returned(*e, which.member, worker.rank, bytes);
 }
 
 /// This is the commit point: every result is there, and no in-place buffer has been touched yet.

@@ -10,14 +10,14 @@ namespace regroup::runtime {
 class executor {
 public:
   executor(const hardware_facts& hardware, const allocation_table& allocations,
-           worker_table& workers, readiness_waiters& waiters, memory_placer& memory,
-           transfer_windows& transfers, team_table& teams, attempt_tracker& attempts,
-           command_encoder& encoder, program_runner& programs, retirer& retirement,
-           responder& responses, lease_manager& leases)
+           worker_table& workers, readiness_waiters& waiters, quarantine& held,
+           memory_placer& memory, transfer_windows& transfers, team_table& teams,
+           attempt_tracker& attempts, command_encoder& encoder, program_runner& programs,
+           retirer& retirement, responder& responses, lease_manager& leases)
       : hardware_{hardware}, allocations_{allocations}, workers_{workers}, waiters_{waiters},
-        memory_{memory}, transfers_{transfers}, teams_{teams}, attempts_{attempts},
-        encoder_{encoder}, programs_{programs}, retirement_{retirement}, responses_{responses},
-        leases_{leases} {}
+        quarantine_{held}, memory_{memory}, transfers_{transfers}, teams_{teams},
+        attempts_{attempts}, encoder_{encoder}, programs_{programs}, retirement_{retirement},
+        responses_{responses}, leases_{leases} {}
 
   /// Starts an entry that has no blocker left.
   void start(entry& e) {
@@ -27,7 +27,8 @@ public:
       find_memory(e);
   }
 
-  /// Goes on from the entry's turn to its memory, and if that is there to its next stage.
+  /// Goes on from the entry's turn to its memory, and if that is there to its next stage. An entry
+  /// that would write what is in quarantine starts anew after the fence.
   void find_memory(entry& e);
 
   /// Goes on with what waits for the rank's memory, for its transfer windows, and in its programs.
@@ -38,8 +39,8 @@ public:
   /// Sends a share of an entry that is `local`. It stays unsent while there is no worker for it.
   void send_local(entry& e, std::uint32_t member);
 
-  void on_finished(rank_id id, const finished& news);
-  void on_returned(rank_id id, const ticket& which, std::string_view bytes);
+  void on_finished(worker_id worker, const finished& news);
+  void on_returned(worker_id worker, const ticket& which, std::string_view bytes);
 
 private:
   bool fail_if_input_lost(entry& e);
@@ -53,6 +54,7 @@ private:
   const allocation_table& allocations_;
   worker_table& workers_;
   readiness_waiters& waiters_;
+  quarantine& quarantine_;
   memory_placer& memory_;
   transfer_windows& transfers_;
   team_table& teams_;

@@ -13,9 +13,10 @@ void abandon_if_committed(entry& e) {
 
 } // namespace
 
-void fault_handler::on_instruction_failed(rank_id id, const instruction_failed& news,
+void fault_handler::on_instruction_failed(worker_id worker, const instruction_failed& news,
                                           std::string_view cause) {
-  auto* e = attempts_.holder_of(id, news.ticket);
+  const auto id = worker.rank;
+  auto* e = attempts_.holder_of(worker, news.ticket);
   if (e == nullptr)
     return;
   if (e->at() == stage::running && hardware_.engine().runs_segments) {
@@ -29,19 +30,18 @@ void fault_handler::on_instruction_failed(rank_id id, const instruction_failed& 
     program_runner::note_step_failed(*e, id, news, cause);
     // On a communicator, the other ranks would wait for what this one has not launched.
     if (e->at() == stage::running)
-      cut_off(e->job.team, id, "a step of another request failed");
+      cut_off(e->comm(), id, "a step of another request failed");
     else
-      execution_.on_finished(id, {news.ticket});
+      execution_.on_finished(worker, {news.ticket});
   }
 }
 
-/// Gives up the team's communicator, and cuts off what runs on it.
-void fault_handler::cut_off(team_id id, rank_id culprit, const std::string& cause) {
-  if (!teams_.give_up_communicator(id, attempts_.last_attempt()))
-    return;
+/// Gives up a communicator, and cuts off what runs on it.
+void fault_handler::cut_off(comm_id comm, rank_id culprit, const std::string& cause) {
+  teams_.give_up(comm, attempts_.last_attempt());
   const auto overwrites_input = [](const member_io& used) { return used.in_place && !used.staged; };
-  for (auto* e : attempts_.launched(id)) {
-    if (e->at() != stage::running)
+  for (auto* e : attempts_.launched(comm.team)) {
+    if (e->at() != stage::running || e->comm() != comm)
       continue;
     e->move_to(stage::fencing);
     if (e->is_program())
@@ -54,11 +54,13 @@ void fault_handler::cut_off(team_id id, rank_id culprit, const std::string& caus
   }
 }
 
-void fault_handler::communicator_failed(team_id id, rank_id reporter, const std::string& cause,
+void fault_handler::communicator_failed(comm_id comm, rank_id reporter, const std::string& cause,
                                         shortage lacks) {
+  const auto id = comm.team;
+  const bool present = teams_.is_present(comm);
   teams_.announce_failure(id, reporter, cause);
-  cut_off(id, reporter, cause);
-  const auto why = teams_.count_failure(id, reporter, cause, lacks);
+  cut_off(comm, reporter, cause);
+  const auto why = present ? teams_.count_failure(id, reporter, cause, lacks) : std::nullopt;
   if (!why)
     return;
   for (const auto& among : {attempts_.launched(id), entries_.in_queue(teams_[id].work.queue)}) {
@@ -69,71 +71,115 @@ void fault_handler::communicator_failed(team_id id, rank_id reporter, const std:
   }
   if (teams_.decide_to_replace_workers(id)) {
     for (const auto rank : teams_[id].ranks)
-      kill_worker(rank, {"its team had " + why->cause, fault_reason::communicator, blame::nobody});
+      kill_worker(workers_.current(rank),
+                  {"its team had " + why->cause, fault_reason::communicator, blame::nobody});
   }
 }
 
-void fault_handler::worker_ready(rank_id id, generation_id generation) {
-  workers_.set_up(id, generation);
+void fault_handler::worker_ready(worker_id worker, generation_id standby) {
+  const auto id = worker.rank;
+  if (workers_[id].up()) {
+    const auto old = workers_.current(id);
+    for (const auto comm : teams_.communicators_with([&](worker_id each) { return each == old; }))
+      teams_.wind_down(comm);
+    arenas_.worker_leaves(id);
+    workers_.retire(id);
+  }
+  workers_.set_up(id, worker.generation);
+  standby_.worker_ready(worker, standby);
   arenas_.worker_ready(id);
-  replays_.resume_unsent();
+  replays_.resume_launched();
   programs_.serve_all_later();
   todo_.serve_rank_later(id);
   // If the last worker was killed for not draining, its death explains no failure before that.
   teams_.worker_ready(id, !fences_.take_missed_drain(id));
 }
 
-void fault_handler::lose_worker(rank_id id, fault_reason reason) {
-  if (!workers_[id].up())
+/// Segments need only the workers that run them, since memory belongs to no worker.
+bool fault_handler::needs_worker(comm_id comm, worker_id worker) {
+  const auto held = [&](const share& each) { return each.held_by(worker); };
+  return !hardware_.engine().runs_segments ||
+         std::ranges::any_of(attempts_.launched_indices(comm.team), [&](std::uint32_t index) {
+           const auto& e = entries_[index];
+           return e.at() == stage::running && e.comm() == comm &&
+                  std::ranges::any_of(e.shares, held);
+         });
+}
+
+void fault_handler::lose_worker(worker_id worker, fault_reason reason) {
+  standby_.lose(worker);
+  if (!workers_.is_live(worker))
     return;
-  const auto user_shares = workers_[id].user_shares;
-  workers_.set_lost(id);
-  fences_.expect_exit(id, workers_[id].generation);
-  arenas_.worker_lost(id, workers_[id].generation);
-  for (team_id team = 0; team < teams_.size(); ++team) {
-    if (teams_.has_member(team, id))
-      cut_off(team, id, "its worker died");
+  const auto user_shares = workers_.work_of(worker).user_shares;
+  if (workers_.is_current(worker))
+    arenas_.worker_leaves(worker.rank);
+  workers_.set_lost(worker);
+  fences_.expect_exit(worker);
+  for (const auto comm : teams_.communicators_with([&](worker_id each) { return each == worker; }))
+    needs_worker(comm, worker) ? cut_off(comm, worker.rank, "its worker died")
+                               : teams_.wind_down(comm);
+  const bool charges = reason == fault_reason::died || reason == fault_reason::stuck ||
+                       reason == fault_reason::garbled;
+  for (auto* e : attempts_.all_launched()) {
+    const auto own =
+        std::ranges::find_if(e->shares, [&](const share& each) { return each.held_by(worker); });
+    if (own == e->shares.end())
+      continue;
+    todo_.resume_later(e->ref());
+    if (charges)
+      charge_death(*e, *own, user_shares);
   }
-  if (reason == fault_reason::died || reason == fault_reason::stuck ||
-      reason == fault_reason::garbled)
-    charge_death(id, user_shares);
 }
 
-void fault_handler::kill_worker(rank_id id, exit_cause why) {
+void fault_handler::kill_worker(worker_id worker, exit_cause why) {
   const auto reason = why.reason;
-  commands_.kill(id, std::move(why));
-  lose_worker(id, reason);
+  commands_.kill(worker, std::move(why));
+  lose_worker(worker, reason);
 }
 
-/// The rank's worker has died or got stuck, which any request that it held may have caused.
-void fault_handler::charge_death(rank_id id, std::uint32_t user_shares) {
-  const auto held = [&](const share& each) { return each.held_by(id, workers_[id].generation); };
-  for (auto* launched : attempts_.all_launched()) {
-    auto& e = *launched;
-    const auto own = std::ranges::find_if(e.shares, held);
-    if (own == e.shares.end() || (e.answered() && !e.committed()) ||
-        !attempt_tracker::note_worker_death(e, *own, user_shares))
-      continue;
-    if (e.is_program()) // `program_runner` decides once the attempt is fenced.
-      continue;
-    if (attempts_.out_of_replays(e)) {
-      abandon_if_committed(e);
-      responses_.fail(e, attempts_.poisoned(e, id));
-    } else if (e.attempts.fatal() >= suspect_after &&
-               (!e.answered() || !workers_.check_not_down(e.job.ranks))) {
-      suspects_.add(e);
-    }
+/// The share's worker has died or got stuck, which any request that it held may have caused.
+void fault_handler::charge_death(entry& e, share& held, std::uint32_t user_shares) {
+  if ((e.answered() && !e.committed()) || !attempt_tracker::note_worker_death(e, held, user_shares))
+    return;
+  if (e.is_program()) // `program_runner` decides once the attempt is fenced.
+    return;
+  // An entry that is answered has been promised to take effect, so it is never given up.
+  if (attempts_.out_of_replays(e) && !e.answered()) {
+    abandon_if_committed(e);
+    responses_.fail(e, attempts_.poisoned(e, held.runner.rank));
+  } else if (e.attempts.fatal() >= suspect_after &&
+             (!e.answered() || !workers_.check_not_down(e.job.ranks))) {
+    suspects_.add(e);
   }
 }
 
-void fault_handler::worker_exited(rank_id id, generation_id generation, const exit_cause& end) {
-  if (workers_[id].generation == generation)
-    lose_worker(id, end.reason);
-  if (fences_.note_exit(id, generation)) {
-    arenas_.worker_exited(id, generation);
+void fault_handler::worker_exited(worker_id worker, const exit_cause& end) {
+  lose_worker(worker, end.reason);
+  if (fences_.note_exit(worker)) {
+    arenas_.worker_exited(worker.rank, worker.generation);
     teams_.note_release();
   }
-  replays_.on_exited(id, generation, end);
+  replays_.on_exited(worker, end);
+}
+
+/// Nothing runs with a rank that is down, not even what could finish without its worker.
+void fault_handler::lose_workers_of(rank_id id, fault_reason reason) {
+  for (const auto worker : workers_.live(id)) {
+    if (workers_.is_current(worker) || reason == fault_reason::node_lost)
+      lose_worker(worker, reason);
+    else
+      kill_worker(worker, {"its rank is down", fault_reason::requested, blame::nobody});
+  }
+  for (const auto comm : teams_.communicators_with([&](worker_id each) { return each.rank == id; }))
+    cut_off(comm, id, "its rank is down");
+  standby_.rank_down(id);
+}
+
+/// A program begins again when it shrinks, which it may not if it has run and cannot be replayed.
+bool fault_handler::can_shrink(const entry& e) const {
+  if (e.committed() || (e.is_program() && e.job.program->wrote && !e.job.program->replayable))
+    return false;
+  return workers_.can_shrink(e.job, e.may_shrink);
 }
 
 /// Returns whether the entry cannot go on as it is, now that this rank is down.
@@ -146,7 +192,7 @@ bool fault_handler::needs_rank(const entry& e, rank_id id) const {
 }
 
 void fault_handler::rank_down(rank_id id, std::string cause) {
-  lose_worker(id, fault_reason::died);
+  lose_workers_of(id, fault_reason::died);
   workers_.set_down(id, std::move(cause));
   teams_.destroy_survivor_teams();
   // An answered suspect may now wait for this rank, and must not hold up the others.
@@ -156,11 +202,14 @@ void fault_handler::rank_down(rank_id id, std::string cause) {
     auto& e = entries_[open.entry];
     if (!needs_rank(e, id))
       continue;
-    if (e.committed() || !e.may_shrink || !workers_.can_shrink(e.job)) {
+    if (!can_shrink(e)) {
       todo_.fail_later(e.ref(), workers_.down_failure(id));
     } else if (e.gathers()) {
       // The rank stays out even if it comes back, since what it was to read may have been left out.
       std::ranges::find(e.shares, id, &share::rank)->absent = true;
+    } else if (e.is_program() && e.attempts.outstanding() != 0) {
+      std::ranges::find(e.shares, id, &share::rank)->absent = true;
+      program_runner::shrink_later(e);
     } else if (e.at() != stage::fencing) { // An entry that is fencing shrinks when that is over.
       shrinkable.push_back(&e);
     }
@@ -180,11 +229,12 @@ bool fault_handler::revive_rank(rank_id id) {
   return true;
 }
 
-void fault_handler::lose_memory(std::span<const rank_id> ranks) {
+void fault_handler::lose_memory(std::span<const rank_id> ranks, const std::string& cause) {
   for (const auto id : ranks) {
     workers_.set_memory_lost(id, entries_.last_serial());
     arenas_.memory_lost(id);
-    lose_worker(id, fault_reason::node_lost);
+    lose_workers_of(id, fault_reason::node_lost);
+    workers_.set_down(id, cause);
   }
   for (auto* e : attempts_.all_launched()) {
     for (auto& each : e->shares) {

@@ -112,7 +112,7 @@ void responder::expire(entry& e) {
   else if (without_worker != e.job.ranks.end())
     passed(*without_worker, "while the rank had no worker");
   else if (e.attempts.outstanding() == 1)
-    passed(std::ranges::find(e.shares, share::phase::sent, &share::state)->runner, wait_of(e));
+    passed(std::ranges::find(e.shares, share::phase::sent, &share::state)->runner.rank, wait_of(e));
   else // Of several ranks that have not finished, some only wait for the slow one.
     passed(no_rank, wait_of(e));
 }

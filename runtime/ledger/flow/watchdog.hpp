@@ -14,17 +14,20 @@ public:
       : settings_{settings}, entries_{entries}, workers_{workers}, fences_{fences}, teams_{teams},
         attempts_{attempts}, faults_{faults} {}
 
-  /// Kills the rank's worker if it has missed a limit.
-  void check_worker(rank_id id);
-  /// Gives up the team's communicator if it has missed a limit.
+  /// Kills the rank's workers that have missed a limit, or that are retired and have finished.
+  void check_rank(rank_id id);
+  /// Gives up the team's communicators that have missed a limit.
   void check_team(team_id id);
   /// Moves all limits by a time in which the world was not run.
   void postpone_limits(duration span);
 
 private:
+  void check_worker(worker_id worker);
+  bool has_finished(worker_id worker) const;
+  void check_progress(comm_id comm);
   template <class F>
   std::uint64_t oldest_attempt(team_id team, F counts) const;
-  std::uint64_t oldest_running(std::span<const rank_id> ranks, team_id except) const;
+  std::uint64_t oldest_running(std::span<const worker_id> workers, comm_id except) const;
 
   const config& settings_;
   const entry_table& entries_;

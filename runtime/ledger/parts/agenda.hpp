@@ -25,6 +25,8 @@ public:
   void serve_rank_later(rank_id id) { ranks_.push_back(id); }
   /// The team may be able to connect, to launch entries, or to free its slot.
   void serve_team_later(team_id id) { teams_.push_back(id); }
+  /// The standby set may have communicators to build, to hand over or to give up.
+  void review_standby_later() { standby_ = true; }
 
   bool has_failure() const { return !failures_.empty(); }
   bool has_start() const { return !starts_.empty(); }
@@ -32,7 +34,8 @@ public:
   bool has_rank() const { return !ranks_.empty(); }
   bool has_team() const { return !teams_.empty(); }
   bool empty() const {
-    return !has_failure() && !has_start() && !has_resumption() && !has_rank() && !has_team();
+    return !has_failure() && !has_start() && !has_resumption() && !has_rank() && !has_team() &&
+           !standby_;
   }
 
   std::pair<entry_ref, failure> take_failure() { return take_first(failures_); }
@@ -40,6 +43,7 @@ public:
   entry_ref take_resumption() { return take_first(resumptions_); }
   rank_id take_rank() { return take_last(ranks_); }
   team_id take_team() { return take_last(teams_); }
+  bool take_standby_review() { return standby_ && std::exchange(standby_, false); }
 
 private:
   template <class T>
@@ -61,6 +65,7 @@ private:
   std::deque<entry_ref> resumptions_;
   std::vector<rank_id> ranks_;
   std::vector<team_id> teams_;
+  bool standby_ = false;
 };
 
 } // namespace regroup::runtime

@@ -44,15 +44,29 @@ arena_manager::growth arena_manager::grow(rank_id id, memory_kind kind, std::uin
     rank.refused_for_good = false;
     return growth::retry;
   }
-  rank.growing = {++last_arena_, size, kind, size == bytes, tag};
-  workers_.begin_local_work(id);
-  commands_.send(id, rank.growing, {});
+  begin_growth(id, {0, size, kind, size == bytes, tag});
   return growth::wait;
+}
+
+void arena_manager::try_to_grow(rank_id id, std::uint64_t bytes) {
+  auto& rank = ranks_[id];
+  const auto size = round_up(bytes, arena_unit);
+  const auto limit = settings_.memory_limit;
+  if (!workers_[id].up() || rank.growing.arena != 0 ||
+      (limit != 0 && rank.device.capacity() + size > limit))
+    return;
+  begin_growth(id, {.bytes = size});
+}
+
+void arena_manager::begin_growth(rank_id id, create_arena wanted) {
+  wanted.arena = ++last_arena_;
+  workers_.begin_local_work(id);
+  commands_.send(id, ranks_[id].growing = wanted, {});
 }
 
 /// Returns the arena that the worker has answered for.
 create_arena arena_manager::end_growth(rank_id id) {
-  workers_.end_local_work(id);
+  workers_.end_local_work(workers_.current(id));
   todo_.serve_rank_later(id);
   return std::exchange(ranks_[id].growing, {});
 }
@@ -85,7 +99,7 @@ void arena_manager::on_dropped(rank_id id, arena_id arena) {
     return;
   todo_.serve_rank_later(held->second);
   mapped.erase(held);
-  workers_.end_local_work(id);
+  workers_.end_local_work(workers_.current(id));
 }
 
 /// Returns whether their memory is free, which it is not while another rank's worker maps it.
@@ -147,11 +161,12 @@ void arena_manager::worker_ready(rank_id id) {
   }
 }
 
-void arena_manager::worker_lost(rank_id id, generation_id generation) {
+void arena_manager::worker_leaves(rank_id id) {
   auto& rank = ranks_[id];
-  rank.growing = {};
+  if (rank.growing.arena != 0)
+    end_growth(id);
   rank.peers_mapped_at = 0;
-  rank.mapped_by_lost[generation] = std::exchange(rank.mapped, {});
+  rank.mapped_by_lost[workers_[id].generation] = std::exchange(rank.mapped, {});
 }
 
 void arena_manager::worker_exited(rank_id id, generation_id generation) {

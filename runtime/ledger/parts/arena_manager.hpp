@@ -32,6 +32,8 @@ public:
   const create_arena& growing(rank_id id) const { return ranks_[id].growing; }
   bool awaits(rank_id id, arena_id arena) const { return arena != 0 && arena == growing(id).arena; }
 
+  bool has_room(rank_id id, std::uint64_t bytes) { return ranks_[id].device.has_room(bytes); }
+
   std::optional<place> take(rank_id id, memory_kind kind, std::uint64_t bytes) {
     const auto block = ranks_[id].heap_of(kind).take(bytes);
     if (block)
@@ -58,6 +60,8 @@ public:
   /// `scratch_taken`, a refusal is not final, since that scratch will come back.
   growth grow(rank_id id, memory_kind kind, std::uint64_t bytes, std::uint64_t tag,
               bool scratch_taken);
+  /// Asks for a device arena that nothing depends on, if the rank can have one as it is.
+  void try_to_grow(rank_id id, std::uint64_t bytes);
   const std::string& refusal_cause(rank_id id) const { return ranks_[id].refusal_cause; }
   void forget_refusal(rank_id id) { ranks_[id].refused_bytes = 0; }
 
@@ -79,7 +83,8 @@ public:
 
   /// Has a new worker map its rank's own arenas.
   void worker_ready(rank_id id);
-  void worker_lost(rank_id id, generation_id generation);
+  /// The rank's current worker is about to be lost or retired.
+  void worker_leaves(rank_id id);
   void worker_exited(rank_id id, generation_id generation);
   /// The rank's arenas keep their layout, but do not exist until it has a worker again.
   void memory_lost(rank_id id) { ranks_[id].arenas_missing = true; }
@@ -118,6 +123,7 @@ private:
       rank.sweep_at = clock_.wake_after(settings_.arena_idle_limit);
   }
 
+  void begin_growth(rank_id id, create_arena wanted);
   create_arena end_growth(rank_id id);
   bool drop_empty_arenas(rank_id id, memory_kind kind);
   void drop(rank_id id, std::span<const arena_id> arenas);

@@ -6,11 +6,10 @@
 
 namespace regroup::runtime {
 
-void attempt_tracker::note_fenced(entry& e, share& which) {
+void attempt_tracker::withdraw(entry& e, share& which) {
   take_back(e, which, share::phase::unsent);
-  if (workers_.is_current(which.runner, which.generation))
+  if (workers_.is_live(which.runner))
     unload(which);
-  e.attempts.fenced_ = clock_.now();
 }
 
 /// Users' code is far likelier to have killed a worker than the rest, which is then not charged.
@@ -68,7 +67,7 @@ void attempt_tracker::check_invariants(entry_list open) const {
     std::uint32_t shares = 0;
     std::uint32_t user_shares = 0;
   };
-  per_rank<tally> held{workers_.size()};
+  std::map<worker_id, tally> held;
   std::size_t in_flight = 0;
   std::size_t listed = 0;
   for (const auto* e : open) {
@@ -78,7 +77,7 @@ void attempt_tracker::check_invariants(entry_list open) const {
       if (each.state != share::phase::sent)
         continue;
       ++sent;
-      if (workers_.is_current(each.runner, each.generation)) {
+      if (workers_.is_live(each.runner)) {
         ++held[each.runner].shares;
         held[each.runner].user_shares += each.user_code ? 1 : 0;
       }
@@ -98,10 +97,12 @@ void attempt_tracker::check_invariants(entry_list open) const {
   for (const auto& list : launched_)
     listed -= list.size();
   ensure(listed == 0 && in_flight == in_flight_, "the launched entries are open, and counted");
-  for (rank_id id = 0; id < workers_.size(); ++id)
-    ensure(held[id].shares == workers_[id].load.held() &&
-               held[id].user_shares == workers_[id].user_shares,
-           "a worker's load is the shares that it holds");
+  for (rank_id id = 0; id < workers_.size(); ++id) {
+    for (const auto worker : workers_.live(id))
+      ensure(held[worker].shares == workers_.work_of(worker).shares &&
+                 held[worker].user_shares == workers_.work_of(worker).user_shares,
+             "a worker's load is the shares that it holds");
+  }
 }
 
 } // namespace regroup::runtime

@@ -46,17 +46,16 @@ public:
     auto& own = e.shares[member];
     own.state = share::phase::sent;
     own.attempt = ++last_attempt_;
-    own.runner = runner;
-    own.generation = workers_[runner].generation;
+    own.runner.rank = runner;
+    own.runner.generation = workers_[runner].generation;
     in_flight_ += e.attempts.outstanding_++ == 0 ? 1U : 0U;
     if (workers_.add_share(runner, own.user_code))
-      commands_.entrust(runner, true);
+      commands_.entrust(own.runner, true);
     return {e.index, member, own.attempt};
   }
 
-  /// Returns the entry that an untrusted ticket names, if the rank's worker has that share in
-  /// flight.
-  entry* holder_of(rank_id id, const ticket& which) {
+  /// Returns the entry that an untrusted ticket names, if the worker has that share in flight.
+  entry* holder_of(worker_id worker, const ticket& which) {
     if (which.entry >= entries_.slots())
       return nullptr;
     auto& e = entries_[which.entry];
@@ -64,17 +63,19 @@ public:
     if (e.at() == stage::unused || e.at() == stage::fencing || which.member >= e.shares.size())
       return nullptr;
     const auto& own = e.shares[which.member];
-    return own.attempt == which.attempt && own.held_by(id, workers_[id].generation) ? &e : nullptr;
+    return own.attempt == which.attempt && own.held_by(worker) ? &e : nullptr;
   }
 
-  /// The share's worker, which is the current one of its rank, has finished it.
+  /// The share's worker, which is live, has finished it.
   void note_done(entry& e, share& which) {
     take_back(e, which, share::phase::done);
     unload(which);
   }
 
-  /// The worker that was sent this share can no longer write for it.
-  void note_fenced(entry& e, share& which);
+  /// Takes a share that was cut off from its worker, so that it can be sent again.
+  void withdraw(entry& e, share& which);
+  /// A worker that was cut off can no longer write for the entry.
+  void note_fenced(entry& e) const { e.attempts.fenced_ = clock_.now(); }
 
   /// The worker that holds this share has died or got stuck, with `user_shares` that had users'
   /// code. Returns whether that makes one more fatal attempt at the entry.

@@ -15,6 +15,7 @@ void command_encoder::send_collective(entry& e) {
         e.is_program() ? send_phase(e, member) : send_operations(e, member);
     }
   } else if (std::ranges::any_of(e.shares, has_work)) {
+    plan_.forget(); // The entry's phase, members or scratch may have changed.
     divide(e);
     for (std::uint32_t member = 0; member < e.slices; ++member)
       send_segments(e, member, e.shares[member].rank);
@@ -36,7 +37,7 @@ inline work_item& command_encoder::begin_ticket(entry& e, std::uint32_t member) 
   const bool for_engine = e.at() == stage::running;
   auto& next = std::get<work_item>(outgoing_operation_);
   next.ticket = attempts_.hand_over(e, member, rank);
-  next.comm = for_engine ? comm_id{e.job.team, e.epoch} : comm_id{};
+  next.comm = for_engine ? e.comm() : comm_id{};
   next.tag = e.requesters.tag();
   next.timed = e.timed;
   next.in_order = next.restores = false;
@@ -156,7 +157,7 @@ void command_encoder::send_segments(entry& e, std::uint32_t member, rank_id runn
     arenas_.map_peers(runner);
   auto& next = std::get<segment>(outgoing_segment_);
   next.ticket = attempts_.hand_over(e, member, runner);
-  next.comm = e.at() == stage::running ? comm_id{e.job.team, e.epoch} : comm_id{};
+  next.comm = e.at() == stage::running ? e.comm() : comm_id{};
   next.tag = e.requesters.tag();
   next.restores = e.is(request_kind::collective) && e.committed();
   next.timed = e.timed;

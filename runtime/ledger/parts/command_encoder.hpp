@@ -52,9 +52,6 @@ public:
   void send_backup(entry& e, std::uint32_t member);
   queue_id queue_of(const entry& e) const;
 
-  /// Drops what has been planned for an entry whose members or phase have changed.
-  void forget_plan() { plan_.forget(); }
-
 private:
   struct batch_state {
     /// The rank's engine has been sent operations, and no `start_batch` since.

@@ -30,10 +30,8 @@ public:
     for (const auto id : e.job.ranks)
       e.shares.emplace_back().rank = id;
     staged_bytes_ += e.job.payload.bytes;
-    if (e.is_program()) {
+    if (e.is_program())
       program_bytes_ += e.job.program->code.size();
-      e.may_shrink = false;
-    }
     return e;
   }
 

@@ -55,6 +55,13 @@ void flight_recorder::record(const entry& e, std::optional<errc> error) {
   kept.error = error;
 }
 
+void flight_recorder::note_fenced(const std::set<std::uint64_t>& serials) {
+  for (auto& each : records_) {
+    if (serials.contains(each.serial))
+      each.fenced = clock_.now();
+  }
+}
+
 std::vector<request_record> flight_recorder::recent_requests() const {
   std::vector<const entry*> open;
   open.reserve(requesters_.deadlines().size());
@@ -104,7 +111,7 @@ inline progress flight_recorder::progress_of(const entry& e, std::size_t member)
     return e.slices != 0 && member >= e.slices ? progress::passive : progress::waiting;
   case share::phase::sent: break;
   }
-  if (e.at() == stage::fencing || !workers_.is_current(own.runner, own.generation))
+  if (e.at() == stage::fencing || !workers_.is_live(own.runner))
     return progress::cut_off;
   return own.attempt <= commands_.last_taken(own.runner) ? progress::taken : progress::sent;
 }

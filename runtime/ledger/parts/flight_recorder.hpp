@@ -19,6 +19,8 @@ public:
 
   /// Records an entry that has just been answered.
   void record(const entry& e, std::optional<errc> error);
+  /// A fence has closed after these entries were answered.
+  void note_fenced(const std::set<std::uint64_t>& serials);
 
   /// Returns the records and the open requests that matter most, in the order of their arrival.
   std::vector<request_record> recent_requests() const;

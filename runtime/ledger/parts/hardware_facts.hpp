@@ -22,6 +22,7 @@ public:
     on_host_ = where.backend == backend_kind::host;
     kills_lose_memory_ = std::ranges::any_of(where.gpus, &gpu_info::mps);
     spares_ = where.spares;
+    keeps_standby_ = where.standby;
     irreducible_ = std::move(irreducible);
   }
 
@@ -32,6 +33,7 @@ public:
   /// Under MPS, killing a worker that may hold work loses its GPU's memory.
   bool kills_lose_memory() const { return kills_lose_memory_; }
   int spares_of_each_rank() const { return spares_; }
+  bool keeps_standby() const { return keeps_standby_; }
   /// Returns the types that cannot be reduced, each with the reason.
   const std::map<dtype, std::string>& irreducible() const { return irreducible_; }
 
@@ -43,6 +45,7 @@ private:
   engine_traits engine_ = traits_of(engine_kind::automatic);
   bool on_host_ = false;
   bool kills_lose_memory_ = false;
+  bool keeps_standby_ = false;
   int spares_;
   std::map<dtype, std::string> irreducible_;
 };

@@ -127,15 +127,40 @@ void memory_placer::leave_queue(share& which) {
   todo_.serve_rank_later(which.rank);
 }
 
-void memory_placer::give_scratch(share& which) {
-  auto& own = which.memory;
-  arenas_.give(which.rank, memory_kind::device, std::exchange(own.scratch_, {}), own.needed_);
-  ranks_[which.rank].scratch_used -= own.needed_;
-  if (has_waiters(which.rank))
-    todo_.serve_rank_later(which.rank);
+void memory_placer::return_scratch(const scratch_block& block) {
+  if (quarantine_.keeps(block))
+    return;
+  arenas_.give(block.rank, memory_kind::device, block.at, block.bytes);
+  ranks_[block.rank].scratch_used -= block.bytes;
+  if (has_waiters(block.rank))
+    todo_.serve_rank_later(block.rank);
+}
+
+bool memory_placer::can_renew_scratch(const entry& e, bool grows) {
+  const auto too_much = [&](const share& each) { return exceeds_scratch_limit(e, each); };
+  if (std::ranges::any_of(e.shares, too_much))
+    return false;
+  bool fits = true;
+  for (const auto& each : e.shares) {
+    if (each.memory.needed_ == 0 || arenas_.has_room(each.rank, each.memory.needed_))
+      continue;
+    fits = false;
+    if (grows && !has_waiters(each.rank))
+      arenas_.try_to_grow(each.rank, each.memory.needed_);
+  }
+  return fits;
+}
+
+void memory_placer::renew_scratch(entry& e) {
+  for (auto& each : e.shares) {
+    return_scratch(each);
+    ensure(each.memory.needed_ == 0 || place_share(e, each), "there is room for fresh scratch");
+  }
 }
 
 void memory_placer::free_allocation(std::uint32_t slot) {
+  if (quarantine_.keeps_allocation(slot))
+    return;
   const auto& gone = allocations_[slot];
   if (gone.memory.arena == borrowed_arena) {
     replies_.give_back(slot);
@@ -164,6 +189,8 @@ void memory_placer::check_invariants(entry_list open) const {
     ensure(unplaced == e->unplaced && (unplaced != 0) == (e->at() == stage::placing),
            "an entry is placing while a share lacks its memory");
   }
+  for (const auto& block : quarantine_.kept_scratch())
+    found[block.rank].scratch += block.bytes;
   for (const auto& each : allocations_) {
     if (each.rank != no_rank && each.memory.arena != 0 && each.memory.arena != borrowed_arena)
       found[each.rank].allocated += round_up(each.bytes(), heap::alignment);
@@ -175,7 +202,7 @@ void memory_placer::check_invariants(entry_list open) const {
     ensure(found[id].scratch + found[id].allocated ==
                arenas_.heap_of(id, memory_kind::device).used() +
                    arenas_.heap_of(id, memory_kind::host).used(),
-           "each block that is taken is an allocation or an open entry's scratch");
+           "each block that is taken is an allocation or scratch");
   }
 }
 

@@ -3,6 +3,7 @@
 #include "runtime/ledger/parts/allocation_table.hpp"
 #include "runtime/ledger/parts/arena_manager.hpp"
 #include "runtime/ledger/parts/entry_table.hpp"
+#include "runtime/ledger/parts/quarantine.hpp"
 
 namespace regroup::runtime {
 
@@ -12,9 +13,10 @@ class memory_placer {
 public:
   memory_placer(const config& settings, const worker_table& workers, agenda& todo,
                 entry_table& entries, allocation_table& allocations, arena_manager& arenas,
-                reply_sink& replies)
+                quarantine& held, reply_sink& replies)
       : settings_{settings}, workers_{workers}, todo_{todo}, entries_{entries},
-        allocations_{allocations}, arenas_{arenas}, replies_{replies}, ranks_{settings.ranks} {}
+        allocations_{allocations}, arenas_{arenas}, quarantine_{held}, replies_{replies},
+        ranks_{settings.ranks} {}
 
   /// Refuses what would not fit an empty rank. That must not wait for room, with others behind it.
   std::optional<failure> check_fits(rank_id id, memory_kind kind, std::uint64_t bytes) const;
@@ -28,7 +30,7 @@ public:
   bool place_entry(entry& e) {
     e.move_to(stage::placing);
     for (std::uint32_t member = 0; member < e.shares.size(); ++member) {
-      if (e.shares[member].memory.needed_ != 0)
+      if (waits(e.shares[member]))
         place_or_queue(e, member);
     }
     return e.unplaced == 0;
@@ -48,8 +50,17 @@ public:
 
   void return_scratch(share& which) {
     if (which.memory.scratch_.arena != 0)
-      give_scratch(which);
+      return_scratch({which.rank, std::exchange(which.memory.scratch_, {}), which.memory.needed_});
   }
+
+  /// Makes the block free for other entries, unless it is in quarantine.
+  void return_scratch(const scratch_block& block);
+
+  /// Returns whether each share that has scratch could have as much again at once. With `grows`,
+  /// the ranks that lack the room are asked for it.
+  bool can_renew_scratch(const entry& e, bool grows);
+  /// Returns the entry's scratch, which must be in quarantine, and gives it fresh.
+  void renew_scratch(entry& e);
 
   /// Takes the entry out of the queues, and returns all its scratch.
   void withdraw(entry& e) {
@@ -61,7 +72,8 @@ public:
     e.unplaced = 0;
   }
 
-  /// Removes an allocation that nothing uses any more, and gives its memory back.
+  /// Removes an allocation that no entry uses and gives its memory back, unless it is in
+  /// quarantine.
   void free_allocation(std::uint32_t slot);
 
   std::uint64_t scratch_used(rank_id id) const { return ranks_[id].scratch_used; }
@@ -87,7 +99,6 @@ private:
   void place_or_queue(entry& e, std::uint32_t member);
   bool place_share(const entry& e, share& which);
   void leave_queue(share& which);
-  void give_scratch(share& which);
 
   const config& settings_;
   const worker_table& workers_;
@@ -95,6 +106,7 @@ private:
   entry_table& entries_;
   allocation_table& allocations_;
   arena_manager& arenas_;
+  quarantine& quarantine_;
   reply_sink& replies_;
 
   per_rank<rank_placement> ranks_;

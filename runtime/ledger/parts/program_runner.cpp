@@ -58,6 +58,15 @@ void program_runner::hold(entry& e) {
   e.position = ranks_[e.job.ranks.front()].queue.add(
       {.entry = e.index, .turn = run.runs_alone ? 0 : e.turn()});
   todo_.serve_rank_later(e.job.ranks.front());
+  if (run.shrinks)
+    todo_.resume_later(e.ref());
+}
+
+void program_runner::set_aside(entry& e) {
+  leave_queue(e);
+  end_attempt(e, false);
+  e.job.program->pass = pass_kind::between;
+  e.job.program->shrinks = false;
 }
 
 void program_runner::leave_queue(const entry& e) {
@@ -129,7 +138,6 @@ void program_runner::begin_pass(entry& e, pass_kind pass) {
     e.unfinished += own.commands == 0 ? 0 : 1;
   }
   if (communicates) {
-    encoder_.forget_plan();
     teams_.enqueue(e);
   } else {
     e.move_to(stage::computing);
@@ -158,6 +166,13 @@ program_runner::status program_runner::advance(entry& e) {
   auto& run = *e.job.program;
   if (run.interrupted != interruption::uninterrupted)
     return e.attempts.outstanding() == 0 ? replay_or_blame(e) : status{};
+  if (run.shrinks) {
+    if (e.attempts.outstanding() == 0) {
+      end_attempt(e, false);
+      hold(e);
+    }
+    return {};
+  }
   if (e.at() == stage::computing)
     send_pass(e);
   if (e.attempts.outstanding() != 0 || e.unfinished != 0)
@@ -272,7 +287,7 @@ void program_runner::note_exit(entry& e, std::uint32_t member, const exit_cause&
   const bool fault = own.user_code && (end.whom == blame::request || overran);
   const auto cause = overran ? "it made no progress for run_limit, and " + end.cause : end.cause;
   if (!interrupt(e, fault ? interruption::fault : interruption::death,
-                 {errc::interrupted, own.runner, "its worker ended because " + cause}))
+                 {errc::interrupted, own.runner.rank, "its worker ended because " + cause}))
     return;
   run.user_shares_held = own.user_shares_held;
   run.faulty_step = end.attempt == own.attempt ? end.step : -1;

@@ -29,6 +29,11 @@ public:
   /// Takes a program out of the queue that it is in, if it is `held` or `queued`.
   void leave_queue(const entry& e);
 
+  /// Has a program leave out its absent members, as soon as no worker holds it.
+  static void shrink_later(entry& e) { e.job.program->shrinks = true; }
+  /// Ends the attempt at a program that no worker holds, because its members are about to change.
+  void set_aside(entry& e);
+
   /// Begins the attempts that wait in the rank's queue, as far as there is room.
   void serve(rank_id id) {
     while (!ranks_[id].queue.empty() && begin_next(id)) {
@@ -53,8 +58,8 @@ public:
 
   /// Steps of the program are going to a worker.
   static void note_sent(entry& e) { e.job.program->wrote = e.job.program->dirty = true; }
-  void note_share_finished(const entry& e, rank_id id) {
-    workers_.end_pass(id, encoder_.queue_of(e));
+  void note_share_finished(const entry& e, worker_id worker) {
+    workers_.end_pass(worker, encoder_.queue_of(e));
   }
   static void note_returned(entry& e, std::uint32_t member, rank_id id, std::string_view bytes);
   static void note_step_failed(entry& e, rank_id id, const instruction_failed& news,

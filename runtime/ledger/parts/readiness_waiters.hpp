@@ -3,19 +3,20 @@
 #include "runtime/ledger/containers/per_rank.hpp"
 #include "runtime/ledger/parts/dependency_tracker.hpp"
 #include "runtime/ledger/parts/hardware_facts.hpp"
+#include "runtime/ledger/parts/standby_set.hpp"
 #include "runtime/ledger/sinks.hpp"
 
 namespace regroup::runtime {
 
-/// Owns the lists of entries that wait until the hardware is known, or until a rank has its spares.
-/// The ledger has no other use for spares, and asks the command sink how many there are.
+/// Owns the lists of entries that wait until the hardware is known, or until a rank has its spares
+/// and any standby set is ready. It asks the command sink how many spares there are.
 class readiness_waiters {
 public:
   readiness_waiters(const config& settings, const hardware_facts& hardware,
-                    const command_sink& commands, entry_table& entries,
+                    const standby_set& standby, const command_sink& commands, entry_table& entries,
                     dependency_tracker& dependencies)
-      : hardware_{hardware}, commands_{commands}, entries_{entries}, dependencies_{dependencies},
-        for_spares_{settings.ranks} {}
+      : hardware_{hardware}, standby_{standby}, commands_{commands}, entries_{entries},
+        dependencies_{dependencies}, for_spares_{settings.ranks} {}
 
   /// Blocks the entry unless the hardware is known.
   void await_hardware(entry& e);
@@ -30,10 +31,11 @@ public:
 
 private:
   bool lacks_spares(rank_id id) const {
-    return commands_.spares(id) < hardware_.spares_of_each_rank();
+    return commands_.spares(id) < hardware_.spares_of_each_rank() || standby_.lacking();
   }
 
   const hardware_facts& hardware_;
+  const standby_set& standby_;
   const command_sink& commands_;
   entry_table& entries_;
   dependency_tracker& dependencies_;

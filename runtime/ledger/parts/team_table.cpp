@@ -61,6 +61,7 @@ team_id team_table::add(std::string_view name, std::span<const rank_id> ranks) {
   auto& team = slot == teams_.end() ? teams_.emplace_back() : *slot;
   team.name = name;
   team.ranks.assign(ranks.begin(), ranks.end());
+  todo_.review_standby_later();
   return id;
 }
 
@@ -79,11 +80,13 @@ team_id team_table::survivors_of(team_id id, const std::vector<rank_id>& ranks) 
   const auto left =
       known != teams_.end() ? static_cast<team_id>(known - teams_.begin()) : add(name, ranks);
   teams_[left].of_survivors = true;
+  todo_.review_standby_later();
   teams_[left].destroyed = workers_.ranks_down() == 0 || (!name.empty() && !names_.contains(name));
   return left;
 }
 
 void team_table::destroy_survivor_teams(std::optional<std::string_view> name) {
+  todo_.review_standby_later();
   for (team_id id = 0; id < size(); ++id) {
     if (teams_[id].of_survivors && name.value_or(teams_[id].name) == teams_[id].name) {
       teams_[id].destroyed = true;
@@ -93,10 +96,10 @@ void team_table::destroy_survivor_teams(std::optional<std::string_view> name) {
 }
 
 void team_table::free_slot(team_id id, std::uint64_t last_attempt) {
-  give_up_communicator(id, last_attempt);
-  const auto epoch = teams_[id].epoch;
-  teams_[id] = {};
-  teams_[id].epoch = epoch;
+  disconnect(teams_[id].comm, last_attempt);
+  const auto gone = std::exchange(teams_[id], {});
+  teams_[id].epoch = gone.epoch;
+  teams_[id].last_number = gone.last_number;
 }
 
 void team_table::try_to_connect(team_id id) {
@@ -104,68 +107,126 @@ void team_table::try_to_connect(team_id id) {
   const auto can_connect = [&](rank_id rank) {
     return workers_[rank].up() && (!team.awaits_release || fences_.all_released(rank));
   };
-  if (team.ranks.empty() || (team.dormant && team.work.queue.empty()) ||
+  if (team.ranks.empty() || team.awaits_standby || (team.dormant && team.work.queue.empty()) ||
       !std::ranges::all_of(team.ranks, can_connect))
     return;
   team.state = team_record::phase::connecting;
   team.dormant = team.awaits_release = false;
   team.awaited = team.ranks;
   team.connect_by = clock_.wake_after(settings_.start_limit);
-  const comm_id comm{id, ++team.epoch};
-  int member = 0;
-  for (const auto rank : team.ranks)
-    commands_.send(
-        rank, connect{comm, member++, static_cast<int>(team.ranks.size()), team.builds != 0}, {});
+  team.comm.id = reserve_id(id);
+  ++team.epoch;
+  const auto members = static_cast<int>(team.ranks.size());
+  for (int member = 0; const auto rank : team.ranks) {
+    team.comm.workers.push_back(workers_.current(rank));
+    commands_.send(rank, connect{team.comm.id, member++, members, team.builds != 0}, {});
+  }
 }
 
-bool team_table::give_up_communicator(team_id id, std::uint64_t last_attempt) {
-  auto& team = teams_[id];
-  if (team.state == team_record::phase::disconnected)
-    return false;
-  team.state = team_record::phase::disconnected;
-  team.running = {};
-  team.batches = {};
-  team.most_running = 1;
-  team.work.load = 0;
-  todo_.serve_team_later(id);
-  clock_.wake_after(settings_.fence_grace);
-  const comm_id comm{id, team.epoch};
-  for (const auto rank : team.ranks) {
-    if (workers_[rank].up()) {
-      fences_.expect_drain(rank, comm, last_attempt);
-      commands_.send(rank, disconnect{comm}, {});
+std::vector<comm_id> team_table::communicators_of(team_id id) const {
+  std::vector<comm_id> all;
+  for (const auto& old : teams_[id].finishing)
+    all.push_back(old.id);
+  if (teams_[id].state != team_record::phase::disconnected)
+    all.push_back(teams_[id].comm.id);
+  return all;
+}
+
+std::vector<comm_id>
+team_table::communicators_with(const std::function<bool(worker_id)>& counts) const {
+  std::vector<comm_id> all;
+  for (team_id id = 0; id < size(); ++id) {
+    for (const auto comm : communicators_of(id)) {
+      if (std::ranges::any_of(find(comm)->workers, counts))
+        all.push_back(comm);
     }
   }
-  return true;
+  return all;
 }
 
-bool team_table::is_current(comm_id comm, rank_id rank) const {
-  return comm.team < size() && teams_[comm.team].state != team_record::phase::disconnected &&
-         teams_[comm.team].epoch == comm.epoch && has_member(comm.team, rank);
+communicator team_table::take_present(team_id id) {
+  auto& team = teams_[id];
+  team.state = team_record::phase::disconnected;
+  team.batches = {};
+  team.work.load = 0;
+  todo_.serve_team_later(id);
+  return std::exchange(team.comm, {});
 }
 
-void team_table::on_connected(rank_id rank, comm_id comm) {
-  if (!is_current(comm, rank))
-    return;
+void team_table::disconnect(const communicator& gone, std::uint64_t last_attempt) {
+  for (const auto worker : gone.workers) {
+    if (workers_.is_live(worker)) {
+      fences_.expect_drain(worker, gone.id, last_attempt);
+      commands_.send_to(worker, runtime::disconnect{gone.id}, {});
+    }
+  }
+}
+
+void team_table::give_up(comm_id comm, std::uint64_t last_attempt) {
   auto& team = teams_[comm.team];
-  if (std::erase(team.awaited, rank) == 0 || !team.awaited.empty())
+  disconnect(*find(comm), last_attempt);
+  team.most_running = 1;
+  if (is_present(comm))
+    take_present(comm.team);
+  std::erase_if(team.finishing, [&](const communicator& old) { return old.id == comm; });
+}
+
+void team_table::wind_down(comm_id comm) {
+  if (is_present(comm))
+    teams_[comm.team].finishing.push_back(take_present(comm.team));
+}
+
+void team_table::close_finished(team_id id, std::uint64_t last_attempt) {
+  std::erase_if(teams_[id].finishing, [&](const communicator& old) {
+    if (old.running.open() == 0)
+      disconnect(old, last_attempt);
+    return old.running.open() == 0;
+  });
+}
+
+void team_table::on_connected(worker_id worker, comm_id comm) {
+  if (find(comm) == nullptr || !is_present(comm))
     return;
+  auto& awaited = teams_[comm.team].awaited;
+  if (std::erase(awaited, worker.rank) != 0 && awaited.empty())
+    note_connected(comm.team);
+}
+
+void team_table::note_connected(team_id id) {
+  auto& team = teams_[id];
   team.state = team_record::phase::connected;
   if (team.builds++ != 0)
     replies_.tell({.kind = event_kind::rebuild,
                    .time = clock_.now(),
                    .team = team.name,
-                   .epoch = comm.epoch});
-  todo_.serve_team_later(comm.team);
+                   .epoch = team.epoch});
+  todo_.serve_team_later(id);
 }
 
-void team_table::on_rendezvous(rank_id rank, comm_id comm, byte_view data) {
-  if (!is_current(comm, rank) || teams_[comm.team].state != team_record::phase::connecting)
+void team_table::on_rendezvous(worker_id worker, comm_id comm, byte_view data) {
+  const auto* known = find(comm);
+  if (known == nullptr || !is_present(comm) || !known->has(worker) ||
+      teams_[comm.team].state != team_record::phase::connecting)
     return;
   for (const auto other : teams_[comm.team].ranks) {
-    if (other != rank)
+    if (other != worker.rank)
       commands_.send(other, rendezvous{comm}, data);
   }
+}
+
+void team_table::await_standby(team_id id, bool awaits) {
+  teams_[id].awaits_standby = awaits;
+  todo_.serve_team_later(id);
+}
+
+void team_table::adopt(comm_id comm, std::vector<worker_id> workers) {
+  auto& team = teams_[comm.team];
+  ensure(team.state == team_record::phase::disconnected, "a team has one present communicator");
+  team.comm = {comm, std::move(workers), {}};
+  team.awaited.clear();
+  team.awaits_standby = team.dormant = team.awaits_release = false;
+  ++team.epoch;
+  note_connected(comm.team);
 }
 
 void team_table::note_release() {
@@ -187,10 +248,12 @@ void team_table::worker_ready(rank_id rank, bool explains_failures) {
   }
 }
 
-void team_table::announce_failure(team_id id, rank_id reporter, const std::string& cause) {
+void team_table::announce_failure(team_id id, rank_id reporter, const std::string& cause,
+                                  bool spare) {
   replies_.tell({.kind = event_kind::fault,
                  .time = clock_.now(),
                  .rank = reporter,
+                 .spare = spare,
                  .team = teams_[id].name,
                  .epoch = teams_[id].epoch,
                  .reason = fault_reason::communicator,
@@ -217,16 +280,19 @@ bool team_table::decide_to_replace_workers(team_id id) {
 }
 
 /// The time spent behind another team does not count, and only a check after it shows its end.
-bool team_table::excuse_stall(team_id id, bool held_up) {
-  if (!std::exchange(teams_[id].held_up, held_up) && !held_up)
+bool team_table::excuse_stall(comm_id comm, bool held_up) {
+  auto& stalled = *find(teams_, comm);
+  if (!std::exchange(stalled.held_up, held_up) && !held_up)
     return false;
-  teams_[id].running.restart(clock_, settings_.run_limit);
+  stalled.running.restart(clock_, settings_.run_limit);
   return true;
 }
 
 void team_table::postpone_limits(duration span) {
   for (auto& team : teams_) {
-    team.running.postpone(span);
+    team.comm.running.postpone(span);
+    for (auto& old : team.finishing)
+      old.running.postpone(span);
     team.connect_by = later(team.connect_by, span);
   }
 }
@@ -247,22 +313,28 @@ void team_table::check_invariants(entry_list open) const {
       queued += e->at() == stage::queued ? 1U : 0U;
       if (e->at() != stage::running)
         continue;
-      ensure(team.state == team_record::phase::connected && e->epoch == team.epoch,
-             "an entry runs only on its team's present communicator");
       ++running;
+      if (find(e->comm()) != nullptr && !is_present(e->comm()))
+        continue;
+      ensure(team.state == team_record::phase::connected && e->comm() == team.comm.id,
+             "an entry runs only on a communicator that has connected, and is not given up");
       load += e->weight;
       --batches.at(e->batch);
     }
     ensure(entries == team.entries && queued == team.work.queue.size(),
            "a team counts its entries, and queues those that are queued");
-    ensure(running == team.running.open() && load == team.work.load &&
+    for (const auto& old : team.finishing) {
+      ensure(old.running.open() != 0, "a communicator is closed when it has finished");
+      running -= old.running.open();
+    }
+    ensure(running == team.comm.running.open() && load == team.work.load &&
                batches == decltype(batches){},
            "a team's window and batches hold the entries that are running");
     ensure(queued == 0 || full(team) || free_batch(id) == none,
            "a collective is queued only while its team has no room");
-    ensure(team.state == team_record::phase::disconnected ||
-               std::ranges::all_of(team.ranks, [&](rank_id rank) { return workers_[rank].up(); }),
-           "a team has a communicator only while all its workers are up");
+    ensure(std::ranges::all_of(team.comm.workers,
+                               [&](worker_id worker) { return workers_.is_current(worker); }),
+           "a team's present communicator has the current workers");
   }
 }
 

@@ -90,7 +90,7 @@ private:
 class entry_attempts {
 public:
   std::uint32_t count() const { return count_; }
-  /// Returns how many shares workers hold, or may still write for.
+  /// Returns how many shares workers hold, or may still write for outside the quarantine.
   std::uint32_t outstanding() const { return outstanding_; }
   /// Returns in how many attempts a worker that held the entry has died or got stuck.
   int fatal() const { return fatal_; }
@@ -158,6 +158,8 @@ struct entry_state {
   // `executor` writes these as the work goes on, and `fault_handler` when it gives work up.
 
   commit_state commit = commit_state::uncommitted;
+  /// The entry was last launched on the communicator with this number, in this epoch of its team.
+  std::uint64_t comm_number = 0;
   epoch_id epoch = 0;
   /// This many shares are not done. `program_runner` sets it for each pass.
   std::uint32_t unfinished = 0;
@@ -192,6 +194,7 @@ public:
   }
 
   entry_ref ref() const { return {index, serial}; }
+  comm_id comm() const { return {job.team, comm_number}; }
   bool is(request_kind kind) const { return job.is(kind); }
   bool is_program() const { return is(request_kind::program); }
   /// An entry that has failed in flight outlives its reply, and so does a lease.

@@ -3,6 +3,7 @@
 #include "runtime/ledger/records/program.hpp"
 #include "runtime/link/protocol.hpp"
 
+#include <algorithm>
 #include <span>
 #include <vector>
 
@@ -101,6 +102,27 @@ struct job {
       visit(used.input);
       visit(used.factor);
     }
+  }
+
+  template <class F>
+  void for_each_output(F visit) const {
+    if (is(request_kind::program)) {
+      for (const auto& used : program->uses) {
+        if (used.mode != access::read)
+          visit(used.bytes);
+      }
+      return;
+    }
+    for (const auto& used : io)
+      visit(used.output);
+  }
+
+  /// Returns whether the job only sends from one member to another, so that the rest are
+  /// bystanders.
+  bool only_sends() const {
+    return is(request_kind::collective) && !operations.empty() &&
+           std::ranges::all_of(
+               operations, [](const operation& what) { return what.kind == work_kind::send_recv; });
   }
 
   /// Swapping field by field takes a third of the time of three moves.

@@ -51,6 +51,8 @@ struct program_state {
   bool dirty = false;
   /// The program is suspected of a fault, so it runs only while no other does on its ranks.
   bool runs_alone = false;
+  /// A member has gone down, so the program begins again without it once no worker holds it.
+  bool shrinks = false;
   /// The program was in flight when its team finished nothing for `run_limit`.
   bool overran = false;
 
@@ -72,7 +74,8 @@ std::vector<T> emptied(std::vector<T>& items) {
   return std::move(items);
 }
 
-/// A program owns its steps and their instructions, which are fixed once it has been accepted.
+/// A program owns its steps and their instructions, which only shrinking changes once it has been
+/// accepted.
 struct program : program_state {
   /// A step is an instruction for one member, in `code`. With no member it is the job's operation
   /// `at`.

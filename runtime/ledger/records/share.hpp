@@ -49,7 +49,7 @@ struct share {
 
   rank_id rank = no_rank;
   phase state = phase::idle;
-  /// In a join, the rank has not arrived. In any collective, it is left out at the next shrink.
+  /// In a join, the rank has not arrived. In any other entry, it is left out at the next shrink.
   bool absent = false;
   /// The share has users' code in this pass. `program_runner` sets this.
   bool user_code = false;
@@ -58,19 +58,16 @@ struct share {
 
   // `attempt_tracker` writes these. They say who holds a share that is `sent`.
 
-  rank_id runner = no_rank;
+  worker_id runner{};
   /// The attempt is 0 until the share has been sent in this pass, or since the commit point.
   std::uint64_t attempt = 0;
-  generation_id generation = 0;
   /// When the runner was lost, it held this many shares with users' code.
   std::uint32_t user_shares_held = 0;
 
   share_memory memory{};
   share_barrier barrier{};
 
-  bool held_by(rank_id worker, generation_id of) const {
-    return state == phase::sent && runner == worker && generation == of;
-  }
+  bool held_by(worker_id worker) const { return state == phase::sent && runner == worker; }
 };
 
 } // namespace regroup::runtime

@@ -11,7 +11,8 @@ namespace regroup::runtime {
 enum class stage : std::uint8_t {
   /// The slot holds no request.
   unused,
-  /// The entry is behind earlier ones that conflict with it or precede it in its chain.
+  /// The entry is behind earlier ones that conflict with it or precede it in its chain, or it would
+  /// write what is in quarantine.
   waiting,
   /// The entry waits for its scratch, or for the memory of its new allocation.
   placing,
@@ -23,7 +24,7 @@ enum class stage : std::uint8_t {
   queued,
   /// A collective is in flight. Its in-place results go to scratch.
   running,
-  /// A fault has cut a collective off, and a worker may still write for it.
+  /// A fault has cut a collective off, and a worker may still write what its replay needs.
   fencing,
   /// Each share is work for one worker, and is sent again if that dies. An in-place collective
   /// comes here at its commit point, to write its results.
@@ -46,8 +47,8 @@ inline constexpr auto stage_transitions = [] {
   allow(unused, {waiting});
   allow(waiting, {placing, waiting, unused});
   allow(placing, {held, queued, local, leased, waiting, unused});
-  allow(held, {computing, queued, unused});
-  allow(computing, {computing, queued, held, unused});
+  allow(held, {computing, queued, waiting, unused});
+  allow(computing, {computing, queued, held, waiting, unused});
   allow(queued, {running, local, computing, waiting, unused});
   allow(running, {fencing, local, computing, queued, unused});
   allow(fencing, {queued, held, computing, waiting, unused});

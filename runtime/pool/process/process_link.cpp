@@ -73,13 +73,14 @@ public:
 
   bool backlogged() const override { return end_.backlogged(); }
   std::uint64_t last_taken() const override { return process_->link_channel().shared().last_taken; }
-  std::uint64_t worker_id() const override { return process_->id(); }
+  std::uint64_t serial() const override { return process_->id(); }
   life state() const override { return process_->state(); }
   fault_reason reason() const override { return process_->reason(); }
   exit_cause end() const override { return process_->end(); }
   const memory_gauges& gauges() const override { return process_->link_channel().shared().gauges; }
   void entrust(bool user_code) override { process_->entrust(user_code); }
   void set_warm(bool warm) override { process_->set_warm(warm); }
+  void set_standby() override { process_->set_standby(); }
   void kill(exit_cause why) override { process_->kill(std::move(why)); }
 
 private:

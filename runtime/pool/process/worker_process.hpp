@@ -76,6 +76,9 @@ public:
   /// Whether the worker has done all that a spare is given to do beforehand.
   bool warm() const { return warm_.load(); }
   void set_warm(bool warm) { warm_ = warm; }
+  /// Whether the worker has been chosen for the standby set.
+  bool standby() const { return standby_.load(); }
+  void set_standby() { standby_ = true; }
 
   /// The first cause given is the one reported.
   void kill(exit_cause why);
@@ -110,6 +113,7 @@ private:
   std::atomic<int> pid_{0};
   std::atomic<bool> user_code_{false};
   std::atomic<bool> warm_{false};
+  std::atomic<bool> standby_{false};
   std::atomic<std::uint64_t> commands_{0};
 
   /// This lock keeps a kill from racing the start and the reaping.

@@ -24,11 +24,8 @@ inline constexpr int beats_in_timeout = 6;
 /// Bytes of one rank's uploads that may be under way, and as many of its downloads.
 inline constexpr std::size_t transfer_credit = 8 * piece_bytes;
 
-/// One worker. What is meant for one that is no longer the rank's is dropped.
-struct worker_id {
-  rank_id rank = no_rank;
-  generation_id generation = 0;
-};
+/// What is meant for a worker that has been lost is dropped.
+using runtime::worker_id;
 
 // The world sends these records.
 
@@ -40,6 +37,7 @@ struct session_settings {
     duration fence_grace{};
     duration stop_grace{};
     duration restart_window{};
+    duration revive_after{};
     int max_restarts = 0;
     int ranks = 0;
   };
@@ -83,6 +81,10 @@ struct kill_worker {
   runtime::exit_cause why;
 };
 
+struct promote_worker {
+  worker_id to;
+};
+
 struct entrust_worker {
   worker_id to;
   bool user_code = false;
@@ -115,7 +117,7 @@ struct fault_posted {
 
 using world_record = std::variant<session_settings, start_ranks, pass_command, pass_piece,
                                   kill_worker, entrust_worker, device_command, module_part,
-                                  module_warmed, module_dropped, fault_posted>;
+                                  module_warmed, module_dropped, fault_posted, promote_worker>;
 
 // The node sends these records.
 
@@ -134,6 +136,12 @@ struct session_ended {
 };
 
 struct worker_ready {
+  worker_id from;
+  /// The worker's number on standby. Only with one can it come while the rank has a worker.
+  generation_id standby = 0;
+};
+
+struct standby_ready {
   worker_id from;
 };
 
@@ -192,7 +200,7 @@ struct fault_struck {
 /// An `event` is the fault of a worker or a spare.
 using node_record = std::variant<inspected, session_ended, worker_ready, worker_lost, worker_exited,
                                  pass_report, gauges, spare_count, memory_lost, library_found,
-                                 fault_struck, device_status, event, log_record>;
+                                 fault_struck, device_status, event, log_record, standby_ready>;
 
 #define REGROUP_FIELDS(type, ...)                                                                  \
   template <>                                                                                      \
@@ -209,7 +217,7 @@ REGROUP_FIELDS(log_record, x.level, x.rank, x.from_worker, x.text)
 REGROUP_FIELDS(machine_info, x.built_with_cuda, x.driver_version, x.nccl_version, x.gpu_present,
                x.gpus, x.cuda_problem, x.nccl_problem)
 REGROUP_FIELDS(placement, x.backend, x.engine, x.devices, x.nodes, x.shares_gpus, x.gpus,
-               x.shares_over_sockets, x.spares)
+               x.shares_over_sockets, x.spares, x.standby)
 REGROUP_FIELDS(runtime::exit_cause, x.cause, x.reason, x.whom, x.signalled, x.attempt, x.step)
 
 REGROUP_FIELDS(session_settings, x.world, x.address, x.given, x.inspect, x.with_log, x.with_faults)

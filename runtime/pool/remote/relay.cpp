@@ -35,45 +35,54 @@ relay::relay(rank_id first, int ranks, const config& settings, library_folders l
   workers_.report_to(*this);
 }
 
-bool relay::is_current(worker_id worker) {
+worker_id relay::checked(worker_id worker) {
   at(worker.rank);
-  return worker.generation != 0 && worker.generation == workers_.generation_of(worker.rank);
+  return worker;
 }
 
 void relay::take(const pass_command& given) {
   if (!fits_command(given.tail))
     throw link_corrupt{"a command is longer than any that a worker takes"};
-  // An arena is the machine's, whichever worker the world has in mind.
-  if (is_current(given.to) || std::holds_alternative<runtime::drop_arena>(given.what))
-    workers_.send(given.to.rank, given.what, given.tail);
+  const auto to = checked(given.to);
+  const bool current = to.generation != 0 && to.generation == workers_.generation_of(to.rank);
+  // An arena is the machine's, whichever worker the world has in mind. But the world may not know
+  // yet that a worker has retired, and counts on it for all that it has sent.
+  if (current || std::holds_alternative<runtime::drop_arena>(given.what))
+    workers_.send(to.rank, given.what, given.tail);
+  else if (!std::holds_alternative<runtime::create_arena>(given.what) &&
+           !std::holds_alternative<runtime::map_arena>(given.what))
+    workers_.send_to(to, given.what, given.tail);
 }
 
 void relay::take(const pass_piece& given, const std::shared_ptr<const std::string>& batch) {
-  if (!is_current(given.to))
+  const auto known = at(given.to.rank).pieces.find(given.to.generation);
+  if (known == at(given.to.rank).pieces.end())
     return;
-  auto& rank = at(given.to.rank);
+  auto& open = known->second;
   const bool up = given.what.what.kind == runtime::work_kind::upload;
   runtime::payload data{batch, given.uploaded.data(), nullptr, given.what.what.count};
-  rank.held_bytes += data.bytes;
-  if (data.bytes == 0 || data.bytes > piece_bytes || rank.held_bytes > 2 * transfer_credit ||
+  open.held_bytes += data.bytes;
+  if (data.bytes == 0 || data.bytes > piece_bytes || open.held_bytes > 2 * transfer_credit ||
       given.uploaded.size() != (up ? data.bytes : 0))
     throw link_corrupt{"a piece has the wrong size, or no credit"};
   if (!up) {
     const auto room = std::make_shared<std::vector<std::byte>>(data.bytes);
     data = {room, nullptr, room->data(), room->size()};
   }
-  (up ? rank.uploads : rank.downloads).push_back({given.what.ticket.attempt, data});
-  workers_.transfer(given.to.rank, given.what, data);
+  (up ? open.uploads : open.downloads).push_back({given.what.ticket.attempt, data});
+  workers_.transfer_to(given.to, given.what, data);
 }
 
 void relay::take(const kill_worker& given) {
-  if (is_current(given.to))
-    workers_.kill(given.to.rank, given.why);
+  workers_.kill(checked(given.to), given.why);
+}
+
+void relay::take(const promote_worker& given) {
+  workers_.promote(checked(given.to));
 }
 
 void relay::take(const entrust_worker& given) {
-  if (is_current(given.to))
-    workers_.entrust(given.to.rank, given.user_code);
+  workers_.entrust(checked(given.to), given.user_code);
 }
 
 void relay::take(const module_part& given) {
@@ -127,7 +136,8 @@ void relay::take(const module_dropped& given) {
 
 void relay::send_gauges() {
   for (auto id = static_cast<rank_id>(first_); auto& rank : ranks_) {
-    const gauges now{id, workers_.device_memory(id), workers_.last_taken(id)};
+    const gauges now{id, workers_.device_memory(id),
+                     workers_.last_taken({id, workers_.generation_of(id)})};
     if (std::exchange(rank.told, now) != now)
       out_.add(node_record{now});
     ++id;
@@ -147,12 +157,17 @@ void relay::node_lost(std::span<const rank_id> ranks, const std::string& cause) 
   out_.add(node_record{memory_lost{{ranks.begin(), ranks.end()}, cause}});
 }
 
-void relay::worker_ready(rank_id rank, generation_id generation) {
-  out_.add(node_record{remote::worker_ready{{rank, generation}}});
+void relay::worker_ready(rank_id rank, generation_id generation, generation_id standby) {
+  at(rank).pieces.try_emplace(generation);
+  out_.add(node_record{remote::worker_ready{{rank, generation}, standby}});
+}
+
+void relay::standby_ready(worker_id standby) {
+  out_.add(node_record{remote::standby_ready{standby}});
 }
 
 void relay::worker_lost(rank_id rank, generation_id generation, fault_reason reason) {
-  at(rank) = {};
+  at(rank).pieces.erase(generation);
   out_.add(node_record{remote::worker_lost{{rank, generation}, reason}});
 }
 
@@ -160,17 +175,25 @@ void relay::worker_exited(rank_id rank, generation_id generation, const runtime:
   out_.add(node_record{remote::worker_exited{{rank, generation}, end}});
 }
 
+runtime::payload relay::open_pieces::finish(std::uint64_t attempt) {
+  for (auto* way : {&uploads, &downloads}) {
+    if (way->empty() || way->front().attempt != attempt)
+      continue;
+    auto moved = std::move(way->front().data);
+    way->pop_front();
+    held_bytes -= moved.bytes;
+    return moved;
+  }
+  return {};
+}
+
 void relay::receive(rank_id rank, generation_id generation, const runtime::report& what,
                     runtime::byte_view tail) {
   const auto* done = std::get_if<runtime::finished>(&what);
-  auto& state = at(rank);
+  const auto known = at(rank).pieces.find(generation);
   runtime::payload moved;
-  for (auto* way : {&state.uploads, &state.downloads}) {
-    if (done == nullptr || way->empty() || way->front().attempt != done->ticket.attempt)
-      continue;
-    moved = std::move(way->front().data);
-    way->pop_front();
-    state.held_bytes -= moved.bytes;
+  if (done != nullptr && known != at(rank).pieces.end()) {
+    moved = known->second.finish(done->ticket.attempt);
     tail = {moved.destination, moved.destination != nullptr ? moved.bytes : 0};
   }
   out_.add(node_record{pass_report{{rank, generation}, what, tail}});

@@ -24,6 +24,7 @@ public:
   /// `batch` holds the bytes.
   void take(const pass_piece& given, const std::shared_ptr<const std::string>& batch);
   void take(const kill_worker& given);
+  void take(const promote_worker& given);
   void take(const entrust_worker& given);
   void take(const module_part& given);
   void take(const module_warmed& given);
@@ -39,15 +40,24 @@ private:
     runtime::payload data;
   };
 
-  struct rank_state {
+  /// These pieces are with one worker.
+  struct open_pieces {
     std::deque<piece> uploads;
     std::deque<piece> downloads;
     std::uint64_t held_bytes = 0;
+
+    /// Returns the piece that this attempt's report has finished, which is empty if there is none.
+    runtime::payload finish(std::uint64_t attempt);
+  };
+
+  struct rank_state {
+    std::map<generation_id, open_pieces> pieces;
     gauges told;
     spare_count spares_told;
   };
 
-  void worker_ready(rank_id rank, generation_id generation) override;
+  void worker_ready(rank_id rank, generation_id generation, generation_id standby) override;
+  void standby_ready(worker_id standby) override;
   void worker_lost(rank_id rank, generation_id generation, fault_reason reason) override;
   void worker_exited(rank_id rank, generation_id generation,
                      const runtime::exit_cause& end) override;
@@ -55,12 +65,13 @@ private:
                runtime::byte_view tail) override;
   void node_lost(std::span<const rank_id> ranks, const std::string& cause) override;
   /// The world sees a transfer's progress from each piece.
-  void transfer_moved(rank_id /*rank*/) override {}
+  void transfer_moved(worker_id /*worker*/) override {}
   /// The world drops an arena that it does not want.
   bool awaits_arena(rank_id /*rank*/, runtime::arena_id /*arena*/) const override { return true; }
 
   rank_state& at(rank_id rank) { return ranks_.at(static_cast<std::size_t>(rank) - first_); }
-  bool is_current(worker_id worker);
+  /// Throws unless the worker's rank is here.
+  worker_id checked(worker_id worker);
   void add_library(const module_part& given, const std::string& path);
 
   std::size_t first_;

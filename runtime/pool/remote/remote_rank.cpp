@@ -75,15 +75,29 @@ void remote_rank::create_on_host(const runtime::create_arena& wanted) try {
   tell(runtime::arena_refused{wanted.arena}, error.what());
 }
 
-void remote_rank::kill(runtime::exit_cause why) {
-  out_.add(world_record{kill_worker{worker_, std::move(why)}});
-  worker_.generation = 0;
-  transfers_ = {};
+transfer_queue* remote_rank::transfers_of(worker_id worker) {
+  if (worker == worker_)
+    return &transfers_;
+  const auto old = retired_.find(worker.generation);
+  return old == retired_.end() ? nullptr : &old->second;
+}
+
+void remote_rank::kill(worker_id worker, runtime::exit_cause why) {
+  out_.add(world_record{kill_worker{worker, std::move(why)}});
+  if (auto* open = transfers_of(worker))
+    *open = {};
+  if (worker == worker_)
+    worker_.generation = 0;
 }
 
 void remote_rank::take(const worker_ready& news) {
-  expect(announced_ == 0 && news.from.generation > last_ready_, "a worker is ready out of turn");
+  expect((announced_ == 0 || (news.standby != 0 && restoring_ == 0)) &&
+             news.from.generation > last_ready_ && !is_standby(news.from),
+         "a worker is ready out of turn");
+  if (announced_ != 0)
+    retired_[announced_] = std::exchange(transfers_, {});
   worker_ = news.from;
+  standby_ = news.standby;
   announced_ = worker_.generation;
   restore_next();
 }
@@ -93,14 +107,23 @@ void remote_rank::restore_next() {
   if (restoring_ != 0)
     pass(runtime::create_arena{restoring_, missing_.begin()->second});
   else
-    ledger_.worker_ready(worker_.rank, last_ready_ = worker_.generation);
+    ledger_.worker_ready(worker_.rank, last_ready_ = worker_.generation, standby_);
+}
+
+void remote_rank::take(const standby_ready& news) {
+  expect(is_standby(news.from), "a standby worker has a generation");
+  ledger_.standby_ready(news.from);
 }
 
 void remote_rank::take(const worker_lost& news) {
-  expect(announced_ != 0 && news.from.generation == announced_, "an unknown worker is lost");
-  dying_.insert(std::exchange(announced_, 0));
-  worker_.generation = restoring_ = 0;
-  transfers_ = {};
+  if (retired_.erase(news.from.generation) != 0) {
+    dying_.insert(news.from.generation);
+  } else if (!is_standby(news.from)) {
+    expect(announced_ != 0 && news.from.generation == announced_, "an unknown worker is lost");
+    dying_.insert(std::exchange(announced_, 0));
+    worker_.generation = restoring_ = 0;
+    transfers_ = {};
+  }
   ledger_.worker_lost(worker_.rank, news.from.generation, news.reason);
 }
 
@@ -115,23 +138,24 @@ void remote_rank::take(const pass_report& news) {
   const auto* done = std::get_if<runtime::finished>(&news.what);
   expect(created == nullptr || !wanted_on_host_ || wanted_on_host_->arena != created->arena,
          "it claims to have made an arena of the service's");
+  auto* open = transfers_of(news.from);
   if (created != nullptr && !ledger_.awaits_arena(worker_.rank, created->arena)) {
     on_created(created->arena);
-  } else if (news.from.generation != worker_.generation) {
+  } else if (open == nullptr && !is_standby(news.from)) {
     return;
   } else if (std::holds_alternative<runtime::rendezvous>(news.what) && !fits_command(news.tail)) {
     // The other nodes would refuse it, and so lose their buffers.
-    kill({"its address for the other members is too long", fault_reason::garbled});
+    kill(news.from, {"its address for the other members is too long", fault_reason::garbled});
     ledger_.worker_lost(worker_.rank, news.from.generation, fault_reason::garbled);
-  } else if (refusal != nullptr && restoring_ != 0) {
-    kill({fmt::format("there was no room for the buffers that the rank had before: {}",
-                      runtime::text_of(news.tail)),
-          fault_reason::start_failed});
-  } else if (done != nullptr &&
-             transfers_.take(*done, news.tail) == transfer_queue::outcome::more_to_come) {
-    ledger_.transfer_moved(worker_.rank);
+  } else if (refusal != nullptr && restoring_ != 0 && news.from == worker_) {
+    kill(worker_, {fmt::format("there was no room for the buffers that the rank had before: {}",
+                               runtime::text_of(news.tail)),
+                   fault_reason::start_failed});
+  } else if (done != nullptr && open != nullptr &&
+             open->take(*done, news.tail) == transfer_queue::outcome::more_to_come) {
+    ledger_.transfer_moved(news.from);
   } else {
-    tell(news.what, runtime::text_of(news.tail));
+    ledger_.receive(worker_.rank, news.from.generation, news.what, news.tail);
   }
 }
 
@@ -146,6 +170,7 @@ void remote_rank::on_created(runtime::arena_id arena) {
 void remote_rank::wipe() {
   worker_.generation = restoring_ = 0;
   transfers_ = {};
+  retired_.clear();
   gauges_ = {};
   announced_ = 0;
   dying_.clear();
@@ -153,15 +178,22 @@ void remote_rank::wipe() {
 }
 
 bool remote_rank::poll() {
-  const bool works = wanted_on_host_ || transfers_.has_local_work();
+  bool moved = wanted_on_host_.has_value();
   if (const auto wanted = std::exchange(wanted_on_host_, {});
       wanted && ledger_.awaits_arena(worker_.rank, wanted->arena))
     create_on_host(*wanted);
-  if (transfers_.has_local_work()) {
-    const auto done = transfers_.work_locally();
-    done ? tell(runtime::finished{*done}) : ledger_.transfer_moved(worker_.rank);
-  }
-  return transfers_.send(worker_, out_) || works;
+  for (auto& [generation, open] : retired_)
+    moved |= move_transfers({worker_.rank, generation}, open);
+  return move_transfers(worker_, transfers_) || moved;
+}
+
+bool remote_rank::move_transfers(worker_id worker, transfer_queue& open) {
+  const bool works = open.has_local_work();
+  if (const auto done = works ? open.work_locally() : std::nullopt)
+    ledger_.receive(worker.rank, worker.generation, runtime::finished{*done}, {});
+  else if (works)
+    ledger_.transfer_moved(worker);
+  return open.send(worker, out_) || works;
 }
 
 } // namespace regroup::remote

@@ -26,13 +26,13 @@ public:
   void transfer(const runtime::work_item& what, const runtime::payload& data) {
     transfers_.add(what, data);
   }
-  void kill(runtime::exit_cause why);
-  void entrust(bool user_code) { out_.add(world_record{entrust_worker{worker_, user_code}}); }
+  void kill(worker_id worker, runtime::exit_cause why);
 
   // These calls take the node's records. Each throws `runtime::link_corrupt` for what no working
   // node would say.
 
   void take(const worker_ready& news);
+  void take(const standby_ready& news);
   void take(const worker_lost& news);
   void take(const worker_exited& news);
   void take(const pass_report& news);
@@ -54,13 +54,19 @@ private:
   void on_created(runtime::arena_id arena);
   void pass(const runtime::command& what, runtime::byte_view tail = {});
   void tell(const runtime::report& what, std::string_view tail = {});
+  transfer_queue* transfers_of(worker_id worker);
+  bool move_transfers(worker_id worker, transfer_queue& open);
 
-  /// The rank's worker, whose generation is 0 while the rank has none that is of use.
+  /// The rank's worker, whose generation is 0 while the rank has none that is of use, and the
+  /// number that it had on standby.
   worker_id worker_;
+  generation_id standby_ = 0;
   runtime::rank_sink& ledger_;
   runtime::arena_keeper& host_arenas_;
   batch_writer& out_;
   transfer_queue transfers_;
+  /// These workers have retired, by the node's account, and finish these transfers.
+  std::map<generation_id, transfer_queue> retired_;
   gauges gauges_;
   /// The worker that the node has, by its own account, and those that it has not reaped.
   generation_id announced_ = 0;

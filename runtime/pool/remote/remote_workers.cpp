@@ -58,16 +58,30 @@ void remote_workers::transfer(rank_id rank, const runtime::work_item& what,
   at(rank).workers.transfer(what, data);
 }
 
-void remote_workers::kill(rank_id rank, runtime::exit_cause why) {
-  at(rank).workers.kill(std::move(why));
+void remote_workers::send_to(worker_id worker, const runtime::command& what,
+                             runtime::byte_view tail) {
+  auto& node = *at(worker.rank).node;
+  mirror_faults(node);
+  node.out.add(world_record{pass_command{worker, what, tail}});
 }
 
-void remote_workers::entrust(rank_id rank, bool user_code) {
-  at(rank).workers.entrust(user_code);
+void remote_workers::kill(worker_id worker, runtime::exit_cause why) {
+  at(worker.rank).workers.kill(worker, std::move(why));
 }
 
-std::uint64_t remote_workers::last_taken(rank_id rank) const {
-  return at(rank).workers.last_gauges().last_taken;
+void remote_workers::promote(worker_id standby) {
+  at(standby.rank).node->out.add(world_record{promote_worker{standby}});
+}
+
+void remote_workers::entrust(worker_id worker, bool user_code) {
+  at(worker.rank).node->out.add(world_record{entrust_worker{worker, user_code}});
+}
+
+/// A node tells only of the current worker. A retired one has had time to take all.
+std::uint64_t remote_workers::last_taken(worker_id worker) const {
+  const auto& rank = at(worker.rank);
+  return worker.generation < rank.device.generation ? ~std::uint64_t{0}
+                                                    : rank.workers.last_gauges().last_taken;
 }
 
 runtime::memory_reading remote_workers::device_memory(rank_id rank) const {
@@ -125,7 +139,7 @@ void remote_workers::greet(node_state& node, const node_connection::opened& arri
       settings_.name,
       arrived.address,
       {settings_.node_timeout, settings_.start_limit, settings_.fence_grace, settings_.stop_grace,
-       settings_.restart_window, settings_.max_restarts, settings_.ranks},
+       settings_.restart_window, settings_.revive_after, settings_.max_restarts, settings_.ranks},
       runtime::needs_probe(settings_),
       settings_.log != nullptr,
       settings_.faults != nullptr}});

@@ -28,9 +28,11 @@ public:
   void send(rank_id rank, const runtime::command& what, runtime::byte_view tail) override;
   void transfer(rank_id rank, const runtime::work_item& what,
                 const runtime::payload& data) override;
-  void kill(rank_id rank, runtime::exit_cause why) override;
-  void entrust(rank_id rank, bool user_code) override;
-  std::uint64_t last_taken(rank_id rank) const override;
+  void send_to(worker_id worker, const runtime::command& what, runtime::byte_view tail) override;
+  void kill(worker_id worker, runtime::exit_cause why) override;
+  void promote(worker_id standby) override;
+  void entrust(worker_id worker, bool user_code) override;
+  std::uint64_t last_taken(worker_id worker) const override;
 
   bool poll(time_point now) override;
   bool try_sleep(time_point now, bool expected) override;

@@ -10,13 +10,13 @@ namespace regroup::runtime {
 namespace {
 
 std::optional<point> start_of(const segment& head) {
-  if (head.comm.epoch != 0)
+  if (head.comm.number != 0)
     return point::before_launch;
   return head.restores ? std::optional{point::after_commit} : std::nullopt;
 }
 
 std::optional<point> middle_of(const segment& head) {
-  if (head.comm.epoch != 0)
+  if (head.comm.number != 0)
     return point::in_flight;
   if (head.restores)
     return point::restore;
@@ -151,7 +151,7 @@ private:
       return false;
     }
     ticket.at = phase::finished;
-    if (ticket.head.comm.epoch != 0)
+    if (ticket.head.comm.number != 0)
       pass(ticket, point::before_commit);
     if (ticket.hold || ticket.broken)
       return false;
