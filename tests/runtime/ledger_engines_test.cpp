@@ -76,22 +76,25 @@ TEST_CASE("an in-place broadcast takes no scratch, and writes only once committe
   CHECK(rig.segments(0).at(1).what.destinations == 2);
 }
 
-TEST_CASE("a committed slice goes to another worker only once its own has exited", "[ledger]") {
+TEST_CASE("a committed slice goes to another worker at once, and writers wait for the exit",
+          "[ledger]") {
   ledger_rig rig{direct_on(backend_kind::cuda, 2)};
   const auto buffers = rig.allocate_everywhere(100);
   const auto request = rig.all_reduce(rig.terms(), buffers);
   const auto reader = rig.download(rig.terms(), buffers[1]);
+  rig.upload(rig.terms(), buffers[1]);
   rig.finish(0);
   rig.ledger().worker_lost(0, 1);
   rig.drain(1);
-  CHECK(rig.steps(1).empty());
-  rig.ledger().worker_exited(0, 1);
   REQUIRE(rig.steps(1).size() == 1);
   CHECK(rig.mapped(1).size() == 1);
   rig.finish(1);
   CHECK(rig.outcome(request) == "done");
   rig.finish(1);
   CHECK(rig.outcome(reader) == "done");
+  CHECK(rig.steps(1).empty());
+  rig.ledger().worker_exited(0, 1);
+  CHECK(rig.steps(1).size() == 1);
 }
 
 TEST_CASE("a rank grows only once its peers have let go of what it dropped", "[ledger]") {

@@ -50,10 +50,11 @@ TEST_CASE("no in-place buffer is touched before every rank has its result", "[le
   CHECK(rig.ledger().rank(0).scratch_used == 0);
 }
 
-TEST_CASE("a replay waits for the dead worker's exit and for the survivors' drain", "[ledger]") {
+TEST_CASE("a replay out of place waits for the dead's exit and the survivors' drain", "[ledger]") {
   const bool exit_first = GENERATE(false, true);
   ledger_rig rig{{.ranks = 2}};
-  const auto request = rig.all_reduce(rig.terms(), rig.allocate_everywhere(100));
+  const auto inputs = rig.allocate_everywhere(100);
+  const auto request = rig.all_reduce(rig.terms(), inputs, rig.allocate_everywhere(100));
   const auto old_ticket = rig.steps(0).front().ticket;
   rig.replace(1);
   CHECK(rig.ledger().team(whole_world).builds == 2);

@@ -320,7 +320,7 @@ bool run_chaos(shared_flags shared, const chaos_flags& flags, json& report) {
     ++landed[name_of(each.fault.what)];
   for (const auto& [kind, count] : landed)
     fmt::print(out, "{:<20}{:>6}\n", kind, count);
-  if (report["standby"])
+  if (report.contains("standby"))
     fmt::print(out, "{:<20}{:>6}\n", "takeovers", report["takeovers"].get<int>());
   if (report.contains("nodes_lost"))
     fmt::print(out, "{:<20}{:>6}\n", "nodes lost", report["nodes_lost"].get<int>());

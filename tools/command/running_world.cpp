@@ -93,7 +93,8 @@ void running_world::describe(json& report) const {
   report["backend"] = name_of(state_->at_start.placement.backend);
   report["engine"] = name_of(state_->at_start.placement.engine);
   report["isolation"] = name_of(state_->isolation);
-  report["standby"] = state_->at_start.placement.standby;
+  if (state_->at_start.placement.standby)
+    report["standby"] = true;
   report["ranks"] = state_->at_start.devices.size();
   for (const auto& node : state_->at_start.nodes)
     report["nodes"].push_back(node.address);

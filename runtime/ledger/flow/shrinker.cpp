@@ -40,6 +40,8 @@ bool shrinker::shrink(entry& e) {
     e.has_staged_outputs = e.all_or_nothing && stage_outputs(e.job, hardware_.engine());
     for (std::size_t member = 0; member < e.shares.size(); ++member)
       memory_placer::set_need(e.shares[member], scratch_bytes(e.job, member));
+  } else if (e.attempts.count() != 0) {
+    attempts_.note_launched(e); // If it fails before its next attempt, it has to be restored.
   }
   if (auto problem = e.is_program() ? std::nullopt : memory_.check_scratch_fits(e.job))
     responses_.fail(e, std::move(*problem));

@@ -87,7 +87,7 @@ void attempt_tracker::check_invariants(entry_list open) const {
                e->at() == stage::computing || e->at() == stage::local,
            "workers hold shares only of entries that are in flight");
     in_flight += sent != 0 ? 1 : 0;
-    if (sent == 0 && own.launched_at_ == none)
+    if (sent == 0 && own.launched_at_ == none && e->at() != stage::computing)
       continue;
     const auto list = launched_indices(e->job.team);
     ensure(own.launched_at_ < list.size() && list[own.launched_at_] == e->index,

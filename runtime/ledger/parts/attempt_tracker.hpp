@@ -28,6 +28,9 @@ public:
       note_replay(e, e.job.ranks.size() == 1 && e.is_program() ? e.job.ranks.front() : no_rank);
   }
 
+  /// The entry counts as not started again.
+  static void forget_attempts(entry& e) { e.attempts.count_ = 0; }
+
   /// Notes the launch of work on one rank. Its attempt begins when there is a worker to send it to.
   void launch_locally(entry& e) {
     e.attempts.started_ = clock_.now();
@@ -83,6 +86,16 @@ public:
   bool out_of_replays(const entry& e) const { return e.attempts.fatal_ > settings_.max_replays; }
   failure poisoned(const entry& e, rank_id culprit) const;
 
+  void note_launched(entry& e) {
+    if (e.attempts.launched_at_ != none)
+      return;
+    const auto index = list_of(e.job.team);
+    if (index >= launched_.size())
+      launched_.resize(std::size_t{index} + 1);
+    e.attempts.launched_at_ = static_cast<std::uint32_t>(launched_[index].size());
+    launched_[index].push_back(e.index);
+  }
+
   void forget_launch(entry& e) {
     if (e.attempts.launched_at_ == none)
       return;
@@ -108,16 +121,6 @@ public:
 
 private:
   static std::uint32_t list_of(team_id team) { return team == none ? 0 : team + 1; }
-
-  void note_launched(entry& e) {
-    if (e.attempts.launched_at_ != none)
-      return;
-    const auto index = list_of(e.job.team);
-    if (index >= launched_.size())
-      launched_.resize(std::size_t{index} + 1);
-    e.attempts.launched_at_ = static_cast<std::uint32_t>(launched_[index].size());
-    launched_[index].push_back(e.index);
-  }
 
   void take_back(entry& e, share& which, share::phase next) {
     which.state = next;

@@ -64,6 +64,8 @@ void program_runner::hold(entry& e) {
 
 void program_runner::set_aside(entry& e) {
   leave_queue(e);
+  if (!e.job.program->replayable) // No worker has been sent any of it.
+    attempt_tracker::forget_attempts(e);
   end_attempt(e, false);
   e.job.program->pass = pass_kind::between;
   e.job.program->shrinks = false;
