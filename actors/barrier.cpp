@@ -251,6 +251,11 @@ private:
     }
     for (const auto& [id, barrier] : concerned)
       shrinks(barrier) ? excuse(id, down_failure(device)) : finish(id, down_failure(device));
+    // The world fails its open questions about the rank. Rounds pass in the order of the new ones.
+    for (const auto& [id, barrier] : concerned) {
+      if (rounds_.contains(id) && id <= by_barrier_.at(barrier).flushed_until)
+        ask_world(id);
+    }
     for (const auto& [id, barrier] : concerned)
       flush(barrier);
   }

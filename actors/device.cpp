@@ -150,7 +150,8 @@ private:
     const auto spare = std::ranges::find_if(children_, [&](const auto& each) {
       return readiness(each.second) == fitness::standby && each.second.process->id() == id;
     });
-    if (status_.state != device_state::up || spare == children_.end() || spare->first == worker_)
+    if (status_.state != device_state::up || spare == children_.end() || spare->first == worker_ ||
+        process()->state() != runtime::life::running)
       return;
     children_.at(std::exchange(worker_, spare->first)).retired = status_.generation;
     ++status_.restarts;
@@ -181,17 +182,19 @@ private:
                        .spare = spare,
                        .reason = end.reason,
                        .cause = end.cause}});
-    if (retired != 0)
-      return;
     if (spare) {
       ++failed_spares_;
       publish();
       refill_later();
       return;
     }
-    worker_ = 0;
     last_lost_ = number;
     status_.last_fault = end.cause;
+    retired != 0 ? publish() : replace_worker(end, was_ready);
+  }
+
+  void replace_worker(const runtime::exit_cause& end, bool was_ready) {
+    worker_ = 0;
     const auto delay = pause_after(end, was_ready);
     down_because_ = end.reason == fault_reason::device_lost
                         ? "the memory of its GPU was lost, as a worker there ended because "

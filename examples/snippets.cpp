@@ -143,6 +143,11 @@ void requests(caf::actor_system& system, caf::event_based_actor* self, const buf
     std::cerr << to_string(reply.error());
 }
 
+world_actor with_standby(caf::actor_system& system) {
+  auto world = regroup::spawn_world(system, {.ranks = 4, .recovery = recovery_policy::standby});
+  return world;
+}
+
 void shrinking(caf::actor_system& system, const buffer_list& grads) {
   auto world = regroup::spawn_world(system, {.ranks = 4, .on_rank_loss = loss_policy::shrink});
   const regroup::client client{world};

@@ -12,7 +12,7 @@ void local_workers::attach(rank_id rank, generation_id generation, std::unique_p
                            bool retires) {
   auto& slot = current(rank);
   if (slot.announced && retires) {
-    retired_.push_back(std::exchange(slot, {}));
+    abandon_growth(retired_.emplace_back(std::exchange(slot, {})));
   } else if (slot.worker) {
     slot.worker->kill({"another worker took its place", fault_reason::requested, blame::nobody});
     receive_from(slot);
@@ -115,7 +115,7 @@ void local_workers::choose_standby() {
       served.insert(spare.rank);
   }
   for (auto& spare : spares_) {
-    if (!spare.warm() || spare.worker->state() != life::running ||
+    if (!spare.warm() || spare.worker->state() != life::running || is_being_lost(spare.rank) ||
         !served.insert(spare.rank).second)
       continue;
     spare.on_standby = true;

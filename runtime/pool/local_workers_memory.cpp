@@ -57,6 +57,15 @@ void local_workers::drop(arena_id arena) {
   tending_ = true;
 }
 
+/// The ledger asks the rank's next worker for that memory, so this one must not keep it.
+void local_workers::abandon_growth(connection& retired) {
+  const auto arena = std::exchange(retired.growing, {}).arena;
+  if (arena == 0 || retired.deferred)
+    return;
+  retired.dropping[arena] = retired.rank;
+  guarded(retired, [&](link& worker) { worker.send(drop_arena{arena}, {}, {}); });
+}
+
 void local_workers::create_when_free(connection& in, time_point now) {
   if (!in.deferred)
     return;
@@ -65,6 +74,9 @@ void local_workers::create_when_free(connection& in, time_point now) {
   bool held = false;
   for_each_connection([&](const connection& other) {
     if (std::ranges::none_of(other.dropping, [&](auto arena) { return arena.second == in.rank; }))
+      return;
+    // A retired worker may be inside a long kernel, which it is to finish.
+    if (overdue && std::ranges::any_of(retired_, [&](auto& each) { return &each == &other; }))
       return;
     held = true;
     if (!overdue)
@@ -120,6 +132,7 @@ void local_workers::report_losses() {
     news_->node_lost(loss.ranks,
                      "the memory of its GPU was lost, as a worker there ended because " +
                          loss.cause);
+    tending_ = true;
     return true;
   });
 }

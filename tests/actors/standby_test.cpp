@@ -123,6 +123,29 @@ TEST_CASE("what a retired worker holds is replayed if it dies", "[standby]") {
   CHECK(sum.get().value().attempts == 2);
   world.check_reduced(op::sum, {in.data[0], in.data[1]}, left);
   CHECK(generations(world) == std::vector<generation_id>(3, 2));
+  CHECK(eventually([&] { return mentions(world.device(1).last_fault, "SIGKILL"); }));
+}
+
+TEST_CASE("a worker that retires while it makes an arena lets go of that", "[standby]") {
+  compute_world world{with_standby(test_config(2))};
+  await_set(world);
+  // The task keeps the worker alive, and the arena is made only when it has retired.
+  const auto task = world.faults().hold(point::before_launch, 1, 0);
+  const auto open = world->submit(world.named("echo", 0, {}, {.tag = 1}));
+  world.faults().await(task);
+  const auto growth = world.faults().hold(point::allocation, 2, 0);
+  const auto buffer = world->submit(allocate_host{0, dtype::u8, 1, {.tag = 2}});
+  world.faults().await(growth);
+  const int retired = world.device(0).pid;
+  world.signal(1, SIGKILL);
+  REQUIRE(eventually([&] { return world.device(0).generation == 2; }));
+  world.faults().release(growth);
+  buffer.get().value();
+  const auto maps = [&] { return read_file("/proc/" + std::to_string(retired) + "/maps"); };
+  CHECK(mentions(maps(), "regroup-link"));
+  CHECK_FALSE(mentions(maps(), "regroup-arena"));
+  world.faults().release(task);
+  CHECK(open.get().value().attempts == 1);
 }
 
 TEST_CASE("a fault in the standby set disturbs nobody", "[standby]") {

@@ -44,6 +44,7 @@ public:
   /// Returns whether anything moved.
   bool poll();
 
+  bool has_workers() const { return announced_ != 0 || !retired_.empty(); }
   bool awaits_exit() const { return !dying_.empty(); }
   const gauges& last_gauges() const { return gauges_; }
 

@@ -155,8 +155,10 @@ void remote_workers::read(node_state& node, std::string_view batch) try {
         announce(at(counted.rank));
       },
       [&](const memory_lost& loss) {
-        for (const auto rank : loss.ranks)
-          at(node, rank);
+        for (const auto rank : loss.ranks) {
+          if (at(node, rank).workers.has_workers())
+            throw runtime::link_corrupt{"a rank's memory is lost, but not its workers"};
+        }
         ledger_->node_lost(loss.ranks, loss.cause);
       },
       [&](const library_found& found) {
