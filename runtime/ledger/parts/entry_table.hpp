@@ -14,7 +14,9 @@ public:
   /// Makes an entry of `draft`, which is left with the entry's old lists to reuse.
   entry& open(job& draft, const terms& how, time_point now) {
     const auto index = entries_.acquire();
-    auto& e = entries_[index];
+    if (index == slots())
+      addresses_.push_back(&entries_[index]);
+    auto& e = (*this)[index];
     static_cast<entry_state&>(e) = blank_;
     e.index = index;
     e.serial = ++last_serial_;
@@ -52,14 +54,14 @@ public:
     return cached_program_ ? std::move(cached_program_) : std::make_unique<program>();
   }
 
-  entry& operator[](std::uint32_t index) { return entries_[index]; }
-  const entry& operator[](std::uint32_t index) const { return entries_[index]; }
+  entry& operator[](std::uint32_t index) { return *addresses_[index]; }
+  const entry& operator[](std::uint32_t index) const { return *addresses_[index]; }
 
   /// Returns null if the entry has retired.
-  entry* find(entry_ref ref) { return is_open(ref) ? &entries_[ref.index] : nullptr; }
+  entry* find(entry_ref ref) { return is_open(ref) ? addresses_[ref.index] : nullptr; }
 
   bool is_open(entry_ref ref) const {
-    const auto& e = entries_[ref.index];
+    const auto& e = (*this)[ref.index];
     return e.serial == ref.serial && e.at() != stage::unused;
   }
 
@@ -70,7 +72,7 @@ public:
   auto begin() { return entries_.begin(); }
   auto end() { return entries_.end(); }
 
-  std::uint32_t slots() const { return entries_.slots(); }
+  std::uint32_t slots() const { return static_cast<std::uint32_t>(addresses_.size()); }
   std::size_t in_use() const { return entries_.in_use(); }
   std::uint64_t last_serial() const { return last_serial_; }
   std::uint64_t staged_bytes() const { return staged_bytes_; }
@@ -82,6 +84,8 @@ public:
 private:
   /// Entries are large, so growth should not move them.
   pool<entry, std::deque<entry>> entries_;
+  /// Indexing the deque itself takes a twentieth of the ledger's time.
+  std::vector<entry*> addresses_;
   /// Copying this takes a fraction of the time that GCC's code for a temporary or a constant takes.
   entry_state blank_{};
   std::unique_ptr<program> cached_program_;

@@ -58,11 +58,11 @@ struct share {
 
   // `attempt_tracker` writes these. They say who holds a share that is `sent`.
 
+  /// When the runner was lost, it held this many shares with users' code.
+  std::uint32_t user_shares_held = 0;
   worker_id runner{};
   /// The attempt is 0 until the share has been sent in this pass, or since the commit point.
   std::uint64_t attempt = 0;
-  /// When the runner was lost, it held this many shares with users' code.
-  std::uint32_t user_shares_held = 0;
 
   share_memory memory{};
   share_barrier barrier{};
