@@ -162,7 +162,7 @@ private:
   static void map_into(connection& to, const arena_keeper::kept& arena);
   void lend_again(connection& to, arena_id arena);
   void drop(arena_id arena);
-  void abandon_growth(connection& retired);
+  static void abandon_growth(connection& retired);
   void create_when_free(connection& in, time_point now);
   void report_losses();
   bool is_being_lost(rank_id rank) const;

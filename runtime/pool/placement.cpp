@@ -110,6 +110,27 @@ void decide_on_standby(const config& settings, placement& where) {
                   where.engine != engine_kind::direct;
 }
 
+std::optional<failure> check_recovery(const config& settings) {
+  if (settings.max_restarts < 0)
+    return cannot("max_restarts is {}, and must not be negative", settings.max_restarts);
+  if (settings.max_replays < 0)
+    return cannot("max_replays is {}, and must not be negative", settings.max_replays);
+  if (settings.spares < 0 || settings.spares > max_spares)
+    return cannot("spares is {}, and must be from 0 to {}", settings.spares, max_spares);
+  if (settings.on_rank_loss != loss_policy::fail && settings.on_rank_loss != loss_policy::shrink)
+    return cannot("on_rank_loss is not one of its named values");
+  if (name_of(settings.recovery) == "unknown")
+    return cannot("recovery is not one of its named values");
+  if (settings.recovery == recovery_policy::standby &&
+      (settings.spares == 0 || settings.isolation == isolation_kind::thread))
+    return cannot("recovery is standby, which needs spares, but {}",
+                  settings.spares == 0 ? "spares is 0" : "threads have none");
+  if (settings.revive_after < duration::zero())
+    return cannot("revive_after is {:g} s, and must not be negative",
+                  seconds(settings.revive_after));
+  return std::nullopt;
+}
+
 std::optional<failure> check_devices(const config& settings) {
   if (std::ranges::any_of(settings.devices, [](int device) { return device < 0; }))
     return cannot("devices holds a negative number");
@@ -148,23 +169,8 @@ std::optional<failure> check_config(const config& settings) {
     if (value <= duration::zero())
       return cannot("{} is {:g} s, and must be positive", name, seconds(value));
   }
-  if (settings.max_restarts < 0)
-    return cannot("max_restarts is {}, and must not be negative", settings.max_restarts);
-  if (settings.max_replays < 0)
-    return cannot("max_replays is {}, and must not be negative", settings.max_replays);
-  if (settings.spares < 0 || settings.spares > max_spares)
-    return cannot("spares is {}, and must be from 0 to {}", settings.spares, max_spares);
-  if (settings.on_rank_loss != loss_policy::fail && settings.on_rank_loss != loss_policy::shrink)
-    return cannot("on_rank_loss is not one of its named values");
-  if (name_of(settings.recovery) == "unknown")
-    return cannot("recovery is not one of its named values");
-  if (settings.recovery == recovery_policy::standby &&
-      (settings.spares == 0 || settings.isolation == isolation_kind::thread))
-    return cannot("recovery is standby, which needs spares, but {}",
-                  settings.spares == 0 ? "spares is 0" : "threads have none");
-  if (settings.revive_after < duration::zero())
-    return cannot("revive_after is {:g} s, and must not be negative",
-                  seconds(settings.revive_after));
+  if (auto problem = check_recovery(settings))
+    return problem;
   if (settings.flight_records > (std::size_t{1} << 20U))
     return cannot("flight_records is {}, and must be at most 2^20", settings.flight_records);
   if (settings.max_open_requests == 0 || settings.max_open_requests > (std::size_t{1} << 24U))

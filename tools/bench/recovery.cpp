@@ -176,7 +176,7 @@ times by_hand(const placement& where, std::size_t kills, progress_bar& bar) {
 }
 
 std::set<std::string> chosen_series(const bench_flags& flags) {
-  std::set<std::string> all{"reply", "queued", "committed", "cold"};
+  const std::set<std::string> all{"reply", "queued", "committed", "cold"};
   for (const auto& name : flags.only) {
     if (!all.contains(name))
       throw bad_input{"--only takes reply, queued, committed or cold for recovery, not " + name};

@@ -29,6 +29,21 @@ bool expected(errc code) {
          code == out_of_memory || code == poisoned || code == cancelled || code == overloaded;
 }
 
+/// Finds the root and the peer among the ranks that are left in `ran`, if it could do without the
+/// rest.
+std::optional<finding> renumber(const action& named, action& ran) {
+  const bool sends = named.what == verb::send_recv;
+  if ((!named.may_shrink && !sends) || ran.ranks.empty())
+    return wrong(named, "it ran on fewer ranks than it named");
+  for (auto* member : {&ran.root, &ran.peer})
+    *member = static_cast<std::size_t>(std::ranges::find(ran.ranks, named.ranks[*member]) -
+                                       ran.ranks.begin());
+  const bool rooted = named.what != verb::all_reduce && named.what != verb::step;
+  if ((rooted && ran.root == ran.ranks.size()) || (sends && ran.peer == ran.ranks.size()))
+    return wrong(named, "it ran without its root or its peer");
+  return std::nullopt;
+}
+
 } // namespace
 
 model::model(int ranks, std::size_t size)
@@ -93,15 +108,8 @@ std::optional<finding> model::apply(const action& named, const outcome& reply) {
   auto ran = named;
   const auto left_out = [&](rank_id rank) { return std::ranges::count(reply.ranks, rank) == 0; };
   if (named.what != verb::download && std::erase_if(ran.ranks, left_out) != 0) {
-    const bool sends = named.what == verb::send_recv;
-    if ((!named.may_shrink && !sends) || ran.ranks.empty())
-      return wrong(named, "it ran on fewer ranks than it named");
-    for (auto* member : {&ran.root, &ran.peer})
-      *member = static_cast<std::size_t>(std::ranges::find(ran.ranks, named.ranks[*member]) -
-                                         ran.ranks.begin());
-    const bool rooted = named.what != verb::all_reduce && named.what != verb::step;
-    if ((rooted && ran.root == ran.ranks.size()) || (sends && ran.peer == ran.ranks.size()))
-      return wrong(named, "it ran without its root or its peer");
+    if (auto found = renumber(named, ran))
+      return found;
     for (std::size_t member = 0; member < named.ranks.size(); ++member) {
       const auto output = named.output(member);
       if (output && left_out(output->rank) && (named.users_code() || !in_place(named, member)))

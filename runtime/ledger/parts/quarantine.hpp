@@ -5,6 +5,7 @@
 #include "runtime/ledger/parts/fence_tracker.hpp"
 
 #include <set>
+#include <unordered_map>
 
 namespace regroup::runtime {
 

@@ -5,17 +5,18 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <set>
 
 namespace regroup::runtime {
 namespace {
 
 /// Building takes the cores and the driver from a recovery, so it waits this long after a takeover.
 /// After a failure it waits as long, and twice that for each further one, up to 256 times.
-constexpr std::chrono::milliseconds pause{100};
+constexpr std::chrono::milliseconds build_pause{100};
 
 /// An error of InfiniBand stays with its process, so this many failures in a row replace the
 /// workers.
-constexpr int most_failures = 3;
+constexpr int failures_to_replace = 3;
 
 } // namespace
 
@@ -102,7 +103,7 @@ void standby_set::take_over(rank_id first) {
     if (worker.rank != first)
       commands_.promote(worker);
   }
-  paused_until_ = later(clock_.now(), pause);
+  paused_until_ = later(clock_.now(), build_pause);
 }
 
 standby_set::prepared* standby_set::find(comm_id comm, worker_id member) {
@@ -132,7 +133,7 @@ void standby_set::receive(worker_id from, const report& what, byte_view tail) {
     const auto* comm = find(r.comm, from);
     if (comm == nullptr)
       return;
-    const bool replaces = r.lacks == shortage::none && (failures_ + 1) % most_failures == 0;
+    const bool replaces = r.lacks == shortage::none && (failures_ + 1) % failures_to_replace == 0;
     fail(*comm, from.rank, std::string{text_of(tail)},
          replaces ? comm->workers : std::vector<worker_id>{});
   };
@@ -142,7 +143,7 @@ void standby_set::receive(worker_id from, const report& what, byte_view tail) {
 void standby_set::fail(const prepared& comm, rank_id reporter, const std::string& cause,
                        std::vector<worker_id> suspects) {
   teams_.announce_failure(comm.id.team, reporter, cause, true);
-  paused_until_ = later(clock_.now(), pause * (1 << std::min(failures_++, 8)));
+  paused_until_ = later(clock_.now(), build_pause * (1 << std::min(failures_++, 8)));
   if (comm.promoted)
     suspects.clear(); // They may have work by now.
   give_up_if([id = comm.id](const prepared& each) { return each.id == id; });

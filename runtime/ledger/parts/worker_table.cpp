@@ -35,9 +35,10 @@ bool worker_table::can_do_without(const job& work, bool may_shrink,
   return (allowed || work.only_sends()) && any_left &&
          std::ranges::all_of(work.operations, [&](const operation& what) {
            const auto& form = shape_of(what.kind);
+           const bool needs_one = (form.rooted() && missing(what.root)) ||
+                                  (form.output.held_by == holder::peer && missing(what.peer));
            return form.input.size == extent::block && form.output.size == extent::block &&
-                  !(form.output.held_by == holder::peer && missing(what.peer)) &&
-                  !(form.rooted() && missing(what.root));
+                  !needs_one;
          });
 }
 

@@ -4,6 +4,7 @@
 #include "runtime/link/shape.hpp"
 
 #include <cstring>
+#include <utility>
 
 namespace regroup::runtime {
 namespace {
