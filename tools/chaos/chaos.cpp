@@ -265,11 +265,12 @@ chaos::tally::figures weather(running_world& world, testing::harness& faults,
   if (problem.empty() && !raging.spares_return())
     problem = "with the faults over, a rank did not get its spares back";
   auto figures = raging.tally().read();
-  // The end of the world would free what each fault leaks. A recovery under way holds a few more.
+  // The end of the world would free what each fault leaks. Recoveries that are under way hold more
+  // for a while, so the last level is taken now that they are over.
+  const auto at_rest = to_json(chaos::count_own());
   for (const char* held : {"descriptors", "threads"}) {
     const auto& levels = report["levels"];
-    if (!levels.empty() &&
-        levels.back()["service"][held] > (2 * levels.front()["service"][held].get<int>()) + 16)
+    if (!levels.empty() && at_rest[held] > (2 * levels.front()["service"][held].get<int>()) + 16)
       problem = fmt::format("the service's {} do not level off", held);
   }
   if (!problem.empty())
