@@ -152,8 +152,8 @@ auto operator+(detail::type_list<Have...> list, std::type_identity<Next> /*next*
 /// CAF tries handlers in turn and compares the names of their types, so the most frequent go first.
 template <class... All>
 auto frequent_first(detail::type_list<All...> /*all*/) {
-  const detail::type_list<all_reduce, regroup::launch, run_sequence, task, regroup::group, allocate,
-                          copy, upload, download, lease, flush_ranks>
+  const detail::type_list<all_reduce, regroup::launch, run_sequence, task, call_actor,
+                          regroup::group, allocate, copy, upload, download, lease, flush_ranks>
       first;
   return (first + ... + std::type_identity<All>{});
 }

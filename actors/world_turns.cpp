@@ -26,6 +26,8 @@ void world::catch_up(time_point now) try {
 void world::end_turn(time_point now) {
   if (broker_)
     poll(now);
+  while (broker_ && broker_->serve_actors())
+    poll(now);
   if (obstacle_)
     halt(*obstacle_);
   if (broker_ && !broker_->news().empty()) {

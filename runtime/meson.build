@@ -27,6 +27,7 @@ runtime_lib = static_library(
   'pool/gpu_choice.cpp',
   'pool/injector.cpp',
   'pool/local_workers.cpp',
+  'pool/local_workers_actors.cpp',
   'pool/local_workers_code.cpp',
   'pool/local_workers_memory.cpp',
   'pool/memory_mapper.cpp',
@@ -36,10 +37,12 @@ runtime_lib = static_library(
   'pool/worker_needs.cpp',
   'pool/process/child_process.cpp',
   'pool/process/process_link.cpp',
+  'pool/process/process_stat.cpp',
   'pool/process/spawn.cpp',
   'pool/process/worker_files.cpp',
   'pool/process/worker_output.cpp',
   'pool/process/worker_process.cpp',
+  'pool/process/worker_template.cpp',
   'pool/process/worker_thread.cpp',
   'pool/remote/batch.cpp',
   'pool/remote/relay.cpp',
@@ -62,6 +65,7 @@ prometheus = dependency('prometheus-cpp-core', include_type: 'system')
 
 service_lib = static_library(
   'regroup-service',
+  'service/actor_table.cpp',
   'service/bindings.cpp',
   'service/compute_reader.cpp',
   'service/dlpack.cpp',
@@ -72,6 +76,7 @@ service_lib = static_library(
   'service/loaded_code.cpp',
   'service/metric_families.cpp',
   'service/module_registry.cpp',
+  'service/name_table.cpp',
   'service/request_broker.cpp',
   'service/requests.cpp',
   'service/statistics.cpp',
@@ -83,6 +88,8 @@ service_lib = static_library(
 inspect_source = files('service/inspect.cpp')
 
 worker_sources = files(
+  'worker/actors/actor_loader.cpp',
+  'worker/actors/python_actor.cpp',
   'worker/arena_table.cpp',
   'worker/comm_thread.cpp',
   'worker/direct_engine.cpp',
@@ -102,6 +109,7 @@ worker_sources = files(
   'worker/host/gloo_collectives.cpp',
   'worker/host/gloo_communicator.cpp',
   'worker/host/gloo_engine.cpp',
+  'worker/host/host_actor_device.cpp',
   'worker/host/host_backend.cpp',
 )
 worker_deps = [runtime_dep, cpu_kernels_dep, gloo]
@@ -111,6 +119,7 @@ if with_cuda
     'worker/cuda/bad_kernels.cpp',
     'worker/cuda/compiler.cpp',
     'worker/cuda/cuda.cpp',
+    'worker/cuda/cuda_actor_device.cpp',
     'worker/cuda/cuda_backend.cpp',
     'worker/cuda/cuda_memory.cpp',
     'worker/cuda/cuda_processor.cpp',

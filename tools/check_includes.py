@@ -29,6 +29,7 @@ MAY_USE = {
     "actors/include/": [*PUBLIC, "<caf/"],
     "actors/": [*SERVICE, "<caf/"],
     "actors/pch/": ["tools/pch/", "<caf/"],
+    "python/": [*PUBLIC, "<caf/", "runtime/worker/actors/", "runtime/worker/in_service.hpp"],
     "tools/": [*PUBLIC, "<caf/"],
     "tools/code/": [*PUBLIC, *GPU],
     "tools/baseline/": ["kernels/", "runtime/", "actors/", "tools/", "<caf/", "<gloo", *GPU],

@@ -71,15 +71,22 @@ std::string fresh_path_to(const unique_fd& file) {
   return path + std::to_string(file.get());
 }
 
-mapping::mapping(const unique_fd& file, std::size_t bytes, std::size_t offset)
+mapping::mapping(const unique_fd& file, std::size_t bytes, std::size_t offset,
+                 std::uintptr_t address)
     : process_{::getpid()} {
   const fork_barrier barrier;
-  void* base = ::mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, file.get(),
+  auto* hint = reinterpret_cast<void*>(address); // NOLINT(performance-no-int-to-ptr)
+  void* base = ::mmap(hint, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, file.get(),
                       static_cast<off_t>(offset));
   if (base == MAP_FAILED)
     throw_errno("mmap");
   ::madvise(base, bytes, MADV_DONTFORK);
   bytes_ = {static_cast<std::byte*>(base), bytes};
+}
+
+void mapping::make_read_only() const {
+  if (::mprotect(bytes_.data(), bytes_.size(), PROT_READ) != 0)
+    throw_errno("mprotect");
 }
 
 mapping::~mapping() {

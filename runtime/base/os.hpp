@@ -5,6 +5,7 @@
 #include "runtime/base/descriptor.hpp"
 
 #include <cstddef>
+#include <cstdint>
 #include <span>
 #include <string>
 #include <utility>
@@ -29,14 +30,16 @@ std::string fresh_path_to(const unique_fd& file);
 /// Owns a shared, writable mapping of a file. A forked child does not have it.
 class mapping {
 public:
-  /// `offset` is a whole number of pages.
-  mapping(const unique_fd& file, std::size_t bytes, std::size_t offset = 0);
+  /// `offset` is a whole number of pages. The mapping is at `address` if that is not 0, and free.
+  mapping(const unique_fd& file, std::size_t bytes, std::size_t offset = 0,
+          std::uintptr_t address = 0);
   mapping(mapping&& other) noexcept
       : bytes_{std::exchange(other.bytes_, {})}, process_{other.process_} {}
   mapping& operator=(mapping&&) = delete;
   ~mapping();
 
   std::span<std::byte> bytes() const { return bytes_; }
+  void make_read_only() const;
 
 private:
   std::span<std::byte> bytes_;

@@ -20,11 +20,13 @@ ledger::ledger(config settings, std::uint64_t world, command_sink& commands, rep
       attempts_{settings_, clock_, teams_, entries_, workers_, commands, replies},
       encoder_{settings_, hardware_, allocations_, arenas_, attempts_, commands},
       programs_{hardware_, todo_, entries_, workers_, teams_, attempts_, encoder_},
+      calls_{entries_, dependencies_},
       recorder_{settings_, clock_, entries_, workers_, requesters_, teams_, commands},
       validation_{settings_, hardware_, workers_,     dependencies_, memory_,
                   clock_,    entries_,  allocations_, teams_},
-      retirement_{hardware_, workers_, entries_,   allocations_, dependencies_, barriers_,
-                  suspects_, memory_,  transfers_, teams_,       attempts_,     programs_},
+      retirement_{hardware_, workers_,  entries_, allocations_, dependencies_,
+                  barriers_, suspects_, memory_,  transfers_,   teams_,
+                  attempts_, programs_, calls_},
       responses_{workers_,  allocations_, clock_,    entries_,  requesters_, dependencies_,
                  suspects_, rounds_,      programs_, recorder_, retirement_},
       leases_{workers_, allocations_, dependencies_, barriers_, retirement_, responses_, replies},
@@ -32,8 +34,8 @@ ledger::ledger(config settings, std::uint64_t world, command_sink& commands, rep
                  teams_,    attempts_,    encoder_, programs_, retirement_, responses_, leases_},
       shrinking_{hardware_, workers_,  memory_,   allocations_, dependencies_, barriers_, suspects_,
                  teams_,    attempts_, programs_, retirement_,  responses_,    execution_},
-      admissions_{workers_,  clock_, entries_,   requesters_, dependencies_,
-                  barriers_, teams_, responses_, execution_,  shrinking_},
+      admissions_{workers_,  allocations_, clock_, entries_,   requesters_, dependencies_,
+                  barriers_, teams_,       calls_, responses_, execution_,  shrinking_},
       joins_{settings_, workers_,    teams_,     clock_,     entries_,   requesters_, dependencies_,
              rounds_,   validation_, responses_, execution_, shrinking_, admissions_, replies},
       replays_{hardware_, workers_,    suspects_,  entries_,   dependencies_,
@@ -105,8 +107,12 @@ inline void ledger::admit(const terms& how, std::optional<failure>&& refusal) {
 }
 
 void ledger::allocate(const terms& how, rank_id rank, dtype type, std::uint64_t count,
-                      memory_kind kind) {
-  admit(how, validation_.draft_allocation(rank, type, count, kind));
+                      memory_kind kind, bool own_arena) {
+  admit(how, validation_.draft_allocation(rank, type, count, kind, own_arena));
+}
+
+void ledger::seal(const terms& how, const buffer_id& buffer) {
+  admit(how, validation_.draft_seal(buffer));
 }
 
 void ledger::upload(const terms& how, const buffer_id& to, dtype type, payload data) {
@@ -298,6 +304,7 @@ void ledger::receive(rank_id rank, generation_id generation, const report& what,
                    arenas_.on_refused(rank, r, text_of(tail), memory_.kind_wanted(rank));
                  },
                  [&](const arena_dropped& r) { arenas_.on_dropped(rank, r.arena); },
+                 [](const actor_buffer&) {}, // The broker answers this.
                  [&](const connected& r) { teams_.on_connected(from, r.comm); },
                  [&](const rendezvous& r) { teams_.on_rendezvous(from, r.comm, tail); },
                  [&](const drained& r) { replays_.on_drained(from, r.comm); },
@@ -385,6 +392,7 @@ void ledger::check_invariants() const {
   quarantine_.check_invariants(fences_);
   attempts_.check_invariants(open);
   programs_.check_invariants(open);
+  calls_.check_invariants(open);
   leases_.check_invariants(open);
   replays_.check_invariants(open);
 }

@@ -32,7 +32,9 @@ public:
   // Each request gets one reply, possibly before the call returns.
 
   void allocate(const terms& how, rank_id rank, dtype type, std::uint64_t count,
-                memory_kind kind = memory_kind::device);
+                memory_kind kind = memory_kind::device, bool own_arena = false);
+  /// The buffer must have an arena of its own.
+  void seal(const terms& how, const buffer_id& buffer);
   void upload(const terms& how, const buffer_id& to, dtype type, payload data);
   void download(const terms& how, const buffer_id& from, payload data);
   /// Copies within one rank, from and to memory of either kind.
@@ -71,6 +73,10 @@ public:
   void grant(entry_ref lease, std::optional<failure> refusal);
   /// Ends a lease that was granted.
   void end_lease(entry_ref lease, lease_outcome how);
+  /// Has the actor's open calls use a buffer that has just been allocated for it.
+  void extend_calls(module_id actor, const buffer_id& made, actor_role role) {
+    calls_.extend(actor, made, role);
+  }
   /// Frees an allocation once the requests that use it have ended.
   void release(allocation_id id);
   /// Comes before the first worker, and so before any buffer. Says which types cannot be reduced,
@@ -112,6 +118,7 @@ public:
   bool expects_reports() const;
   std::size_t claims() const { return dependencies_.size(); }
   bool on_device(const buffer_id& buffer) const { return allocations_.usable(buffer); }
+  const allocation_table& allocations() const { return allocations_; }
   std::size_t live_buffers() const { return allocations_.size(); }
   std::uint64_t staged_bytes() const { return entries_.staged_bytes(); }
   std::uint64_t replays() const { return attempts_.replays(); }
@@ -167,6 +174,7 @@ private:
   attempt_tracker attempts_;
   command_encoder encoder_;
   program_runner programs_;
+  actor_calls calls_;
   flight_recorder recorder_;
   validator validation_;
 

@@ -15,6 +15,7 @@ ledger_sources = files(
   'flow/watchdog.cpp',
   'group_checker.cpp',
   'ledger.cpp',
+  'parts/actor_calls.cpp',
   'parts/allocation_table.cpp',
   'parts/arena_manager.cpp',
   'parts/attempt_tracker.cpp',

@@ -167,6 +167,31 @@ std::optional<failure> program_writer::add(const routine_call& call) {
   return std::nullopt;
 }
 
+std::optional<failure> program_writer::add(const actor_call& call) {
+  if (call.message.size() > longest_actor_message)
+    return invalid(no_rank, "the call's arguments have {} bytes, and the limit is {}",
+                   call.message.size(), longest_actor_message);
+  job_.ranks.assign(call.ranks.begin(), call.ranks.end());
+  program_.actor = call.actor;
+  program_.first_read_role = call.first_read_role;
+  for (const auto& [buffer, role] : call.memory) {
+    const auto member =
+        static_cast<std::uint32_t>(std::ranges::find(call.ranks, buffer.rank) - call.ranks.begin());
+    footprint_.note_read(member, region_of(buffer));
+    if (role < call.first_read_role)
+      footprint_.note_write(member, region_of(buffer));
+  }
+  for (auto rest = call.message; !rest.empty(); rest = rest.subspan(arguments_.size())) {
+    const auto part = rest.first(std::min(rest.size(), most_argument_bytes));
+    arguments_.assign(part.begin(), part.end());
+    emit(0, {.code = opcode::message});
+    // The members share one copy of the part.
+    for (auto step = program_.steps.back(); ++step.member < call.ranks.size();)
+      program_.steps.push_back(step);
+  }
+  return std::nullopt;
+}
+
 void program_writer::add_load(module_id module, bool compiles, std::span<const rank_id> ranks) {
   job_.ranks.assign(ranks.begin(), ranks.end());
   program_.user_code = program_.loads = true;

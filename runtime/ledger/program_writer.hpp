@@ -39,6 +39,21 @@ struct built_in_call {
   factor by{};
 };
 
+/// One of the buffers that an actor has made.
+struct actor_memory {
+  buffer_id buffer{};
+  actor_role role = actor_role::state;
+};
+
+/// This begins the call of an actor, which a routine on each of `ranks` then makes.
+struct actor_call {
+  module_id actor = 0;
+  std::span<const rank_id> ranks{};
+  std::span<const actor_memory> memory{};
+  actor_role first_read_role = actor_role::record;
+  byte_view message{};
+};
+
 /// Turns steps, as a client asked for them, into a program, and checks each as it is added. It owns
 /// what it must remember between steps.
 class program_writer {
@@ -54,8 +69,13 @@ public:
   std::optional<failure> add(const collective_call& call);
   std::optional<failure> add(const built_in_call& call);
   std::optional<failure> add(const routine_call& call);
+  std::optional<failure> add(const actor_call& call);
   /// With `compiles` the module is a source, which the first of the ranks compiles for all.
   void add_load(module_id module, bool compiles, std::span<const rank_id> ranks);
+  void add_actor_load(module_id actor, std::span<const rank_id> ranks) {
+    program_.actor = actor;
+    add_load(actor, false, ranks);
+  }
 
   void finish();
 

@@ -26,12 +26,12 @@ void validator::close(failure why) {
 }
 
 std::optional<failure> validator::draft_allocation(rank_id rank, dtype type, std::uint64_t count,
-                                                   memory_kind kind) {
+                                                   memory_kind kind, bool own_arena) {
   if (auto wrong = check_allocation(rank, type, count))
     return wrong;
   if (auto lack = memory_.check_fits(rank, kind, count * size_of(type)))
     return lack;
-  const auto slot = allocations_.add(rank, kind, type, count);
+  const auto slot = allocations_.add(rank, kind, type, count, own_arena);
   draft_on_rank(request_kind::allocate, work_kind::zero, rank,
                 {.output = {slot, {0, count * size_of(type)}}});
   draft_.reads = draft_.writes = kind;
@@ -79,8 +79,10 @@ std::optional<failure> validator::draft_transfer(request_kind kind, const buffer
   draft_on_rank(kind, up ? work_kind::upload : work_kind::download, buffer.rank,
                 up ? member_io{.output = bytes} : member_io{.input = bytes});
   (up ? draft_.reads : draft_.writes) = memory_kind::host;
-  draft_.payload = std::move(data);
-  return std::nullopt;
+  auto sealed = check_unsealed();
+  if (!sealed)
+    draft_.payload = std::move(data);
+  return sealed;
 }
 
 std::optional<failure> validator::draft_copy(const buffer_id& from, const buffer_id& to) {
@@ -104,7 +106,7 @@ std::optional<failure> validator::draft_copy(const buffer_id& from, const buffer
                 {.input = region_of(from), .output = region_of(to)});
   draft_.reads = allocations_[from.allocation.slot].kind;
   draft_.writes = allocations_[to.allocation.slot].kind;
-  return std::nullopt;
+  return check_unsealed();
 }
 
 std::optional<failure> validator::draft_await(const buffer_id& buffer) {
@@ -115,13 +117,26 @@ std::optional<failure> validator::draft_await(const buffer_id& buffer) {
   return std::nullopt;
 }
 
+std::optional<failure> validator::draft_seal(const buffer_id& buffer) {
+  if (auto wrong = draft_await(buffer))
+    return wrong;
+  if (const auto& whole = allocations_[buffer.allocation.slot];
+      !whole.own_arena || buffer.count != whole.count)
+    return invalid(buffer.rank, "buffer must be all of one that was allocated under a name");
+  if (workers_[buffer.rank].down())
+    return workers_.down_failure(buffer.rank);
+  draft_.kind = request_kind::seal;
+  allocations_.add_seal(buffer.allocation.slot);
+  return std::nullopt;
+}
+
 std::optional<failure> validator::draft_lease(const buffer_id& buffer, access mode) {
   if (auto wrong = check_buffer(buffer))
     return wrong;
   draft_on_rank(request_kind::lease, work_kind::lease, buffer.rank,
                 {.input = mode != access::write ? region_of(buffer) : region{},
                  .output = mode != access::read ? region_of(buffer) : region{}});
-  return std::nullopt;
+  return check_unsealed();
 }
 
 std::optional<failure> validator::draft_wait(std::span<const rank_id> ranks) {
@@ -274,6 +289,15 @@ std::optional<failure> validator::check_buffer(const buffer_id& buffer) const {
   return allocations_.check(buffer, {"buffer"}, true);
 }
 
+std::optional<failure> validator::find_sealed_output() const {
+  std::optional<failure> problem;
+  draft_.for_each_output([&](const region& bytes) {
+    if (!bytes.empty() && allocations_.is_sealed(bytes.allocation))
+      problem = invalid(allocations_[bytes.allocation].rank, "it would write a sealed buffer");
+  });
+  return problem;
+}
+
 inline std::optional<failure> validator::check_reducible() const {
   const auto& irreducible = hardware_.irreducible();
   for (std::size_t i = 0; !irreducible.empty() && i < draft_.operations.size(); ++i) {
@@ -338,6 +362,8 @@ std::optional<failure> validator::finish_collective(const terms& how, bool has_s
   }
   if (auto unsupported = check_reducible())
     return unsupported;
+  if (auto sealed = check_unsealed())
+    return sealed;
   if (auto down = check_members(how))
     return down;
   return stages ? memory_.check_scratch_fits(draft_) : std::nullopt;
@@ -352,6 +378,8 @@ std::optional<failure> validator::finish_program(const terms& how, program_call&
   made.backs_up = made.replayable && updates;
   if (auto unsupported = check_reducible())
     return unsupported;
+  if (auto sealed = check_unsealed())
+    return sealed;
   if (auto down = check_members(how))
     return down;
   if (auto lack = made.backs_up ? memory_.check_scratch_fits(draft_) : std::nullopt)

@@ -31,7 +31,7 @@ public:
   void close(failure why);
 
   std::optional<failure> draft_allocation(rank_id rank, dtype type, std::uint64_t count,
-                                          memory_kind kind);
+                                          memory_kind kind, bool own_arena);
   std::optional<failure> draft_borrow(rank_id rank, dtype type, std::uint64_t count,
                                       std::uint64_t address);
   /// `kind` is `upload` or `download`.
@@ -39,6 +39,7 @@ public:
                                         payload data);
   std::optional<failure> draft_copy(const buffer_id& from, const buffer_id& to);
   std::optional<failure> draft_await(const buffer_id& buffer);
+  std::optional<failure> draft_seal(const buffer_id& buffer);
   std::optional<failure> draft_lease(const buffer_id& buffer, access mode);
   std::optional<failure> draft_wait(std::span<const rank_id> ranks);
   std::optional<failure> draft_collective(const terms& how, std::string_view team,
@@ -60,6 +61,10 @@ private:
   std::optional<failure> check_claims() const;
   std::optional<failure> check_allocation(rank_id rank, dtype type, std::uint64_t count) const;
   std::optional<failure> check_buffer(const buffer_id& buffer) const;
+  std::optional<failure> check_unsealed() const {
+    return allocations_.any_sealed() ? find_sealed_output() : std::nullopt;
+  }
+  std::optional<failure> find_sealed_output() const;
   std::optional<failure> check_reducible() const;
   std::optional<failure> check_members(const terms& how) const;
   std::optional<failure> write_program(team_id id, const program_call& call);

@@ -17,6 +17,8 @@ inline constexpr std::size_t most_argument_bytes = 32 * kib;
 
 /// The most bytes that tasks may return, for each rank and request.
 inline constexpr std::size_t most_returned_bytes = mib;
+/// The most bytes of the message to an actor, and of each rank's answer.
+inline constexpr std::size_t longest_actor_message = 128 * mib;
 
 /// Each built-in operation is shown with its operands.
 enum class opcode : std::uint8_t {
@@ -29,6 +31,8 @@ enum class opcode : std::uint8_t {
   scale,
   /// The operands are a, x and y.
   axpy,
+  /// The argument bytes are the next part of the message to an actor.
+  message,
   kernel,
   task,
   /// Leaves the image in the module's file.

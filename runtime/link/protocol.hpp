@@ -25,6 +25,9 @@ using byte_view = std::span<const std::byte>;
 using team_id = std::uint32_t;
 inline constexpr team_id whole_world = 0;
 
+/// CUDA maps memory in units of this size.
+inline constexpr std::uint64_t arena_unit = std::uint64_t{2} << 20U;
+
 /// `host` memory is mapped in the service too, and pinned in a worker that has a GPU.
 enum class memory_kind : std::uint8_t { device, host };
 
@@ -177,7 +180,14 @@ struct create_arena {
   /// Whether no smaller arena would do for the request, which has this tag.
   bool least = false;
   std::uint64_t tag = 0;
+  /// The pool sets this, as in `map_arena`.
+  std::uint64_t address = 0;
 };
+
+/// Each rank's own device arenas lie in this range in all its worker processes. Neither the system
+/// nor a sanitizer puts anything there.
+inline constexpr std::uint64_t first_arena_address = std::uint64_t{1} << 45U;
+inline constexpr std::uint64_t arena_address_bytes = std::uint64_t{1} << 40U;
 
 /// This command comes with the arena's descriptor.
 struct map_arena {
@@ -187,6 +197,14 @@ struct map_arena {
   /// Whether the arena is another rank's, so that the worker can do without it until a collective
   /// needs it.
   bool lent = false;
+  bool sealed = false;
+  /// Where the arena is to be mapped, or 0 for anywhere.
+  std::uint64_t address = 0;
+};
+
+/// Makes an arena read-only for good.
+struct seal_arena {
+  arena_id arena = 0;
 };
 
 /// The worker answers `arena_dropped`.
@@ -221,6 +239,8 @@ enum class module_kind : std::uint8_t {
   library,
   /// This machine does not load the module, and it has no file.
   refused,
+  /// The module is a Python actor, and its file holds what the actor is made from.
+  actor,
 };
 
 /// This command comes with the module's file, which the worker loads when it first needs it. The
@@ -232,10 +252,39 @@ struct offer_module {
   std::uint64_t identity = 0;
   /// Another build of the library may be loaded, with which it must share no variable.
   bool isolated = false;
+  /// These two say where the worker's rank stands among an actor's.
+  std::uint16_t member = 0;
+  std::uint16_t members = 0;
+};
+
+/// What an actor keeps in one of its buffers. A call writes the roles below its `actor_writes`.
+enum class actor_role : std::uint8_t { record, state, weights };
+
+/// As a report, this asks for a new buffer of an actor's, and the tail is its name. As a command,
+/// it has the same tail, and comes with the descriptor of the buffer's own arena.
+struct actor_buffer {
+  module_id module = 0;
+  std::uint64_t count = 0;
+  /// These two are the numbers of a `dtype` and an `actor_role`.
+  std::uint32_t type = 0;
+  std::uint32_t role = 0;
+};
+
+/// The buffer that the actor has asked for cannot be had, and the tail says why.
+struct actor_buffer_refused {
+  module_id module = 0;
+  /// The error, as the number of an `errc`.
+  std::uint32_t code = 0;
+};
+
+/// This command comes with an empty file, in which the workers of one process group meet.
+struct join_group {
+  std::uint64_t group = 0;
 };
 
 using command = std::variant<work_item, start_batch, segment, create_arena, map_arena, drop_arena,
-                             connect, rendezvous, disconnect, offer_module>;
+                             connect, rendezvous, disconnect, offer_module, seal_arena,
+                             actor_buffer, actor_buffer_refused, join_group>;
 
 /// All of the ticket is done, and its writes are in memory. A ticket with attempt 0 is the
 /// pool's own, and its entry is a module.
@@ -259,6 +308,8 @@ struct instruction_failed {
   std::uint32_t code = 0;
   /// This flag is not 0 if that instruction may have written.
   std::uint32_t began = 0;
+  /// If this flag is not 0, the ticket is not over, and only the worker's end will end it.
+  std::uint32_t stuck = 0;
 };
 
 /// This report comes with the arena's descriptor.
@@ -302,8 +353,9 @@ struct closed {
 };
 
 /// Reports hold only integers, so that any bytes are a valid value.
-using report = std::variant<finished, arena_created, arena_refused, arena_dropped, connected,
-                            rendezvous, comm_failed, drained, closed, returned, instruction_failed>;
+using report =
+    std::variant<finished, arena_created, arena_refused, arena_dropped, connected, rendezvous,
+                 comm_failed, drained, closed, returned, instruction_failed, actor_buffer>;
 
 inline byte_view bytes_of(std::string_view text) {
   return std::as_bytes(std::span{text});

@@ -27,6 +27,10 @@ public:
   /// Keeps an arena, or returns why it cannot.
   std::optional<std::string_view> keep(const create_arena& made, rank_id owner, unique_fd memory);
 
+  /// Returns where the owner's workers are to map a new arena, or one that is made again. That is
+  /// 0, for anywhere, if the rank's range of addresses is full.
+  std::uint64_t address_for(const create_arena& wanted, rank_id owner) const;
+
   std::map<arena_id, kept>& all() { return arenas_; }
 
   /// Where the service finds a place in host memory. The pointer keeps it mapped.

@@ -107,6 +107,11 @@ std::optional<failure> suit_gpus(const config& settings, std::span<const machine
                                     gpu.name));
   }
   list_caveats(settings, where);
+  // Actors use NCCL through PyTorch, whatever the engine.
+  where.shares_over_sockets =
+      where.shares_gpus &&
+      (where.engine == engine_kind::nccl || !settings.worker_template.empty()) &&
+      (settings.share_over_sockets || !std::ranges::all_of(found, lets_ranks_share));
   if (where.engine != engine_kind::nccl)
     return std::nullopt;
   for (std::size_t node = 0; node < found.size(); ++node) {
@@ -118,8 +123,6 @@ std::optional<failure> suit_gpus(const config& settings, std::span<const machine
   if (where.shares_gpus && !processes)
     return no_gpu_for("NCCL takes ranks that share a GPU only as processes: use the direct engine, "
                       "a GPU for each rank, or isolation process");
-  where.shares_over_sockets = where.shares_gpus && (settings.share_over_sockets ||
-                                                    !std::ranges::all_of(found, lets_ranks_share));
   return std::nullopt;
 }
 

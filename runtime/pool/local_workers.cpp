@@ -11,7 +11,7 @@ local_workers::local_workers(rank_id first, int ranks, const config& settings)
 void local_workers::attach(rank_id rank, generation_id generation, std::unique_ptr<link> worker,
                            bool retires) {
   auto& slot = current(rank);
-  if (slot.announced && retires) {
+  if (slot.announced && retires && !slot.group) {
     abandon_growth(retired_.emplace_back(std::exchange(slot, {})));
   } else if (slot.worker) {
     slot.worker->kill({"another worker took its place", fault_reason::requested, blame::nobody});
@@ -29,6 +29,7 @@ void local_workers::attach(rank_id rank, generation_id generation, std::unique_p
     spares_.erase(spare);
     tending_ = true;
   }
+  seat(slot);
   restore_or_announce(slot);
 }
 
@@ -89,10 +90,13 @@ bool local_workers::poll_spares(time_point now) {
     receive_from(spare);
     if (spare.worker->state() != life::running && std::exchange(spare.on_standby, false))
       news_->worker_lost(spare.rank, spare.as_standby().generation, spare.worker->reason());
+    if (spare.worker->state() != life::running && spare.group)
+      end_group(std::exchange(spare.group, {}), spare.rank);
   }
   std::erase_if(spares_, [](const connection& each) {
     return each.worker->state() == life::exited && !each.on_standby;
   });
+  group_spares();
   choose_standby();
   for (auto& spare : spares_) {
     guarded(spare, [&](link& worker) { moved |= worker.flush(); });
@@ -143,6 +147,8 @@ void local_workers::send(rank_id rank, const command& what, byte_view tail) {
     map(rank, mapped->arena);
   } else if (const auto* dropped = std::get_if<drop_arena>(&what)) {
     drop(dropped->arena);
+  } else if (const auto* sealed = std::get_if<seal_arena>(&what)) {
+    seal(sealed->arena);
   } else if (const auto* wanted = std::get_if<create_arena>(&what)) {
     current(rank).growing = *wanted;
     current(rank).deferred = true;
@@ -204,7 +210,7 @@ void local_workers::receive_from(connection& from) {
         return;
       if (const auto* dropped = std::get_if<arena_dropped>(&news->message))
         from.dropping.erase(dropped->arena);
-      if (take_own_report(from, news->message))
+      if (take_own_report(from, news->message, text_of(news->tail)))
         continue;
       if (from.generation != 0)
         from.announced ? pass_on(from, *news) : take_restored(from, *news);
@@ -216,6 +222,8 @@ void local_workers::receive_from(connection& from) {
 
 void local_workers::pass_on(connection& from, delivery<report>& news) {
   keep_arena(from, news);
+  if (const auto* wanted = std::get_if<actor_buffer>(&news.message))
+    wishes_.push_back({from.rank, *wanted, std::string{text_of(news.tail)}});
   if (const auto* refused = std::get_if<arena_refused>(&news.message))
     lend_again(from, refused->arena);
   if (const auto* failed = std::get_if<comm_failed>(&news.message);
@@ -224,16 +232,20 @@ void local_workers::pass_on(connection& from, delivery<report>& news) {
   news_->receive(from.rank, from.generation, news.message, news.tail);
 }
 
-const local_workers::connection& local_workers::set_aside(connection& from) {
-  const auto& gone = dying_.emplace_back(std::exchange(from, {}));
+const link& local_workers::set_aside(connection& from) {
+  auto& gone = dying_.emplace_back(std::exchange(from, {}));
+  const auto& worker = *gone.worker;
   if (gone.announced)
-    news_->worker_lost(gone.rank, gone.generation, gone.worker->reason());
-  return gone;
+    news_->worker_lost(gone.rank, gone.generation, worker.reason());
+  if (gone.group)
+    end_group(std::exchange(gone.group, {}), gone.rank);
+  return worker;
 }
 
 void local_workers::detach(connection& from) {
-  if (const auto& gone = set_aside(from); gone.worker->reason() == fault_reason::device_lost)
-    lose_device(gone.rank, gone.worker->end().cause);
+  const auto rank = from.rank;
+  if (const auto& gone = set_aside(from); gone.reason() == fault_reason::device_lost)
+    lose_device(rank, gone.end().cause);
 }
 
 bool local_workers::notice_exits() {

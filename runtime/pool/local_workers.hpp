@@ -18,7 +18,7 @@ namespace regroup::runtime {
 /// Owns the links to the workers on this machine, their arenas and their modules. Commands go out
 /// over links, and reports and deaths come back. Spares are sent the arenas that their rank's
 /// worker maps, and the modules that have loaded. The ledger knows only of those on standby.
-class local_workers final : public worker_pool {
+class local_workers final : public worker_pool, private actor_pool {
 public:
   /// The pool has the ranks from `first` on.
   local_workers(rank_id first, int ranks, const config& settings);
@@ -68,8 +68,15 @@ public:
   void add_module(module_id module, module_kind kind, std::string_view contents) override;
   void warm_module(module_id module) override;
   void drop_module(module_id module) override;
+  actor_pool* actors() override { return this; }
 
 private:
+  /// One worker of each of an actor's ranks belongs to a group, and they meet in its file.
+  struct process_group {
+    std::uint64_t id = 0;
+    shared_fd file;
+  };
+
   struct connection {
     rank_id rank = no_rank;
     generation_id generation = 0;
@@ -96,7 +103,11 @@ private:
     /// Whether the ledger counts this spare among the standby set.
     bool on_standby = false;
 
-    bool warm() const { return instructions == 0 && unloaded.empty(); }
+    std::shared_ptr<const process_group> group{};
+    /// Whether this spare needs a group before it can load all modules.
+    bool lacks_group = false;
+
+    bool warm() const { return instructions == 0 && unloaded.empty() && !lacks_group; }
     worker_id as_standby() const { return {rank, first_standby + worker->serial()}; }
     bool is(worker_id id) const {
       return worker && id.rank == rank &&
@@ -109,6 +120,14 @@ private:
     std::string text{};
     shared_fd file{};
     bool warm = false;
+    /// Only an actor has these. Any other module is for all ranks.
+    std::vector<rank_id> ranks{};
+    bool together = false;
+    std::vector<std::pair<buffer_wish, arena_id>> buffers{};
+
+    bool is_for(rank_id rank) const {
+      return ranks.empty() || std::ranges::count(ranks, rank) != 0;
+    }
   };
 
   /// A loss that the ledger has not heard of yet.
@@ -152,7 +171,7 @@ private:
   bool poll_serving(connection& each);
   bool poll_spares(time_point now);
   void choose_standby();
-  const connection& set_aside(connection& from);
+  const link& set_aside(connection& from);
   void detach(connection& from);
   bool notice_exits();
 
@@ -162,6 +181,7 @@ private:
   static void map_into(connection& to, const arena_keeper::kept& arena);
   void lend_again(connection& to, arena_id arena);
   void drop(arena_id arena);
+  void seal(arena_id arena);
   static void abandon_growth(connection& retired);
   void create_when_free(connection& in, time_point now);
   void report_losses();
@@ -172,10 +192,26 @@ private:
   void dismiss_spares_beside(rank_id rank);
 
   // These are defined in local_workers_code.cpp.
-  static void offer(connection& to, const kept_module& kept);
+  void keep_module(kept_module next);
+  void offer(connection& to, const kept_module& kept);
+  void load_in_spare(connection& spare, const kept_module& kept);
   void offer_modules(connection& to);
   void instruct(connection& to, opcode code, module_id module);
-  static bool take_own_report(connection& from, const report& what);
+  static bool take_own_report(connection& from, const report& what, std::string_view tail);
+
+  // These are defined in local_workers_actors.cpp.
+  void add_actor(module_id actor, std::span<const rank_id> ranks, bool together,
+                 std::string_view image) override;
+  std::vector<buffer_wish> take_wishes() override { return std::exchange(wishes_, {}); }
+  void offer_buffer(const buffer_wish& wish, arena_id arena) override;
+  void refuse_buffer(const buffer_wish& wish, const failure& why) override;
+  void give_buffer(connection& to, const buffer_wish& wish, arena_id arena);
+  std::span<const rank_id> partners_of(rank_id rank) const;
+  std::shared_ptr<const process_group> make_group();
+  static void join(connection& worker, std::shared_ptr<const process_group> group);
+  void seat(connection& next);
+  void group_spares();
+  void end_group(const std::shared_ptr<const process_group>& group, rank_id ended);
 
   /// Returns null if the worker has been lost.
   template <class Self>
@@ -202,6 +238,8 @@ private:
   time_point wakeup_ = never;
   arena_keeper arenas_;
   std::map<module_id, kept_module> modules_;
+  std::vector<buffer_wish> wishes_;
+  std::uint64_t last_group_ = 0;
   std::vector<connection> ranks_;
   /// Workers that finish what they hold, while another is their rank's.
   std::vector<connection> retired_;

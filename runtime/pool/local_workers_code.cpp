@@ -38,6 +38,11 @@ void local_workers::add_module(module_id module, module_kind kind, std::string_v
                     ? same->second.file
                     : std::make_shared<unique_fd>(create_open_memory_file("regroup-library"));
   }
+  keep_module(std::move(next));
+}
+
+void local_workers::keep_module(kept_module next) {
+  const auto module = next.offer.module;
   const auto& kept = modules_[module] = std::move(next);
   for_each_connection([&](connection& each) { offer(each, kept); });
   tending_ = true;
@@ -46,12 +51,29 @@ void local_workers::add_module(module_id module, module_kind kind, std::string_v
 void local_workers::warm_module(module_id module) {
   modules_.at(module).warm = true;
   for (auto& spare : spares_)
-    instruct(spare, opcode::load, module);
+    load_in_spare(spare, modules_.at(module));
+}
+
+void local_workers::load_in_spare(connection& spare, const kept_module& kept) {
+  if (!kept.is_for(spare.rank))
+    return;
+  if (!kept.together || spare.group) {
+    instruct(spare, opcode::load, kept.offer.module);
+    return;
+  }
+  spare.lacks_group = tending_ = true;
+  spare.worker->set_warm(false);
 }
 
 void local_workers::drop_module(module_id module) {
   modules_.erase(module);
-  for_each_connection([&](connection& each) { instruct(each, opcode::unload, module); });
+  for_each_connection([&](connection& each) {
+    if (each.worker && partners_of(each.rank).empty()) {
+      each.group.reset();
+      each.lacks_group = false;
+    }
+    instruct(each, opcode::unload, module);
+  });
 }
 
 int local_workers::spares(rank_id rank) const {
@@ -61,7 +83,15 @@ int local_workers::spares(rank_id rank) const {
 }
 
 void local_workers::offer(connection& to, const kept_module& kept) {
-  guarded(to, [&](link& worker) { worker.send(kept.offer, bytes_of(kept.text), kept.file); });
+  if (!kept.is_for(to.rank))
+    return;
+  auto what = kept.offer;
+  what.member =
+      static_cast<std::uint16_t>(std::ranges::find(kept.ranks, to.rank) - kept.ranks.begin());
+  what.members = static_cast<std::uint16_t>(kept.ranks.size());
+  guarded(to, [&](link& worker) { worker.send(what, bytes_of(kept.text), kept.file); });
+  for (const auto& [wish, arena] : kept.buffers)
+    give_buffer(to, wish, arena);
 }
 
 /// A worker that is needed at once loads each module when a request needs it, and a fault in that
@@ -70,7 +100,7 @@ void local_workers::offer_modules(connection& to) {
   for (const auto& [id, kept] : modules_) {
     offer(to, kept);
     if (kept.warm && to.generation == 0)
-      instruct(to, opcode::load, id);
+      load_in_spare(to, kept);
   }
 }
 
@@ -90,13 +120,16 @@ void local_workers::instruct(connection& to, opcode code, module_id module) {
 
 /// Returns whether the report was the answer to an `instruct`. A spare that has failed to load a
 /// module stays, since the load may succeed once it has taken over, but it does not count.
-bool local_workers::take_own_report(connection& from, const report& what) {
+bool local_workers::take_own_report(connection& from, const report& what, std::string_view tail) {
   const auto* done = std::get_if<finished>(&what);
   const auto* failed = std::get_if<instruction_failed>(&what);
   if ((done == nullptr || done->ticket.attempt != 0) &&
       (failed == nullptr || failed->ticket.attempt != 0))
     return false;
   from.instructions -= std::min(from.instructions, 1U);
+  if (failed != nullptr && failed->stuck != 0)
+    from.worker->kill(
+        {"an actor failed to start in it: " + std::string{tail}, fault_reason::start_failed});
   if (failed != nullptr)
     from.unloaded.insert(failed->ticket.entry);
   else

@@ -40,6 +40,7 @@ void local_workers::map_into(connection& to, const arena_keeper::kept& arena) {
   guarded(to, [&](link& worker) {
     auto what = arena.what;
     what.lent = arena.owner != to.rank;
+    what.address = what.lent ? 0 : what.address;
     if (arena.descriptor && to.mapped.insert(what.arena).second)
       worker.send(what, {}, arena.descriptor);
   });
@@ -53,6 +54,17 @@ void local_workers::drop(arena_id arena) {
       return;
     each.dropping[arena] = gone.mapped().owner;
     guarded(each, [&](link& worker) { worker.send(drop_arena{arena}, {}, {}); });
+  });
+  tending_ = true;
+}
+
+/// Each link keeps its order, so no work that is sent from now on can write to the arena.
+void local_workers::seal(arena_id arena) {
+  if (const auto kept = arenas_.all().find(arena); kept != arenas_.all().end())
+    kept->second.what.sealed = true;
+  for_each_connection([&](connection& each) {
+    if (each.mapped.contains(arena))
+      guarded(each, [&](link& worker) { worker.send(seal_arena{arena}, {}, {}); });
   });
   tending_ = true;
 }
@@ -87,8 +99,10 @@ void local_workers::create_when_free(connection& in, time_point now) {
                           fault_reason::stuck, blame::nobody});
   });
   in.deferred = held;
-  if (!held)
-    guarded(in, [&](link& worker) { worker.send(in.growing, {}, {}); });
+  if (held)
+    return;
+  in.growing.address = arenas_.address_for(in.growing, in.rank);
+  guarded(in, [&](link& worker) { worker.send(in.growing, {}, {}); });
 }
 
 /// The worker had no descriptor to spare when it was lent the arena.
@@ -116,8 +130,10 @@ void local_workers::lose_device(rank_id rank, const std::string& cause) {
       set_aside(each);
   });
   for (auto& [id, arena] : arenas_.all()) {
-    if (arena.what.kind == memory_kind::device && loss.has(arena.owner))
+    if (arena.what.kind == memory_kind::device && loss.has(arena.owner)) {
       arena = {arena.what, arena.owner, nullptr};
+      arena.what.sealed = false;
+    }
   }
 }
 
@@ -185,7 +201,9 @@ void local_workers::take_restored(connection& from, delivery<report>& news) {
                        fault_reason::resource_limit, blame::nobody});
     return;
   } else {
-    arenas_.keep({id, kept->second.what.bytes}, from.rank, std::move(news.descriptor));
+    arenas_.keep(
+        {.arena = id, .bytes = kept->second.what.bytes, .address = kept->second.what.address},
+        from.rank, std::move(news.descriptor));
     from.mapped.insert(id);
     map(from.rank, id);
   }

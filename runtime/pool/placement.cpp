@@ -180,6 +180,9 @@ std::optional<failure> check_config(const config& settings) {
     return cannot("name must be 1 to {} bytes of UTF-8, with no control character", longest_name);
   if (settings.isolation == isolation_kind::thread && !settings.worker_environment.empty())
     return cannot("worker_environment is set, but threads have the service's environment");
+  if (!settings.worker_template.empty() &&
+      (settings.isolation == isolation_kind::thread || !settings.nodes.empty()))
+    return cannot("worker_template is set, which needs workers that are processes on this machine");
   for (const auto& entry : settings.worker_environment) {
     if (const auto equals = entry.find('='); equals == 0 || equals == std::string::npos)
       return cannot("worker_environment holds \"{}\", which is not NAME=value", entry);

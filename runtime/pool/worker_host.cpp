@@ -96,6 +96,7 @@ void worker_host::run() {
     if (news)
       wake_();
   }
+  template_.stop();
   stopped_ = true;
   std::exchange(wake_, {})();
 }
@@ -122,7 +123,7 @@ bool worker_host::take_requests() {
     if (stopping)
       child->finish(stopping_cause());
     else
-      child->start(clock::now(), *source_, settings_.faults.get(), mapper_->loans());
+      child->start(clock::now(), *source_, template_, settings_.faults.get(), mapper_->loans());
     children_.push_back(child);
   }
   if (stopping) {

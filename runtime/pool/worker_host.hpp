@@ -73,6 +73,7 @@ private:
   std::vector<std::shared_ptr<worker_process>> requested_;
   bool stopping_ = false;
 
+  worker_template template_{settings_.worker_template};
   std::vector<std::shared_ptr<worker_process>> children_;
   bool returning_ = false;
   std::thread thread_;

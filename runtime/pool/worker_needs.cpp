@@ -76,14 +76,15 @@ worker_spec spec_for(const config& settings, const placement& where, rank_id ran
     spec.setup.gpu.assign(where.gpus[index].uuid);
     spec.work_outlives_it = where.gpus[index].mps && settings.isolation == isolation_kind::process;
   }
-  if (where.engine == engine_kind::nccl)
+  const bool for_actors = where.backend == backend_kind::cuda && !settings.worker_template.empty();
+  if (where.engine == engine_kind::nccl || for_actors)
     set_up_nccl(where, index, spec);
   spec.environment.insert(spec.environment.end(), settings.worker_environment.begin(),
                           settings.worker_environment.end());
   // The environment could override the communicator's own setting, and one that blocks cannot be
-  // aborted safely.
+  // aborted safely. PyTorch's must block, and NCCL ignores an empty value.
   if (where.engine == engine_kind::nccl)
-    spec.environment.emplace_back("NCCL_COMM_BLOCKING=0");
+    spec.environment.emplace_back(for_actors ? "NCCL_COMM_BLOCKING=" : "NCCL_COMM_BLOCKING=0");
   return spec;
 }
 

@@ -2,6 +2,7 @@
 
 #include "runtime/ledger/sinks.hpp"
 #include "runtime/link/module_file.hpp"
+#include "runtime/pool/actor_pool.hpp"
 #include "runtime/pool/arena_keeper.hpp"
 
 namespace regroup::runtime {
@@ -58,6 +59,9 @@ public:
   virtual void warm_module(module_id module) = 0;
   /// Drops a module that no request may use any more.
   virtual void drop_module(module_id module) = 0;
+
+  /// Returns null if the pool can run no Python actors.
+  virtual actor_pool* actors() { return nullptr; }
 };
 
 } // namespace regroup::runtime

@@ -61,6 +61,26 @@ runtime::program_call compute_reader::read(const run_sequence& request) {
           [this, steps](writer& to) { return add_all(to, steps); }};
 }
 
+runtime::program_call compute_reader::read(const call_actor& request, const actor_table& actors) {
+  given_ = {};
+  number_ = -1;
+  const auto write = [this, &request, &actors](writer& to) -> verdict {
+    const auto& code = request.actor.code;
+    const auto* actor = code && code->world == world_ ? actors.find(code->id) : nullptr;
+    if (actor == nullptr || request.writes > actor_writes::everything)
+      return invalid(no_rank, "actor is none of this world's, or writes has no such value");
+    auto problem = to.add(runtime::actor_call{code->id, actor->ranks, actor->memory,
+                                              static_cast<runtime::actor_role>(request.writes),
+                                              runtime::bytes_of(request.message)});
+    for (const auto rank : actor->ranks)
+      problem =
+          problem ? problem
+                  : add_routine(to, {.code = opcode::task}, request.actor, rank, request.arguments);
+    return problem;
+  };
+  return {"call_actor", {}, false, request.actor.code, write};
+}
+
 compute_reader::verdict compute_reader::add_all(writer& to, std::span<const sequence::step> steps) {
   if (steps.size() > runtime::largest_group)
     return invalid(no_rank, "the sequence has {} steps, and the limit is {}", steps.size(),

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "runtime/ledger/ledger.hpp"
+#include "runtime/service/actor_table.hpp"
 #include "runtime/service/bindings.hpp"
 #include "runtime/service/collective_reader.hpp"
 
@@ -25,6 +26,7 @@ public:
   runtime::program_call read(const scale& request) { return alone("scale", request); }
   runtime::program_call read(const axpy& request) { return alone("axpy", request); }
   runtime::program_call read(const run_sequence& request);
+  runtime::program_call read(const call_actor& request, const actor_table& actors);
 
 private:
   using verdict = std::optional<failure>;

@@ -81,8 +81,13 @@ module_registry::outcome module_registry::add(const load_library& request) {
   return offer(module_kind::library, path, std::move(problem));
 }
 
+module_registry::outcome module_registry::add_actor(const load_actor& request) {
+  return offer(module_kind::actor, request.image, std::nullopt, &request);
+}
+
 module_registry::outcome module_registry::offer(module_kind kind, std::string_view contents,
-                                                std::optional<failure> problem) try {
+                                                std::optional<failure> problem,
+                                                const load_actor* actor) try {
   if (contents.size() > runtime::largest_module)
     return invalid(no_rank, "the code has {} bytes, and the limit is {}", contents.size(),
                    runtime::largest_module);
@@ -91,7 +96,10 @@ module_registry::outcome module_registry::offer(module_kind kind, std::string_vi
   if (count_ == runtime::most_modules)
     return failure{errc::overloaded, no_rank,
                    fmt::format("{} modules and libraries are loaded, which is the limit", count_)};
-  workers_.add_module(++last_id_, kind, contents);
+  if (actor != nullptr)
+    workers_.actors()->add_actor(++last_id_, actor->ranks, actor->together, contents);
+  else
+    workers_.add_module(++last_id_, kind, contents);
   ++count_;
   return std::make_shared<detail::loaded_code>(
       detail::loaded_code{world_, last_id_, releases_->make_keeper(last_id_)});

@@ -4,7 +4,7 @@
 #include "runtime/service/loaded_code.hpp"
 #include "runtime/service/release_queue.hpp"
 
-#include <regroup/compute.hpp>
+#include <regroup/python_actors.hpp>
 
 namespace regroup::service {
 
@@ -23,6 +23,8 @@ public:
   outcome add(const load_module& request);
   outcome add(const compile_module& request);
   outcome add(const load_library& request);
+  /// The request must have passed `actor_table::check`.
+  outcome add_actor(const load_actor& request);
 
   /// Names the routines from what the workers have `returned`, and has the spares load the code.
   std::shared_ptr<const detail::loaded_code> finish_load(std::shared_ptr<detail::loaded_code> code,
@@ -32,7 +34,7 @@ public:
 
 private:
   outcome offer(runtime::module_kind kind, std::string_view contents,
-                std::optional<failure> problem);
+                std::optional<failure> problem, const load_actor* actor = nullptr);
 
   bool on_nodes_;
   std::uint64_t world_;

@@ -33,7 +33,15 @@ request_broker::request_broker(const config& settings, runtime::worker_host& hos
     : settings_{settings}, workers_{workers}, counts_{counts}, world_{new_world_id()},
       ledger_{settings, world_, workers, *this},
       leases_{settings, ledger_, workers.arenas(), host.mapper(), releases_},
-      modules_{settings, world_, workers, releases_} {
+      modules_{settings, world_, workers, releases_},
+      actors_{settings_,
+              ledger_,
+              workers.actors(),
+              names_,
+              {[this](const allocate& request, completion<any_buffer> reply) {
+                 submit(request, std::move(reply));
+               },
+               [this](const seal& request) { submit(request, [](const result<done>&) {}); }}} {
   releases_->wake_with(host.bell());
 }
 
@@ -57,10 +65,12 @@ void request_broker::catch_up(time_point now) {
   ledger_.advance(now_);
   const runtime::overloaded take{
       [this](release_queue::owned& gone) {
-        if (const auto* allocation = std::get_if<allocation_id>(&gone))
+        if (const auto* allocation = std::get_if<allocation_id>(&gone)) {
           ledger_.release(*allocation);
-        else
+        } else {
           modules_.drop(std::get<runtime::module_id>(gone));
+          actors_.drop(std::get<runtime::module_id>(gone));
+        }
       },
       [this](auto& of_lease) { leases_.take(of_lease); },
   };
@@ -193,8 +203,10 @@ Reply request_broker::make_reply(caller_id caller, open_request& request,
     return leases_.make_handle(caller);
   else if constexpr (std::same_as<Reply, world_capabilities>)
     return list_capabilities();
-  else
+  else {
+    actors_.note_loaded(request.code->id);
     return Reply{modules_.finish_load(std::move(request.code), result.returned)};
+  }
 }
 
 /// The reply is made even if an error takes its place, since destroying it frees what it holds.
@@ -207,6 +219,8 @@ void request_broker::succeed(caller_id caller, const runtime::success& result) {
   std::visit(
       [&]<class Reply>(completion<Reply>& reply) {
         auto made = make_reply<Reply>(caller, request, result);
+        if constexpr (std::same_as<Reply, any_buffer>)
+          names_.publish(caller, made);
         leases_.remove(caller);
         request.forced ? reply(*request.forced) : reply(std::move(made));
       },
@@ -217,6 +231,7 @@ void request_broker::fail(caller_id caller, failure why) {
   auto request = close(caller);
   ++request.totals->errors[why.code];
   leases_.remove(caller);
+  names_.abandon(caller);
   request.chain.break_with(why);
   std::visit([&](auto& reply) { reply(std::move(why)); }, request.reply.value());
 }

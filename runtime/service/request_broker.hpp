@@ -33,7 +33,10 @@ public:
     start(request, open(std::move(reply), counts_.of<Request>()));
   }
 
-  // These two are answered at once, and the metrics do not count them.
+  // These are answered at once, and the metrics do not count them.
+  void submit(const find& request, completion<any_buffer> reply);
+  void submit(const list_buffers& request, completion<buffer_listing> reply);
+  void submit(const drop& request, completion<done> reply);
   void submit(const destroy_team& request, completion<done> reply);
   void submit(const cancel& request, completion<cancel_result> reply);
 
@@ -41,6 +44,9 @@ public:
   /// there.
   void flush(std::span<const rank_id> ranks, std::uint64_t before, time_point deadline,
              completion<done> reply);
+
+  /// Goes on with what actors wait for. Returns whether that may have given workers commands.
+  bool serve_actors() { return actors_.serve(); }
 
   /// Fails every request that is open.
   void halt(const failure& why);
@@ -89,6 +95,9 @@ private:
   void start(const borrow& request, caller_id caller);
   void start(const group& request, caller_id caller);
   void start(const join& request, caller_id caller);
+  void start(const seal& request, caller_id caller);
+  void start(const load_actor& request, caller_id caller);
+  void start(const call_actor& request, caller_id caller);
   void start(const create_team& request, caller_id caller);
   void start(const capabilities& request, caller_id caller);
   void start(const await_ready& request, caller_id caller);
@@ -147,6 +156,8 @@ private:
   runtime::ledger ledger_;
   lease_table leases_;
   module_registry modules_;
+  name_table names_;
+  actor_table actors_;
   compute_reader compute_{world_};
   /// There is one reader for each operation of the largest group so far.
   std::vector<collective_reader> collectives_{1};

@@ -32,12 +32,39 @@ void request_broker::start(const allocate& request, caller_id caller) {
   const bool valid = request.rank >= 0 && request.rank < settings_.ranks &&
                      is_valid(request.type) && request.count < sensible;
   const auto total = valid ? workers_.device_memory(request.rank).total : 0;
-  if (total != 0 && request.count * size_of(request.type) > total)
+  const bool named = !request.name.empty();
+  if (auto taken = named ? names_.reserve(caller, request.rank, request.name) : std::nullopt)
+    fail(caller, std::move(*taken));
+  else if (total != 0 && request.count * size_of(request.type) > total)
     fail(caller, {errc::out_of_memory, request.rank,
                   fmt::format("no room for {} bytes: the device has {} in all",
                               request.count * size_of(request.type), total)});
   else
-    ledger_.allocate(*terms, request.rank, request.type, request.count);
+    ledger_.allocate(*terms, request.rank, request.type, request.count,
+                     runtime::memory_kind::device, named);
+}
+
+void request_broker::start(const seal& request, caller_id caller) {
+  if (const auto terms = accept(request.options, caller))
+    ledger_.seal(*terms, request.buffer.id());
+}
+
+void request_broker::submit(const find& request, completion<any_buffer> reply) {
+  const auto found = names_.find(request.rank, request.name);
+  found ? reply(*found) : reply(found.error());
+}
+
+void request_broker::submit(const list_buffers& /*request*/, completion<buffer_listing> reply) {
+  reply(names_.list(ledger_.allocations()));
+}
+
+void request_broker::submit(const drop& request, completion<done> reply) {
+  if (const auto found = names_.find(request.rank, request.name); !found) {
+    reply(found.error());
+    return;
+  }
+  names_.drop(request.rank, request.name);
+  reply(done{.attempts = 1});
 }
 
 void request_broker::start(const allocate_host& request, caller_id caller) {
@@ -167,6 +194,32 @@ void request_broker::load(const runtime::terms& how, module_registry::outcome ad
   }
   const auto& code = open_[how.caller].code = std::get<0>(std::move(added));
   ledger_.load(how, code->id, compiles, code);
+}
+
+void request_broker::start(const load_actor& request, caller_id caller) {
+  const auto terms = accept(request.options, caller);
+  if (!terms)
+    return;
+  const auto refusal = actors_.check(request);
+  auto added = refusal ? *refusal : modules_.add_actor(request);
+  if (auto* problem = std::get_if<failure>(&added)) {
+    fail(caller, std::move(*problem));
+    return;
+  }
+  const auto code = open_[caller].code = std::get<0>(std::move(added));
+  actors_.add(code->id, request);
+  ledger_.compute(*terms, {"load_actor", {}, false, code, [&](runtime::program_writer& to) {
+                             to.add_actor_load(code->id, request.ranks);
+                             return std::nullopt;
+                           }});
+}
+
+void request_broker::start(const call_actor& request, caller_id caller) {
+  if (auto terms = accept(request.options, caller)) {
+    terms->replayable = terms->all_or_nothing = true;
+    terms->may_shrink = false;
+    ledger_.compute(*terms, compute_.read(request, actors_));
+  }
 }
 
 void request_broker::flush(std::span<const rank_id> ranks, std::uint64_t before,

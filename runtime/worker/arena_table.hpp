@@ -20,13 +20,15 @@ public:
     arena_id arena;
   };
 
-  /// Workers that are threads share the service's descriptors, and cannot each keep all.
+  /// Workers that are threads share the service's descriptors, and cannot each keep all. They
+  /// also share its addresses, so each maps an arena wherever there is room.
   explicit arena_table(isolation_kind isolation)
-      : keeps_descriptors_{isolation == isolation_kind::process} {}
+      : own_process_{isolation == isolation_kind::process} {}
 
   /// Throws `out_of_memory` if the arena is the rank's own, and cannot be mapped.
   void add(backend& device, const map_arena& what, shared_fd memory);
   void remove(arena_id id);
+  void seal(arena_id id);
 
   /// Returns null for a place in arena 0. `bytes` is how much is used from there. Throws
   /// `out_of_memory` if that is lent, and cannot be mapped.
@@ -65,10 +67,11 @@ private:
   };
 
   std::byte* look_up(place where, std::uint64_t bytes);
+  static void map(slot& wanted);
   static bool try_to_map(slot& wanted);
   void unmap_unused();
 
-  bool keeps_descriptors_;
+  bool own_process_;
   std::unordered_map<arena_id, slot> arenas_;
   /// What is in use of arenas that are too large to be mapped whole.
   std::vector<std::unique_ptr<arena>> parts_;

@@ -65,6 +65,7 @@ class arena {
 public:
   virtual ~arena() = default;
   virtual std::byte* base() const = 0;
+  virtual void make_read_only() = 0;
 };
 
 struct device_memory {
@@ -79,8 +80,7 @@ public:
 
   /// Creates new memory, which lasts for as long as any process holds its descriptor.
   virtual unique_fd create(const create_arena& wanted) = 0;
-  virtual std::unique_ptr<arena> map(const unique_fd& memory, std::uint64_t bytes,
-                                     memory_kind kind) = 0;
+  virtual std::unique_ptr<arena> map(const unique_fd& memory, const map_arena& what) = 0;
 
   /// Maps only these bytes of device memory, and the result's base is the first of them.
   virtual std::unique_ptr<arena> map_part(const unique_fd& /*memory*/, std::uint64_t /*offset*/,

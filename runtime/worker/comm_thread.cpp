@@ -2,6 +2,7 @@
 
 #include "runtime/base/overloaded.hpp"
 #include "runtime/base/spin.hpp"
+#include "runtime/worker/actors/actor_loader.hpp"
 
 #include <algorithm>
 #include <cstring>
@@ -104,6 +105,8 @@ activity comm_thread::turn() {
     execute(*next);
   }
   move_chunks();
+  if (auto* actors = modules_.actors())
+    actors->poll(*this);
   const auto local = backend_.poll(*this);
   const auto computing = processor_.poll(*this);
   const auto collective = engine_.poll(*this);
@@ -116,31 +119,37 @@ activity comm_thread::turn() {
 }
 
 void comm_thread::execute(delivery<command>& next) {
-  std::visit(overloaded{
-                 [&](const work_item& c) { accept(c, next.tail); },
-                 [&](const start_batch&) {
-                   engine_.run(gathered_);
-                   gathered_.clear();
-                 },
-                 [&](const segment& c) { accept(c, next.tail); },
-                 [&](const create_arena& c) { create(c); },
-                 [&](const map_arena& c) {
-                   arenas_.add(backend_, c,
-                               std::make_shared<unique_fd>(std::move(next.descriptor)));
-                 },
-                 [&](const drop_arena& c) {
-                   arenas_.remove(c.arena);
-                   measure();
-                   send(arena_dropped{c.arena}, {});
-                 },
-                 [&](const connect& c) { engine_.connect(c); },
-                 [&](const rendezvous& c) { engine_.rendezvous(c.comm, next.tail); },
-                 [&](const disconnect& c) { engine_.disconnect(c.comm); },
-                 [&](const offer_module& c) {
-                   modules_.offer(c, text_of(next.tail), std::move(next.descriptor));
-                 },
-             },
-             next.message);
+  std::visit(
+      overloaded{
+          [&](const work_item& c) { accept(c, next.tail); },
+          [&](const start_batch&) {
+            engine_.run(gathered_);
+            gathered_.clear();
+          },
+          [&](const segment& c) { accept(c, next.tail); },
+          [&](const create_arena& c) { create(c); },
+          [&](const map_arena& c) {
+            arenas_.add(backend_, c, std::make_shared<unique_fd>(std::move(next.descriptor)));
+          },
+          [&](const drop_arena& c) {
+            arenas_.remove(c.arena);
+            measure();
+            send(arena_dropped{c.arena}, {});
+          },
+          [&](const seal_arena& c) { arenas_.seal(c.arena); },
+          [&](const actor_buffer& c) {
+            modules_.actors()->take(c, text_of(next.tail), std::move(next.descriptor));
+          },
+          [&](const actor_buffer_refused& c) { modules_.actors()->take(c, text_of(next.tail)); },
+          [&](const join_group& c) { modules_.actors()->take(c, std::move(next.descriptor)); },
+          [&](const connect& c) { engine_.connect(c); },
+          [&](const rendezvous& c) { engine_.rendezvous(c.comm, next.tail); },
+          [&](const disconnect& c) { engine_.disconnect(c.comm); },
+          [&](const offer_module& c) {
+            modules_.offer(c, text_of(next.tail), std::move(next.descriptor));
+          },
+      },
+      next.message);
 }
 
 void comm_thread::accept(const work_item& next, byte_view tail) {
@@ -250,7 +259,12 @@ void comm_thread::refuse(const segment& next, const out_of_memory& error) {
 void comm_thread::create(const create_arena& wanted) {
   try {
     auto memory = std::make_shared<unique_fd>(backend_.create(wanted));
-    arenas_.add(backend_, {wanted.arena, wanted.bytes, wanted.kind}, memory);
+    arenas_.add(backend_,
+                {.arena = wanted.arena,
+                 .bytes = wanted.bytes,
+                 .kind = wanted.kind,
+                 .address = wanted.address},
+                memory);
     measure();
     port_.end().send(report{arena_created{wanted.arena}}, {}, std::move(memory));
   } catch (const out_of_memory& error) {

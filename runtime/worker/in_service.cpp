@@ -5,6 +5,7 @@
 
 const regroup::runtime::in_service* regroup_in_service() {
   using namespace regroup::runtime;
-  static constexpr in_service table{link_version, REGROUP_VERSION, run_worker_thread, service_gpus};
+  static constexpr in_service table{link_version, REGROUP_VERSION, run_worker_thread, service_gpus,
+                                    run_python_worker};
   return &table;
 }

@@ -34,6 +34,8 @@ public:
   virtual bool has_faulted(int device) const = 0;
 };
 
+class python_host;
+
 struct in_service {
   /// These two never move, so that any library can read them.
   std::uint32_t link_version;
@@ -42,6 +44,8 @@ struct in_service {
   /// true if a limit has kept the worker from taking up its link.
   bool (*serve)(const unique_fd& socket);
   const gpu_access& (*gpus)();
+  /// The body of a worker that is a Python process. It does not return.
+  void (*serve_python)(int socket, int parent, python_host& python);
 };
 
 } // namespace regroup::runtime

@@ -33,7 +33,7 @@ void interpreter::execute(const bound_item& next) {
       dispatch(next);
   } catch (const instruction_error& error) {
     const auto place = next.code.number < 0 ? "" : fmt::format("steps[{}]: ", next.code.number);
-    error_.emplace(error.code, place + error.what(), error.began);
+    error_.emplace(error.code, place + error.what(), error.began, error.stuck);
   }
   if (next.item.in_order || next.item.last)
     bench_->keep_order();
@@ -57,10 +57,13 @@ void interpreter::dispatch(const bound_item& next) {
   case opcode::copy:
   case opcode::scale:
   case opcode::axpy: combine(next); break;
+  case opcode::message: around_.message += text_of(next.arguments); break;
   case opcode::kernel:
   case opcode::task: modules_->run(*module, next, around_); break;
   case opcode::compile: modules_->compile(code.module); break;
-  case opcode::load: around_.returned = describe(modules_->get(code.module).routines()); break;
+  case opcode::load:
+    around_.returned = describe(modules_->get(code.module, next.item.ticket.attempt).routines());
+    break;
   case opcode::unload: modules_->unload(code.module); break;
   }
 }
@@ -84,7 +87,7 @@ void interpreter::combine(const bound_item& next) {
 void interpreter::report_to(reporter& out, const ticket& which, duration time) const {
   if (error_) {
     out.send(instruction_failed{which, static_cast<std::uint32_t>(error_->code),
-                                error_->began ? 1U : 0U},
+                                error_->began ? 1U : 0U, error_->stuck ? 1U : 0U},
              bytes_of(std::string_view{error_->what()}.substr(0, longest_tail)));
     return;
   }

@@ -1,5 +1,7 @@
 #include "runtime/worker/modules.hpp"
 
+#include "runtime/worker/actors/actor_loader.hpp"
+#include "runtime/worker/actors/python_actor.hpp"
 #include "runtime/worker/cuda/cuda.hpp"
 #include "runtime/worker/task_library.hpp"
 
@@ -46,15 +48,18 @@ void modules::compile(module_id id) try {
   throw refusal_for(error);
 }
 
-loaded_module& modules::get(module_id id) {
+loaded_module& modules::get(module_id id, std::uint64_t first_load) {
   auto& known = find(id);
   const std::scoped_lock lock{known.mutex};
   if (!known.loaded)
-    known.loaded = load(known);
+    known.loaded = load(known, first_load);
   return *known.loaded;
 }
 
-std::unique_ptr<loaded_module> modules::load(const offered& known) const try {
+std::unique_ptr<loaded_module> modules::load(const offered& known, std::uint64_t first_load) const
+    try {
+  if (known.what.kind == module_kind::actor && actors_ != nullptr)
+    return open_python_actor(*actors_, known.what, module_file{known.file}.text(), first_load);
   if (known.what.kind == module_kind::library)
     return open_task_library(known.text, known.what, known.file, setup_);
   require_gpu();
@@ -80,6 +85,8 @@ void modules::unload(module_id id) {
   std::unique_lock lock{mutex_};
   const auto gone = offered_.extract(id);
   lock.unlock(); // a library's tear-down may take long
+  if (actors_ != nullptr)
+    actors_->forget(id);
 }
 
 modules::offered& modules::find(module_id id) {

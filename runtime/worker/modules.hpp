@@ -15,15 +15,19 @@
 
 namespace regroup::runtime {
 
+class actor_loader;
+
 /// An instruction has failed, and the worker is sound.
 class instruction_error : public std::runtime_error {
 public:
-  /// `began` says that it may have written.
-  instruction_error(errc why, const std::string& cause, bool has_begun = false)
-      : std::runtime_error{cause}, code{why}, began{has_begun} {}
+  /// `began` and `stuck` are as in `instruction_failed`.
+  instruction_error(errc why, const std::string& cause, bool has_begun = false,
+                    bool is_stuck = false)
+      : std::runtime_error{cause}, code{why}, began{has_begun}, stuck{is_stuck} {}
 
   errc code;
   bool began;
+  bool stuck;
 };
 
 /// What a routine is given besides its arguments.
@@ -33,9 +37,11 @@ struct surroundings {
   /// Takes the result of a call on the communicator, and waits it out. Returns any problem.
   std::function<std::string(int)> await_communicator{};
   std::string returned{};
+  /// The parts of the message to an actor that have come so far.
+  std::string message{};
 };
 
-/// A GPU module or a task library, which is loaded until destruction.
+/// A GPU module, a task library or an actor, which is loaded until destruction.
 class loaded_module {
 public:
   virtual ~loaded_module() = default;
@@ -49,15 +55,20 @@ public:
 /// that thread needs the context.
 class modules {
 public:
-  modules(const worker_setup& setup, step_in_hand& running) : setup_{setup}, running_{running} {}
+  modules(const worker_setup& setup, step_in_hand& running, actor_loader* actors)
+      : setup_{setup}, running_{running}, actors_{actors} {}
+
+  /// Returns null unless the worker is a Python process.
+  actor_loader* actors() const { return actors_; }
 
   void offer(const offer_module& what, std::string_view text, unique_fd file);
 
   /// Does nothing if some worker has.
   void compile(module_id id);
 
-  /// Loads it unless it is loaded, or throws `instruction_error`.
-  loaded_module& get(module_id id);
+  /// Loads it unless it is loaded, or throws `instruction_error`. `first_load` is the attempt at
+  /// the request that loads the module, if this is for that.
+  loaded_module& get(module_id id, std::uint64_t first_load = 0);
 
   /// Runs a kernel or task of a module that `get` has given, and shows the service which step that
   /// is, should the worker end in it.
@@ -76,11 +87,12 @@ private:
   };
 
   offered& find(module_id id);
-  std::unique_ptr<loaded_module> load(const offered& known) const;
+  std::unique_ptr<loaded_module> load(const offered& known, std::uint64_t first_load) const;
   void require_gpu() const;
 
   const worker_setup& setup_;
   step_in_hand& running_;
+  actor_loader* actors_;
   std::mutex mutex_;
   std::map<module_id, offered> offered_;
 };

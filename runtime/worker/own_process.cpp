@@ -1,7 +1,5 @@
 #include "runtime/worker/own_process.hpp"
 
-#include "runtime/link/layout.hpp"
-
 #include <fcntl.h>
 #include <pthread.h>
 #include <sys/mman.h>
@@ -55,18 +53,17 @@ void let_go_of_gpu() {
 
 /// Linux closes a dead process's descriptors from the highest down, and those of the GPU's driver
 /// take some 60 ms. The service hears of the death before that only if this one is above them.
-unique_fd inherited_socket() {
+unique_fd inherited_socket(int fd) {
   constexpr long usual_limit = 1024;
-  ::close(worker_program_fd);
-  unique_fd socket{worker_socket_fd};
+  unique_fd socket{fd};
   const auto last = std::min(::sysconf(_SC_OPEN_MAX), usual_limit) - 1;
   unique_fd moved{::fcntl(socket.get(), F_DUPFD_CLOEXEC, last)};
   return std::move(moved ? moved : socket);
 }
 
-void tie_to_service(int service_pid) {
+void tie_to_parent(int parent) {
   ::prctl(PR_SET_PDEATHSIG, SIGKILL);
-  if (::getppid() != service_pid)
+  if (::getppid() != parent)
     throw std::runtime_error{"its parent is not the service"};
   ::prctl(PR_SET_NAME, "regroup-worker"); // it may have been started from a descriptor
   take_group_along();

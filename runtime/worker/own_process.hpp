@@ -6,12 +6,12 @@
 
 namespace regroup::runtime {
 
-/// Returns the socket that the service left open for this process.
-unique_fd inherited_socket();
+/// Takes over the socket that was left open for this process.
+unique_fd inherited_socket(int fd);
 
-/// Makes this process end with the service's, and its process group with this process. Throws if
-/// the service is not its parent.
-void tie_to_service(int service_pid);
+/// Makes this process end with its parent, which is the service or a template, and its process
+/// group with this process. Throws if it has another parent.
+void tie_to_parent(int parent);
 
 /// Takes all the descriptors that it may, and makes limits show as errors, not as signals.
 void prepare_for_limits();

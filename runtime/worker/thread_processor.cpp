@@ -1,4 +1,5 @@
 #include "kernels/cpu_segments.hpp"
+#include "runtime/worker/actors/actor_loader.hpp"
 #include "runtime/worker/interpreter.hpp"
 #include "runtime/worker/processor.hpp"
 
@@ -21,7 +22,13 @@ public:
 class thread_processor final : public processor {
 public:
   thread_processor(modules& code, const doorbell& bell, std::function<void()> prepare)
-      : modules_{code}, bell_{bell}, thread_{[this, first = std::move(prepare)] { serve(first); }} {
+      : modules_{code}, bell_{bell} {
+    const auto work = [this, first = std::move(prepare)] { serve(first); };
+    // A worker that is a Python process is never taken apart, and Python wants its main thread.
+    if (code.actors() != nullptr)
+      code.actors()->employ(work);
+    else
+      thread_ = std::thread{work};
   }
 
   thread_processor(const thread_processor&) = delete;

@@ -1,5 +1,6 @@
 #include "runtime/worker/worker.hpp"
 
+#include "runtime/worker/actors/actor_loader.hpp"
 #include "runtime/worker/comm_thread.hpp"
 #include "runtime/worker/cuda/cuda.hpp"
 #include "runtime/worker/direct_engine.hpp"
@@ -10,8 +11,11 @@
 
 #include <fmt/core.h>
 
+#include <unistd.h>
+
 #include <cstdio>
 #include <cstdlib>
+#include <thread>
 
 namespace regroup::runtime {
 namespace {
@@ -38,8 +42,8 @@ void pack(const machine_info& info, inventory& to) {
 /// On a thread they are destroyed from the last to the first. Each waits for the work that it has
 /// started, so the arenas go only when nothing can touch them.
 struct worker_parts {
-  explicit worker_parts(port& link)
-      : arenas{link.setup().isolation}, modules{link.setup(), link.shared().running} {}
+  worker_parts(port& link, actor_loader* actors)
+      : arenas{link.setup().isolation}, modules{link.setup(), link.shared().running, actors} {}
 
   arena_table arenas;
   runtime::modules modules;
@@ -97,8 +101,8 @@ void leave_last_words(port& link, const std::exception& error) {
 }
 
 /// No destructor of a part runs: after a fault they can hang.
-[[noreturn]] void serve_and_exit(port& link) {
-  worker_parts parts{link};
+[[noreturn]] void serve_and_exit(port& link, actor_loader* actors) {
+  worker_parts parts{link, actors};
   try {
     serve(link, parts);
     std::_Exit(EXIT_SUCCESS);
@@ -108,13 +112,21 @@ void leave_last_words(port& link, const std::exception& error) {
   }
 }
 
-} // namespace
+[[noreturn]] void serve_with_python(port& link, python_host& python) {
+  actor_loader actors{link, python};
+  std::thread comm{[&] { serve_and_exit(link, &actors); }};
+  actors.work();
+  comm.join(); // The work ends only by an error, which the comm thread reports.
+  std::_Exit(EXIT_FAILURE);
+}
 
-int run_worker(std::string_view release) {
+/// With no `parent`, that is the service.
+[[noreturn]] void run_process(std::string_view release, int socket_fd, int parent,
+                              python_host* python) {
   // It is a pipe, and a worker never ends in a way that would flush it.
   static_cast<void>(std::setvbuf(stdout, nullptr, _IOLBF, 0));
   // A worker whose socket closes is killed, so it stays open until the exit with a status.
-  const auto socket = inherited_socket();
+  const auto socket = inherited_socket(socket_fd);
   try {
     prepare_for_limits();
     port link{socket};
@@ -124,19 +136,32 @@ int run_worker(std::string_view release) {
                  version_mismatch(setup.release.str(), setup.version, release, link_version));
       std::_Exit(wrong_version_status);
     }
-    tie_to_service(link.setup().service_pid);
+    tie_to_parent(parent != 0 ? parent : link.setup().service_pid);
     if (link.setup().backend == backend_kind::cuda)
       keep_gpu_from_forks();
-    serve_and_exit(link);
+    if (python != nullptr)
+      serve_with_python(link, *python);
+    serve_and_exit(link, nullptr);
   } catch (const std::exception& error) {
     fmt::print(stderr, "regroup-worker: {}\n", explain(error));
     std::_Exit(is_limit(error) ? limit_status : 2);
   }
 }
 
+} // namespace
+
+int run_worker(std::string_view release) {
+  ::close(worker_program_fd);
+  run_process(release, worker_socket_fd, 0, nullptr);
+}
+
+void run_python_worker(int socket, int parent, python_host& python) {
+  run_process(REGROUP_VERSION, socket, parent, &python);
+}
+
 bool run_worker_thread(const unique_fd& socket) try {
   port link{socket};
-  worker_parts parts{link};
+  worker_parts parts{link, nullptr};
   try {
     serve(link, parts);
   } catch (const std::exception& error) {

@@ -187,9 +187,10 @@ CUresult cuMemRelease(CUmemGenericAllocationHandle handle) {
 }
 
 CUresult cuMemAddressReserve(CUdeviceptr* base, std::size_t bytes, std::size_t /*alignment*/,
-                             CUdeviceptr /*hint*/, unsigned long long /*flags*/) {
-  void* range = ::mmap(nullptr, bytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  return give(base, reinterpret_cast<std::uintptr_t>(range));
+                             CUdeviceptr hint, unsigned long long /*flags*/) {
+  void* range = ::mmap(at(hint), bytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  return range == MAP_FAILED ? CUDA_ERROR_OUT_OF_MEMORY
+                             : give(base, reinterpret_cast<std::uintptr_t>(range));
 }
 
 CUresult cuMemMap(CUdeviceptr base, std::size_t bytes, std::size_t /*offset*/,
@@ -199,6 +200,22 @@ CUresult cuMemMap(CUdeviceptr base, std::size_t bytes, std::size_t /*offset*/,
                         static_cast<int>(handle), 0) == MAP_FAILED
              ? CUDA_ERROR_OUT_OF_MEMORY
              : CUDA_SUCCESS;
+}
+
+CUresult cuMemSetAccess(CUdeviceptr base, std::size_t bytes, const CUmemAccessDesc* access,
+                        std::size_t /*count*/) {
+  const bool writes = access->flags == CU_MEM_ACCESS_FLAGS_PROT_READWRITE;
+  ::mprotect(at(base), bytes, writes ? PROT_READ | PROT_WRITE : PROT_READ);
+  return CUDA_SUCCESS;
+}
+
+CUresult cuMemUnmap(CUdeviceptr base, std::size_t bytes) {
+  std::ignore = ::mmap(at(base), bytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0);
+  return CUDA_SUCCESS;
+}
+
+CUresult cuMemcpy(CUdeviceptr to, CUdeviceptr from, std::size_t bytes) {
+  return copy(at(to), at(from), bytes);
 }
 
 CUresult cuMemAddressFree(CUdeviceptr base, std::size_t bytes) {
@@ -267,8 +284,7 @@ STAND_IN_RETURNS(cuMemFreeHost, CUDA_SUCCESS)
 STAND_IN_RETURNS(cuMemGetInfo, CUDA_SUCCESS)
 STAND_IN_RETURNS(cuMemHostRegister, CUDA_SUCCESS)
 STAND_IN_RETURNS(cuMemHostUnregister, CUDA_SUCCESS)
-STAND_IN_RETURNS(cuMemSetAccess, CUDA_SUCCESS)
-STAND_IN_RETURNS(cuMemUnmap, CUDA_SUCCESS)
+STAND_IN_RETURNS(cuCtxSynchronize, CUDA_SUCCESS)
 STAND_IN_RETURNS(cuMemsetD8Async, CUDA_SUCCESS)
 STAND_IN_RETURNS(cuModuleGetFunction, CUDA_SUCCESS)
 STAND_IN_RETURNS(cuModuleLoadData, CUDA_SUCCESS)

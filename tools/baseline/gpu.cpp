@@ -279,7 +279,7 @@ void run_nccl_recovery(const arguments& given) {
     const auto [ours, theirs] = socket_pair();
     check_nccl(nccl().ncclGetUniqueId(&told.id));
     ::send(ours.get(), &told, sizeof told, MSG_NOSIGNAL);
-    peer = spawn({"/proc/self/exe", "nccl_peer", own_environment()}, theirs);
+    peer = spawn({"/proc/self/exe", {"nccl_peer"}, own_environment()}, theirs);
     own.reduce(comm = join(told.id, 0, 2));
   };
   start();

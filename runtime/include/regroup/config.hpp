@@ -151,6 +151,9 @@ struct config {
   /// A rank that is down is revived after this long. The pause doubles each time that it goes down
   /// again within `restart_window`, up to 64 times. With 0, it waits for `revive`.
   duration revive_after{};
+
+  /// The command of a process from which workers are forked, which the Python package sets.
+  std::vector<std::string> worker_template{};
 };
 
 } // namespace regroup

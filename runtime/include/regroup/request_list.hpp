@@ -7,6 +7,8 @@
 #include <regroup/control.hpp>
 #include <regroup/lease.hpp>
 #include <regroup/metrics.hpp>
+#include <regroup/named_buffers.hpp>
+#include <regroup/python_actors.hpp>
 
 #include <array>
 #include <concepts>
@@ -82,7 +84,14 @@
   VALUE(world_capabilities)                                                                        \
   VALUE(world_health)                                                                              \
   VALUE(world_metrics)                                                                             \
-  VALUE(world_status)
+  VALUE(world_status)                                                                              \
+  REQUEST(find)                                                                                    \
+  REQUEST(list_buffers)                                                                            \
+  VALUE(buffer_listing)                                                                            \
+  REQUEST(drop)                                                                                    \
+  REQUEST(seal)                                                                                    \
+  REQUEST(load_actor)                                                                              \
+  REQUEST(call_actor)
 
 namespace regroup {
 

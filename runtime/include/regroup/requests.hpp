@@ -37,6 +37,8 @@ struct allocate {
   dtype type = dtype::f32;
   std::size_t count = 0;
   regroup::options options{};
+  /// A buffer with a name lives until that is dropped, and has pages of its own.
+  std::string name{};
 };
 
 /// Makes a new host buffer of `count` zeroes, which that rank's worker pins.

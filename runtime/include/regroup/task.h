@@ -36,8 +36,7 @@ enum { /* NOLINT(performance-enum-size) */
 };
 
 typedef struct regroup_buffer {
-  /* In the device's memory. It differs from worker to worker, so keep it no longer than the call.
-   */
+  /* In the device's memory. It is the same in each worker process of the buffer's rank. */
   void* data;
   uint64_t count;
   uint32_t type;

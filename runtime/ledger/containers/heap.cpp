@@ -64,6 +64,26 @@ std::optional<place> heap::take(std::uint64_t bytes) {
   return block;
 }
 
+std::optional<place> heap::take_arena(std::uint64_t bytes) {
+  merge_recent();
+  for (auto fit = by_size_.lower_bound({bytes, place{}});
+       fit != by_size_.end() && fit->first == bytes; ++fit) {
+    if (const auto block = fit->second; arenas_.at(block.arena) == bytes) {
+      remove_free(by_place_.find(block));
+      std::erase(empty_at_sweep_, block.arena);
+      used_ += bytes;
+      return block;
+    }
+  }
+  return std::nullopt;
+}
+
+void heap::remove_taken_arena(arena_id arena) {
+  const auto bytes = arenas_.extract(arena).mapped();
+  capacity_ -= bytes;
+  used_ -= bytes;
+}
+
 void heap::give(place block, std::uint64_t bytes) {
   constexpr std::size_t most_recent = 1024;
   if (recent_.size() == most_recent)

@@ -35,6 +35,11 @@ public:
   std::optional<place> take(std::uint64_t bytes);
   void give(place block, std::uint64_t bytes);
 
+  /// Takes all of an empty arena that has this size.
+  std::optional<place> take_arena(std::uint64_t bytes);
+  /// Removes an arena that was taken whole.
+  void remove_taken_arena(arena_id arena);
+
   const std::map<arena_id, std::uint64_t>& arenas() const { return arenas_; }
   std::uint64_t capacity() const { return capacity_; }
   std::uint64_t used() const { return used_; }

@@ -14,6 +14,8 @@ entry& admission::open(job& draft, const terms& how) {
   requesters_.open(e, how);
   if (e.job.has_team())
     teams_.add_entry(e.job.team);
+  else if (e.job.actor() != 0)
+    calls_.add(e);
   return e;
 }
 
@@ -63,8 +65,9 @@ void admission::add_share(entry& e, std::uint32_t member) {
     e.weight = std::max(e.weight, bytes);
   }
   e.bytes += bytes;
-  memory_placer::set_need(own, e.is(request_kind::allocate) ? round_up(bytes, heap::alignment)
-                                                            : scratch);
+  memory_placer::set_need(own, e.is(request_kind::allocate)
+                                   ? memory_placer::block_bytes(allocations_[e.job.new_slot()])
+                                   : scratch);
   barriers_.add_share(own);
 }
 

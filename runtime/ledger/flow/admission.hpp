@@ -8,13 +8,13 @@ namespace regroup::runtime {
 /// state.
 class admission {
 public:
-  admission(const worker_table& workers, ledger_clock& time, entry_table& entries,
-            requester_table& requesters, dependency_tracker& dependencies,
-            barrier_tracker& barriers, team_table& teams, responder& responses, executor& execution,
-            shrinker& shrinking)
-      : workers_{workers}, clock_{time}, entries_{entries}, requesters_{requesters},
-        dependencies_{dependencies}, barriers_{barriers}, teams_{teams}, responses_{responses},
-        execution_{execution}, shrinking_{shrinking} {}
+  admission(const worker_table& workers, const allocation_table& allocations, ledger_clock& time,
+            entry_table& entries, requester_table& requesters, dependency_tracker& dependencies,
+            barrier_tracker& barriers, team_table& teams, actor_calls& calls, responder& responses,
+            executor& execution, shrinker& shrinking)
+      : workers_{workers}, allocations_{allocations}, clock_{time}, entries_{entries},
+        requesters_{requesters}, dependencies_{dependencies}, barriers_{barriers}, teams_{teams},
+        calls_{calls}, responses_{responses}, execution_{execution}, shrinking_{shrinking} {}
 
   /// Makes an entry that waits for nothing yet. The caller may block it, and must then `enter` it
   /// or add its shares one by one.
@@ -29,12 +29,14 @@ public:
 
 private:
   const worker_table& workers_;
+  const allocation_table& allocations_;
   ledger_clock& clock_;
   entry_table& entries_;
   requester_table& requesters_;
   dependency_tracker& dependencies_;
   barrier_tracker& barriers_;
   team_table& teams_;
+  actor_calls& calls_;
   responder& responses_;
   executor& execution_;
   shrinker& shrinking_;

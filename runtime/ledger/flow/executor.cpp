@@ -35,6 +35,10 @@ void executor::dispatch(entry& e) {
   switch (e.job.kind) {
   case request_kind::wait:
   case request_kind::await_buffer: responses_.succeed(e); break;
+  case request_kind::seal:
+    memory_.seal(e.job.io.front().output.allocation);
+    responses_.succeed(e);
+    break;
   case request_kind::allocate: run_locally(e); break;
   case request_kind::borrow:
   case request_kind::lease: leases_.offer(e); break;

@@ -31,6 +31,9 @@ void fault_handler::on_instruction_failed(worker_id worker, const instruction_fa
     // On a communicator, the other ranks would wait for what this one has not launched.
     if (e->at() == stage::running)
       cut_off(e->comm(), id, "a step of another request failed");
+    else if (news.stuck != 0)
+      kill_worker(worker, {"a call failed, and left its process group waiting",
+                           fault_reason::requested, blame::nobody});
     else
       execution_.on_finished(worker, {news.ticket});
   }

@@ -19,6 +19,10 @@ void retirer::retire(entry& e) {
     allocations_.invalidate(e.job.new_slot());
     dependencies_.close_allocation(e.job.new_slot());
   }
+  if (e.is(request_kind::seal) && !e.requesters.succeeded())
+    allocations_.withdraw_seal(e.job.io.front().output.allocation);
+  if (e.job.actor() != 0)
+    calls_.remove(e);
   barriers_.close(e);
   attempts_.forget_launch(e);
   if (e.job.has_team())

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "runtime/ledger/parts/actor_calls.hpp"
 #include "runtime/ledger/parts/barrier_tracker.hpp"
 #include "runtime/ledger/parts/memory_placer.hpp"
 #include "runtime/ledger/parts/program_runner.hpp"
@@ -35,10 +36,11 @@ public:
           allocation_table& allocations, dependency_tracker& dependencies,
           barrier_tracker& barriers, suspect_queue& suspects, memory_placer& memory,
           transfer_windows& transfers, team_table& teams, attempt_tracker& attempts,
-          program_runner& programs)
+          program_runner& programs, actor_calls& calls)
       : hardware_{hardware}, workers_{workers}, entries_{entries}, allocations_{allocations},
         dependencies_{dependencies}, barriers_{barriers}, suspects_{suspects}, memory_{memory},
-        transfers_{transfers}, teams_{teams}, attempts_{attempts}, programs_{programs} {}
+        transfers_{transfers}, teams_{teams}, attempts_{attempts}, programs_{programs},
+        calls_{calls} {}
 
   /// Removes an entry that is answered, and that no worker can write for.
   void retire(entry& e);
@@ -68,6 +70,7 @@ private:
   team_table& teams_;
   attempt_tracker& attempts_;
   program_runner& programs_;
+  actor_calls& calls_;
 };
 
 } // namespace regroup::runtime

@@ -10,11 +10,15 @@ std::string to_string(field which) {
   return which.index < 0 ? std::string{which.name} : fmt::format("{}[{}]", which.name, which.index);
 }
 
-std::uint32_t allocation_table::add(rank_id rank, memory_kind kind, dtype type,
-                                    std::uint64_t count) {
+std::uint32_t allocation_table::add(rank_id rank, memory_kind kind, dtype type, std::uint64_t count,
+                                    bool own_arena) {
   const auto slot = slots_.acquire();
-  slots_[slot] = {
-      .serial = ++last_serial_, .rank = rank, .type = type, .kind = kind, .count = count};
+  slots_[slot] = {.serial = ++last_serial_,
+                  .rank = rank,
+                  .type = type,
+                  .kind = kind,
+                  .own_arena = own_arena,
+                  .count = count};
   return slot;
 }
 
@@ -31,6 +35,7 @@ void allocation_table::remove(std::uint32_t slot) {
   if (const auto& gone = slots_[slot]; gone.memory.arena == borrowed_arena && gone.count != 0)
     borrowed_.erase({gone.memory.offset, gone.memory.offset + gone.bytes()});
   lost_.erase(slot);
+  seals_.erase(slot);
   slots_[slot].rank = no_rank;
   slots_.recycle(slot);
 }
@@ -43,8 +48,10 @@ byte_range allocation_table::first_lost(const region& bytes) const {
 void allocation_table::mark_lost(rank_id rank) {
   for (std::uint32_t slot = 0; slot < slots_.slots(); ++slot) {
     if (const auto& whole = slots_[slot];
-        whole.rank == rank && whole.kind == memory_kind::device && whole.count != 0)
+        whole.rank == rank && whole.kind == memory_kind::device && whole.count != 0) {
       mark_lost(region{slot, {0, whole.bytes()}});
+      seals_.erase(slot);
+    }
   }
 }
 

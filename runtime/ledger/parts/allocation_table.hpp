@@ -7,6 +7,7 @@
 #include <regroup/failure.hpp>
 
 #include <optional>
+#include <set>
 #include <string_view>
 
 namespace regroup::runtime {
@@ -18,6 +19,8 @@ struct allocation {
   rank_id rank = no_rank;
   dtype type = dtype::u8;
   memory_kind kind = memory_kind::device;
+  /// The allocation has an arena to itself, and so can be sealed.
+  bool own_arena = false;
   std::uint64_t count = 0;
   place memory{};
 
@@ -37,7 +40,8 @@ class allocation_table {
 public:
   explicit allocation_table(std::uint64_t world) : world_{world} {}
 
-  std::uint32_t add(rank_id rank, memory_kind kind, dtype type, std::uint64_t count);
+  std::uint32_t add(rank_id rank, memory_kind kind, dtype type, std::uint64_t count,
+                    bool own_arena = false);
   /// Adds an allocation of the service's own memory.
   std::uint32_t add_borrowed(rank_id rank, dtype type, std::uint64_t count, std::uint64_t address);
   bool overlaps_borrowed(byte_range addresses) const {
@@ -88,6 +92,14 @@ public:
   void mark_lost(rank_id rank);
   void mark_known(const region& bytes);
 
+  // An allocation is sealed while a request to seal it is open or has succeeded. It is open again
+  // once its rank's memory has been lost, since it must then be overwritten.
+
+  bool any_sealed() const { return !seals_.empty(); }
+  bool is_sealed(std::uint32_t slot) const { return seals_.contains(slot); }
+  void add_seal(std::uint32_t slot) { seals_.insert(slot); }
+  void withdraw_seal(std::uint32_t slot) { seals_.extract(slot); }
+
   void check_invariants() const;
 
 private:
@@ -107,6 +119,7 @@ private:
   std::map<std::uint32_t, range_set> lost_;
   /// These are the addresses of borrowed memory.
   range_set borrowed_;
+  std::multiset<std::uint32_t> seals_;
 };
 
 /// Returns the bytes of a buffer that has passed `check`.

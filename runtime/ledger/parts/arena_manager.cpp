@@ -21,7 +21,7 @@ std::pair<std::string_view, std::uint64_t> limit_on(const config& settings, memo
 }
 
 arena_manager::growth arena_manager::grow(rank_id id, memory_kind kind, std::uint64_t bytes,
-                                          std::uint64_t tag, bool scratch_taken) {
+                                          std::uint64_t tag, bool scratch_taken, bool whole) {
   auto& rank = ranks_[id];
   if (!workers_[id].up() || rank.growing.arena != 0)
     return growth::wait;
@@ -35,7 +35,8 @@ arena_manager::growth arena_manager::grow(rank_id id, memory_kind kind, std::uin
   if (!drop_empty_arenas(id, kind))
     return growth::wait;
   const auto& memory = rank.heap_of(kind);
-  const auto size = rank.refused_bytes != 0 ? bytes : std::max(bytes, preferred_arena_size(memory));
+  const auto size =
+      whole || rank.refused_bytes != 0 ? bytes : std::max(bytes, preferred_arena_size(memory));
   const auto [name, limit] = limit_on(settings_, kind);
   if (limit != 0 && memory.capacity() + size > limit) {
     rank.refused_bytes = size;

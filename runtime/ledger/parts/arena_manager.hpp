@@ -11,9 +11,6 @@
 
 namespace regroup::runtime {
 
-/// CUDA maps memory in units of this size.
-inline constexpr std::uint64_t arena_unit = 2 * mib;
-
 /// Returns the name and value of the setting that bounds a rank's memory of one kind. The value 0
 /// stands for no limit.
 std::pair<std::string_view, std::uint64_t> limit_on(const config& settings, memory_kind kind);
@@ -34,8 +31,10 @@ public:
 
   bool has_room(rank_id id, std::uint64_t bytes) { return ranks_[id].device.has_room(bytes); }
 
-  std::optional<place> take(rank_id id, memory_kind kind, std::uint64_t bytes) {
-    const auto block = ranks_[id].heap_of(kind).take(bytes);
+  /// With `whole`, the block is all of an arena.
+  std::optional<place> take(rank_id id, memory_kind kind, std::uint64_t bytes, bool whole) {
+    auto& memory = ranks_[id].heap_of(kind);
+    const auto block = whole ? memory.take_arena(bytes) : memory.take(bytes);
     if (block)
       forget_refusal(id);
     return block;
@@ -47,6 +46,15 @@ public:
     forget_refusal(id);
   }
 
+  /// Drops an arena that was taken whole. It may be sealed, so it is not used again.
+  void give_whole(rank_id id, arena_id arena) {
+    ranks_[id].device.remove_taken_arena(arena);
+    drop(id, {&arena, 1});
+    forget_refusal(id);
+  }
+
+  void seal(rank_id id, arena_id arena) { commands_.send(id, seal_arena{arena}, {}); }
+
   enum class growth : std::uint8_t {
     /// The rank is served again when there is news.
     wait,
@@ -57,9 +65,10 @@ public:
   };
 
   /// Tries to get an arena of at least `bytes` for the request with this tag. While
-  /// `scratch_taken`, a refusal is not final, since that scratch will come back.
+  /// `scratch_taken`, a refusal is not final, since that scratch will come back. With `whole`, the
+  /// arena is no larger.
   growth grow(rank_id id, memory_kind kind, std::uint64_t bytes, std::uint64_t tag,
-              bool scratch_taken);
+              bool scratch_taken, bool whole);
   /// Asks for a device arena that nothing depends on, if the rank can have one as it is.
   void try_to_grow(rank_id id, std::uint64_t bytes);
   const std::string& refusal_cause(rank_id id) const { return ranks_[id].refusal_cause; }

@@ -102,14 +102,16 @@ void command_encoder::send_backup(entry& e, std::uint32_t member) {
   auto scratch = e.shares[member].memory.scratch();
   auto left = e.shares[member].commands;
   for (const auto& used : run.uses) {
-    if (used.member != member || !run.saves(used))
+    // A use that was added after the pass had begun comes last, and has not been written.
+    if (used.member != member || !run.copies(used) || left == 0)
       continue;
     const auto bytes = used.bytes.range.size();
-    std::array sides{operand{allocations_.place_of(used.bytes), bytes}, operand{scratch, bytes}};
+    std::array sides{operand{allocations_.place_of(used.bytes), bytes},
+                     used.fresh ? operand{} : operand{scratch, bytes}};
     if (next.restores)
       std::ranges::reverse(sides);
     outgoing_code_.clear();
-    encode(outgoing_code_, {.code = opcode::copy}, sides);
+    encode(outgoing_code_, {.code = used.fresh ? opcode::fill : opcode::copy}, sides);
     next.last = --left == 0;
     send_instruction(e.shares[member].rank, outgoing_code_);
     scratch.offset += scratch_bytes(used.bytes);
@@ -119,7 +121,9 @@ void command_encoder::send_backup(entry& e, std::uint32_t member) {
 queue_id command_encoder::queue_of(const entry& e) const {
   if (hardware_.on_host())
     return queue_id::normal;
-  if (e.job.program->loads)
+  // An actor's calls run on the thread that has loaded it.
+  const auto& run = *e.job.program;
+  if (run.loads || (run.actor != 0 && run.pass == program::pass_kind::running))
     return queue_id::loading;
   return e.priority == priority::high ? queue_id::high : queue_id::normal;
 }

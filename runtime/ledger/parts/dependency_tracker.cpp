@@ -24,14 +24,7 @@ void dependency_tracker::claim_shares(entry& e) {
 }
 
 void dependency_tracker::claim_share(entry& e, std::uint32_t member) {
-  auto& own = e.dependencies;
-  const auto add = [&](const region& bytes, access mode) {
-    if (bytes.empty())
-      return;
-    const auto id = graph_.claim(e.index, bytes.allocation, bytes.range, mode);
-    own.claims_.push_back({id, member, mode == access::write || mode == access::update});
-    own.blockers_ += graph_.blocked(id) ? 1U : 0U;
-  };
+  const auto add = [&](const region& bytes, access mode) { claim_use(e, {member, bytes, mode}); };
   if (e.is_program()) {
     for (const auto& used : e.job.program->uses) {
       if (used.member == member)
@@ -43,7 +36,7 @@ void dependency_tracker::claim_share(entry& e, std::uint32_t member) {
     const auto& used = e.job.io_of(i, member);
     add(used.factor, access::read);
     if (used.input == used.output) {
-      add(used.output, e.is(request_kind::await_buffer) ? access::await : access::update);
+      add(used.output, e.job.only_awaits() ? access::await : access::update);
     } else {
       add(used.input, access::read);
       add(used.output, access::write);
@@ -89,8 +82,11 @@ void dependency_tracker::note_failure(const entry& e, const failure& why) {
   }
   std::ranges::sort(readers);
   readers.erase(std::ranges::unique(readers).begin(), readers.end());
-  for (const auto reader : readers)
-    todo_.fail_later(entries_[reader].ref(), inherited);
+  for (const auto reader : readers) {
+    // A call of an actor fails alone: the next begins from the state that it has left unchanged.
+    if (e.job.actor() == 0 || entries_[reader].job.actor() != e.job.actor())
+      todo_.fail_later(entries_[reader].ref(), inherited);
+  }
 }
 
 void dependency_tracker::renumber_members(entry& e, std::span<const std::uint32_t> renumbered) {

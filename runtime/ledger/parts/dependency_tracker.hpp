@@ -43,6 +43,15 @@ public:
 
   void claim_share(entry& e, std::uint32_t member);
 
+  void claim_use(entry& e, const use& used) {
+    if (used.bytes.empty())
+      return;
+    const auto id = graph_.claim(e.index, used.bytes.allocation, used.bytes.range, used.mode);
+    e.dependencies.claims_.push_back(
+        {id, used.member, used.mode == access::write || used.mode == access::update});
+    e.dependencies.blockers_ += graph_.blocked(id) ? 1U : 0U;
+  }
+
   /// Puts the entry behind the last unanswered one of the chain, unless `chain` is 0.
   void follow_chain(entry& e, std::uint64_t chain) {
     if (chain != 0)

@@ -11,6 +11,7 @@ std::string_view operation_of(const job& work) {
   switch (work.kind) {
   case request_kind::wait: return "wait";
   case request_kind::await_buffer: return "await_buffer";
+  case request_kind::seal: return "seal";
   case request_kind::allocate: return "allocate";
   case request_kind::borrow:
   case request_kind::lease: return "lease";

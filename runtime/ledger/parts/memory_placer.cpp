@@ -66,7 +66,8 @@ std::optional<failure> memory_placer::check_scratch_fits(const job& work) const 
 inline bool memory_placer::place_share(const entry& e, share& which) {
   if (exceeds_scratch_limit(e, which))
     return false;
-  const auto block = arenas_.take(which.rank, e.job.writes, which.memory.needed_);
+  const auto block =
+      arenas_.take(which.rank, e.job.writes, which.memory.needed_, needs_own_arena(e));
   if (!block)
     return false;
   if (e.is(request_kind::allocate)) {
@@ -102,8 +103,8 @@ memory_placer::served memory_placer::serve_next(rank_id id) {
     if (exceeds_scratch_limit(e, own))
       break;
     const auto bytes = round_up(own.memory.needed_, arena_unit);
-    const auto result =
-        arenas_.grow(id, e.job.writes, bytes, e.requesters.tag(), scratch_used(id) != 0);
+    const auto result = arenas_.grow(id, e.job.writes, bytes, e.requesters.tag(),
+                                     scratch_used(id) != 0, needs_own_arena(e));
     if (result == arena_manager::growth::wait)
       break;
     if (result == arena_manager::growth::refused)
@@ -165,7 +166,8 @@ void memory_placer::free_allocation(std::uint32_t slot) {
   if (gone.memory.arena == borrowed_arena) {
     replies_.give_back(slot);
   } else if (gone.memory.arena != 0) {
-    arenas_.give(gone.rank, gone.kind, gone.memory, round_up(gone.bytes(), heap::alignment));
+    gone.own_arena ? arenas_.give_whole(gone.rank, gone.memory.arena)
+                   : arenas_.give(gone.rank, gone.kind, gone.memory, block_bytes(gone));
     todo_.serve_rank_later(gone.rank);
   }
   allocations_.remove(slot);
@@ -193,7 +195,7 @@ void memory_placer::check_invariants(entry_list open) const {
     found[block.rank].scratch += block.bytes;
   for (const auto& each : allocations_) {
     if (each.rank != no_rank && each.memory.arena != 0 && each.memory.arena != borrowed_arena)
-      found[each.rank].allocated += round_up(each.bytes(), heap::alignment);
+      found[each.rank].allocated += block_bytes(each);
   }
   for (rank_id id = 0; id < ranks_.size(); ++id) {
     ensure(found[id].waiters == ranks_[id].queue.size(), "shares that lack memory are queued");

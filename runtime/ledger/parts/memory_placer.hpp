@@ -26,6 +26,17 @@ public:
   /// Says how much a share needs. It must have no memory yet.
   static void set_need(share& which, std::uint64_t bytes) { which.memory.needed_ = bytes; }
 
+  /// Returns how much memory the allocation takes.
+  static std::uint64_t block_bytes(const allocation& whole) {
+    return round_up(whole.bytes(), whole.own_arena ? arena_unit : heap::alignment);
+  }
+
+  /// Has all workers map an allocation that has its own arena read-only.
+  void seal(std::uint32_t slot) {
+    if (const auto& whole = allocations_[slot]; whole.memory.arena != 0)
+      arenas_.seal(whole.rank, whole.memory.arena);
+  }
+
   /// Gives each share its memory, or queues it. Returns whether the entry has all that it needs.
   bool place_entry(entry& e) {
     e.move_to(stage::placing);
@@ -94,6 +105,10 @@ private:
   bool exceeds_scratch_limit(const entry& e, const share& which) const {
     return !e.is(request_kind::allocate) &&
            which.memory.needed_ > settings_.scratch_limit - scratch_used(which.rank);
+  }
+
+  bool needs_own_arena(const entry& e) const {
+    return e.is(request_kind::allocate) && allocations_[e.job.new_slot()].own_arena;
   }
 
   void place_or_queue(entry& e, std::uint32_t member);

@@ -16,7 +16,7 @@ using pass_kind = program::pass_kind;
 std::uint32_t steps_in_pass(const job& work, std::uint32_t member) {
   const auto& run = *work.program;
   const auto in_phase = [&](const program::step& step) { return work.involves(step, member); };
-  const auto saved = [&](const use& used) { return used.member == member && run.saves(used); };
+  const auto saved = [&](const use& used) { return used.member == member && run.copies(used); };
   return static_cast<std::uint32_t>(run.pass == pass_kind::running
                                         ? std::ranges::count_if(run.steps_of_phase(), in_phase)
                                         : std::ranges::count_if(run.uses, saved));
@@ -148,7 +148,12 @@ void program_runner::begin_pass(entry& e, pass_kind pass) {
 }
 
 /// Sends the shares of a pass that have a worker. The others are sent when their worker is ready.
+/// The members of an actor wait for each other, so they must all be of one process group.
 void program_runner::send_pass(entry& e) {
+  const auto up = [&](rank_id id) { return workers_[id].up(); };
+  if (e.job.actor() != 0 && e.job.program->pass == pass_kind::running &&
+      !std::ranges::all_of(e.job.ranks, up))
+    return;
   for (std::uint32_t member = 0; member < e.shares.size(); ++member) {
     const auto& own = e.shares[member];
     if (own.state != share::phase::unsent || !workers_[own.rank].up())
@@ -233,7 +238,7 @@ program_runner::status program_runner::replay_or_blame(entry& e) {
   run.overran = false;
   if (how == interruption::error)
     return {true, std::move(why)};
-  if (fault && run.user_shares_held == 1 && (!run.replayable || run.runs_alone))
+  if (fault && run.user_shares_held == 1 && (!run.replayable || run.runs_alone || run.ended_inside))
     return {true, failure{errc::faulted, why.rank, where + "it ran alone, and " + why.cause}};
   if (!run.replayable) {
     if (fault)
@@ -262,18 +267,19 @@ void program_runner::note_returned(entry& e, std::uint32_t member, rank_id id,
                                    std::string_view bytes) {
   auto& run = *e.job.program;
   run.returned.resize(e.shares.size());
-  if (run.returned[member].size() + bytes.size() <= most_returned_bytes)
+  const auto most = run.actor != 0 ? longest_actor_message : most_returned_bytes;
+  if (run.returned[member].size() + bytes.size() <= most)
     run.returned[member] += bytes;
   else
     interrupt(e, interruption::error,
               {run.loads ? errc::load_failed : errc::task_failed, id,
-               fmt::format("it returned over {} bytes", most_returned_bytes)});
+               fmt::format("it returned over {} bytes", most)});
 }
 
 void program_runner::note_step_failed(entry& e, rank_id id, const instruction_failed& news,
                                       std::string_view cause) {
   constexpr std::array codes{errc::invalid_argument, errc::unsupported, errc::load_failed,
-                             errc::out_of_memory};
+                             errc::out_of_memory, errc::already_exists};
   auto& run = *e.job.program;
   const auto* known = std::ranges::find(codes, static_cast<errc>(news.code));
   interrupt(e, interruption::error,
@@ -292,6 +298,7 @@ void program_runner::note_exit(entry& e, std::uint32_t member, const exit_cause&
                  {errc::interrupted, own.runner.rank, "its worker ended because " + cause}))
     return;
   run.user_shares_held = own.user_shares_held;
+  run.ended_inside = run.actor != 0 && end.attempt == own.attempt;
   run.faulty_step = end.attempt == own.attempt ? end.step : -1;
   if (run.faulty_step < 0 && own.user_shares_held == 1)
     run.faulty_step = only_routine(run, member);

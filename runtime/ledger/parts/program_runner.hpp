@@ -15,7 +15,8 @@ namespace regroup::runtime {
 ///
 /// A fault does not say which of the kernels and tasks in a worker caused it. So each that may be
 /// replayed then runs alone, and one that faults alone is blamed. One that may not be replayed is
-/// blamed only if it was alone in the first place.
+/// blamed only if it was alone in the first place. So is the call of an actor inside which its
+/// worker has ended, since such a call waits for its own kernels.
 class program_runner {
 public:
   program_runner(const hardware_facts& hardware, agenda& todo, entry_table& entries,

@@ -14,6 +14,8 @@ enum class request_kind : std::uint8_t {
   /// The request only waits: for the hardware, or for what came before a barrier.
   wait,
   await_buffer,
+  /// The request waits as `await_buffer` does, and then has its allocation mapped read-only.
+  seal,
   allocate,
   /// The request makes an allocation of the service's memory, which begins under a lease.
   borrow,
@@ -69,6 +71,9 @@ struct job {
     return is(request_kind::upload) || is(request_kind::download) || is(request_kind::copy);
   }
 
+  /// Returns whether the job is ordered as a writer of its output, and changes nothing.
+  bool only_awaits() const { return is(request_kind::await_buffer) || is(request_kind::seal); }
+
   /// Returns whether the job makes an allocation, which is then its only output.
   bool allocates() const { return is(request_kind::allocate) || is(request_kind::borrow); }
   std::uint32_t new_slot() const { return io.front().output.allocation; }
@@ -84,6 +89,9 @@ struct job {
   std::uint64_t count_between(std::size_t operation, std::size_t from, std::size_t to) const {
     return counts[io_of(operation, from).counts_at + to];
   }
+
+  /// Returns the actor that the job calls, or 0.
+  module_id actor() const { return program ? program->actor : 0; }
 
   bool involves(const program::step& step, std::size_t member) const {
     return step.member == none ? !io_of(step.at, member).idle() : step.member == member;

@@ -18,6 +18,8 @@ struct use {
   std::uint32_t member = 0;
   region bytes{};
   access mode = access::read;
+  /// The bytes were allocated after the program had its scratch. Zeroes stand for their backup.
+  bool fresh = false;
 };
 
 /// What has ended an attempt early. Of several causes, the last in this list says the most.
@@ -64,6 +66,8 @@ struct program_state {
   std::uint32_t user_shares_held = 0;
   /// After a `fault`, this is the step that is known to have caused it, or else negative.
   std::int32_t faulty_step = -1;
+  /// After a `fault`, this says that the worker ended inside this call of an actor.
+  bool ended_inside = false;
   /// This holds what each member's tasks have returned, or is empty if none has returned anything.
   std::vector<std::string> returned{};
 };
@@ -106,6 +110,10 @@ struct program : program_state {
   bool replayable = false;
   /// What the program updates is copied to scratch first.
   bool backs_up = false;
+  /// The program calls this actor, unless that is 0, and may write its buffers of the roles below
+  /// `first_read_role`.
+  module_id actor = 0;
+  actor_role first_read_role = actor_role::record;
 
   /// Empties the program, and keeps the memory of its lists.
   void clear() { *this = {{}, {}, emptied(steps), emptied(phases), emptied(code), {}, {}}; }
@@ -116,6 +124,11 @@ struct program : program_state {
   }
 
   bool saves(const use& used) const { return backs_up && used.mode == access::update; }
+
+  /// Returns whether the pass that saves or restores has a step for this use.
+  bool copies(const use& used) const {
+    return saves(used) && (!used.fresh || pass == pass_kind::restoring);
+  }
 
   /// Returns whether the bytes are lost if the program fails now.
   bool exposes(const use& used) const { return wrote && used.mode != access::read && !saves(used); }

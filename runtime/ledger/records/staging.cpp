@@ -27,7 +27,9 @@ std::uint64_t scratch_bytes(const job& work, std::size_t member) {
   std::uint64_t bytes = 0;
   if (work.is(request_kind::program)) {
     for (const auto& used : work.program->uses)
-      bytes += used.member == member && work.program->saves(used) ? scratch_bytes(used.bytes) : 0;
+      bytes += used.member == member && work.program->saves(used) && !used.fresh
+                   ? scratch_bytes(used.bytes)
+                   : 0;
     return bytes;
   }
   for (std::size_t i = 0; i < work.operations.size(); ++i)

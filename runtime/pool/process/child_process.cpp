@@ -1,37 +1,14 @@
+#include "runtime/pool/process/process_stat.hpp"
 #include "runtime/pool/process/spawn.hpp"
-#include "runtime/pool/process/worker_body.hpp"
-
-#include <fmt/core.h>
 
 #include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include <csignal>
-#include <fstream>
-#include <sstream>
 
 namespace regroup::runtime {
 namespace {
-
-/// A process that holds a GPU context cannot be waited for until about 0.1 s after it has begun to
-/// exit. Its status is the last field of its `stat` from the start.
-std::optional<exit_status> peek_exit(int pid) {
-  constexpr int fields_after_name = 50;
-  std::string line;
-  occupy_standard_descriptors();
-  std::getline(std::ifstream{fmt::format("/proc/{}/stat", pid)}, line);
-  std::istringstream fields{line.substr(line.rfind(')') + 1)};
-  fields.imbue(std::locale::classic());
-  std::string skipped;
-  for (int i = 1; i < fields_after_name; ++i)
-    fields >> skipped;
-  int status = 0;
-  if (!(fields >> status) || status == 0)
-    return std::nullopt;
-  return WIFSIGNALED(status) ? exit_status{true, WTERMSIG(status)}
-                             : exit_status{false, WEXITSTATUS(status)};
-}
 
 /// Owns a worker's process until it has been reaped.
 class child_process final : public worker_body {
@@ -74,7 +51,9 @@ public:
     return true;
   }
 
-  std::optional<exit_status> status() const override { return reaped_ ? status_ : peek_exit(pid_); }
+  std::optional<exit_status> status() const override {
+    return reaped_ ? status_ : stat_of(pid_).value_or(process_stat{}).exit;
+  }
 
 private:
   int pid_;

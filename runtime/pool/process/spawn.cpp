@@ -35,17 +35,6 @@ struct spawn_options {
   posix_spawn_file_actions_t files{};
 };
 
-std::vector<std::string> without_repeats(const std::vector<std::string>& entries) {
-  std::map<std::string_view, std::string_view> by_name;
-  for (const std::string_view entry : entries)
-    by_name[entry.substr(0, entry.find('='))] = entry;
-  std::vector<std::string> merged;
-  merged.reserve(by_name.size());
-  for (const auto& [name, entry] : by_name)
-    merged.emplace_back(entry);
-  return merged;
-}
-
 std::vector<char*> as_argv(std::vector<std::string>& strings) {
   std::vector<char*> pointers;
   pointers.reserve(strings.size() + 1);
@@ -62,6 +51,17 @@ std::vector<std::string> own_environment() {
   for (char* const* entry = environ; entry != nullptr && *entry != nullptr; ++entry)
     all.emplace_back(*entry);
   return all;
+}
+
+std::vector<std::string> without_repeats(const std::vector<std::string>& entries) {
+  std::map<std::string_view, std::string_view> by_name;
+  for (const std::string_view entry : entries)
+    by_name[entry.substr(0, entry.find('='))] = entry;
+  std::vector<std::string> merged;
+  merged.reserve(by_name.size());
+  for (const auto& [name, entry] : by_name)
+    merged.emplace_back(entry);
+  return merged;
 }
 
 int spawn(const launch_plan& plan, const unique_fd& socket, const unique_fd& output) {
@@ -98,7 +98,8 @@ int spawn(const launch_plan& plan, const unique_fd& socket, const unique_fd& out
 
   const auto path = plan.program != nullptr ? "/proc/self/fd/" + std::to_string(worker_program_fd)
                                             : plan.executable;
-  std::vector<std::string> arguments{plan.executable, plan.argument};
+  std::vector<std::string> arguments{plan.executable};
+  arguments.insert(arguments.end(), plan.arguments.begin(), plan.arguments.end());
   auto environment = without_repeats(plan.environment);
   pid_t pid = 0;
   check(::posix_spawn(&pid, path.c_str(), files, &options.attributes, as_argv(arguments).data(),

@@ -9,7 +9,7 @@ namespace regroup::runtime {
 
 struct launch_plan {
   std::string executable;
-  std::string argument;
+  std::vector<std::string> arguments;
   /// `NAME=value` entries, of which a later one replaces an earlier one of the same name.
   std::vector<std::string> environment;
   /// If set, this file is run, and `executable` is only its name.
@@ -19,6 +19,9 @@ struct launch_plan {
 };
 
 std::vector<std::string> own_environment();
+
+/// Keeps the last entry of each name.
+std::vector<std::string> without_repeats(const std::vector<std::string>& entries);
 
 /// Starts a worker by exec, so that it shares no CUDA state with the service, and returns its id.
 ///

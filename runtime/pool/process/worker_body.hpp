@@ -23,8 +23,10 @@ class worker_body {
 public:
   virtual ~worker_body() = default;
 
-  /// Returns 0 for a thread.
+  /// Returns 0 for a thread, and for a forked process until `read_reports` has found it.
   virtual int pid() const { return 0; }
+  /// Takes what a template has said of the worker.
+  virtual void read_reports() {}
 
   /// A descriptor that is readable once the worker has ended. Some sandboxes have none for a
   /// process, and then this is -1.

@@ -72,8 +72,11 @@ launch_plan worker_source::plan(std::string argument, std::vector<std::string> d
     defaults.insert(defaults.end(), entries->begin(), entries->end());
   // The service may have given up its right to be there.
   const bool enters = folder_ && ::faccessat(folder_.get(), ".", X_OK, AT_EACCESS) == 0;
-  return {executable_, std::move(argument), std::move(defaults),
-          is_displaced(program_, executable_) ? &program_ : nullptr, enters ? &folder_ : nullptr};
+  return {executable_,
+          {std::move(argument)},
+          std::move(defaults),
+          is_displaced(program_, executable_) ? &program_ : nullptr,
+          enters ? &folder_ : nullptr};
 }
 
 const in_service& worker_source::load_in_service() const {

@@ -78,8 +78,8 @@ void worker_process::end_body() {
   channel_->worker_bell.ring();
 }
 
-void worker_process::start(time_point now, const worker_source& source, testing::injector* faults,
-                           std::shared_ptr<const void> keeper) {
+void worker_process::start(time_point now, const worker_source& source, worker_template& forks,
+                           testing::injector* faults, std::shared_ptr<const void> keeper) {
   started_at_ = now;
   try {
     auto [ours, theirs] = socket_pair();
@@ -101,11 +101,15 @@ void worker_process::start(time_point now, const worker_source& source, testing:
       missing.emplace(source.executable() + "/by-an-injected-fault");
     const auto& from = missing ? *missing : source;
     const auto role = rank == no_rank ? std::string{"--probe"} : fmt::format("--rank={}", rank);
-    auto body = spec_.setup.isolation == isolation_kind::thread
-                    ? start_thread(from.load_in_service(), channel_->shared(), std::move(theirs),
-                                   std::move(keeper))
-                    : start_process(from.plan(role, spec_.defaults, spec_.environment), theirs,
-                                    output_.open());
+    const auto plan = from.plan(role, spec_.defaults, spec_.environment);
+    std::unique_ptr<worker_body> body;
+    if (spec_.setup.isolation == isolation_kind::thread)
+      body = start_thread(from.load_in_service(), channel_->shared(), std::move(theirs),
+                          std::move(keeper));
+    else if (forks.is_wanted() && rank != no_rank && !missing)
+      body = forks.fork(plan, theirs, output_.open());
+    else
+      body = start_process(plan, theirs, output_.open());
     const std::scoped_lock lock{mutex_};
     pid_ = body->pid();
     body_ = std::move(body);
@@ -125,7 +129,10 @@ void worker_process::hang_up() {
   const std::scoped_lock lock{mutex_};
   if (state_ != life::running)
     return;
+  // The status of a forked process is in /proc only until the template has reaped it.
   exit_ = body_->status();
+  body_->read_reports();
+  exit_ = exit_ ? exit_ : body_->status();
   begin_to_end(natural_end(exit_));
 }
 
@@ -182,6 +189,11 @@ void worker_process::check_ready() {
   if (ready_ || channel_->shared().ready.load() == 0)
     return;
   ready_ = true;
+  {
+    const std::scoped_lock lock{mutex_};
+    body_->read_reports();
+    pid_ = body_->pid();
+  }
   if (auto notify = std::exchange(spec_.on_ready, {}))
     notify();
 }

@@ -1,8 +1,8 @@
 #pragma once
 
 #include "runtime/link/link.hpp"
-#include "runtime/pool/process/worker_body.hpp"
 #include "runtime/pool/process/worker_output.hpp"
+#include "runtime/pool/process/worker_template.hpp"
 
 #include <atomic>
 #include <functional>
@@ -89,8 +89,8 @@ public:
 private:
   friend class worker_host;
 
-  void start(time_point now, const worker_source& source, testing::injector* faults,
-             std::shared_ptr<const void> keeper);
+  void start(time_point now, const worker_source& source, worker_template& forks,
+             testing::injector* faults, std::shared_ptr<const void> keeper);
   void hang_up();
   void check_ready();
   void check_liveness(time_point now, const config& settings);

@@ -47,7 +47,8 @@ void relay::take(const pass_command& given) {
   const bool current = to.generation != 0 && to.generation == workers_.generation_of(to.rank);
   // An arena is the machine's, whichever worker the world has in mind. But the world may not know
   // yet that a worker has retired, and counts on it for all that it has sent.
-  if (current || std::holds_alternative<runtime::drop_arena>(given.what))
+  if (current || std::holds_alternative<runtime::drop_arena>(given.what) ||
+      std::holds_alternative<runtime::seal_arena>(given.what))
     workers_.send(to.rank, given.what, given.tail);
   else if (!std::holds_alternative<runtime::create_arena>(given.what) &&
            !std::holds_alternative<runtime::map_arena>(given.what))

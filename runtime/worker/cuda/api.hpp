@@ -16,6 +16,7 @@
   X(cuCtxPopCurrent)                                                                               \
   X(cuCtxPushCurrent)                                                                              \
   X(cuCtxSetCurrent)                                                                               \
+  X(cuCtxSynchronize)                                                                              \
   X(cuDeviceGet)                                                                                   \
   X(cuDeviceGetAttribute)                                                                          \
   X(cuDeviceGetCount)                                                                              \
@@ -55,6 +56,7 @@
   X(cuMemRelease)                                                                                  \
   X(cuMemSetAccess)                                                                                \
   X(cuMemUnmap)                                                                                    \
+  X(cuMemcpy)                                                                                      \
   X(cuMemcpyDtoDAsync)                                                                             \
   X(cuMemcpyDtoHAsync)                                                                             \
   X(cuMemcpyHtoDAsync)                                                                             \

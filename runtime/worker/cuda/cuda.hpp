@@ -2,6 +2,7 @@
 
 // All that the rest of a worker sees of CUDA. A build without it links no_cuda.cpp instead.
 
+#include "runtime/worker/actors/actor_device.hpp"
 #include "runtime/worker/engine.hpp"
 #include "runtime/worker/in_service.hpp"
 #include "runtime/worker/port.hpp"
@@ -23,6 +24,7 @@ const gpu_access& service_gpus();
 std::unique_ptr<backend> start_cuda(port& link);
 std::unique_ptr<processor> start_cuda_processor(port& link, modules& code);
 std::unique_ptr<engine> start_nccl(port& link, modules& code);
+std::unique_ptr<actor_device> make_cuda_actor_device(int device);
 
 /// `text` is as in a module's file. These throw `instruction_error` with the compiler's log.
 std::string compile_for_gpu(std::string_view text);

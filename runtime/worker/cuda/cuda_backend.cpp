@@ -70,10 +70,10 @@ public:
                                             : create_gpu_memory(device_, wanted.bytes);
   }
 
-  std::unique_ptr<arena> map(const unique_fd& memory, std::uint64_t bytes,
-                             memory_kind kind) override {
-    return kind == memory_kind::host ? pin(host_->map(memory, bytes, kind), bytes)
-                                     : map_gpu_memory(device_, memory, bytes);
+  std::unique_ptr<arena> map(const unique_fd& memory, const map_arena& what) override {
+    return what.kind == memory_kind::host
+               ? pin(host_->map(memory, what), what.bytes)
+               : map_gpu_memory(device_, memory, what.bytes, what.address);
   }
 
   device_memory measure() override {

@@ -21,11 +21,28 @@ struct memory_handle {
   CUmemGenericAllocationHandle value = 0;
 };
 
-/// Owns a range of addresses, and an arena's mapping into it.
-class cuda_arena final : public arena {
+/// Returns whether this process has the range of all ranks' own arenas, which it then keeps. A
+/// limit on its address space may leave no room for that.
+bool has_arena_addresses() {
+  static const bool reserved = [] {
+    CUdeviceptr base = 0;
+    if (driver().cuMemAddressReserve(&base, arena_address_bytes, 0, first_arena_address, 0) !=
+        CUDA_SUCCESS)
+      return false;
+    if (base != first_arena_address)
+      driver().cuMemAddressFree(base, arena_address_bytes);
+    return base == first_arena_address;
+  }();
+  return reserved;
+}
+
+class cuda_arena final : public gpu_arena {
 public:
-  explicit cuda_arena(std::uint64_t bytes) : bytes_{bytes} {
-    REGROUP_CU(cuMemAddressReserve, &base_, bytes, 0, 0, 0);
+  cuda_arena(int device, std::uint64_t bytes, std::uint64_t address)
+      : device_{device}, base_{address}, bytes_{bytes},
+        owns_addresses_{address == 0 || !has_arena_addresses()} {
+    if (owns_addresses_)
+      REGROUP_CU(cuMemAddressReserve, &base_, bytes, 0, 0, 0);
   }
   cuda_arena(const cuda_arena&) = delete;
   cuda_arena& operator=(const cuda_arena&) = delete;
@@ -33,23 +50,39 @@ public:
   ~cuda_arena() override {
     if (mapped_)
       driver().cuMemUnmap(base_, bytes_);
-    driver().cuMemAddressFree(base_, bytes_);
+    if (owns_addresses_)
+      driver().cuMemAddressFree(base_, bytes_);
   }
 
-  void map(const memory_handle& memory, CUmemLocation device) {
-    REGROUP_CU(cuMemMap, base_, bytes_, 0, memory.value, 0);
+  void map(const unique_fd& memory) override {
+    memory_handle imported;
+    // NOLINTNEXTLINE(performance-no-int-to-ptr): the driver takes a descriptor as a pointer
+    auto* descriptor = reinterpret_cast<void*>(static_cast<std::intptr_t>(memory.get()));
+    REGROUP_CU(cuMemImportFromShareableHandle, &imported.value, descriptor,
+               CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR);
+    if (std::exchange(mapped_, false))
+      REGROUP_CU(cuMemUnmap, base_, bytes_);
+    REGROUP_CU(cuMemMap, base_, bytes_, 0, imported.value, 0);
     mapped_ = true;
-    const CUmemAccessDesc access{device, CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
-    REGROUP_CU(cuMemSetAccess, base_, bytes_, &access, 1);
+    allow(CU_MEM_ACCESS_FLAGS_PROT_READWRITE);
   }
+
+  void make_read_only() override { allow(CU_MEM_ACCESS_FLAGS_PROT_READ); }
 
   std::byte* base() const override {
     return reinterpret_cast<std::byte*>(base_); // NOLINT(performance-no-int-to-ptr)
   }
 
 private:
-  CUdeviceptr base_ = 0;
+  void allow(CUmemAccess_flags flags) const {
+    const CUmemAccessDesc access{{CU_MEM_LOCATION_TYPE_DEVICE, device_}, flags};
+    REGROUP_CU(cuMemSetAccess, base_, bytes_, &access, 1);
+  }
+
+  int device_;
+  CUdeviceptr base_;
   std::uint64_t bytes_;
+  bool owns_addresses_;
   bool mapped_ = false;
 };
 
@@ -60,6 +93,7 @@ public:
       : memory_{std::move(memory)}, pinned_{{memory_->base(), bytes}} {}
 
   std::byte* base() const override { return memory_->base(); }
+  void make_read_only() override { memory_->make_read_only(); }
 
 private:
   std::unique_ptr<arena> memory_;
@@ -100,14 +134,10 @@ unique_fd create_gpu_memory(int device, std::uint64_t bytes) {
   });
 }
 
-std::unique_ptr<arena> map_gpu_memory(int device, const unique_fd& memory, std::uint64_t bytes) {
-  memory_handle imported;
-  // NOLINTNEXTLINE(performance-no-int-to-ptr): the driver takes a descriptor as a pointer
-  auto* descriptor = reinterpret_cast<void*>(static_cast<std::intptr_t>(memory.get()));
-  REGROUP_CU(cuMemImportFromShareableHandle, &imported.value, descriptor,
-             CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR);
-  auto mapped = std::make_unique<cuda_arena>(bytes);
-  mapped->map(imported, {CU_MEM_LOCATION_TYPE_DEVICE, device});
+std::unique_ptr<gpu_arena> map_gpu_memory(int device, const unique_fd& memory, std::uint64_t bytes,
+                                          std::uint64_t address) {
+  auto mapped = std::make_unique<cuda_arena>(device, bytes, address);
+  mapped->map(memory);
   return mapped;
 }
 

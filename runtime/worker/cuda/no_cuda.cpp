@@ -47,6 +47,10 @@ std::unique_ptr<engine> start_nccl(port& /*link*/, modules& /*code*/) {
   throw std::runtime_error{problem};
 }
 
+std::unique_ptr<actor_device> make_cuda_actor_device(int /*device*/) {
+  throw std::runtime_error{problem};
+}
+
 std::unique_ptr<bad_kernels> load_bad_kernels() {
   throw std::runtime_error{problem};
 }

@@ -40,9 +40,8 @@ public:
     return inner_->create(asked);
   }
 
-  std::unique_ptr<arena> map(const unique_fd& memory, std::uint64_t bytes,
-                             memory_kind kind) override {
-    return inner_->map(memory, bytes, kind);
+  std::unique_ptr<arena> map(const unique_fd& memory, const map_arena& what) override {
+    return inner_->map(memory, what);
   }
 
   std::unique_ptr<arena> map_part(const unique_fd& memory, std::uint64_t offset,

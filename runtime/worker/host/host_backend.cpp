@@ -25,16 +25,25 @@ constexpr std::uint64_t turn_traffic = 8 * mib;
 /// Owns an arena's mapping in host memory.
 class host_arena final : public arena {
 public:
-  host_arena(const unique_fd& file, std::uint64_t offset, std::uint64_t bytes)
+  host_arena(const unique_fd& file, std::uint64_t offset, std::uint64_t bytes,
+             std::uint64_t address)
       : lead_{offset % static_cast<std::uint64_t>(::sysconf(_SC_PAGESIZE))},
-        memory_{file, lead_ + std::max<std::uint64_t>(bytes, 1), offset - lead_} {}
+        memory_{file, lead_ + std::max<std::uint64_t>(bytes, 1), offset - lead_, address} {}
 
   std::byte* base() const override { return memory_.bytes().data() + lead_; }
+  void make_read_only() override { memory_.make_read_only(); }
 
 private:
   std::uint64_t lead_;
   mapping memory_;
 };
+
+std::unique_ptr<arena> map_on_host(const unique_fd& memory, std::uint64_t offset,
+                                   std::uint64_t bytes, std::uint64_t address) try {
+  return std::make_unique<host_arena>(memory, offset, bytes, address);
+} catch (const std::system_error& error) {
+  throw out_of_memory{explain(error)};
+}
 
 /// Keeps a rank's memory in shared memory, and runs its segments on the CPU.
 class host_backend final : public backend {
@@ -64,18 +73,13 @@ public:
     }
   }
 
-  std::unique_ptr<arena> map(const unique_fd& memory, std::uint64_t bytes,
-                             memory_kind /*kind*/) override {
-    return map_part(memory, 0, bytes);
+  std::unique_ptr<arena> map(const unique_fd& memory, const map_arena& what) override {
+    return map_on_host(memory, 0, what.bytes, what.address);
   }
 
   std::unique_ptr<arena> map_part(const unique_fd& memory, std::uint64_t offset,
                                   std::uint64_t bytes) override {
-    try {
-      return std::make_unique<host_arena>(memory, offset, bytes);
-    } catch (const std::system_error& error) {
-      throw out_of_memory{explain(error)};
-    }
+    return map_on_host(memory, offset, bytes, 0);
   }
 
   device_memory measure() override {
