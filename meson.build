@@ -53,6 +53,9 @@ subdir('runtime')
 subdir('actors')
 subdir('tools')
 subdir('packaging')
+if get_option('python') != ''
+  subdir('python')
+endif
 if get_option('tests') and not meson.is_subproject()
   # Its header may call OpenSSL, which its pkg-config file does not link.
   httplib = [dependency('cpp-httplib', include_type: 'system'), dependency('libcrypto')]

@@ -1,0 +1,66 @@
+"""Use GPUs under supervision: a bad request fails alone, and the rest lose no data.
+
+A `World` owns the workers. Its methods are requests, which return futures, and `World.spawn` runs a
+class of yours in the workers. `regroup.torch` adds PyTorch to that, and `regroup.testing` faults.
+"""
+
+from ._actor import Actor, batched, read_only, writes_only
+from ._calls import ActorHandle, Call, Method
+from ._core import (
+    Buffer,
+    Chain,
+    HostBuffer,
+    Kernel,
+    Library,
+    Module,
+    Sequence,
+    Task,
+    ValueParameter,
+    buffer_parameter,
+)
+from ._core import version as __version__
+from ._future import Future
+from ._memory import Lease, View
+from ._replies import DeviceStatus, Done, Error, Event, Health, Metrics, NamedBuffer, Status
+from ._steps import EACH_RANK, Options, premul_sum, reads, steps, updates, writes
+from ._world import World
+
+__all__ = [
+    "EACH_RANK",
+    "Actor",
+    "ActorHandle",
+    "Buffer",
+    "Call",
+    "Chain",
+    "DeviceStatus",
+    "Done",
+    "Error",
+    "Event",
+    "Future",
+    "Health",
+    "HostBuffer",
+    "Kernel",
+    "Lease",
+    "Library",
+    "Method",
+    "Metrics",
+    "Module",
+    "NamedBuffer",
+    "Options",
+    "Sequence",
+    "Status",
+    "Task",
+    "ValueParameter",
+    "View",
+    "World",
+    "__version__",
+    "batched",
+    "buffer_parameter",
+    "premul_sum",
+    "read_only",
+    "reads",
+    "steps",
+    "updates",
+    "writes",
+    "writes_only",
+]

@@ -1,0 +1,253 @@
+"""The caller's side of actors."""
+
+import itertools
+import math
+import operator
+import pickle
+import threading
+import time
+from collections.abc import Sequence
+from functools import partial
+from typing import Any, Unpack
+
+import cloudpickle
+
+from . import _environment
+from ._actor import Actor, Declaration, Spawn, Written, declaration_of
+from ._batcher import Batcher, Request
+from ._core import Buffer, Library, Task
+from ._future import Future
+from ._pickling import dumps
+from ._replies import Done, Error, Fields
+from ._requests import Requests
+from ._steps import BufferArgument, Options, updates
+
+# A tensor's shape, and how many of its buffer's elements each of its own takes.
+Layout = tuple[tuple[int, ...], int]
+
+
+class Call(Future[Any]):
+    """The future of a call, whose result is that of the actor's first rank."""
+
+    _returned: Sequence[bytes] = ()
+    _item: int | None = None
+    attempts = 0
+    """How often the call has been sent to workers, once it has succeeded."""
+
+    def results(self, timeout: float | None = None) -> list[Any]:
+        """Waits as `result` does, and returns the result of each rank."""
+        return [self.result(timeout), *map(self._unpack, self._returned[1:])]
+
+    def _take(self, done: Done, item: int | None = None) -> Any:
+        self._returned, self._item, self.attempts = done.returned, item, done.attempts
+        return self._unpack(done.returned[0])
+
+    def _unpack(self, data: bytes) -> Any:
+        value = pickle.loads(data)
+        return value if self._item is None else pickle.loads(value[self._item])
+
+
+def _range_of(index: Any, layout: Layout) -> tuple[int, int]:
+    """Returns the offset and the count of `tensor[index]` in its buffer."""
+    shape, count = layout[0], math.prod(layout[0]) * layout[1]
+    parts = index if isinstance(index, tuple) else (index,)
+    if len(parts) > len(shape) or any(isinstance(part, slice) for part in parts[:-1]):
+        raise IndexError(f"{index} is no run of elements in the shape {shape}")
+    offset = 0
+    for part, size in zip(parts, shape, strict=False):
+        count //= max(size, 1)
+        taken = (
+            range(size)[part]
+            if isinstance(part, slice)
+            else range(size)[operator.index(part) :][:1]
+        )
+        if taken.step != 1 or not (isinstance(part, slice) or -size <= part < size):
+            raise IndexError(f"{index} is no run of elements in the shape {shape}")
+        offset += min(taken.start, size) * count
+        count *= len(taken)
+    return offset, count
+
+
+class Link:
+    """Owns an actor on behalf of its handle, and sends its calls in order."""
+
+    def __init__(self, world: Requests, limits: Fields, name: str, code: Library) -> None:
+        self.name = name
+        self.limits = limits
+        self.lock = threading.RLock()
+        self.batchers: dict[str, Batcher] = {}
+        self._world = world
+        self._call: Task | None = code["call"]
+        self._tensors: dict[str, tuple[list[Buffer], Layout]] = {}
+
+    def learn_layouts(self, ranks: Sequence[int]) -> None:
+        """Finds the buffers that every rank has made with one shape, which calls can then name."""
+        call = Call()
+        self.send("", Declaration(read_only=True), [Request(dumps(((), {})), [], {}, call)])
+        first, *others = call.results()
+        for name, layout in first.items():
+            if all(other.get(name) == layout for other in others):
+                found = [self._world.find(rank, f"{self.name}/{name}") for rank in ranks]
+                self._tensors[name] = [each.result() for each in found], layout
+
+    def arguments_for(self, written: Written) -> list[BufferArgument]:
+        arguments = []
+        for name, indices in written.items():
+            if name not in self._tensors:
+                raise KeyError(
+                    f"__init__ has made no tensor or buffer {name!r} of one shape on all ranks"
+                )
+            buffers, layout = self._tensors[name]
+            arguments.append(updates(buffers, [_range_of(index, layout) for index in indices]))
+        return arguments
+
+    def flush(self, but: Batcher | None = None) -> None:
+        """Hands all calls that wait for a batch to the world, so that no later call overtakes them."""
+        for batcher in self.batchers.values():
+            if batcher is not but:
+                batcher.flush()
+
+    def send(
+        self,
+        method: str,
+        declared: Declaration,
+        requests: list[Request],
+        batch: Future[Done] | None = None,
+    ) -> None:
+        """Sends one call, whose future is its own, or else those of a batch."""
+        future = batch or requests[0].call
+        if self._call is None:
+            future.set_exception(Error("destroyed", -1, "the actor has been dismissed"))
+            return
+        options = requests[0].options
+        if batch:
+            options = options | {"deadline": min(each.options["deadline"] for each in requests)}
+        fields = {
+            "actor": self._call,
+            "message": pickle.dumps((method, [each.data for each in requests])),
+            "writes": 0 if declared.read_only else 1 if declared.writes else 2,
+            "arguments": [argument for each in requests for argument in each.buffers],
+            "options": options,
+        }
+        self._world._connection.send(
+            "call_actor", fields, future, None if batch else requests[0].call._take
+        )
+
+    def close(self) -> None:
+        with self.lock:
+            self.flush()
+            self._call = None
+            self._tensors.clear()
+
+
+class Method:
+    """A method of an actor. Calling it returns a `Call` at once."""
+
+    def __init__(self, link: Link, name: str, declared: Declaration, options: Options) -> None:
+        self._link = link
+        self._name = name
+        self._declared = declared
+        self._options = options
+
+    def options(self, **options: Unpack[Options]) -> "Method":
+        """Returns the same method with options for its calls, such as `timeout` or `tag`."""
+        return Method(self._link, self._name, self._declared, self._options | options)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Call:
+        link, declared = self._link, self._declared
+        written = link.arguments_for(declared.writes(*args, **kwargs)) if declared.writes else []
+        buffers = [each for each in (*args, *kwargs.values()) if isinstance(each, BufferArgument)]
+        if buffers and declared.batch_size:
+            raise TypeError("a batched method takes no buffers")
+        if buffers:
+            args = tuple(map(_without_buffer, args))
+            kwargs = {name: _without_buffer(each) for name, each in kwargs.items()}
+        request = Request(dumps((args, kwargs)), buffers + written, self._options, call := Call())
+        with link.lock:
+            if declared.batch_size:
+                self._add_to_batch(request)
+            else:
+                link.flush()
+                link.send(self._name, declared, [request])
+        return call
+
+    def _add_to_batch(self, request: Request) -> None:
+        link, options = self._link, self._options.copy()
+        if self._name not in link.batchers:
+            send = partial(link.send, self._name, self._declared)
+            link.batchers[self._name] = Batcher(
+                send, link.lock, self._declared.batch_size, link.limits["max_open_requests"]
+            )
+        timeout = options.pop(
+            "timeout", math.inf if "deadline" in options else link.limits["timeout"]
+        )
+        options["deadline"] = min(options.get("deadline", math.inf), time.monotonic() + timeout)
+        link.flush(but=link.batchers[self._name])
+        link.batchers[self._name].add(request._replace(options=options))
+
+
+def _without_buffer(argument: object) -> object:
+    """The worker puts a view in the place of what is left of a buffer."""
+    return (
+        BufferArgument((), argument.usage, None)
+        if isinstance(argument, BufferArgument)
+        else argument
+    )
+
+
+class ActorHandle:
+    """Has the methods of an actor's class. The actor ends with its handle and its last call."""
+
+    def __init__(self, link: Link, actor: type[Actor]) -> None:
+        self._link = link
+        self._actor = actor
+
+    def __getattr__(self, name: str) -> Method:
+        if name.startswith("_") or not callable(getattr(self._actor, name, None)):
+            raise AttributeError(f"the actor has no public method {name}")
+        return Method(self._link, name, declaration_of(getattr(self._actor, name)), {})
+
+    def __dir__(self) -> list[str]:
+        return [name for name in dir(self._actor) if hasattr(self, name)]
+
+    def __str__(self) -> str:
+        """Returns the actor's name."""
+        return self._link.name
+
+
+def spawn(
+    world: Requests,
+    limits: Fields,
+    world_ranks: int,
+    actor: type[Actor] | Spawn,
+    args: tuple[Any, ...],
+    kwargs: Fields,
+) -> ActorHandle:
+    how = actor if isinstance(actor, Spawn) else Spawn(actor)
+    if not (isinstance(how.actor, type) and issubclass(how.actor, Actor)):
+        raise TypeError(f"spawn takes a subclass of regroup.Actor, not {how.actor!r}")
+    ranks = list(range(world_ranks) if how.ranks is None else how.ranks)
+    recipe = cloudpickle.dumps(how.actor), dumps((args, kwargs))
+    head = _environment.import_path(), how.actor._instance_module, limits["fence_grace"]
+    image = pickle.dumps((*head, recipe))
+    timeout = limits["run_limit"] + limits["start_limit"] if how.timeout is None else how.timeout
+    for number in itertools.count(1):
+        name = how.name or how.actor.__name__ + (f"-{number}" if number > 1 else "")
+        loading = world._ask(
+            "load_actor",
+            name=name,
+            ranks=ranks,
+            image=image,
+            together=how.actor._together,
+            options={"timeout": timeout},
+        )
+        problem = loading.exception()
+        if (
+            how.name
+            or not isinstance(problem, Error)
+            or (problem.code, problem.effect) != ("already_exists", "not_started")
+        ):
+            break
+    link = Link(world, limits, name, loading.result())
+    link.learn_layouts(ranks)
+    return ActorHandle(link, how.actor)

@@ -1,0 +1,80 @@
+"""What a worker's C++ side calls for actors."""
+
+import gc
+import importlib
+import pickle
+import sys
+import traceback
+from collections.abc import Callable
+
+from ._core import Site
+from ._instance import Instance, Operand, Stuck
+from ._record import Refused
+
+# The bytes of the result or of the error's cause, the error's code, and whether it is stuck.
+Reply = tuple[bytes, str | None, bool]
+
+_LONGEST_CAUSE = 4000
+_LONGEST_TRACEBACK = 24_000
+
+
+def _failure(problem: BaseException, otherwise: str) -> Reply:
+    stuck = isinstance(problem, Stuck)
+    problem = problem.__cause__ if stuck and problem.__cause__ else problem
+    memory = isinstance(problem, MemoryError) or type(problem).__name__ == "OutOfMemoryError"
+    code = (
+        "out_of_memory" if memory else problem.code if isinstance(problem, Refused) else otherwise
+    )
+    cause = "".join(traceback.format_exception_only(problem)).strip().replace("\0", " ")
+    lines = "".join(traceback.format_exception(problem)).strip()
+    head, tail = (text.encode(errors="backslashreplace") for text in (cause, lines))
+    return head[:_LONGEST_CAUSE] + b"\0" + tail[-_LONGEST_TRACEBACK:], code, stuck
+
+
+class Host:
+    """Owns the instances of actors in this worker."""
+
+    def __init__(self, report_imports: Callable[[], None]) -> None:
+        self._report_imports = report_imports
+        self._instances: dict[int, Instance] = {}
+        # The process has one of each random generator. They are this actor's, and the others' wait.
+        self._last = 0
+        self._parked: dict[int, list[object]] = {}
+
+    def load(self, actor: int, site: Site, image: bytes) -> Reply:
+        self._switch_to(actor)
+        try:
+            path, module, grace, recipe = pickle.loads(image)
+            sys.path += [folder for folder in path if folder not in sys.path]
+            importlib.invalidate_caches()
+            instance: Instance = importlib.import_module(module).Instance(site, grace)
+            with instance.entered():
+                instance.load(*recipe)
+        except BaseException as problem:
+            return _failure(problem, "load_failed")
+        self._instances[actor] = instance
+        self._report_imports()
+        return b"", None, False
+
+    def call(self, actor: int, message: bytes, operands: list[Operand]) -> Reply:
+        instance = self._instances[actor]
+        self._switch_to(actor)
+        try:
+            with instance.entered():
+                result = instance.call(message, operands)
+        except BaseException as problem:
+            return _failure(problem, "task_failed")
+        self._report_imports()
+        return result, None, False
+
+    def unload(self, actor: int) -> None:
+        self._instances.pop(actor, None)
+        self._parked.pop(actor, None)
+        gc.collect()
+
+    def _switch_to(self, actor: int) -> None:
+        if actor != self._last and self._last in self._instances:
+            self._parked[self._last] = self._instances[self._last].generators()
+        if actor in self._parked:
+            self._instances[actor].set_generators(self._parked.pop(actor))
+        self._last = actor

@@ -1,0 +1,1 @@
+"""Measures actors beside plain PyTorch: python -m regroup.bench"""

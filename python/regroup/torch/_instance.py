@@ -1,0 +1,122 @@
+"""A PyTorch actor in one worker."""
+
+import io
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import cloudpickle
+import torch
+
+from .. import _instance
+from .._core import Site
+from .._memory import HOST
+from .._record import Record, Role
+from . import _parallel
+from ._blueprints import Blueprints
+from ._graph import Graph
+from ._group import ProcessGroup
+from ._snapshots import Snapshots
+from ._storage import Storage
+
+
+class _StatePickler(cloudpickle.Pickler):
+    """Keeps a tensor's device, and leaves out the rest of a storage that it only views."""
+
+    def reducer_override(self, value: Any) -> Any:
+        if type(value) is torch.Tensor:
+            return value.detach().clone().__reduce_ex__(5)
+        return super().reducer_override(value)
+
+
+class Instance(_instance.Instance):
+    """Adds kept objects, PyTorch's generators and the process group to an actor's instance."""
+
+    def __init__(self, site: Site, grace: float) -> None:
+        super().__init__(site, grace)
+        self._device = torch.device(super().device())
+        self._storage = Storage(site, self._device)
+        self._graph = Graph()
+        self._blueprints = Blueprints(site, self._storage, self._graph)
+        self._snapshots = Snapshots(self._storage)
+        self._objects_stamp = b""
+        self._group: ProcessGroup | None = None
+
+    @contextmanager
+    def entered(self) -> Iterator[None]:
+        # A load that fails elsewhere than in the first workers would be tried again on one alone.
+        alone_next_time = self.loading and not self.place.creates and self.place.members > 1
+        try:
+            if self._group is None:
+                self._group = ProcessGroup.join(self.place, self._device)
+            self._group.begin()
+            yield
+        except BaseException as problem:
+            if self._group is None or alone_next_time or not self._group.fail(self.grace):
+                raise _instance.Stuck from problem
+            if hasattr(self, "actor"):
+                _parallel.recover(vars(self.actor).values())
+            raise
+        self._group.finish()
+
+    def device(self) -> torch.device:
+        return self._device
+
+    def keep(self, name: str, source: Any, sealed: bool) -> Any:
+        self.check_name(name)
+        if not self.loading:
+            raise RuntimeError(f"{name!r} must be kept by __init__, so that each spare has it")
+        self._graph.actor = self.actor
+        kept = self._blueprints.keep(name, source, sealed)
+        if not sealed and (layout := self._storage.layout_of(name, kept)):
+            self.layouts[name] = layout
+        return kept
+
+    def finish_loading(self) -> None:
+        self._graph.actor = self.actor
+        self._snapshots.anchor(self._graph, self._blueprints.finish(self._graph.anchors()))
+        self._objects = Record(self.site, ".objects", Role.STATE)
+        self.site.synchronize()
+        if self.place.device != HOST:
+            torch.cuda.empty_cache()
+
+    def begin_changes(self, everything: bool) -> None:
+        if everything:
+            self._objects_stamp = b""
+
+    def save_objects(self) -> None:
+        self.site.synchronize()  # The call may have used streams of its own.
+        data, stamp = self._snapshots.take(), os.urandom(16)
+        self._objects.write(stamp, data)
+        self._objects_stamp = stamp
+
+    def restore_objects(self) -> None:
+        if (stamp := self._objects.stamp()) != self._objects_stamp:
+            self._snapshots.restore(self._objects.read())
+            self._objects_stamp = stamp
+
+    def pickle_state(self) -> bytes:
+        file = io.BytesIO()
+        _StatePickler(file).dump(self.actor.state)
+        return file.getvalue()
+
+    def seed_generators(self) -> None:
+        super().seed_generators()
+        torch.seed()
+
+    def generators(self) -> list[Any]:
+        return super().generators() + [
+            each.get_state().numpy().tobytes() for each in self._generators()
+        ]
+
+    def set_generators(self, saved: list[Any]) -> None:
+        super().set_generators(saved)
+        for generator, state in zip(self._generators(), saved[2:], strict=True):
+            generator.set_state(torch.frombuffer(bytearray(state), dtype=torch.uint8))
+
+    def _generators(self) -> list[torch.Generator]:
+        on_gpu = (
+            [] if self.place.device == HOST else [torch.cuda.default_generators[self.place.device]]
+        )
+        return [torch.default_generator, *on_gpu]

@@ -1,0 +1,218 @@
+// A world with an actor system of its own, and the replies that are on their way from it.
+
+#include "python/src/conversions.hpp"
+#include "python/src/inbox.hpp"
+
+#include <regroup/client.hpp>
+#include <regroup/world.hpp>
+
+#include <caf/actor_system.hpp>
+#include <caf/actor_system_config.hpp>
+#include <caf/event_based_actor.hpp>
+
+#include <unistd.h>
+
+#include <thread>
+
+namespace regroup::python {
+namespace {
+
+using namespace std::chrono_literals;
+
+/// Gives Python one reply of any type.
+class reply {
+public:
+  /// The inbox gets `number` when the reply comes, unless a thread is in `wait` then.
+  template <class T>
+  reply(const pending<T>& coming, std::shared_ptr<inbox> news, std::uint64_t number)
+      : wait_{[coming](duration limit) { return coming.wait_for(limit); }},
+        take_{[coming] { return convert(coming.get()); }} {
+    coming.then([waiters = waiters_, to = std::move(news), number](const result<T>&) {
+      if (*waiters == 0)
+        to->add(number);
+    });
+  }
+
+  bool ready() const { return wait_(0s); }
+
+  /// Returns whether the reply has come.
+  bool wait(double seconds) const {
+    // Being woken takes longer than a small request.
+    constexpr duration spin = 100us;
+    const nb::gil_scoped_release unlocked;
+    const auto limit = std::chrono::round<duration>(std::chrono::duration<double>{seconds});
+    const auto start = std::chrono::steady_clock::now();
+    ++*waiters_;
+    while (!wait_(0s) && std::chrono::steady_clock::now() - start < std::min(limit, spin))
+      std::this_thread::yield();
+    wait_(limit);
+    --*waiters_;
+    return wait_(0s);
+  }
+
+  /// Returns the result, or a `regroup.Error`.
+  nb::object take() const { return take_(); }
+
+private:
+  template <class T>
+  static nb::object convert(const result<T>& outcome) {
+    if (!outcome)
+      return to_python(outcome.error());
+    if constexpr (requires { to_python(*outcome); })
+      return to_python(*outcome);
+    else
+      return nb::cast(*outcome, nb::rv_policy::copy);
+  }
+
+  std::function<bool(duration)> wait_;
+  std::function<nb::object()> take_;
+  std::shared_ptr<std::atomic<int>> waiters_ = std::make_shared<std::atomic<int>>(0);
+};
+
+/// Puts a world's events into an inbox.
+class event_listener final : public caf::event_based_actor {
+public:
+  event_listener(caf::actor_config& cfg, std::shared_ptr<inbox> news)
+      : event_based_actor{cfg}, news_{std::move(news)} {}
+
+  caf::behavior make_behavior() override {
+    return {[this](const event& told) {
+      auto brief = told;
+      brief.flight.reset();
+      news_->add(std::move(brief));
+    }};
+  }
+
+private:
+  std::shared_ptr<inbox> news_;
+};
+
+/// Owns a world and its actor system. The interpreter's lock guards it.
+class world {
+public:
+  world(const nb::dict& fields, nb::handle faults) {
+    config settings;
+    read(fields, settings);
+    settings.log = [news = news_](const log_record& record) { news->add(record); };
+    parts_ = std::make_unique<parts>(faults.is_none() ? settings : admit(faults, settings));
+  }
+  world(const world&) = delete;
+  world& operator=(const world&) = delete;
+  // NOLINTNEXTLINE(bugprone-exception-escape): only a lack of memory can throw here
+  ~world() { close(); }
+
+  reply submit(nb::handle request, std::uint64_t number) const {
+    return std::visit(
+        [&](auto&& read) {
+          return reply{connection().submit(std::forward<decltype(read)>(read)), news_, number};
+        },
+        read_request(request));
+  }
+
+  /// Sends `revive`, or else `rebuild_context`. The world gives out a device's handle at once.
+  reply ask_device(rank_id rank, bool revives, double timeout, std::uint64_t number) const {
+    const auto limit = std::chrono::round<duration>(std::chrono::duration<double>{timeout});
+    const auto device = connection().submit(get_device{rank}).get();
+    if (!device) {
+      std::promise<result<device_status>> refused;
+      refused.set_value(device.error());
+      return {pending{refused.get_future().share()}, news_, number};
+    }
+    return {revives ? connection().submit(*device, revive{limit})
+                    : connection().submit(*device, rebuild_context{limit}),
+            news_, number};
+  }
+
+  void listen() {
+    const auto& asker = connection();
+    if (parts_->listener)
+      return;
+    parts_->listener = parts_->system.spawn<event_listener>(news_);
+    asker.submit(subscribe{parts_->listener.address()});
+  }
+
+  /// Waits for numbers of answered requests, events and log records. Returns none after `close`.
+  nb::list news() const {
+    std::deque<inbox::item> items;
+    {
+      const nb::gil_scoped_release unlocked;
+      items = news_->take();
+    }
+    nb::list all;
+    for (const auto& item : items) {
+      if (const auto* number = std::get_if<std::uint64_t>(&item))
+        all.append(*number);
+      else
+        all.append(item.index() == 1 ? to_python(std::get<1>(item)) : to_python(std::get<2>(item)));
+    }
+    return all;
+  }
+
+  /// Fails what is open, and waits until every worker has been reaped. A forked child has none of
+  /// the threads, and leaves it all as it is.
+  void close() {
+    auto last = std::move(parts_);
+    if (::getpid() != process_) {
+      std::ignore = last.release();
+      return;
+    }
+    if (!last)
+      return;
+    const nb::gil_scoped_release unlocked;
+    last->asker.submit(shutdown{0s}).get();
+    last.reset();
+    news_->close();
+  }
+
+private:
+  struct tuned_settings : caf::actor_system_config {
+    tuned_settings() { tune_scheduler(*this); }
+  };
+
+  struct parts {
+    explicit parts(const config& settings) : asker{spawn_world(system, settings)} {}
+
+    tuned_settings tuned;
+    caf::actor_system system{tuned};
+    client asker;
+    caf::actor listener;
+  };
+
+  const client& connection() const {
+    if (!parts_ || ::getpid() != process_)
+      throw std::runtime_error{"the world has been closed, or belongs to another process"};
+    return parts_->asker;
+  }
+
+  int process_ = ::getpid();
+  std::shared_ptr<inbox> news_ = std::make_shared<inbox>();
+  std::unique_ptr<parts> parts_;
+};
+
+} // namespace
+
+void bind_world(nb::module_& to) {
+  using namespace nb::literals;
+  nb::class_<reply>(to, "Reply")
+      .def("ready", &reply::ready)
+      .def("wait", &reply::wait)
+      .def("take", &reply::take);
+  nb::class_<world>(to, "World")
+      .def(nb::init<const nb::dict&, nb::handle>(), "fields"_a, "faults"_a.none())
+      .def("submit", &world::submit)
+      .def("ask_device", &world::ask_device)
+      .def("listen", &world::listen)
+      .def("news", &world::news)
+      .def("close", &world::close);
+  const config defaults;
+  nb::dict limits;
+  for (const auto& [name, limit] : {std::pair{"timeout", defaults.timeout},
+                                    {"run_limit", defaults.run_limit},
+                                    {"start_limit", defaults.start_limit},
+                                    {"fence_grace", defaults.fence_grace}})
+    limits[name] = std::chrono::duration<double>{limit}.count();
+  limits["max_open_requests"] = defaults.max_open_requests;
+  to.attr("default_limits") = limits;
+}
+
+} // namespace regroup::python

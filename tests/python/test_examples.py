@@ -1,0 +1,113 @@
+import contextlib
+import json
+import os
+import signal
+import subprocess
+import sys
+import urllib.error
+import urllib.request
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+from support import descendants
+
+torch = pytest.importorskip("torch")
+EXAMPLES = Path(__file__).parents[2] / "examples/python"
+
+
+def run(*words, **environment):
+    done = subprocess.run(
+        [sys.executable, *words],
+        cwd=EXAMPLES,
+        env=os.environ | environment,
+        stdout=subprocess.PIPE,
+        text=True,
+        check=True,
+        timeout=600,
+    )
+    return done.stdout
+
+
+def test_the_first_example():
+    good, bad = run("first.py").splitlines()[:2]
+    assert good.startswith("tensor([") and bad.startswith(("task_failed", "faulted"))
+
+
+def test_ddp_ends_with_the_bits_of_plain_pytorch():
+    if torch.cuda.device_count() == 1 and torch.cuda.nccl.version() < (2, 30):
+        pytest.skip("plain PyTorch needs NCCL 2.30 for two ranks on one GPU")
+    same = {
+        "OMP_NUM_THREADS": "1",
+        "GLOO_SOCKET_IFNAME": "lo",
+        "NCCL_SOCKET_IFNAME": "=lo",
+        "NCCL_MULTI_RANK_GPU_ENABLE": "1",
+    }
+    torchrun = [
+        "-m",
+        "torch.distributed.run",
+        "--nproc-per-node=2",
+        "--rdzv-backend=c10d",
+        "--rdzv-endpoint=127.0.0.1:0",
+        "--local-addr=127.0.0.1",
+    ]
+    plain = run(*torchrun, "train_plain.py", **same).splitlines()
+    killed = run("train.py", "6", **same).splitlines()
+    assert killed[-1] == plain[-1] and len(plain[-1]) == 64
+    assert any(line.endswith("attempt 2") for line in killed)
+
+
+@contextlib.contextmanager
+def server(script):
+    pytest.importorskip("transformers")
+    with subprocess.Popen(
+        [sys.executable, script, "--port=0"], cwd=EXAMPLES, stdout=subprocess.PIPE, text=True
+    ) as process:
+        try:
+            port = int(process.stdout.readline().split()[-1])
+            opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+            yield (
+                process.pid,
+                lambda **body: opener.open(
+                    f"http://127.0.0.1:{port}", json.dumps(body).encode(), 300
+                ),
+            )
+        finally:
+            process.terminate()
+
+
+def test_among_16_streams_the_bad_one_fails_alone():
+    prompts = [f"{i} reasons to" for i in range(15)]
+
+    def lines(ask, prompt):
+        return [json.loads(line) for line in ask(prompt=prompt, tokens=4)]
+
+    with server("generate.py") as (pid, ask), ThreadPoolExecutor(16) as pool:
+        calm = list(pool.map(lambda prompt: lines(ask, prompt), prompts))
+        streams = [pool.submit(lines, ask, prompt) for prompt in prompts]
+        bad = ask(prompt=[11, 10**6], tokens=4)
+        victims = [
+            each
+            for each in descendants(pid)
+            if Path(f"/proc/{each}/comm").read_text() == "regroup-worker\n"
+        ]
+        os.kill(min(victims), signal.SIGKILL)
+        assert [list(json.loads(line)) for line in bad] == [["error"]]
+        assert [each.result() for each in streams] == calm
+        with pytest.raises(urllib.error.HTTPError, match="400"):
+            ask(prompt="", tokens=4)
+
+    from transformers import AutoModelForCausalLM, AutoTokenizer
+
+    given = AutoTokenizer.from_pretrained("distilbert/distilgpt2")(prompts[3], return_tensors="pt")
+    expected = AutoModelForCausalLM.from_pretrained("distilbert/distilgpt2").generate(
+        **given, max_new_tokens=4, do_sample=False
+    )
+    assert [line["token"] for line in calm[3]] == expected[0, -4:].tolist()
+
+
+def test_the_benchmark_gives_its_ratios():
+    report = json.loads(run("-m", "regroup.bench", "--json", "--only", "calls"))
+    assert report["ratios"]["empty_call"] == pytest.approx(
+        report["ms"]["empty_call"] / report["ms"]["pipe"]
+    )
