@@ -5,6 +5,9 @@ from typing import Any
 
 from ._core import Buffer
 
+# In the cause of an actor's failure, this character parts the exception from its traceback.
+BEFORE_TRACEBACK = "\x1e"
+
 
 @dataclass(frozen=True)
 class LostRange:
@@ -34,7 +37,7 @@ class Error(Exception):
         super().__init__(code, rank, cause, effect, ranks, lost)
         self.code = code
         self.rank = rank if rank >= 0 else None
-        self.cause, _, self.traceback = cause.partition("\0")
+        self.cause, _, self.traceback = cause.partition(BEFORE_TRACEBACK)
         self.effect = effect
         self.ranks = ranks or []
         self.lost = lost or []

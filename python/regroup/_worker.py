@@ -10,6 +10,7 @@ from collections.abc import Callable
 from ._core import Site
 from ._instance import Instance, Operand, Stuck
 from ._record import Refused
+from ._replies import BEFORE_TRACEBACK
 
 # The bytes of the result or of the error's cause, the error's code, and whether it is stuck.
 Reply = tuple[bytes, str | None, bool]
@@ -25,10 +26,14 @@ def _failure(problem: BaseException, otherwise: str) -> Reply:
     code = (
         "out_of_memory" if memory else problem.code if isinstance(problem, Refused) else otherwise
     )
-    cause = "".join(traceback.format_exception_only(problem)).strip().replace("\0", " ")
-    lines = "".join(traceback.format_exception(problem)).strip()
-    head, tail = (text.encode(errors="backslashreplace") for text in (cause, lines))
-    return head[:_LONGEST_CAUSE] + b"\0" + tail[-_LONGEST_TRACEBACK:], code, stuck
+    cause = _printable(traceback.format_exception_only(problem))[:_LONGEST_CAUSE]
+    lines = _printable(traceback.format_exception(problem))[-_LONGEST_TRACEBACK:]
+    return cause + BEFORE_TRACEBACK.encode() + lines, code, stuck
+
+
+def _printable(lines: list[str]) -> bytes:
+    text = "".join(lines).strip().replace("\0", " ").replace(BEFORE_TRACEBACK, " ")
+    return text.encode(errors="backslashreplace")
 
 
 class Host:
