@@ -155,6 +155,7 @@ tests_exe = executable(
   'actors/join_test.cpp',
   'actors/kernel_test.cpp',
   'actors/log_test.cpp',
+  'actors/named_buffer_test.cpp',
   'actors/pending_test.cpp',
   'actors/quarantine_test.cpp',
   'actors/recovery_test.cpp',

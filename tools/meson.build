@@ -108,6 +108,7 @@ regroup_exe = executable(
   'bench/turns.cpp',
   'bench/workload.cpp',
   'chaos/census.cpp',
+  'chaos/name_user.cpp',
   'command/allreduce.cpp',
   'command/check.cpp',
   'command/checkpoint.cpp',

@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include <array>
+#include <bit>
 #include <csignal>
 #include <cstdlib>
 #include <cstring>
@@ -108,6 +109,18 @@ int allow_threads(const regroup_call* call) {
   return ::pthread_setattr_default_np(&defaults);
 }
 
+/// Sets a word at the address that it is given.
+int write_at(const regroup_call* call) {
+  if (call->device < 0) {
+    *std::bit_cast<std::uint32_t*>(number_in(call)) = ~0U;
+    return 0;
+  }
+  using set_words = int (*)(std::uint64_t, unsigned, std::size_t, void*);
+  const auto set = reinterpret_cast<set_words>(
+      ::dlsym(::dlopen("libcuda.so.1", RTLD_NOW | RTLD_NOLOAD), "cuMemsetD32Async"));
+  return set(number_in(call), ~0U, 1, call->stream);
+}
+
 constexpr auto tasks = std::to_array<regroup_task>({
     {"describe", describe},
     {"sum_twice", sum_twice},
@@ -140,6 +153,11 @@ constexpr auto tasks = std::to_array<regroup_task>({
        std::this_thread::sleep_for(std::chrono::minutes{10});
        return 0;
      }},
+    {"address",
+     [](const regroup_call* call) {
+       return answer(call, std::to_string(std::bit_cast<std::uint64_t>(call->buffers[0].data)));
+     }},
+    {"write_at", write_at},
     {"fork", fork_child},
     {"allow_threads", allow_threads},
     {"device", [](const regroup_call* call) { return answer(call, std::to_string(call->device)); }},

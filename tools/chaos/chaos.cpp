@@ -2,6 +2,7 @@
 
 #include "tools/chaos/census.hpp"
 #include "tools/chaos/client.hpp"
+#include "tools/chaos/name_user.hpp"
 #include "tools/command/progress_bar.hpp"
 #include "tools/command/running_world.hpp"
 
@@ -119,6 +120,7 @@ public:
     stage_->code = code::own_code{world.client()};
     for (std::size_t i = 0; i < clients_.size(); ++i)
       start_client(i);
+    name_user_ = chaos::start_name_user(world.client(), settings, tally(), random_());
   }
 
   storm(const storm&) = delete;
@@ -159,6 +161,7 @@ public:
   /// Returns whether every client has finished its last round, and all memory is free.
   bool calm_down() {
     stage_->calm = true;
+    name_user_.request_stop();
     return wait_until([&] {
       if (growth_ && growth_->ready())
         growth_.reset();
@@ -217,6 +220,7 @@ private:
   std::shared_ptr<chaos::stage> stage_ = std::make_shared<chaos::stage>();
   std::array<chaos::client_handle, 4> clients_;
   std::optional<pending<any_buffer>> growth_;
+  std::jthread name_user_;
 };
 
 json to_json(const chaos::holdings& held) {
