@@ -25,6 +25,9 @@ struct terms {
   regroup::priority priority = priority::normal;
   /// The request starts only once its ranks have all their spares.
   bool awaits_spares = false;
+  /// A call of an actor waits for this allocation while it holds scratch. So the allocation waits
+  /// for no scratch, and behind no request that does.
+  bool within_call = false;
 };
 
 /// This request becomes a program, whose steps `write` adds.

@@ -39,7 +39,7 @@ request_broker::request_broker(const config& settings, runtime::worker_host& hos
               workers.actors(),
               names_,
               {[this](const allocate& request, completion<any_buffer> reply) {
-                 submit(request, std::move(reply));
+                 start(request, open(std::move(reply), counts_.of<allocate>()), true);
                },
                [this](const seal& request) { submit(request, [](const result<done>&) {}); }}} {
   releases_->wake_with(host.bell());

@@ -85,7 +85,7 @@ private:
   };
 
   // requests.cpp defines the way of each request into the ledger.
-  void start(const allocate& request, caller_id caller);
+  void start(const allocate& request, caller_id caller, bool within_call = false);
   void start(const allocate_host& request, caller_id caller);
   void start(const copy& request, caller_id caller);
   void start(const await_buffer& request, caller_id caller);

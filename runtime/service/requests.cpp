@@ -22,10 +22,11 @@ bool has_options(const collective& member) {
 
 } // namespace
 
-void request_broker::start(const allocate& request, caller_id caller) {
-  const auto terms = accept(request.options, caller);
+void request_broker::start(const allocate& request, caller_id caller, bool within_call) {
+  auto terms = accept(request.options, caller);
   if (!terms)
     return;
+  terms->within_call = within_call;
   // What no device could give must not wait for room, with others behind it. The ledger refuses a
   // count or a type that makes no sense.
   constexpr std::size_t sensible = std::size_t{1} << 48U;

@@ -249,3 +249,12 @@ def test_spares_are_forked_with_the_imports_done(new_world, tmp_path, monkeypatc
             world.rebuild_context(0).result()
             world.await_ready(spares=True).result()
         assert Path(tmp_path, "imports").read_text() == imports
+
+
+def test_a_buffer_that_has_no_room_fails_its_call_at_once(new_world):
+    class Greedy(regroup.Actor):
+        def grow(self):
+            self.buffer("large", "u8", 15 << 20)
+
+    with new_world(memory_limit=16 << 20, run_limit=600) as world:
+        error_of(world.spawn(Greedy).grow(), "out_of_memory")

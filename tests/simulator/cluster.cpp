@@ -9,6 +9,16 @@ namespace regroup::sim {
 using namespace runtime;
 using chaos::below;
 
+namespace {
+
+bool begins_call(const command& what, byte_view tail) {
+  const auto* work = std::get_if<work_item>(&what);
+  return work != nullptr && work->what.kind == work_kind::instruction &&
+         static_cast<opcode>(tail.front()) == opcode::message;
+}
+
+} // namespace
+
 cluster::cluster(const config& settings, hardware& shared, reply_sink& replies)
     : shared_{shared}, current_(static_cast<std::size_t>(settings.ranks)),
       generations_(current_.size()), ledger_{settings, 1, *this, replies} {
@@ -58,6 +68,10 @@ void cluster::send(rank_id rank, const command& what, byte_view tail) {
     if (mapped != nullptr && ledger_.rank(owner).memory.arenas().contains(mapped->arena))
       throw violation{"a worker was told to map an arena that was lost with its node"};
   }
+  if (const auto* seal = std::get_if<seal_arena>(&what))
+    sealed.insert(seal->arena);
+  if (begins_call(what, tail) && std::ranges::count(current_, nullptr) != 0)
+    throw violation{"a call was sent while one of its actor's ranks had no worker"};
   const auto* next = std::get_if<runtime::connect>(&what);
   connects += next != nullptr ? 1 : 0;
   if (next != nullptr && lacking_.contains({next->comm.team, next->comm.number - 1})) {
@@ -80,6 +94,8 @@ void cluster::kill(worker_id whom, exit_cause why) {
   const bool replaces = why.reason == fault_reason::communicator;
   if (is_standby(whom)) {
     ++shared_.marks["a standby worker replaced"];
+  } else if (why.reason == fault_reason::requested && stuck->stuck) {
+    ++shared_.marks["a worker ended for a call that stuck"];
   } else if (why.reason == fault_reason::requested) {
     if (stuck == current(whom.rank) || (why.cause == "it was retired" && stuck->busy()))
       throw violation{"a worker was dismissed before it had finished"};

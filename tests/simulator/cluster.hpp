@@ -76,6 +76,8 @@ public:
   int connects = 0;
   /// Ranks that have no spare.
   std::set<rank_id> without_spare;
+  /// Workers have been told to map these read-only.
+  std::set<runtime::arena_id> sealed;
 
 private:
   struct node {

@@ -1,5 +1,6 @@
 simulator_lib = static_library(
   'regroup-simulator',
+  'actor_trial.cpp',
   'client.cpp',
   'client_barriers.cpp',
   'client_collectives.cpp',
@@ -10,7 +11,9 @@ simulator_lib = static_library(
   'client_workers.cpp',
   'cluster.cpp',
   'cluster_standby.cpp',
+  'seal_trial.cpp',
   'simulation.cpp',
+  'trial.cpp',
   'worker.cpp',
   cpp_pch: '../../tools/pch/standard.hpp',
   link_with: model_lib,

@@ -1,6 +1,7 @@
 #include "tests/simulator/simulation.hpp"
 
 #include "tests/simulator/client.hpp"
+#include "tests/simulator/trial.hpp"
 
 #include <fmt/core.h>
 
@@ -54,6 +55,21 @@ void storm(client& user, hardware& shared) {
   }
 }
 
+/// Each trial has a world of its own, and so other memory.
+void run_a_trial(config settings, hardware& shared) {
+  hardware other{std::mt19937_64{shared.random()}};
+  settings.max_replays += 1;
+  settings.scratch_limit = 768;
+  settings.memory_limit = 0;
+  if (shared.one_in(2)) {
+    try_seals(settings, other);
+  } else {
+    settings.nodes.clear();
+    try_actor(settings, other);
+  }
+  shared.marks.merge(other.marks);
+}
+
 } // namespace
 
 summary simulate(std::uint64_t seed) try {
@@ -81,6 +97,8 @@ summary simulate(std::uint64_t seed) try {
   if (shared.one_in(4))
     user.cross_joins();
   user.release_all();
+  if (shared.one_in(2))
+    run_a_trial(settings, shared);
   return {user.machine().trace, shared.marks};
 } catch (const std::exception& error) {
   throw violation{fmt::format("seed {}: {}", seed, error.what())};

@@ -65,7 +65,14 @@ TEST_CASE("the ledger keeps the contract under 10,000 seeds", "[simulator]") {
                              "a standby worker replaced",
                              "a fault in the standby set",
                              "a send_recv without a third rank after a fault",
-                             "a sequence shrunk after a fault"}) {
+                             "a sequence shrunk after a fault",
+                             "a call replayed",
+                             "a call blamed",
+                             "a buffer made in a call",
+                             "a worker ended for a call that stuck",
+                             "a write refused for a seal",
+                             "a seal that failed",
+                             "a sealed buffer lost"}) {
     CAPTURE(branch);
     CHECK(all[branch] >= 10);
   }

@@ -114,9 +114,39 @@ void worker::accept(const work_item& head, const order& given) {
   auto& added = own.instructions.emplace_back();
   const auto* bytes = given.tail.data();
   std::memcpy(&added.head, bytes, sizeof added.head);
-  std::memcpy(&added.operands, bytes + sizeof added.head, sizeof added.operands);
+  const auto operands = std::min(added.head.operands * sizeof(operand), sizeof added.operands);
+  std::memcpy(&added.operands, bytes + sizeof added.head, operands);
   if (added.head.code == opcode::task)
-    std::memcpy(&added.key, bytes + sizeof added.head + sizeof added.operands, sizeof added.key);
+    std::memcpy(&added.key, bytes + sizeof added.head + operands, sizeof added.key);
+}
+
+void worker::fault(std::uint64_t inside) {
+  if (!dead)
+    end = {"a task faulted",
+           fault_reason::died,
+           holds_users_code ? blame::request : blame::worker,
+           true,
+           inside,
+           -1};
+  dead = halted_ = true;
+  ++shared_.marks["a task that faults"];
+}
+
+bool worker::advance_call(job& next, word call) {
+  switch (stuck ? call_step::waits : shared_.actor(*this, call, next.moved)) {
+  case call_step::waits: return false;
+  case call_step::moves: ++next.moved; break;
+  case call_step::returns: outbox_.emplace_back(finished{std::exchange(next.ticket, {})}); break;
+  case call_step::fails:
+    outbox_.emplace_back(instruction_failed{std::exchange(next.ticket, {}), 0, 1});
+    break;
+  case call_step::sticks:
+    outbox_.emplace_back(instruction_failed{next.ticket, 0, 1, 1});
+    stuck = true;
+    break;
+  case call_step::faults: fault(next.ticket.attempt);
+  }
+  return true;
 }
 
 /// A copy is a backup's, and counts in bytes.
@@ -124,15 +154,17 @@ bool worker::advance_instructions(job& next) {
   const auto [head, operands, key] = next.instructions.front();
   const auto& [from, to] = operands;
   const auto kind = static_cast<task_kind>(head.routine);
+  if (head.code == opcode::message) {
+    next.instructions.pop_front();
+    return true;
+  }
+  if (kind == task_kind::calls)
+    return advance_call(next, key);
   const word value =
       head.code == opcode::fill ? static_cast<word>(from.at.offset) : at(from.at, next.moved);
   at(to.at, next.moved) = head.code == opcode::task ? (3 * value) + key : value;
   if (kind == task_kind::faults) {
-    if (!dead)
-      end = {"a task faulted", fault_reason::died,
-             holds_users_code ? blame::request : blame::worker};
-    dead = halted_ = true;
-    ++shared_.marks["a task that faults"];
+    fault(0);
   } else if (kind == task_kind::fails) {
     outbox_.emplace_back(instruction_failed{next.ticket, 0, 1});
     next.instructions.clear();

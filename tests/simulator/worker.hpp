@@ -6,6 +6,7 @@
 #include "tools/chaos/action.hpp"
 
 #include <deque>
+#include <functional>
 #include <map>
 #include <set>
 #include <stdexcept>
@@ -25,8 +26,14 @@ public:
 /// How often each rare branch was taken, so that a test can show that it was.
 using marks = std::map<std::string, std::uint64_t, std::less<>>;
 
-/// The tasks that a simulated worker has. Each mixes, and the bad ones only their first word.
-enum class task_kind : std::uint8_t { sound, faults, fails };
+/// The tasks that a simulated worker has. Each mixes, and the bad ones only their first word, apart
+/// from the one that calls an actor.
+enum class task_kind : std::uint8_t { sound, faults, fails, calls };
+
+/// What a call of an actor does next. One that `sticks` fails, and is never over.
+enum class call_step : std::uint8_t { waits, moves, returns, fails, sticks, faults };
+
+class worker;
 
 /// What outlives any worker.
 struct hardware {
@@ -46,6 +53,8 @@ struct hardware {
   /// Larger ones than `small_arena` are refused for good, as under `ulimit -f`.
   bool small_arenas = false;
   static constexpr std::uint64_t small_arena = std::uint64_t{2} << 20U;
+  /// Is given the number of a call, and how many moves that has made in the worker.
+  std::function<call_step(const worker&, word, std::size_t)> actor{};
 
   bool one_in(std::size_t odds) { return chaos::below(random, odds) == 0; }
   /// Each incarnation of a node has memory of its own.
@@ -100,6 +109,8 @@ public:
   bool holds_users_code = false;
   /// It has had an error that fails all its later communicators.
   bool tainted = false;
+  /// A call has failed in it, and is not over.
+  bool stuck = false;
   runtime::exit_cause end{};
 
 private:
@@ -137,6 +148,8 @@ private:
   void accept(const runtime::segment& head, const std::vector<std::byte>& tail);
   void accept(const runtime::work_item& head, const order& given);
   bool advance_instructions(job& next);
+  bool advance_call(job& next, word call);
+  void fault(std::uint64_t inside);
   void disconnect(runtime::comm_id comm);
   bool advance_segments(job& next);
   bool advance_transfer(job& next);

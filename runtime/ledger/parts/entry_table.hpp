@@ -25,6 +25,7 @@ public:
     e.may_shrink = how.may_shrink;
     e.timed = how.timed;
     e.awaits_spares = how.awaits_spares;
+    e.within_call = how.within_call;
     e.priority = how.priority;
     e.move_to(stage::waiting);
     e.job.swap(draft);

@@ -85,7 +85,7 @@ void memory_placer::place_or_queue(entry& e, std::uint32_t member) {
   if (queue.empty() && place_share(e, own))
     return;
   ++e.unplaced;
-  own.memory.position_ = queue.add({e.index, member});
+  own.memory.position_ = queue.add({e.index, member, e.within_call ? 0 : wait_queue::last_turn});
   todo_.serve_rank_later(own.rank);
 }
 
@@ -104,7 +104,7 @@ memory_placer::served memory_placer::serve_next(rank_id id) {
       break;
     const auto bytes = round_up(own.memory.needed_, arena_unit);
     const auto result = arenas_.grow(id, e.job.writes, bytes, e.requesters.tag(),
-                                     scratch_used(id) != 0, needs_own_arena(e));
+                                     scratch_used(id) != 0 && !e.within_call, needs_own_arena(e));
     if (result == arena_manager::growth::wait)
       break;
     if (result == arena_manager::growth::refused)

@@ -142,6 +142,7 @@ struct entry_state {
   bool may_shrink = false;
   bool timed = false;
   bool awaits_spares = false;
+  bool within_call = false;
   regroup::priority priority = priority::normal;
 
   // `admission` sets these.
