@@ -49,7 +49,8 @@ package = custom_target(
     [regroup_lib, testing_lib, regroup_exe, worker_exe, worker_so, tasks_so, baseline_exe],
   ],
   build_always_stale: true,
-  install: true,
+  build_by_default: true,
+  install: get_option('python') == 'self',
   install_dir: python.get_install_dir(),
   install_tag: 'python-runtime',
 )

@@ -136,11 +136,13 @@ class Template:
                 # Until it has been waited for, its id is no other group's.
                 with contextlib.suppress(OSError):
                     os.killpg(ended.si_pid, signal.SIGKILL)
-                status = os.waitpid(ended.si_pid, 0)[1]
                 if ended.si_pid == self._successor:
                     self._successor = 0
                 elif report := self._reports.pop(ended.si_pid, None):
-                    self._report_end(report, status)
+                    exited = ended.si_code == os.CLD_EXITED
+                    self._report_end(report, ended.si_status << (8 if exited else 0))
+                # The service reads the status from /proc until it has been reported.
+                os.waitpid(ended.si_pid, 0)
 
     @staticmethod
     def _report_end(report: socket.socket, status: int) -> None:

@@ -34,6 +34,10 @@ def test_the_first_example():
     assert good.startswith("tensor([") and bad.startswith(("task_failed", "faulted"))
 
 
+def test_the_example_of_collectives():
+    assert run("collectives.py") == "[2. 4.] at attempt 2\n"
+
+
 def test_ddp_ends_with_the_bits_of_plain_pytorch():
     if torch.cuda.device_count() == 1 and torch.cuda.nccl.version() < (2, 30):
         pytest.skip("plain PyTorch needs NCCL 2.30 for two ranks on one GPU")

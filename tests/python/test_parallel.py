@@ -53,9 +53,12 @@ class Trainer(Actor):
     def step(self, in_backward=None, width=6):
         loss = self.net(torch.randn(4, width, device=self.device)).square().mean()
         self.adam.zero_grad()
-        hook = next(self.net.parameters()).register_post_accumulate_grad_hook(
-            lambda _: in_backward and in_backward(self) and None
-        )
+
+        def interfere(parameter):
+            if in_backward:
+                in_backward(self)
+
+        hook = next(self.net.parameters()).register_post_accumulate_grad_hook(interfere)
         try:
             loss.backward()
         finally:

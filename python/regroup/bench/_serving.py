@@ -153,11 +153,5 @@ def _spare_memory(
 
 
 if __name__ == "__main__":
-    with torch.device("meta"):
-        _empty = gpt2(torch.device("meta" if sys.argv[1] != "cpu" else "cpu"), large=True)
-    _empty = (
-        _empty.to(torch.bfloat16 if sys.argv[1] != "cpu" else None)
-        .to_empty(device=sys.argv[1])
-        .eval()
-    )
-    print(next_tokens(_empty, empty_cache(_empty), [0], [0], [0]), flush=True)
+    fresh_model = _model(torch.device(sys.argv[1]))
+    print(next_tokens(fresh_model, empty_cache(fresh_model), [0], [0], [0]), flush=True)

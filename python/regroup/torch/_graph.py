@@ -43,7 +43,7 @@ def is_plain(value: object) -> bool:
 
 def code_attributes(value: object) -> set[str]:
     if isinstance(value, torch.nn.Module):
-        return _HOOKS
+        return _HOOKS | _parallel.own_attributes()
     return _OPTIMIZER_HOOKS if isinstance(value, torch.optim.Optimizer) else set()
 
 

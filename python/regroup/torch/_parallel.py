@@ -29,6 +29,12 @@ def is_machinery(value: object) -> bool:
     )
 
 
+def own_attributes() -> set[str]:
+    """Returns where FSDP2 puts its machinery on a module. The names differ between processes."""
+    contract = sys.modules.get("torch.distributed._composable.contract")
+    return {contract.STATE_KEY, contract.REGISTRY_KEY} if contract else set()
+
+
 def local(tensor: Any) -> Any:
     """Returns the part of a tensor that is on this rank."""
     return getattr(tensor, "_local_tensor", tensor)

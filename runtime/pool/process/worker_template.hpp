@@ -9,7 +9,7 @@ namespace regroup::runtime {
 ///
 /// For each worker the template is sent one socket. On that it finds the worker's socket, its
 /// output and a file with its environment, and answers with two records of two 32-bit integers: 0
-/// and the process id, and once it has reaped the worker, 1 and the status.
+/// and the process id, and once the worker has exited, 1 and the status.
 class worker_template {
 public:
   explicit worker_template(std::vector<std::string> words) : command_{std::move(words)} {}
