@@ -21,8 +21,9 @@ def library_path() -> dict[str, str]:
         for name in ("libnccl.so.2", "libnvrtc.so.*")
         for library in Path(root).glob(f"*/lib/{name}")
     ]
+    # PyTorch finds its own before any in this variable, and a world must plan for the same NCCL.
     own = filter(None, [os.environ.get("LD_LIBRARY_PATH")])
-    return {"LD_LIBRARY_PATH": ":".join([*own, *folders])} if folders else {}
+    return {"LD_LIBRARY_PATH": ":".join([*folders, *own])} if folders else {}
 
 
 def import_path() -> list[str]:

@@ -36,6 +36,13 @@ def _printable(lines: list[str]) -> bytes:
     return text.encode(errors="backslashreplace")
 
 
+def _release_memory() -> None:
+    """The world's backups and spares need the memory that PyTorch would keep for itself."""
+    gc.collect()
+    if torch := sys.modules.get("torch"):
+        torch.cuda.empty_cache()
+
+
 class Host:
     """Owns the instances of actors in this worker."""
 
@@ -68,14 +75,18 @@ class Host:
             with instance.entered():
                 result = instance.call(message, operands)
         except BaseException as problem:
-            return _failure(problem, "task_failed")
-        self._report_imports()
-        return result, None, False
+            reply = _failure(problem, "task_failed")
+        else:
+            self._report_imports()
+            return result, None, False
+        if reply[1] == "out_of_memory":  # Only now has the traceback let go of the call's tensors.
+            _release_memory()
+        return reply
 
     def unload(self, actor: int) -> None:
         self._instances.pop(actor, None)
         self._parked.pop(actor, None)
-        gc.collect()
+        _release_memory()
 
     def _switch_to(self, actor: int) -> None:
         if actor != self._last and self._last in self._instances:

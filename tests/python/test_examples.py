@@ -12,7 +12,6 @@ from pathlib import Path
 import pytest
 from support import descendants
 
-torch = pytest.importorskip("torch")
 EXAMPLES = Path(__file__).parents[2] / "examples/python"
 
 
@@ -30,6 +29,7 @@ def run(*words, **environment):
 
 
 def test_the_first_example():
+    pytest.importorskip("torch")
     good, bad = run("first.py").splitlines()[:2]
     assert good.startswith("tensor([") and bad.startswith(("task_failed", "faulted"))
 
@@ -39,6 +39,7 @@ def test_the_example_of_collectives():
 
 
 def test_ddp_ends_with_the_bits_of_plain_pytorch():
+    torch = pytest.importorskip("torch")
     if torch.cuda.device_count() == 1 and torch.cuda.nccl.version() < (2, 30):
         pytest.skip("plain PyTorch needs NCCL 2.30 for two ranks on one GPU")
     same = {
@@ -63,6 +64,7 @@ def test_ddp_ends_with_the_bits_of_plain_pytorch():
 
 @contextlib.contextmanager
 def server(script):
+    pytest.importorskip("torch")
     pytest.importorskip("transformers")
     with subprocess.Popen(
         [sys.executable, script, "--port=0"], cwd=EXAMPLES, stdout=subprocess.PIPE, text=True

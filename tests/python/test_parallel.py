@@ -122,6 +122,23 @@ def test_an_exception_costs_workers_only_if_others_wait_in_a_collective(world):
     world.dismiss(summer)
 
 
+def test_the_message_of_a_call_that_fails_reaches_no_other(world):
+    class Sender(Actor):
+        def pass_on(self, value, fails=False):
+            message = torch.full([1], value, device=self.device)
+            if self.rank == 0:
+                self.sending = dist.isend(message, 1)
+            else:
+                assert not fails
+                dist.recv(message.zero_(), 0)
+            return message.item()
+
+    sender, before = world.spawn(Sender), workers(world)
+    error_of(sender.pass_on(1, fails=True), "task_failed")
+    assert sender.pass_on(2).results() == [2, 2] and not set(before) & set(workers(world))
+    world.dismiss(sender)
+
+
 @pytest.mark.parametrize(
     "settings", [{"spares": 0}, {"spares": 2}, {"engine": "gloo", "recovery": "standby"}]
 )

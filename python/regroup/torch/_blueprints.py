@@ -4,6 +4,7 @@ import functools
 import io
 import pickle
 import warnings
+from collections.abc import Iterable
 from types import BuiltinFunctionType, FunctionType, MethodType
 from typing import Any
 
@@ -33,10 +34,12 @@ def _optimizer(kind: Any, attributes: dict[str, Any]) -> Any:
 class _Plan:
     """Gives each storage of a new object its slot in one buffer."""
 
-    def __init__(self, name: str, storage: Storage, made: Any) -> None:
+    def __init__(self, name: str, storage: Storage, made: Any, parts: Iterable[Any]) -> None:
         self._name = name
         self._storage = storage
-        own = [*made.parameters(), *made.buffers()] if isinstance(made, torch.nn.Module) else [made]
+        own = [made]
+        for module in (each for each in parts if isinstance(each, torch.nn.Module)):
+            own += [*module.parameters(recurse=False), *module.buffers(recurse=False)]
         self._moving = {
             _parallel.local(t).untyped_storage().data_ptr()
             for t in own
@@ -193,7 +196,7 @@ class Blueprints:
         tensors = {path: value for path, value in parts.items() if isinstance(value, torch.Tensor)}
         for path, tensor in tensors.items():
             check_tensor(path, tensor)
-        plan = _Plan(name, self._storage, made)
+        plan = _Plan(name, self._storage, made, parts.values())
         role = Role.WEIGHTS if sealed else Role.STATE
         if is_factory and not any(
             _parallel.is_machinery(each) or _parallel.is_fsdp(each) for each in parts.values()

@@ -1,12 +1,14 @@
 """The worker's process group, and how its members learn whether an exception has spoilt it."""
 
 import contextlib
+import functools
 import json
 import os
 import socket
 import threading
 import time
-from typing import ClassVar
+from collections.abc import Callable
+from typing import Any, ClassVar
 
 import torch
 import torch.distributed as dist
@@ -20,6 +22,20 @@ def _collectives() -> dict[str, int]:
     return {group.group_name: group._get_sequence_number_for_group() for group in groups}
 
 
+def _note_use(method: Callable[..., Any]) -> Callable[..., Any]:
+    def noting(*args: Any, **kwargs: Any) -> Any:
+        ProcessGroup.has_messages = True
+        return method(*args, **kwargs)
+
+    return noting
+
+
+@functools.cache
+def _watch_messages() -> None:
+    for name in ("send", "recv", "recv_anysource"):
+        setattr(dist.ProcessGroup, name, _note_use(getattr(dist.ProcessGroup, name)))
+
+
 class ProcessGroup:
     """Owns PyTorch's default group, and a thread that answers the members whose call has failed.
 
@@ -28,6 +44,8 @@ class ProcessGroup:
 
     # A process has one default group, whichever actors use it.
     _current: ClassVar["ProcessGroup | None"] = None
+    # The call has sent or received. PyTorch does not count that, so a message may be left over.
+    has_messages: ClassVar[bool] = False
 
     @classmethod
     def join(cls, place: Place, device: torch.device) -> "ProcessGroup":
@@ -50,6 +68,9 @@ class ProcessGroup:
         os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
         # The world ends a broken group. PyTorch would abort, and that looks like a call's fault.
         os.environ.setdefault("TORCH_NCCL_ASYNC_ERROR_HANDLING", "0")
+        # Peers would go on using the throwaway pages that a spare's graph had registered.
+        os.environ["NCCL_GRAPH_REGISTER"] = "0"
+        _watch_messages()
         if on_gpu:
             torch.cuda.set_device(device)
         store = dist.FileStore(f"/proc/self/fd/{self._file}", place.members)
@@ -70,6 +91,7 @@ class ProcessGroup:
 
     def begin(self) -> None:
         self._begun += 1
+        ProcessGroup.has_messages = False
 
     def finish(self) -> None:
         self._over = self._begun
@@ -94,7 +116,7 @@ class ProcessGroup:
             if answer != b"y":
                 time.sleep(0 if answer else max(end - time.monotonic(), 0))
                 return False
-        return True
+        return not self.has_messages
 
     def _answer(self) -> None:
         while True:
@@ -107,15 +129,20 @@ class ProcessGroup:
     def _compare(self, asker: socket.socket) -> None:
         with asker, contextlib.suppress(OSError, ValueError):
             call, theirs = json.loads(asker.recv(1 << 16))
-            while self._over < call and all(
-                n <= theirs.get(group, n) for group, n in _collectives().items()
+            while (
+                self._over < call
+                and not self._has_messages_in(call)
+                and all(n <= theirs.get(group, n) for group, n in _collectives().items())
             ):
                 time.sleep(0.001)
             own = _collectives()
             alike = len(own) == len(theirs) and all(
                 theirs.get(group, n) == n for group, n in own.items()
             )
-            asker.send(b"y" if alike else b"n")
+            asker.send(b"y" if alike and not self._has_messages_in(call) else b"n")
+
+    def _has_messages_in(self, call: int) -> bool:
+        return self._begun == call and self.has_messages
 
     def _leave(self) -> None:
         with self._listener, contextlib.suppress(OSError):

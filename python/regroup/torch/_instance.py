@@ -52,6 +52,8 @@ class Instance(_instance.Instance):
                 self._group = ProcessGroup.join(self.place, self._device)
             self._group.begin()
             yield
+            if self.place.members > 1:
+                self.site.synchronize()  # A kernel may still wait for a member that has failed.
         except BaseException as problem:
             if self._group is None or alone_next_time or not self._group.fail(self.grace):
                 raise _instance.Stuck from problem
@@ -78,8 +80,7 @@ class Instance(_instance.Instance):
         self._snapshots.anchor(self._graph, self._blueprints.finish(self._graph.anchors()))
         self._objects = Record(self.site, ".objects", Role.STATE)
         self.site.synchronize()
-        if self.place.device != HOST:
-            torch.cuda.empty_cache()
+        torch.cuda.empty_cache()
 
     def begin_changes(self, everything: bool) -> None:
         if everything:

@@ -25,7 +25,7 @@ def is_machinery(value: object) -> bool:
     if isinstance(value, torch.Tensor | torch.nn.Module | torch.optim.Optimizer):
         return False
     return isinstance(value, torch.Stream | torch.Event) or type(value).__module__.startswith(
-        ("torch.distributed.", "torch._C._distributed", "torch.cuda.")
+        ("torch.distributed.", "torch._C._distributed", "torch.cuda.graphs", "torch.cuda.memory")
     )
 
 

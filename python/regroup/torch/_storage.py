@@ -84,6 +84,7 @@ class Storage:
 
     def move_to_pools(self, tensors: Iterable[Any]) -> None:
         """Tensors that share a storage go on doing so."""
+        known = len(self._buffers)
         users: dict[int, list[Any]] = {}
         for tensor in tensors:
             users.setdefault(tensor.untyped_storage().data_ptr(), []).append(tensor)
@@ -92,6 +93,8 @@ class Storage:
             storage = self.at(slot).copy_(each[0].untyped_storage())
             for tensor in each:
                 rebind(tensor, storage)
+        if len(self._buffers) != known:
+            torch.cuda.empty_cache()
 
     def _find_room(self, sizes: list[int]) -> list[Slot]:
         names = (f".pool{i}" for i in itertools.count())
@@ -111,6 +114,7 @@ class Storage:
                     gaps[i].buffer, gaps[i].offset + aligned(size), gaps[i].size - aligned(size)
                 )
         if needed:
+            torch.cuda.empty_cache()  # The pool and its backup need memory that PyTorch has cached.
             # Every call backs the pools up, so only state that keeps growing gets room to spare.
             self.make(new, needed + (aligned(needed // 2) if len(pools) > 2 else 0), Role.STATE)
         return slots

@@ -57,8 +57,10 @@ void worker_process::signal(int number) {
 /// The world reads the reason as soon as it sees the state.
 void worker_process::begin_to_end(const exit_cause& why) {
   end_body();
-  left_work_ = spec_.work_outlives_it && body_ && channel_->shared().idle_after != commands_ &&
-               channel_->shared().trouble != worker_trouble::context_dead;
+  left_work_ =
+      spec_.work_outlives_it && body_ &&
+      (channel_->shared().idle_after != commands_ || channel_->shared().running.attempt != 0) &&
+      channel_->shared().trouble != worker_trouble::context_dead;
   end_ = heeding_queued_work(why);
   reason_ = end_.reason;
   state_ = life::dying;

@@ -32,6 +32,8 @@ public:
   virtual void zero(std::byte* memory, std::size_t bytes) = 0;
   /// Waits for all that this process has queued on the device, and throws if that has faulted.
   virtual void synchronize() = 0;
+  /// Throws if any of that has faulted so far.
+  virtual void check_health() = 0;
 };
 
 std::unique_ptr<actor_device> make_host_actor_device();

@@ -69,6 +69,7 @@ public:
   }
 
   void synchronize() override { device_->synchronize(); }
+  void check_health() { device_->check_health(); }
 
   /// Gives the actor the real memory, and takes its right to write the weights.
   void finish_loading() {
@@ -146,11 +147,11 @@ private:
     running.attempt = attempt;
     auto reply = code();
     try {
-      if (!reply.stuck)
-        site_->synchronize();
+      reply.stuck ? site_->check_health() : site_->synchronize();
     } catch (const std::exception&) {
+      // The fault's cause has the last few lines of output, among which CUDA's own must stay.
       if (reply.error)
-        fmt::print(stderr, "{}\n", reply.bytes);
+        fmt::print(stderr, "{}\n", reply.bytes.substr(0, reply.bytes.find('\n')));
       throw;
     }
     running.attempt = 0;

@@ -163,6 +163,11 @@ CUcontext enter_context(int device) {
   return context;
 }
 
+void ignore_captures() {
+  auto mode = CU_STREAM_CAPTURE_MODE_RELAXED;
+  driver().cuThreadExchangeStreamCaptureMode(&mode);
+}
+
 std::string describe(CUresult result) {
   const char* name = nullptr;
   const char* meaning = nullptr;

@@ -72,7 +72,8 @@
   X(cuStreamDestroy)                                                                               \
   X(cuStreamQuery)                                                                                 \
   X(cuStreamSynchronize)                                                                           \
-  X(cuStreamWriteValue32)
+  X(cuStreamWriteValue32)                                                                          \
+  X(cuThreadExchangeStreamCaptureMode)
 
 #define REGROUP_NVRTC_FUNCTIONS(X)                                                                 \
   X(nvrtcCompileProgram)                                                                           \
@@ -165,6 +166,9 @@ CUcontext primary_context(int device);
 
 /// Makes that current on this thread.
 CUcontext enter_context(int device);
+
+/// Lets this thread call the driver while another captures a graph, as an actor's may.
+void ignore_captures();
 
 int attribute_of(int device, CUdevice_attribute which);
 

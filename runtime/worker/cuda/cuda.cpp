@@ -9,6 +9,7 @@ namespace regroup::runtime {
 std::unique_ptr<backend> start_cuda(port& link) {
   link.set_device(find_gpu(link.setup().gpu.str()));
   enter_context(link.setup().device);
+  ignore_captures();
   return make_cuda_backend(link.setup().device,
                            {link.shared().service.chunks, link.shared().worker.chunks});
 }

@@ -47,10 +47,14 @@ public:
     auto view = std::make_unique<cuda_view>(device_, std::move(memory), bytes);
     if (!throwaway)
       return view;
-    // A copy of large weights would take the memory that the rank's worker needs meanwhile.
+    // Copies of large weights, one in each spare, would take what the rank's worker needs
+    // meanwhile.
     device_memory now;
     REGROUP_CU(cuMemGetInfo, &now.free, &now.total);
-    is_sealed&& bytes > now.free / 2 ? view->settle(true) : view->replace_with_copy();
+    if (is_sealed && bytes > now.free / 8)
+      view->settle(true);
+    else
+      view->replace_with_copy();
     return view;
   }
 
@@ -64,6 +68,11 @@ public:
   }
 
   void synchronize() override { check(driver().cuCtxSynchronize(), "cuCtxSynchronize"); }
+
+  void check_health() override {
+    if (const auto state = driver().cuStreamQuery(nullptr); state != CUDA_ERROR_NOT_READY)
+      check(state, "cuStreamQuery");
+  }
 
 private:
   int device_;

@@ -93,6 +93,7 @@ std::string nccl_communicator::await(int result) {
 void nccl_communicator::abort(CUcontext context, const doorbell& bell, duration patience) {
   const auto give_up = [this, context, &bell, patience, comm = std::exchange(comm_, nullptr)] {
     driver().cuCtxSetCurrent(context);
+    ignore_captures();
     if (comm != nullptr) {
       await_set_up(comm, patience);
       nccl().ncclCommAbort(comm);

@@ -51,6 +51,7 @@ public:
 
   void zero(std::byte* memory, std::size_t bytes) override { std::memset(memory, 0, bytes); }
   void synchronize() override {}
+  void check_health() override {}
 };
 
 } // namespace
