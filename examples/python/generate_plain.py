@@ -23,4 +23,6 @@ if __name__ == "__main__":
     flags = parse_flags()
     with ThreadPoolExecutor(1) as thread:
         generator = Generator(flags.model)
-        serve(flags, lambda *given: thread.submit(generator.step, *zip(given)).result()[0])
+        serve(
+            flags, lambda *given: thread.submit(generator.step, *([x] for x in given)).result()[0]
+        )

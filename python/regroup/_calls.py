@@ -10,8 +10,6 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any, Unpack
 
-import cloudpickle
-
 from . import _environment
 from ._actor import Actor, Declaration, Spawn, Written, declaration_of
 from ._batcher import Batcher, Request
@@ -102,7 +100,7 @@ class Link:
         return arguments
 
     def flush(self, but: Batcher | None = None) -> None:
-        """Hands all calls that wait for a batch to the world, so that no later call overtakes them."""
+        """Sends all calls that wait for a batch, so that no later call overtakes them."""
         for batcher in self.batchers.values():
             if batcher is not but:
                 batcher.flush()
@@ -227,7 +225,7 @@ def spawn(
     if not (isinstance(how.actor, type) and issubclass(how.actor, Actor)):
         raise TypeError(f"spawn takes a subclass of regroup.Actor, not {how.actor!r}")
     ranks = list(range(world_ranks) if how.ranks is None else how.ranks)
-    recipe = cloudpickle.dumps(how.actor), dumps((args, kwargs))
+    recipe = dumps(how.actor), dumps((args, kwargs))
     head = _environment.import_path(), how.actor._instance_module, limits["fence_grace"]
     image = pickle.dumps((*head, recipe))
     timeout = limits["run_limit"] + limits["start_limit"] if how.timeout is None else how.timeout

@@ -117,7 +117,7 @@ class Instance:
 
     @contextmanager
     def _state_unchanged(self, method: str) -> Iterator[None]:
-        """Shows only that keys or values were replaced, since looking deeper would cost too much."""
+        """Shows only that keys or values were replaced, since looking deeper costs too much."""
         before = self.actor.state.copy()
         try:
             yield
@@ -164,7 +164,7 @@ class Instance:
 
     @contextmanager
     def entered(self) -> Iterator[None]:
-        """Surrounds `load` and `call`. An exception leaves it as `Stuck` if the workers must end."""
+        """Surrounds `load` and `call`. An exception becomes `Stuck` if the workers must end."""
         yield
 
     def device(self) -> Any:

@@ -94,7 +94,7 @@ class View:
         self._device = device
         self._owner = owner
 
-    def __dlpack__(self, *, max_version: tuple[int, int] | None = None, **others: Any) -> object:
+    def __dlpack__(self, *, max_version: tuple[int, int] | None = None, **others: Any) -> Any:
         if self.read_only and (max_version or (0, 0)) < (1, 0):
             raise BufferError("read-only memory needs a consumer of DLPack 1.0 or later")
         kind = element_type(self.type)

@@ -1,7 +1,9 @@
 """How arguments, results and state are turned into bytes."""
 
 import io
+import marshal
 import sys
+from types import CodeType
 from typing import Any
 
 import cloudpickle
@@ -19,6 +21,8 @@ class _ValuePickler(cloudpickle.Pickler):
     """Sends a tensor as its elements on the CPU, so that the caller needs no GPU."""
 
     def reducer_override(self, value: Any) -> Any:
+        if type(value) is CodeType:  # cloudpickle would drop the file's name from tracebacks.
+            return marshal.loads, (marshal.dumps(value),)
         torch = sys.modules.get("torch")
         if torch is None or not isinstance(value, torch.Tensor):
             return super().reducer_override(value)

@@ -75,7 +75,7 @@ class Requests(Steps[Future[Done]]):
         return self._step("seal", options, buffer=buffer)
 
     def upload(self, to: Buffer, data: object, **options: Unpack[Options]) -> Future[Done]:
-        """Overwrites a buffer with a copy of an array, a tensor or a list, of its type and count."""
+        """Overwrites a buffer with an array, a tensor or a list of its type and count."""
         return self._step("upload", options, to=to, data=elements_of(data, element_type(to.type)))
 
     def download(self, from_: Buffer, **options: Unpack[Options]) -> Future[NDArray[Any]]:

@@ -68,7 +68,7 @@ def premul_sum(type: object, scalars: Iterable[Scalar]) -> PremulSum:
     return PremulSum([_scalar(each, type) for each in scalars])
 
 
-def _scalar(given: Scalar, type: object) -> object:
+def _scalar(given: object, type: object) -> object:
     if isinstance(given, Buffer | ValueParameter):
         return given
     return element_type(type).name, given.item() if isinstance(given, np.generic) else given

@@ -36,7 +36,9 @@ class World(Requests):
 
     def __init__(self, ranks: int = 1, *, faults: Harness | None = None, **settings: Any) -> None:
         given = {k: os.fspath(v) if isinstance(v, os.PathLike) else v for k, v in settings.items()}
-        super().__init__(Connection(_for_workers(given | {"ranks": ranks}), faults and faults._own))
+        super().__init__(
+            Connection(_for_workers(given | {"ranks": ranks}), faults._own if faults else None)
+        )
         self.ranks = ranks
         self._limits = _core.default_limits | {k: v for k, v in given.items() if v is not None}
         self._finalize = weakref.finalize(self, self._connection.close)

@@ -153,6 +153,14 @@ def test_a_call_takes_buffers_in_their_order(world):
     assert world.download(to).result().tolist() == [2, 4]
 
 
+def test_a_traceback_shows_the_lines_of_a_class_that_no_worker_can_import(world):
+    class Local(regroup.Actor):
+        def divide(self):
+            return 1 // 0
+
+    assert "return 1 // 0" in error_of(world.spawn(Local).divide(), "task_failed").traceback
+
+
 def test_an_error_in_init_is_reported_once(world, tmp_path):
     class Broken(regroup.Actor):
         def __init__(self):

@@ -1,7 +1,7 @@
 """Actors that keep PyTorch's modules, optimizers and tensors, and have a process group."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, ClassVar, TypeVar
+from typing import TYPE_CHECKING, ClassVar, TypeVar, overload
 
 import torch
 
@@ -30,10 +30,18 @@ class Actor(_actor.Actor):
     _instance_module: ClassVar[str] = "regroup.torch._instance"
     _together: ClassVar[bool] = True
 
-    def weights(self, name: str, source: Callable[[], T] | T) -> T:
+    @overload
+    def weights(self, name: str, source: Callable[[], T]) -> T: ...
+    @overload
+    def weights(self, name: str, source: T) -> T: ...
+    def weights(self, name: str, source: object) -> object:
         """Returns an object whose tensors outlive workers, and are read-only after `__init__`."""
-        return self._instance.keep(name, source, sealed=True)  # type: ignore[no-any-return]
+        return self._instance.keep(name, source, sealed=True)
 
-    def keep(self, name: str, source: Callable[[], T] | T) -> T:
+    @overload
+    def keep(self, name: str, source: Callable[[], T]) -> T: ...
+    @overload
+    def keep(self, name: str, source: T) -> T: ...
+    def keep(self, name: str, source: object) -> object:
         """Returns an object that outlives workers, and is rolled back with a call that fails."""
-        return self._instance.keep(name, source, sealed=False)  # type: ignore[no-any-return]
+        return self._instance.keep(name, source, sealed=False)

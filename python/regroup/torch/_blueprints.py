@@ -20,7 +20,7 @@ from ._storage import Slot, Storage, aligned, rebind
 _FACTORIES = (type, FunctionType, BuiltinFunctionType, MethodType, functools.partial)
 
 
-def check_tensor(path: str, tensor: Any) -> None:
+def check_tensor(path: str, tensor: torch.Tensor) -> None:
     if tensor.is_meta or tensor.layout != torch.strided or tensor.is_quantized or tensor.is_nested:
         raise TypeError(f"{path} cannot be kept: only dense tensors that have memory can")
 
@@ -48,7 +48,7 @@ class _Plan:
         self.slots: dict[int, tuple[Slot, Any]] = {}
         self.size = 0
 
-    def slot_for(self, storage: Any) -> Slot | None:
+    def slot_for(self, storage: torch.UntypedStorage) -> Slot | None:
         """Returns None for a storage that stays in this process's memory."""
         address = storage.data_ptr()
         if not storage.nbytes() or (
@@ -185,7 +185,8 @@ class Blueprints:
         }
         if not sealed and not (can_be_restored(made) or isinstance(made, dict | list | tuple)):
             raise TypeError(
-                f"{name!r} is a {type(made).__name__}, which cannot be kept by itself: put it in a dict, or in state"
+                f"{name!r} is a {type(made).__name__}, which cannot be kept by itself: "
+                "put it in a dict, or in state"
             )
         if isinstance(made, torch.optim.Optimizer) and any(
             id(each) not in paths for group in made.param_groups for each in group["params"]

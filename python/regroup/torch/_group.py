@@ -97,7 +97,7 @@ class ProcessGroup:
         self._over = self._begun
 
     def fail(self, grace: float) -> bool:
-        """Returns whether all members have left this call within `grace`, after the same collectives.
+        """Returns whether all members leave this call within `grace`, after the same collectives.
 
         A member that has died may be the cause of the exception. The world then ends this worker
         too, and replays the call, before this returns.

@@ -35,12 +35,12 @@ def own_attributes() -> set[str]:
     return {contract.STATE_KEY, contract.REGISTRY_KEY} if contract else set()
 
 
-def local(tensor: Any) -> Any:
+def local(tensor: torch.Tensor) -> Any:
     """Returns the part of a tensor that is on this rank."""
     return getattr(tensor, "_local_tensor", tensor)
 
 
-def shard(part: Any, mesh: Any, placements: Any, shape: Any, stride: Any) -> Any:
+def shard(part: torch.Tensor, mesh: Any, placements: Any, shape: Any, stride: Any) -> Any:
     return _class("tensor", "DTensor").from_local(
         part, mesh, placements, shape=shape, stride=stride
     )

@@ -23,7 +23,7 @@ class _Anchored:
 
     __slots__ = ("address", "grad_copy", "home", "own_copy", "shape", "tensor")
 
-    def __init__(self, tensor: Any, storage: Storage) -> None:
+    def __init__(self, tensor: torch.Tensor, storage: Storage) -> None:
         own = _parallel.local(tensor)
         self.tensor = tensor
         # While its elements are not in a buffer, each call ends by copying them to one.
@@ -34,7 +34,7 @@ class _Anchored:
         self.grad_copy: Any = None
 
 
-def _is_like(tensor: Any, other: Any) -> bool:
+def _is_like(tensor: torch.Tensor, other: torch.Tensor) -> bool:
     return tensor is not None and (tensor.shape, tensor.dtype, tensor.device) == (
         other.shape,
         other.dtype,
@@ -124,7 +124,8 @@ class Snapshots:
             data = self._pickle(state)
         if len(data) > LARGEST_SNAPSHOT:
             raise ValueError(
-                f"kept objects hold {len(data)} bytes outside the device's tensors, and the limit is {LARGEST_SNAPSHOT}"
+                f"kept objects hold {len(data)} bytes outside the device's tensors, "
+                f"and the limit is {LARGEST_SNAPSHOT}"
             )
         return data
 
@@ -150,7 +151,7 @@ class Snapshots:
         """Copies gradients, and elements that are not at home. Returns each tensor's state."""
         copies, sources, states = [], [], []
 
-        def copy_of(source: Any, last: Any) -> Any:
+        def copy_of(source: torch.Tensor, last: torch.Tensor) -> Any:
             if source.layout != torch.strided or not _is_like(last, source):
                 return source.detach().clone()
             copies.append(last)
@@ -203,7 +204,7 @@ class Snapshots:
                     check_tensor(f"{path}.grad", each.grad)
         return TypeError(f"{find_unpicklable(parts) or 'an object'} cannot be kept: {problem}")
 
-    def reduce_tensor(self, tensor: Any) -> Any:
+    def reduce_tensor(self, tensor: torch.Tensor) -> Any:
         last = self._last.get(id(tensor))
         if last and last[1] == tensor.data_ptr() and last[2] == tensor.shape:
             self._next[id(tensor)] = last
@@ -237,7 +238,7 @@ class Snapshots:
     def anchored(self, number: int) -> Any:
         return self._anchors[number]
 
-    def scalar(self, value: complex, dtype: Any) -> Any:
+    def scalar(self, value: complex, dtype: torch.dtype) -> Any:
         return torch.tensor(value, dtype=dtype, device="cpu")
 
     def tensor(self, place: bytes) -> Any:
@@ -246,7 +247,9 @@ class Snapshots:
             self._storages[slot] = self._storage.at(slot)
         return view_of(self._storages[slot], *layout)
 
-    def variable(self, place: bytes, is_parameter: bool, requires_grad: bool, grad: Any) -> Any:
+    def variable(
+        self, place: bytes, is_parameter: bool, requires_grad: bool, grad: torch.Tensor
+    ) -> Any:
         plain = self.tensor(place)
         made = torch.nn.Parameter(plain, requires_grad) if is_parameter else plain.requires_grad_()
         made.grad = grad
@@ -257,9 +260,9 @@ def _restore_tensor(
     anchored: _Anchored,
     requires_grad: bool,
     away: bool,
-    own_copy: Any,
+    own_copy: torch.Tensor,
     has_grad: bool,
-    grad_copy: Any,
+    grad_copy: torch.Tensor,
     placements: Any,
 ) -> None:
     tensor, own = anchored.tensor, _parallel.local(anchored.tensor)

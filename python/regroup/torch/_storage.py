@@ -27,11 +27,13 @@ def aligned(size: int) -> int:
     return -(-size // _ALIGNMENT) * _ALIGNMENT
 
 
-def view_of(storage: Any, dtype: Any, offset: int, shape: Any, stride: Any) -> Any:
+def view_of(
+    storage: torch.UntypedStorage, dtype: torch.dtype, offset: int, shape: Any, stride: Any
+) -> Any:
     return torch.empty(0, dtype=dtype, device=storage.device).set_(storage, offset, shape, stride)
 
 
-def rebind(tensor: Any, storage: Any) -> None:
+def rebind(tensor: torch.Tensor, storage: torch.UntypedStorage) -> None:
     """Has the same tensor use other memory."""
     layout = tensor.storage_offset(), tensor.shape, tensor.stride()
     tensor.data = view_of(storage, tensor.dtype, *layout)
@@ -61,7 +63,7 @@ class Storage:
             self._taken.append((slot, StorageWeakRef(storage)))
         return storage
 
-    def slot_of(self, storage: Any) -> Slot | None:
+    def slot_of(self, storage: torch.UntypedStorage) -> Slot | None:
         """Returns None for a storage that is in no buffer."""
         address = storage.data_ptr()
         for name, whole in self._buffers.items():
@@ -70,7 +72,7 @@ class Storage:
         return None
 
     def layout_of(self, name: str, kept: object) -> tuple[tuple[int, ...], int] | None:
-        """Returns how a kept object's buffer is indexed: as the tensor if it is one, else by byte."""
+        """Returns how a kept object's buffer is indexed: as its one tensor, or by byte."""
         if name not in self._buffers:
             return None
         whole = self._buffers[name]
