@@ -90,7 +90,8 @@ struct writer {
 
 /// What a worker has printed may be no UTF-8.
 nb::object to_python(std::string_view from) {
-  return nb::steal(PyUnicode_DecodeUTF8(from.data(), std::ssize(from), "surrogateescape"));
+  const auto bytes = std::span{from};
+  return nb::steal(PyUnicode_DecodeUTF8(bytes.data(), std::ssize(bytes), "surrogateescape"));
 }
 
 nb::object to_python(const buffer_listing& from) {

@@ -90,8 +90,11 @@ bool local_workers::poll_spares(time_point now) {
     receive_from(spare);
     if (spare.worker->state() != life::running && std::exchange(spare.on_standby, false))
       news_->worker_lost(spare.rank, spare.as_standby().generation, spare.worker->reason());
-    if (spare.worker->state() != life::running && spare.group)
+    if (spare.worker->state() != life::running && spare.group) {
+      const auto first = dying_.size();
       end_group(std::exchange(spare.group, {}), spare.rank);
+      follow_deaths(first);
+    }
   }
   std::erase_if(spares_, [](const connection& each) {
     return each.worker->state() == life::exited && !each.on_standby;
@@ -232,20 +235,28 @@ void local_workers::pass_on(connection& from, delivery<report>& news) {
   news_->receive(from.rank, from.generation, news.message, news.tail);
 }
 
-const link& local_workers::set_aside(connection& from) {
-  auto& gone = dying_.emplace_back(std::exchange(from, {}));
-  const auto& worker = *gone.worker;
+void local_workers::set_aside(connection& from) {
+  const auto& gone = dying_.emplace_back(std::exchange(from, {}));
   if (gone.announced)
-    news_->worker_lost(gone.rank, gone.generation, worker.reason());
-  if (gone.group)
-    end_group(std::exchange(gone.group, {}), gone.rank);
-  return worker;
+    news_->worker_lost(gone.rank, gone.generation, gone.worker->reason());
 }
 
 void local_workers::detach(connection& from) {
-  const auto rank = from.rank;
-  if (const auto& gone = set_aside(from); gone.reason() == fault_reason::device_lost)
-    lose_device(rank, gone.end().cause);
+  const auto first = dying_.size();
+  set_aside(from);
+  follow_deaths(first);
+}
+
+/// A worker takes its process group with it, and a lost GPU all its workers. Both add to the list.
+void local_workers::follow_deaths(std::size_t first) {
+  for (auto next = first; next < dying_.size(); ++next) {
+    const auto rank = dying_[next].rank;
+    const auto& gone = *dying_[next].worker;
+    if (const auto group = std::exchange(dying_[next].group, {}))
+      end_group(group, rank);
+    if (gone.reason() == fault_reason::device_lost)
+      lose_device(rank, gone.end().cause);
+  }
 }
 
 bool local_workers::notice_exits() {

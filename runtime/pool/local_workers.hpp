@@ -87,9 +87,9 @@ private:
     /// The arena that the worker is to create. That is deferred until the memory of those that the
     /// rank has dropped is free.
     create_arena growing{};
-    bool deferred = false;
     /// Whoever still maps one of the dropped arenas at this time is killed.
     time_point deferred_until = never;
+    bool deferred = false;
     /// Whether the ledger has heard that the worker is ready.
     bool announced = false;
     /// Until it is announced the worker restores lost arenas, and it must have done so by this
@@ -100,10 +100,9 @@ private:
     unsigned instructions = 0;
     std::set<std::uint32_t> unloaded{};
 
+    std::shared_ptr<const process_group> group{};
     /// Whether the ledger counts this spare among the standby set.
     bool on_standby = false;
-
-    std::shared_ptr<const process_group> group{};
     /// Whether this spare needs a group before it can load all modules.
     bool lacks_group = false;
 
@@ -171,7 +170,8 @@ private:
   bool poll_serving(connection& each);
   bool poll_spares(time_point now);
   void choose_standby();
-  const link& set_aside(connection& from);
+  void set_aside(connection& from);
+  void follow_deaths(std::size_t first);
   void detach(connection& from);
   bool notice_exits();
 

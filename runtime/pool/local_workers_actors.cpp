@@ -125,7 +125,7 @@ void local_workers::end_group(const std::shared_ptr<const process_group>& group,
   std::ranges::for_each(spares_, leaves);
   for (auto& each : ranks_) {
     if (leaves(each))
-      detach(each);
+      set_aside(each);
   }
 }
 

@@ -203,10 +203,8 @@ Reply request_broker::make_reply(caller_id caller, open_request& request,
     return leases_.make_handle(caller);
   else if constexpr (std::same_as<Reply, world_capabilities>)
     return list_capabilities();
-  else {
-    actors_.note_loaded(request.code->id);
+  else
     return Reply{modules_.finish_load(std::move(request.code), result.returned)};
-  }
 }
 
 /// The reply is made even if an error takes its place, since destroying it frees what it holds.
@@ -218,6 +216,8 @@ void request_broker::succeed(caller_id caller, const runtime::success& result) {
     request.totals->bytes += result.bytes;
   std::visit(
       [&]<class Reply>(completion<Reply>& reply) {
+        if constexpr (std::same_as<Reply, task_library>)
+          actors_.note_loaded(request.code->id);
         auto made = make_reply<Reply>(caller, request, result);
         if constexpr (std::same_as<Reply, any_buffer>)
           names_.publish(caller, made);

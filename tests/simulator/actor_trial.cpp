@@ -138,7 +138,7 @@ private:
     for (word earlier = 0; earlier < number; ++earlier) {
       const auto& each = calls_[earlier];
       expect(each.outcome.has_value(), "a call begins when those before it are over");
-      for (std::size_t i = 0; each.outcome->took_effect() && i < each.buffers; ++i)
+      for (std::size_t i = 0; each.outcome.value().took_effect() && i < each.buffers; ++i)
         due.at(i) = (3 * due.at(i)) + earlier + 1;
     }
     for (std::size_t i = 0; i < due.size() * size; ++i)
