@@ -1,5 +1,6 @@
 """The caller's side of actors."""
 
+import inspect
 import itertools
 import math
 import operator
@@ -7,7 +8,6 @@ import pickle
 import threading
 import time
 from collections.abc import Sequence
-from functools import partial
 from typing import Any, Unpack
 
 from . import _environment
@@ -15,7 +15,7 @@ from ._actor import Actor, Declaration, Spawn, Written, declaration_of
 from ._batcher import Batcher, Request
 from ._core import Buffer, Library, Task
 from ._future import Future
-from ._pickling import dumps
+from ._pickling import dumps, loads
 from ._replies import Done, Error, Fields
 from ._requests import Requests
 from ._steps import BufferArgument, Options, updates
@@ -41,8 +41,8 @@ class Call(Future[Any]):
         return self._unpack(done.returned[0])
 
     def _unpack(self, data: bytes) -> Any:
-        value = pickle.loads(data)
-        return value if self._item is None else pickle.loads(value[self._item])
+        value = loads(data)
+        return value if self._item is None else loads(value[self._item])
 
 
 def _range_of(index: Any, layout: Layout) -> tuple[int, int]:
@@ -71,9 +71,9 @@ class Link:
 
     def __init__(self, world: Requests, limits: Fields, name: str, code: Library) -> None:
         self.name = name
-        self.limits = limits
-        self.lock = threading.RLock()
-        self.batchers: dict[str, Batcher] = {}
+        self._timeout = limits["timeout"]
+        self._lock = threading.RLock()
+        self._batcher = Batcher(self._lock, limits["max_open_requests"])
         self._world = world
         self._call: Task | None = code["call"]
         self._tensors: dict[str, tuple[list[Buffer], Layout]] = {}
@@ -81,7 +81,7 @@ class Link:
     def learn_layouts(self, ranks: Sequence[int]) -> None:
         """Finds the buffers that every rank has made with one shape, which calls can then name."""
         call = Call()
-        self.send("", Declaration(read_only=True), [Request(dumps(((), {})), [], {}, call)])
+        self.submit(Request("", Declaration(read_only=True), dumps(((), {})), [], {}, call))
         first, *others = call.results()
         for name, layout in first.items():
             if all(other.get(name) == layout for other in others):
@@ -99,41 +99,41 @@ class Link:
             arguments.append(updates(buffers, [_range_of(index, layout) for index in indices]))
         return arguments
 
-    def flush(self, but: Batcher | None = None) -> None:
-        """Sends all calls that wait for a batch, so that no later call overtakes them."""
-        for batcher in self.batchers.values():
-            if batcher is not but:
-                batcher.flush()
+    def submit(self, request: Request) -> None:
+        with self._lock:
+            if not request.declared.batch_size and self._batcher.is_idle():
+                self._send([request], None)
+                return
+            options = request.options.copy()
+            timeout = options.pop("timeout", math.inf if "deadline" in options else self._timeout)
+            options["deadline"] = min(options.get("deadline", math.inf), time.monotonic() + timeout)
+            urgent = request.urgent or len(options) > 1
+            self._batcher.add(request._replace(options=options, urgent=urgent), self._send)
 
-    def send(
-        self,
-        method: str,
-        declared: Declaration,
-        requests: list[Request],
-        batch: Future[Done] | None = None,
-    ) -> None:
+    def _send(self, requests: list[Request], batch: Future[Done] | None) -> None:
         """Sends one call, whose future is its own, or else those of a batch."""
-        future = batch or requests[0].call
+        first = requests[0]
+        future = batch or first.call
         if self._call is None:
             future.set_exception(Error("destroyed", -1, "the actor has been dismissed"))
             return
-        options = requests[0].options
+        options = first.options
         if batch:
             options = options | {"deadline": min(each.options["deadline"] for each in requests)}
         fields = {
             "actor": self._call,
-            "message": pickle.dumps((method, [each.data for each in requests])),
-            "writes": 0 if declared.read_only else 1 if declared.writes else 2,
+            "message": pickle.dumps((first.method, [each.data for each in requests])),
+            "writes": 0 if first.declared.read_only else 1 if first.declared.writes else 2,
             "arguments": [argument for each in requests for argument in each.buffers],
             "options": options,
         }
         self._world._connection.send(
-            "call_actor", fields, future, None if batch else requests[0].call._take
+            "call_actor", fields, future, None if batch else first.call._take
         )
 
     def close(self) -> None:
-        with self.lock:
-            self.flush()
+        with self._lock:
+            self._batcher.flush()
             self._call = None
             self._tensors.clear()
 
@@ -160,28 +160,13 @@ class Method:
         if buffers:
             args = tuple(map(_without_buffer, args))
             kwargs = {name: _without_buffer(each) for name, each in kwargs.items()}
-        request = Request(dumps((args, kwargs)), buffers + written, self._options, call := Call())
-        with link.lock:
-            if declared.batch_size:
-                self._add_to_batch(request)
-            else:
-                link.flush()
-                link.send(self._name, declared, [request])
-        return call
-
-    def _add_to_batch(self, request: Request) -> None:
-        link, options = self._link, self._options.copy()
-        if self._name not in link.batchers:
-            send = partial(link.send, self._name, self._declared)
-            link.batchers[self._name] = Batcher(
-                send, link.lock, self._declared.batch_size, link.limits["max_open_requests"]
+        data, call = dumps((args, kwargs)), Call()
+        link.submit(
+            Request(
+                self._name, declared, data, buffers + written, self._options, call, bool(buffers)
             )
-        timeout = options.pop(
-            "timeout", math.inf if "deadline" in options else link.limits["timeout"]
         )
-        options["deadline"] = min(options.get("deadline", math.inf), time.monotonic() + timeout)
-        link.flush(but=link.batchers[self._name])
-        link.batchers[self._name].add(request._replace(options=options))
+        return call
 
 
 def _without_buffer(argument: object) -> object:
@@ -224,6 +209,11 @@ def spawn(
     how = actor if isinstance(actor, Spawn) else Spawn(actor)
     if not (isinstance(how.actor, type) and issubclass(how.actor, Actor)):
         raise TypeError(f"spawn takes a subclass of regroup.Actor, not {how.actor!r}")
+    for name, method in inspect.getmembers(how.actor, inspect.iscoroutinefunction):
+        if not name.startswith("_"):
+            raise TypeError(
+                f"{method.__qualname__} must not be async: await the future of its call"
+            )
     ranks = list(range(world_ranks) if how.ranks is None else how.ranks)
     recipe = dumps(how.actor), dumps((args, kwargs))
     head = _environment.import_path(), how.actor._instance_module, limits["fence_grace"]

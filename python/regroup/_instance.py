@@ -2,17 +2,16 @@
 
 import os
 import pickle
-import random
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-import numpy as np
-
 from ._actor import Actor, declaration_of
 from ._core import Site
 from ._memory import HOST, ElementType, View, element_type
-from ._pickling import dumps
+from ._pickling import Unpickler, dumps, loads
+from ._process import ProcessState
 from ._record import Record, Role, make_buffer
 from ._steps import BufferArgument
 
@@ -33,20 +32,21 @@ class Instance:
         self.site = site
         self.place = site.place()
         self.grace = grace
+        self.process = ProcessState()
         self.loading = True
         self.layouts: dict[str, tuple[tuple[int, ...], int]] = {}
         self._may_grow = True
         self._stamp = b""
 
     def load(self, actor_class: bytes, arguments: bytes) -> None:
-        kind: type[Actor] = pickle.loads(actor_class)
-        args, kwargs = pickle.loads(arguments)
+        self.process.reset(zlib.crc32(actor_class + arguments))
+        kind: type[Actor] = Unpickler(actor_class, renews=True).load()
+        args, kwargs = loads(arguments)
         self._record = Record(self.site, ".state", Role.RECORD)
         self.actor = actor = object.__new__(kind)
         actor._instance = self
         actor.rank, actor.ranks = self.place.member, self.place.members
         actor.device, actor.state = self.device(), {}
-        self.seed_generators()
         kind.__init__(actor, *args, **kwargs)
         self.loading = False
         self.finish_loading()
@@ -91,7 +91,7 @@ class Instance:
     def _run(
         self, method: Any, batch_size: int, calls: list[bytes], operands: list[Operand]
     ) -> bytes:
-        given = [pickle.loads(each) for each in calls]
+        given = [loads(each) for each in calls]
         args, kwargs = given[0]
         if not batch_size:
             if operands:
@@ -142,7 +142,7 @@ class Instance:
         if everything:
             self.save_objects()
         stamp = os.urandom(16)
-        self._record.write(stamp, pickle.dumps((state, self.generators())))
+        self._record.write(stamp, pickle.dumps((state, self.process.save())))
         self._stamp = stamp
 
     def _unpicklable_key(self) -> str:
@@ -154,11 +154,11 @@ class Instance:
         return ""
 
     def _restore(self) -> None:
-        state, generators = pickle.loads(self._record.read())
+        state, process = pickle.loads(self._record.read())
         self.restore_objects()
         self.actor.state.clear()
-        self.actor.state.update(pickle.loads(state))
-        self.set_generators(generators)
+        self.actor.state.update(loads(state))
+        self.process.restore(process)
 
     # PyTorch's instance adds to these.
 
@@ -172,19 +172,6 @@ class Instance:
 
     def pickle_state(self) -> bytes:
         return dumps(self.actor.state)
-
-    def seed_generators(self) -> None:
-        """Every worker has the template's seeds at first."""
-        np.random.seed()
-
-    def generators(self) -> list[Any]:
-        kind, keys, *rest = np.random.get_state()
-        return [random.getstate(), (kind, np.asarray(keys).tobytes(), *rest)]
-
-    def set_generators(self, saved: list[Any]) -> None:
-        random.setstate(saved[0])
-        kind, keys, position, has_gauss, gauss = saved[1]
-        np.random.set_state((kind, np.frombuffer(keys, np.uint32), position, has_gauss, gauss))
 
     def finish_loading(self) -> None:
         pass

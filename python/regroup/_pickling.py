@@ -1,12 +1,50 @@
-"""How arguments, results and state are turned into bytes."""
+"""How arguments, results and state are turned into bytes, and back."""
 
 import io
 import marshal
+import pickle
 import sys
+import weakref
 from types import CodeType
 from typing import Any
 
 import cloudpickle
+
+# The classes that this process has whole. A pickle of one from a script brings a copy of the
+# script's globals, and cloudpickle would give the class new methods that see only that copy.
+_known_classes: weakref.WeakSet[type] = weakref.WeakSet()
+
+
+class Pickler(cloudpickle.Pickler):
+    """Is the base of all the package's picklers."""
+
+    def reducer_override(self, value: Any) -> Any:
+        if type(value) is CodeType:  # cloudpickle would drop the file's name from tracebacks.
+            return marshal.loads, (marshal.dumps(value),)
+        if isinstance(value, type):
+            _known_classes.add(value)
+        return super().reducer_override(value)
+
+
+class Unpickler(pickle.Unpickler):
+    """Leaves the classes that this process knows as they are, unless it `renews` them."""
+
+    def __init__(self, data: bytes, renews: bool = False) -> None:
+        super().__init__(io.BytesIO(data))
+        self._renews = renews
+
+    def find_class(self, module: str, name: str) -> Any:
+        found = super().find_class(module, name)
+        if name != "_class_setstate":
+            return found
+        renews = self._renews
+
+        def set_up(kind: type, state: object) -> None:
+            if renews or kind not in _known_classes:
+                found(kind, state)
+                _known_classes.add(kind)
+
+        return set_up
 
 
 def _tensor(data: bytearray, dtype: Any, shape: tuple[int, ...]) -> Any:
@@ -17,18 +55,24 @@ def _tensor(data: bytearray, dtype: Any, shape: tuple[int, ...]) -> Any:
     )
 
 
-class _ValuePickler(cloudpickle.Pickler):
+def _variable(plain: Any, is_parameter: bool, requires_grad: bool) -> Any:
+    import torch
+
+    return torch.nn.Parameter(plain, requires_grad) if is_parameter else plain.requires_grad_()
+
+
+class _ValuePickler(Pickler):
     """Sends a tensor as its elements on the CPU, so that the caller needs no GPU."""
 
     def reducer_override(self, value: Any) -> Any:
-        if type(value) is CodeType:  # cloudpickle would drop the file's name from tracebacks.
-            return marshal.loads, (marshal.dumps(value),)
         torch = sys.modules.get("torch")
         if torch is None or not isinstance(value, torch.Tensor):
             return super().reducer_override(value)
         if type(value) not in (torch.Tensor, torch.nn.Parameter):
             raise TypeError(f"a {type(value).__name__} cannot be sent: send a plain tensor")
         plain = value.detach().cpu()
+        if type(value) is torch.nn.Parameter or (value.requires_grad and value.is_leaf):
+            return _variable, (plain, type(value) is torch.nn.Parameter, value.requires_grad)
         if plain.layout != torch.strided or plain.is_quantized:
             return plain.__reduce_ex__(5)
         data = bytearray(plain.nbytes)
@@ -40,3 +84,7 @@ def dumps(value: object) -> bytes:
     file = io.BytesIO()
     _ValuePickler(file).dump(value)
     return file.getvalue()
+
+
+def loads(data: bytes) -> Any:
+    return Unpickler(data).load()

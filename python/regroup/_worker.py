@@ -49,7 +49,7 @@ class Host:
     def __init__(self, report_imports: Callable[[], None]) -> None:
         self._report_imports = report_imports
         self._instances: dict[int, Instance] = {}
-        # The process has one of each random generator. They are this actor's, and the others' wait.
+        # The process's state is this actor's, and that of the others waits.
         self._last = 0
         self._parked: dict[int, list[object]] = {}
 
@@ -90,7 +90,7 @@ class Host:
 
     def _switch_to(self, actor: int) -> None:
         if actor != self._last and self._last in self._instances:
-            self._parked[self._last] = self._instances[self._last].generators()
+            self._parked[self._last] = self._instances[self._last].process.save()
         if actor in self._parked:
-            self._instances[actor].set_generators(self._parked.pop(actor))
+            self._instances[actor].process.restore(self._parked.pop(actor))
         self._last = actor

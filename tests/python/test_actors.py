@@ -266,3 +266,34 @@ def test_a_buffer_that_has_no_room_fails_its_call_at_once(new_world):
 
     with new_world(memory_limit=16 << 20, run_limit=600) as world:
         error_of(world.spawn(Greedy).grow(), "out_of_memory")
+
+
+def test_a_class_that_travels_keeps_its_globals(world):
+    scope = {"__name__": "__main__", "factor": 1}
+    exec("class Item:\n  def value(self): return factor", scope)
+
+    class Echo(regroup.Actor):
+        def echo(self, value):
+            return value
+
+    back = world.spawn(Echo).echo(scope["Item"]()).result()
+    scope["factor"] = 2
+    assert type(back) is scope["Item"] and back.value() == 2
+
+
+def test_no_call_overtakes_those_of_a_batch_that_has_failed(world, tmp_path):
+    class Inbox(regroup.Actor):
+        @regroup.batched(8)
+        def add(self, items):
+            wait_until((tmp_path / "gate").exists)
+            self.state.setdefault("items", []).extend(1 // each for each in items)
+            return items
+
+        def read(self):
+            return self.state["items"]
+
+    inbox = world.spawn(Inbox)
+    calls = [inbox.add(each) for each in (1, -1, 0, 2)] + [inbox.read()]
+    (tmp_path / "gate").touch()
+    assert calls[-1].result() == [1, -1, 0]
+    error_of(calls[2], "task_failed")

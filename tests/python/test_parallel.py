@@ -1,3 +1,5 @@
+import contextlib
+
 import pytest
 from support import die, error_of, first_time, kill, workers
 
@@ -92,6 +94,27 @@ def test_parallel_training_has_the_same_bits_through_faults(world, tmp_path, wra
     assert killed.attempts == 2 and not set(before) & set(workers(world))
     assert losses == expected
     world.dismiss(trainer)
+
+
+def test_ddp_remembers_a_pass_without_sync(world):
+    class Accumulator(Actor):
+        def __init__(self):
+            self.ddp = with_ddp(self)
+
+        def forward(self, syncs, fails=False):
+            was_synced = self.ddp.require_forward_param_sync
+            with contextlib.nullcontext() if syncs else self.ddp.no_sync():
+                self.ddp(torch.ones(6, device=self.device)).sum().backward()
+            assert not fails
+            return was_synced
+
+    accumulator = world.spawn(Accumulator)
+    accumulator.forward(False)
+    error_of(accumulator.forward(True, fails=True), "task_failed")
+    assert accumulator.forward(False).results() == [False, False]
+    kill(world)
+    assert accumulator.forward(True).results() == [False, False]
+    world.dismiss(accumulator)
 
 
 class Summer(Actor):

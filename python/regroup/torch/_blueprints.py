@@ -3,24 +3,32 @@
 import functools
 import io
 import pickle
+import sys
 import warnings
 from collections.abc import Iterable
 from types import BuiltinFunctionType, FunctionType, MethodType
 from typing import Any
 
-import cloudpickle
 import torch
 
 from .._core import Site
+from .._pickling import Unpickler
 from .._record import Role, make_buffer
 from . import _parallel
-from ._graph import Graph, can_be_restored, code_attributes, walk
+from ._graph import Graph, can_be_restored, is_opaque, is_plain, walk
+from ._hooks import set_table, table_names
+from ._pickling import Pickler
+from ._process import ProcessState
 from ._storage import Slot, Storage, aligned, rebind
 
 _FACTORIES = (type, FunctionType, BuiltinFunctionType, MethodType, functools.partial)
 
 
 def check_tensor(path: str, tensor: torch.Tensor) -> None:
+    if torch.nn.parameter.is_lazy(tensor):
+        raise TypeError(f"{path} cannot be kept: run its lazy module once in the factory")
+    if tensor.is_conj() or tensor.is_neg():
+        raise TypeError(f"{path} cannot be kept: call resolve_conj or resolve_neg first")
     if tensor.is_meta or tensor.layout != torch.strided or tensor.is_quantized or tensor.is_nested:
         raise TypeError(f"{path} cannot be kept: only dense tensors that have memory can")
 
@@ -74,7 +82,7 @@ class _Plan:
                 rebind(tensor, storage)
 
 
-class _Pickler(cloudpickle.Pickler):
+class _Pickler(Pickler):
     """Pickles an object with its storages as slots, and what was kept before it as paths."""
 
     def __init__(self, file: io.BytesIO, plan: _Plan, earlier: dict[int, str]) -> None:
@@ -98,20 +106,18 @@ class _Pickler(cloudpickle.Pickler):
         return None
 
     def reducer_override(self, value: Any) -> Any:
-        if isinstance(
-            value, torch.optim.Optimizer
-        ):  # Its own way leaves a subclass's attributes out.
-            left_out = code_attributes(value) & {"step"}
+        # Its own way leaves a subclass's attributes out.
+        if isinstance(value, torch.optim.Optimizer):
             return _optimizer, (
                 type(value),
-                {k: v for k, v in vars(value).items() if k not in left_out},
+                {k: v for k, v in vars(value).items() if k != "step"},
             )
         return super().reducer_override(value)
 
 
-class _Unpickler(pickle.Unpickler):
+class _Unpickler(Unpickler):
     def __init__(self, data: bytes, storage: Storage, earlier: dict[str, Any]) -> None:
-        super().__init__(io.BytesIO(data))
+        super().__init__(data)
         self._at = functools.cache(storage.at)
         self._earlier = earlier
 
@@ -129,19 +135,22 @@ class _Unpickler(pickle.Unpickler):
 class Blueprints:
     """Owns a pickle of each kept object as it was made, by which later workers skip its factory.
 
-    An object that belongs to a process group, or that has no factory, has no pickle. Each worker
+    An object that is bound to its process, or that has no factory, has no pickle. Each worker
     makes it, and its tensors are then pointed at the buffer, in their order.
     """
 
-    def __init__(self, site: Site, storage: Storage, graph: Graph) -> None:
+    def __init__(self, site: Site, storage: Storage, graph: Graph, process: ProcessState) -> None:
+        self._process = process
         self._site = site
         self._storage = storage
         self._graph = graph
         self._creates = site.place().creates
         self._pickles: dict[str, bytes | None] = {}
+        self._after_factory: dict[str, list[Any]] = {}
         self._anchors: list[str] = []
         if not self._creates and (found := site.find(".blueprints")):
-            self._pickles, self._anchors = pickle.loads(site.read(found.address, found.count))
+            stored = pickle.loads(site.read(found.address, found.count))
+            self._pickles, self._after_factory, self._anchors = stored
 
     def keep(self, name: str, source: Any, sealed: bool) -> Any:
         if name in self._graph.weights or name in self._graph.kept:
@@ -154,18 +163,22 @@ class Blueprints:
             warnings.filterwarnings(
                 "ignore", r"Seems like `optimizer.step\(\)` has been overridden"
             )
-            made = _Unpickler(blueprint, self._storage, earlier).load()
+            made = self._build(blueprint, earlier)
+            _register_models(each for _, each in walk("", made, set(map(id, earlier.values()))))
+            # What `__init__` draws next must not depend on whether the factory has run.
+            self._process.restore(self._after_factory[name])
         else:
             is_factory = isinstance(source, _FACTORIES)
             made = source() if is_factory else source
             self._pickles[name] = self._adopt(name, made, earlier, is_factory, sealed)
+            self._after_factory[name] = self._process.save()
         (self._graph.weights if sealed else self._graph.kept)[name] = made
         return made
 
     def finish(self, anchors: list[str]) -> list[str]:
         """Stores it all in the first worker, and returns that worker's anchors in each."""
         if self._creates:
-            data = pickle.dumps((self._pickles, anchors))
+            data = pickle.dumps((self._pickles, self._after_factory, anchors))
             # If the creation is replayed, the size must be the same.
             size = 1 << max(len(data).bit_length(), 20)
             self._site.write(
@@ -173,6 +186,21 @@ class Blueprints:
             )
         self._pickles.clear()
         return anchors if self._creates else self._anchors
+
+    def _build(self, blueprint: bytes, earlier: dict[str, Any]) -> Any:
+        made, hooks = _Unpickler(blueprint, self._storage, earlier).load()
+        for each in hooks:
+            set_table(*each)
+        return made
+
+    def _is_bound(self, parts: Iterable[object], earlier: set[int]) -> bool:
+        """Whether a copy would be cut off from a process group, or from the actor's attributes."""
+        attributes = [each for name, each in vars(self._graph.actor).items() if name != "_instance"]
+        shared = {id(each) for _, each in walk("", attributes, earlier) if torch.is_tensor(each)}
+        return any(
+            id(each) in shared or _parallel.is_machinery(each) or _parallel.is_fsdp(each)
+            for each in parts
+        )
 
     def _adopt(
         self, name: str, made: Any, earlier: dict[str, Any], is_factory: bool, sealed: bool
@@ -183,7 +211,7 @@ class Blueprints:
             for path, value in walk(repr(name), made, set(paths))
             if id(value) not in paths
         }
-        if not sealed and not (can_be_restored(made) or isinstance(made, dict | list | tuple)):
+        if not sealed and not (can_be_restored(made) or isinstance(made, tuple)):
             raise TypeError(
                 f"{name!r} is a {type(made).__name__}, which cannot be kept by itself: "
                 "put it in a dict, or in state"
@@ -199,17 +227,16 @@ class Blueprints:
             check_tensor(path, tensor)
         plan = _Plan(name, self._storage, made, parts.values())
         role = Role.WEIGHTS if sealed else Role.STATE
-        if is_factory and not any(
-            _parallel.is_machinery(each) or _parallel.is_fsdp(each) for each in parts.values()
-        ):
+        if is_factory and not self._is_bound(parts.values(), set(paths)):
             pickler = _Pickler(file := io.BytesIO(), plan, paths)
             try:
-                pickler.dump(made)
+                pickler.dump((made, _hooks_of(tensors.values())))
             except Exception as problem:
                 raise TypeError(
                     f"{find_unpicklable(parts) or repr(name)} cannot be kept: {problem}"
                 ) from problem
             plan.carry_out([*pickler.tensors, *tensors.values()], role, copies=True)
+            _check_copy(name, parts, self._build(file.getvalue(), earlier), set(paths))
             return file.getvalue()
         own = [_parallel.local(tensor) for tensor in tensors.values()]
         for tensor in own:
@@ -220,16 +247,39 @@ class Blueprints:
         return None
 
 
+def _hooks_of(tensors: Iterable[torch.Tensor]) -> list[tuple[Any, ...]]:
+    """A tensor's pickle leaves its hooks out."""
+    tables = ((each, name, getattr(each, name)) for each in tensors for name in table_names(each))
+    return [(each, name, list(table.items())) for each, name, table in tables if table]
+
+
+def _register_models(parts: Iterable[Any]) -> None:
+    """Does what a model of transformers does to its process when it is made."""
+    library = sys.modules.get("transformers.utils.output_capturing")
+    registry = getattr(library, "_CAN_RECORD_REGISTRY", {})
+    for each in parts:
+        if hasattr(type(each), "_can_record_outputs"):
+            registry[str(type(each))] = each._can_record_outputs
+
+
+def _check_copy(name: str, parts: dict[str, Any], copy: object, earlier: set[int]) -> None:
+    """Finds at once what a class's own way of pickling would lose in a spare."""
+    copied = dict(walk(repr(name), copy, earlier))
+    for path, value in parts.items():
+        if path not in copied and (can_be_restored(value) or is_opaque(value)):
+            raise TypeError(f"{path} cannot be kept, since a pickle of its owner leaves it out")
+
+
 def find_unpicklable(parts: dict[str, Any]) -> str:
     """Returns the last path to a value that has no parts, and cannot be pickled."""
     for path, value in reversed(parts.items()):
         if not (
-            can_be_restored(value)
-            or isinstance(value, dict | list | tuple)
+            is_plain(value)
+            or isinstance(value, torch.Tensor | dict | list | tuple)
             or _parallel.is_machinery(value)
         ):
             try:
-                cloudpickle.dumps(value)
+                Pickler(io.BytesIO()).dump(value)
             except Exception:
                 return path
     return ""

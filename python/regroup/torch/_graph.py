@@ -1,25 +1,29 @@
 """Names for the parts of kept objects, which mean the same in every worker."""
 
 import logging
+import sys
+from collections import deque
 from collections.abc import Iterator
-from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
+from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
 
 import numpy as np
 import torch
+from torch.utils.hooks import RemovableHandle
 
 from . import _parallel
+from ._anchors import CONTAINERS, has_own_state
+from ._hooks import table_names
 
 _CODE = (type, FunctionType, BuiltinFunctionType, MethodType, ModuleType, logging.Logger)
-_TORCH_OBJECTS = (torch.nn.Module, torch.optim.Optimizer, torch.optim.lr_scheduler.LRScheduler)
+_PLAIN = (
+    torch.nn.Module,
+    torch.optim.Optimizer,
+    torch.optim.lr_scheduler.LRScheduler,
+    RemovableHandle,
+    SimpleNamespace,
+)
 _CHILDREN = ("_modules", "_parameters", "_buffers")
-# Hooks are code, which `__init__` sets up in each worker. A scheduler wraps an optimizer's `step`.
-_HOOKS = {name for name in vars(torch.nn.Module()) if "hook" in name} | {"_compiled_call_impl"}
-_OPTIMIZER_HOOKS = {"step"} | {
-    f"_optimizer_{what}_{when}_hooks"
-    for what in ("step", "state_dict", "load_state_dict")
-    for when in ("pre", "post")
-}
 
 
 def is_opaque(value: object) -> bool:
@@ -29,35 +33,53 @@ def is_opaque(value: object) -> bool:
 
 def is_plain(value: object) -> bool:
     """Whether all of the value's state is in its attributes."""
-    if isinstance(value, _TORCH_OBJECTS):
+    if isinstance(value, _PLAIN):
         return not isinstance(value, torch.jit.ScriptModule)
     kind = type(value)
     hooks = ("__reduce_ex__", "__reduce__", "__getstate__")
     return (
         hasattr(value, "__dict__")
-        and not isinstance(value, dict | list | tuple | set | int | float | str | bytes)
+        and not isinstance(value, (*CONTAINERS, tuple, int, float, str, bytes))
         and all(getattr(kind, hook) is getattr(object, hook) for hook in hooks)
         and not is_opaque(value)
     )
 
 
 def code_attributes(value: object) -> set[str]:
-    if isinstance(value, torch.nn.Module):
-        return _HOOKS | _parallel.own_attributes()
-    return _OPTIMIZER_HOOKS if isinstance(value, torch.optim.Optimizer) else set()
+    """Returns the attributes that each worker sets up for itself."""
+    if isinstance(value, torch.optim.Optimizer):
+        return {*table_names(value), "step"}  # A scheduler wraps that.
+    if not isinstance(value, torch.nn.Module):
+        return set()
+    if isinstance(value, getattr(sys.modules.get("torch._dynamo"), "OptimizedModule", ())):
+        return vars(value).keys() - {"_modules"}
+    return {*table_names(value), "_compiled_call_impl", *_parallel.own_attributes()}
+
+
+def has_contents(value: object) -> bool:
+    """Whether `put_back` restores the value."""
+    return isinstance(value, (*CONTAINERS, torch.Generator, np.ndarray)) or (
+        has_own_state(value) and not is_plain(value) and not is_opaque(value)
+    )
 
 
 def can_be_restored(value: object) -> bool:
     """Whether the value can be given an earlier state and stay the same object."""
-    return isinstance(value, torch.Tensor | torch.Generator | np.ndarray) or is_plain(value)
+    return (
+        isinstance(value, torch.Tensor | np.random.Generator)
+        or is_plain(value)
+        or has_contents(value)
+    )
 
 
 def _children(path: str, value: Any) -> Iterator[tuple[str, Any]]:
     if isinstance(value, dict):
         for i, (key, each) in enumerate(value.items()):
             yield f"{path}[{key!r}]" if isinstance(key, str | int) else f"{path}[#{i}]", each
-    elif isinstance(value, list | tuple):
+    elif isinstance(value, list | tuple | deque):
         yield from ((f"{path}[{i}]", each) for i, each in enumerate(value))
+    elif isinstance(value, np.random.Generator):
+        yield f"{path}.bit_generator", value.bit_generator
     elif _parallel.is_sharded(value):
         yield f"{path}.device_mesh", value.device_mesh
     elif is_plain(value):

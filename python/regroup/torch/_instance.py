@@ -6,27 +6,28 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-import cloudpickle
 import torch
 
 from .. import _instance
 from .._core import Site
-from .._memory import HOST
 from .._record import Record, Role
 from . import _parallel
 from ._blueprints import Blueprints
 from ._graph import Graph
 from ._group import ProcessGroup
+from ._pickling import Pickler
+from ._process import ProcessState
 from ._snapshots import Snapshots
 from ._storage import Storage
 
 
-class _StatePickler(cloudpickle.Pickler):
+class _StatePickler(Pickler):
     """Keeps a tensor's device, and leaves out the rest of a storage that it only views."""
 
     def reducer_override(self, value: Any) -> Any:
         if type(value) is torch.Tensor:
-            return value.detach().clone().__reduce_ex__(5)
+            own = value.detach().clone().requires_grad_(value.requires_grad and value.is_leaf)
+            return own.__reduce_ex__(5)
         return super().reducer_override(value)
 
 
@@ -36,9 +37,10 @@ class Instance(_instance.Instance):
     def __init__(self, site: Site, grace: float) -> None:
         super().__init__(site, grace)
         self._device = torch.device(super().device())
+        self.process = process = ProcessState(self._device)
         self._storage = Storage(site, self._device)
         self._graph = Graph()
-        self._blueprints = Blueprints(site, self._storage, self._graph)
+        self._blueprints = Blueprints(site, self._storage, self._graph, process)
         self._snapshots = Snapshots(self._storage)
         self._objects_stamp = b""
         self._group: ProcessGroup | None = None
@@ -77,6 +79,9 @@ class Instance(_instance.Instance):
 
     def finish_loading(self) -> None:
         self._graph.actor = self.actor
+        roots = {id(each) for each in (self._graph.weights | self._graph.kept).values()}
+        self._roots = {name: each for name, each in vars(self.actor).items() if id(each) in roots}
+        self._wrappers = _parallel.wrappers_in(vars(self.actor).values())
         self._snapshots.anchor(self._graph, self._blueprints.finish(self._graph.anchors()))
         self._objects = Record(self.site, ".objects", Role.STATE)
         self.site.synchronize()
@@ -87,37 +92,27 @@ class Instance(_instance.Instance):
             self._objects_stamp = b""
 
     def save_objects(self) -> None:
+        for name, kept in self._roots.items():
+            if vars(self.actor).get(name) is not kept:
+                raise RuntimeError(
+                    f"self.{name} is kept, so change it in place and assign no other"
+                )
         self.site.synchronize()  # The call may have used streams of its own.
-        data, stamp = self._snapshots.take(), os.urandom(16)
+        # DDP remembers whether its last pass was under `no_sync`.
+        syncs = [each.require_forward_param_sync for each in self._wrappers]
+        data, stamp = self._snapshots.take(syncs), os.urandom(16)
         self._objects.write(stamp, data)
         self._objects_stamp = stamp
 
     def restore_objects(self) -> None:
         if (stamp := self._objects.stamp()) != self._objects_stamp:
-            self._snapshots.restore(self._objects.read())
+            vars(self.actor).update(self._roots)
+            syncs = self._snapshots.restore(self._objects.read())
+            for wrapper, sync in zip(self._wrappers, syncs, strict=True):
+                wrapper.require_forward_param_sync = sync
             self._objects_stamp = stamp
 
     def pickle_state(self) -> bytes:
         file = io.BytesIO()
         _StatePickler(file).dump(self.actor.state)
         return file.getvalue()
-
-    def seed_generators(self) -> None:
-        super().seed_generators()
-        torch.seed()
-
-    def generators(self) -> list[Any]:
-        return super().generators() + [
-            each.get_state().numpy().tobytes() for each in self._generators()
-        ]
-
-    def set_generators(self, saved: list[Any]) -> None:
-        super().set_generators(saved)
-        for generator, state in zip(self._generators(), saved[2:], strict=True):
-            generator.set_state(torch.frombuffer(bytearray(state), dtype=torch.uint8))
-
-    def _generators(self) -> list[torch.Generator]:
-        on_gpu = (
-            [] if self.place.device == HOST else [torch.cuda.default_generators[self.place.device]]
-        )
-        return [torch.default_generator, *on_gpu]

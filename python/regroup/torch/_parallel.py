@@ -46,11 +46,20 @@ def shard(part: torch.Tensor, mesh: Any, placements: Any, shape: Any, stride: An
     )
 
 
+def _modules_in(values: Iterable[object]) -> list[torch.nn.Module]:
+    roots = (each for each in values if isinstance(each, torch.nn.Module))
+    return list(dict.fromkeys(module for each in roots for module in each.modules()))
+
+
+def wrappers_in(values: Iterable[object]) -> list[Any]:
+    """Returns the instances of DDP."""
+    kind = torch.nn.parallel.DistributedDataParallel
+    return [each for each in _modules_in(values) if isinstance(each, kind)]
+
+
 def recover(values: Iterable[object]) -> None:
     """Makes DDP and FSDP2 forget a pass that an exception has cut short."""
-    for module in {
-        m for each in values if isinstance(each, torch.nn.Module) for m in each.modules()
-    }:
+    for module in _modules_in(values):
         if isinstance(module, torch.nn.parallel.DistributedDataParallel):
             try:
                 module.reducer._check_reducer_finalized()
