@@ -3,7 +3,7 @@
 
 # With `self`, the interpreter is the one that the native file names, as meson-python's does.
 interpreter = get_option('python') == 'self' ? [] : [get_option('python')]
-python = import('python').find_installation(interpreter, pure: false, modules: 'nanobind')
+python = import('python').find_installation(interpreter, modules: 'nanobind')
 nanobind_folder = run_command(
   python, '-c', 'import nanobind; print(nanobind.__path__[0], end="")', check: true,
 ).stdout()
@@ -34,7 +34,7 @@ core = python.extension_module(
   'src/world.cpp',
   link_with: nanobind_lib,
   include_directories: private_headers,
-  dependencies: [nanobind, regroup_testing_dep, dl],
+  dependencies: [python.dependency(include_type: 'system'), nanobind, regroup_testing_dep, dl],
   build_rpath: '$ORIGIN/_native/actors',
   override_options: ['optimization=1'],
 )
@@ -51,6 +51,6 @@ package = custom_target(
   build_always_stale: true,
   build_by_default: true,
   install: get_option('python') == 'self',
-  install_dir: python.get_install_dir(),
+  install_dir: python.get_install_dir(pure: false),
   install_tag: 'python-runtime',
 )

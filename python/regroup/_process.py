@@ -23,7 +23,7 @@ class ProcessState:
         np.random.seed()  # Every worker has the template's seeds at first.
 
     def save(self) -> list[Any]:
-        bits = np.random.get_bit_generator()
+        bits = np.random.get_bit_generator()  # type: ignore[attr-defined, unused-ignore]
         known = type(bits) is np.random.MT19937
         memory = ctypes.string_at(bits.ctypes.state_address, _TWISTER_BYTES) if known else b""
         if not memory or memory != self._numpy_memory:
