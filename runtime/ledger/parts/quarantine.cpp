@@ -5,6 +5,9 @@
 namespace regroup::runtime {
 
 late_writes late_writes_of(const entry& e, bool runs_segments) {
+  // The call that waits for this memory has begun, and so cannot be held back from writing it.
+  if (e.within_call)
+    return late_writes::harmful;
   const auto& work = e.job;
   if (e.is(request_kind::download))
     return late_writes::private_to_attempt;
