@@ -60,7 +60,8 @@ private:
     const auto write = [&](program_writer& to) {
       return to.add(routine_call{{.code = opcode::task}, nullptr, 0, arguments});
     };
-    const auto how = open([](const reply&) {});
+    ++open_tasks_;
+    const auto how = open([this](const reply&) { --open_tasks_; });
     world.input([&](auto& core) { core.compute(how, {"task", {}, false, {}, write}); });
   }
 
@@ -104,7 +105,7 @@ private:
     expect(!own.calm || own.end != call_step::returns, "a sound call succeeds: " + to_string(why));
     expect(why.code != errc::faulted || own.end == call_step::faults, "only a bad call is blamed");
     if (own.calm && own.end == call_step::faults) {
-      expect(why.code == errc::faulted && own.faults == 1, "a call is blamed for its first fault");
+      expect(why.code == errc::faulted && own.faults <= 1, "a call is blamed for its first fault");
       ++shared.marks["a call blamed"];
     }
   }
@@ -121,7 +122,8 @@ private:
       return call_step::moves;
     }
     const auto end = in.rank == ranks_.back() ? own.end : call_step::returns;
-    own.faults += end == call_step::faults ? 1 : 0;
+    // A fault beside a task may be the task's, so the call then runs again alone.
+    own.faults += end == call_step::faults && open_tasks_ == 0 ? 1 : 0;
     return end;
   }
 
@@ -181,6 +183,7 @@ private:
   std::vector<call> calls_;
   std::size_t buffers_ = 0;
   buffer_id large_;
+  int open_tasks_ = 0;
 };
 
 } // namespace
