@@ -25,6 +25,7 @@ from ._worker import Host
 _SERVICE_SOCKET = 3
 _LIMIT_STATUS = 4
 _MOST_SUCCESSORS = 16
+_MFD_CLOEXEC = 1
 _RECORD = struct.Struct("ii")
 
 
@@ -237,7 +238,9 @@ class Template:
         if len(sys.modules) == self._reported_imports:
             return
         self._reported_imports = len(sys.modules)
-        with contextlib.suppress(OSError), open(os.memfd_create("regroup-imports"), "w") as file:
+        # conda's Python has no `os.memfd_create`. Opening -1 is a ValueError.
+        memory = ctypes.CDLL(None).memfd_create(b"regroup-imports", _MFD_CLOEXEC)
+        with contextlib.suppress(OSError, ValueError), open(memory, "w") as file:
             json.dump([sys.path, list(sys.modules)], file)
             file.flush()
             socket.send_fds(self._wish_sender, [b"\0"], [file.fileno()])
