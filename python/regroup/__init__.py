@@ -4,6 +4,9 @@ A `World` owns the workers. Its methods are requests, which return futures, and 
 class of yours in the workers. `regroup.torch` adds PyTorch to that, and `regroup.testing` faults.
 """
 
+# Python's own OpenSSL must load before the system's, which is older than conda's Python needs.
+import ssl  # noqa: F401
+
 from ._actor import Actor, batched, read_only, writes_only
 from ._calls import ActorHandle, Call, Method
 from ._core import (
