@@ -1,5 +1,7 @@
 """The hooks of kept modules, optimizers and tensors."""
 
+import copy
+import itertools
 from collections import OrderedDict
 from collections.abc import Iterable
 from typing import Any
@@ -58,13 +60,18 @@ class Hooks:
             for owner in owners
             for name in table_names(owner)
         ]
+        self._owners = [owner for owner, _, _ in self._tables]
+        self._names = [name for _, name, _ in self._tables]
+        self._first = [copy.copy(table) for table in self.tables()]
 
     def tables(self) -> list[object]:
         """Returns the tables, to which a hook's handle refers. A tensor may have None instead."""
-        return [getattr(owner, name, None) for owner, name, _ in self._tables]
+        return list(map(getattr, self._owners, self._names, itertools.repeat(None)))
 
     def changes(self) -> Changes:
-        found = {}
+        found: Changes = {}
+        if self.tables() == self._first:  # A model has thousands, so this is kept out of Python.
+            return found
         for i, (owner, name, first) in enumerate(self._tables):
             if (now := getattr(owner, name, None) or _NONE) != first:
                 items = [(key, hook) for key, hook in now.items() if not _is_late(key, hook, first)]

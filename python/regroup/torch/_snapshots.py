@@ -33,6 +33,8 @@ class _Pickler(Pickler):
         self._owner = owner
 
     def reducer_override(self, value: Any) -> Any:
+        if type(value) is torch.Tensor and not value.requires_grad:
+            return self._owner.reduce_elements(value)
         if isinstance(value, torch.Tensor):
             return self._owner.reduce_tensor(value)
         if isinstance(value, Elements):
@@ -66,6 +68,7 @@ class Snapshots:
 
     def __init__(self, storage: Storage) -> None:
         self._storage = storage
+        self._on_gpu = storage.device.type == "cuda"
         # These are the tensors of the last snapshot and of this one, with their layout.
         self._last: dict[int, tuple[Any, object, Reduction]] = {}
         self._next: dict[int, tuple[Any, object, Reduction]] = {}
@@ -195,13 +198,13 @@ class Snapshots:
     def reduce_elements(self, tensor: torch.Tensor) -> Any:
         if tensor.layout != torch.strided:
             check_tensor("a tensor", tensor)
+        if not tensor.dim() and tensor.is_cpu and self._on_gpu:  # An optimizer counts steps so.
+            return Snapshots.scalar, (tensor.item(), tensor.dtype)
         layout = tensor.data_ptr(), tensor.shape, tensor.stride()
         if (last := self._last.get(id(tensor))) and last[1] == layout:
             self._next[id(tensor)] = last
             return last[2]
         check_tensor("a tensor", tensor)
-        if tensor.dim() == 0 and tensor.is_cpu and tensor.device != self._storage.device:
-            return Snapshots.scalar, (tensor.item(), tensor.dtype)
         if tensor.device != self._storage.device or not tensor.numel():
             return tensor.detach().clone().__reduce_ex__(5)
         slot = self._storage.slot_of(tensor.untyped_storage())
