@@ -90,6 +90,8 @@ class Batcher:
             return
         future: Future[Done] = Future()
         self._send(batch, future)
+        if len(batch) == 1:  # Its caller can then take the reply itself.
+            batch[0].call._fetch = future._fetch
         self._open[future] = min(each.options["deadline"] for each in batch)
         future.add_done_callback(partial(self._finish, batch))
 
@@ -104,6 +106,7 @@ class Batcher:
             if self.is_idle():
                 self._send = None
         for item, request in enumerate(() if again else batch):
+            request.call._fetch = None
             try:
                 result = request.call._take(future.result(), item)
             except BaseException as error:

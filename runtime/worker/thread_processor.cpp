@@ -48,6 +48,7 @@ public:
     {
       const std::scoped_lock lock{mutex_};
       queue_.emplace_back(items.begin(), items.end());
+      has_work_ = true;
     }
     queued_.notify_one();
   }
@@ -75,12 +76,14 @@ private:
     if (prepare)
       prepare();
     for (;;) {
+      spin_for_work();
       std::unique_lock lock{mutex_};
       queued_.wait(lock, [&] { return closed_ || !queue_.empty(); });
       if (closed_)
         return;
       const auto items = std::move(queue_.front());
       queue_.pop_front();
+      has_work_ = !queue_.empty();
       lock.unlock();
       auto result = carry_out(items);
       lock.lock();
@@ -91,6 +94,14 @@ private:
     const std::scoped_lock lock{mutex_};
     fatal_ = std::current_exception();
     announce();
+  }
+
+  /// Being woken takes as long as all the rest of an actor's empty call.
+  void spin_for_work() const {
+    using std::chrono::steady_clock;
+    const auto end = steady_clock::now() + std::chrono::microseconds{200};
+    while (!has_work_.load() && steady_clock::now() < end)
+      std::this_thread::yield();
   }
 
   outcome carry_out(const std::vector<bound_item>& items) {
@@ -112,6 +123,7 @@ private:
   const doorbell& bell_;
   cpu_bench bench_;
   std::atomic<bool> news_{false};
+  std::atomic<bool> has_work_{false};
 
   std::mutex mutex_;
   std::condition_variable queued_;

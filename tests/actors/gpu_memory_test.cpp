@@ -93,15 +93,19 @@ TEST_CASE("rebuilds do not make a surviving worker grow", "[gpu]") {
   }
   test_world world{2};
   const auto in = world.fill(dtype::u32, 1000);
-  const auto size_after = [&](int rebuilds) {
-    for (int i = 0; i < rebuilds; ++i) {
+  const auto size = [&] { return resident_mib(world.device(0).pid); };
+  const auto rebuild = [&](int times) {
+    for (int i = 0; i < times; ++i) {
       world.arm(1, point::before_launch, fault_kind::comm_error);
       world->call(all_reduce{in.buffers});
     }
-    return resident_mib(world.device(0).pid);
   };
-  const auto first = size_after(3);
-  CHECK(size_after(77) < first + 64);
+  rebuild(3);
+  const auto first = size();
+  rebuild(77);
+  // Each communicator keeps its memory until its abort returns.
+  CAPTURE(first, size());
+  CHECK(eventually([&] { return size() < first + 64; }));
   CHECK(world.device(0).generation == 1);
 }
 
