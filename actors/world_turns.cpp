@@ -44,9 +44,13 @@ void world::poll(time_point now) try {
   if (polling_)
     return;
   const auto& ledger = broker_->ledger();
-  polling_ = pacer_.poll(
-      *workers_, placement_.backend, now, [&] { return ledger.open_entries() != 0; },
-      [&] { return ledger.expects_reports(); });
+  // A Python actor's call is bound by its CPU, which a spinning thread may share a core with.
+  const auto busy = [&](duration quiet) {
+    constexpr std::chrono::microseconds call_spin{300};
+    return ledger.open_entries() > (quiet < call_spin ? 0 : ledger.open_calls());
+  };
+  polling_ = pacer_.poll(*workers_, placement_.backend, now, busy,
+                         [&] { return ledger.expects_reports(); });
   polling_ |= broker_->ledger().check_spares();
   if (polling_)
     compat::post(caf::actor_cast<supervising_world>(this), poll_again{});

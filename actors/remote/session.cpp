@@ -87,7 +87,7 @@ private:
     if (relay_) {
       auto& workers = relay_->workers();
       // It cannot tell what is in flight. Only a GPU's long spin is worth guessing for.
-      const auto busy = [&] {
+      const auto busy = [&](duration) {
         return where_.backend == backend_kind::host || (owed_ && out_.empty());
       };
       polling_ = pacer_.poll(workers, where_.backend, now, busy, [] { return true; });

@@ -112,6 +112,8 @@ public:
   std::size_t unanswered() const { return requesters_.unanswered(); }
   /// Includes the entries that failed in flight and have not drained, and no lease that is held.
   std::size_t open_entries() const { return entries_.in_use() - leases(); }
+  /// Counts the open entries that load or call a Python actor.
+  std::size_t open_calls() const { return calls_.size(); }
   std::size_t leases() const { return leases_.held(); }
   std::size_t in_flight() const { return attempts_.in_flight(); }
   /// Returns whether any worker owes an answer.

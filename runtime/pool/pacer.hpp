@@ -17,14 +17,14 @@ public:
       : host_spin_{across_network ? spin_across_network(host_spin) : host_spin} {}
 
   /// Polls the workers once. Returns whether that must be done again without a wake-up. `busy` says
-  /// whether news is worth spinning for, and `owed` whether any can come at all.
+  /// whether news is worth spinning for after so long, and `owed` whether any can come at all.
   template <class Busy, class Owed>
   bool poll(worker_pool& workers, backend_kind backend, time_point now, Busy busy, Owed owed) {
     if (workers.poll(now))
       last_progress_ = now;
     const auto quiet = now - last_progress_;
     const bool expecting =
-        busy() && quiet < (backend == backend_kind::cuda ? gpu_spin : host_spin_);
+        busy(quiet) && quiet < (backend == backend_kind::cuda ? gpu_spin : host_spin_);
     if (expecting && quiet > busy_spin)
       std::this_thread::yield(); // the worker may be waiting for this very core
     return expecting || !workers.try_sleep(now, owed());

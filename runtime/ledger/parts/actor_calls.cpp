@@ -10,12 +10,13 @@ void actor_calls::add(entry& e) {
   if (!calls.empty())
     dependency_tracker::block(e);
   calls.emplace_hint(calls.end(), e.serial, e.index);
+  ++size_;
 }
 
 void actor_calls::remove(const entry& e) {
   auto& calls = open_.at(e.job.actor());
   const bool first = calls.begin()->first == e.serial;
-  calls.erase(e.serial);
+  size_ -= calls.erase(e.serial);
   if (calls.empty())
     open_.erase(e.job.actor());
   else if (first)
@@ -50,6 +51,7 @@ void actor_calls::extend(module_id actor, const buffer_id& made, actor_role role
 
 void actor_calls::check_invariants(entry_list open) const {
   auto calls = std::ranges::count_if(open, [](const entry* e) { return e->job.actor() != 0; });
+  ensure(std::cmp_equal(calls, size_), "the calls of actors are counted");
   for (const auto& [actor, own] : open_) {
     calls -= std::ssize(own);
     for (const auto& [serial, index] : own)

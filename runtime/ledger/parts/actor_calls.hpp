@@ -14,6 +14,7 @@ public:
   /// These two take only entries that call an actor.
   void add(entry& e);
   void remove(const entry& e);
+  std::size_t size() const { return size_; }
 
   /// Has the actor's open calls use a buffer that it has just made, as if they had named it.
   void extend(module_id actor, const buffer_id& made, actor_role role);
@@ -26,6 +27,7 @@ private:
 
   /// For each actor, this maps the serials of its calls to their entries.
   std::map<module_id, std::map<std::uint64_t, std::uint32_t>> open_;
+  std::size_t size_ = 0;
 };
 
 } // namespace regroup::runtime
