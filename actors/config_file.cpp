@@ -254,6 +254,7 @@ constexpr auto all_options = std::to_array<option>({
      into<&config::share_over_sockets>, true},
     {"recovery", "rebuild or standby", into<&config::recovery>},
     {"revive-after", "for a rank that is down, or 0s for never", into<&config::revive_after>},
+    {"resident-kernel", "serve small requests with no launch", into<&config::resident_kernel>},
 });
 
 failure wrong(std::string cause) {

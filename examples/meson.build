@@ -2,6 +2,7 @@ examples = []
 foreach name, uses : {
   'client_actor': regroup_dep,
   'collectives': regroup_dep,
+  'decode': regroup_dep,
   'http_service': [regroup_dep, httplib],
   'mlp': regroup_dep,
   'training': regroup_testing_dep,
@@ -16,7 +17,7 @@ static_library(
   kwargs: quick,
 )
 
-# A task library needs only <regroup/task.h>, and what it calls.
+# A task library needs only <regroup/task.h> or <regroup/task.hpp>, and what it calls.
 libraries = {'training': []}
 if with_cuda and nccl_project.get_variable('cublas_dep').found()
   cublas = [nccl_project.get_variable('nccl_dep'), nccl_project.get_variable('cublas_dep')]

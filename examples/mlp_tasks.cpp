@@ -1,45 +1,39 @@
 // The task library of mlp.cpp: cuBLAS, with one handle in each worker.
 
 #include <cublas_v2.h>
-#include <regroup/task.h>
+#include <regroup/task.hpp>
 
-#include <array>
+#include <stdexcept>
 
 namespace {
 
-int checked(const regroup_call* call, cublasStatus_t status) {
-  return status == CUBLAS_STATUS_SUCCESS ? 0 : call->fail(call, cublasGetStatusString(status));
+void check(cublasStatus_t status) {
+  if (status != CUBLAS_STATUS_SUCCESS)
+    throw std::runtime_error{cublasGetStatusString(status)};
 }
 
-int set_up(const regroup_call* call, void** state) {
-  return checked(call, cublasCreate(reinterpret_cast<cublasHandle_t*>(state)));
-}
+struct blas {
+  blas() { check(cublasCreate(&handle)); }
+  blas(const blas&) = delete;
+  blas& operator=(const blas&) = delete;
+  ~blas() { cublasDestroy(handle); }
 
-void tear_down(void* state) {
-  cublasDestroy(static_cast<cublasHandle_t>(state));
-}
+  cublasHandle_t handle = nullptr;
+};
 
-/// Its buffers are a matrix, column by column, a vector, and their product.
-int multiply(const regroup_call* call) {
-  const auto* given = call->buffers;
-  if (call->buffer_count != 3 || given[0].count != given[1].count * given[2].count)
-    return call->fail(call, "it takes a matrix and two vectors that fit it");
-  auto* handle = static_cast<cublasHandle_t>(call->state);
-  const auto floats = [&](int index) { return static_cast<float*>(given[index].data); };
-  const auto rows = static_cast<int>(given[2].count);
+/// The matrix is stored column by column.
+void multiply(const regroup_call& call, blas& state, std::span<const float> matrix,
+              std::span<const float> x, std::span<float> y) {
+  if (matrix.size() != x.size() * y.size())
+    throw std::invalid_argument{"the vectors do not fit the matrix"};
+  const auto rows = static_cast<int>(y.size());
   const float one = 1;
   const float zero = 0;
-  if (checked(call, cublasSetStream(handle, static_cast<cudaStream_t>(call->stream))) != 0)
-    return 1;
-  return checked(call, cublasSgemv(handle, CUBLAS_OP_N, rows, static_cast<int>(given[1].count),
-                                   &one, floats(0), rows, floats(1), 1, &zero, floats(2), 1));
+  check(cublasSetStream(state.handle, static_cast<cudaStream_t>(call.stream)));
+  check(cublasSgemv(state.handle, CUBLAS_OP_N, rows, static_cast<int>(x.size()), &one,
+                    matrix.data(), rows, x.data(), 1, &zero, y.data(), 1));
 }
 
 } // namespace
 
-const regroup_library* regroup_tasks() {
-  static constexpr std::array tasks{regroup_task{"multiply", multiply}};
-  static constexpr regroup_library library{REGROUP_TASK_VERSION, tasks.data(), tasks.size(), set_up,
-                                           tear_down};
-  return &library;
-}
+REGROUP_TASKS(blas, regroup::task_of<multiply>("multiply", regroup::capture::allowed))

@@ -43,7 +43,7 @@ if with_cuda
 endif
 
 gpu_images = []
-foreach name : with_cuda ? ['conversion', 'segments'] : []
+foreach name : with_cuda ? ['conversion', 'resident', 'segments'] : []
   gpu_images += custom_target(
     input: custom_target(
       input: 'gpu_@0@.cu'.format(name),

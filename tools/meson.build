@@ -74,6 +74,7 @@ check_lib = static_library(
   'check/compute_trial.cpp',
   'check/plan.cpp',
   'check/reference.cpp',
+  'check/stream_trial.cpp',
   'check/trial.cpp',
   'code/own_code.cpp',
   link_with: image_lib,

@@ -19,6 +19,7 @@ from ._core import (
     Sequence,
     Task,
     ValueParameter,
+    VariableSize,
     buffer_parameter,
 )
 from ._core import version as __version__
@@ -54,6 +55,7 @@ __all__ = [
     "Status",
     "Task",
     "ValueParameter",
+    "VariableSize",
     "View",
     "World",
     "__version__",

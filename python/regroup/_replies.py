@@ -57,6 +57,7 @@ class Done:
     ranks: list[int]
     device_time: float
     returned: list[bytes]
+    graph_steps: int
 
 
 @dataclass(frozen=True)
@@ -166,6 +167,7 @@ class Status:
     nodes: list[NodeStatus]
     standby_ready: bool
     takeovers: int
+    resident_requests: int
 
 
 @dataclass(frozen=True)

@@ -129,10 +129,10 @@ class Requests(Steps[Future[Done]]):
         return self._ask("compile_module", source=source, flags=flags, options=options)
 
     def load_library(
-        self, path: str | os.PathLike[str], **options: Unpack[Options]
+        self, path: str | os.PathLike[str], set_up: bytes = b"", **options: Unpack[Options]
     ) -> Future[_core.Library]:
-        """Loads a task library on every rank."""
-        return self._ask("load_library", path=os.fspath(path), options=options)
+        """Loads a task library on every rank. Its `set_up` gets those bytes."""
+        return self._ask("load_library", path=os.fspath(path), set_up=set_up, options=options)
 
     def run_sequence(
         self,

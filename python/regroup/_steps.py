@@ -6,7 +6,16 @@ from typing import Generic, Literal, NamedTuple, TypedDict, TypeVar, Unpack
 
 import numpy as np
 
-from ._core import Buffer, Chain, Kernel, PremulSum, Task, ValueParameter
+from ._core import (
+    Buffer,
+    Chain,
+    Kernel,
+    PremulSum,
+    Task,
+    ValueParameter,
+    VariableSize,
+    reply_target,
+)
 from ._memory import element_type
 from ._replies import Fields
 
@@ -14,6 +23,7 @@ R = TypeVar("R")
 Buffers = Sequence[Buffer]
 Op = Literal["sum", "prod", "min", "max", "avg"] | PremulSum
 Scalar = float | Buffer | ValueParameter
+Size = int | ValueParameter | VariableSize
 Ranges = Iterable[tuple[int, int]] | None
 Step = tuple[str, Fields]
 
@@ -190,7 +200,7 @@ class Steps(ABC, Generic[R]):
         self,
         kernel: Kernel,
         rank: int,
-        grid: int | Sequence[int],
+        grid: Size | Sequence[Size],
         block: int | Sequence[int],
         arguments: Iterable[Argument] = (),
         shared_bytes: int = 0,
@@ -230,6 +240,10 @@ class Steps(ABC, Generic[R]):
 class _StepMaker(Steps[Step]):
     def _step(self, name: str, options: Options, /, **fields: object) -> Step:
         return name, fields | {"options": options}
+
+    def into_reply(self, from_: Buffer) -> Step:
+        """Adds a buffer's bytes to what its rank returns."""
+        return self.copy(from_, reply_target(from_))
 
 
 steps = _StepMaker()

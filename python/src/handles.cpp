@@ -57,6 +57,23 @@ void bind_code(nb::module_& to, const char* name, const char* doc) {
       });
 }
 
+any_buffer slice_by_values(const any_buffer& whole, const variable_size& offset,
+                           const variable_size& count) {
+  return slice(whole, offset, count);
+}
+
+template <class Size>
+void bind_arithmetic(nb::class_<Size> to) {
+  for (const auto* name : {"__add__", "__radd__"})
+    to.def(
+        name, [](const Size& self, const variable_size& other) { return self + other; },
+        nb::is_operator());
+  for (const auto* name : {"__mul__", "__rmul__"})
+    to.def(
+        name, [](const Size& self, std::size_t factor) { return self * factor; },
+        nb::is_operator());
+}
+
 void bind_buffers(nb::module_& to) {
   nb::class_<any_buffer>(
       to, "Buffer", "Elements on one rank. The last handle frees them, unless they have a name.")
@@ -66,6 +83,7 @@ void bind_buffers(nb::module_& to) {
       .def_prop_ro("nbytes", &any_buffer::bytes)
       .def("slice", &any_buffer::slice, "offset"_a, "count"_a,
            "Returns a part that shares the memory.")
+      .def("slice", slice_by_values, "offset"_a, "count"_a)
       .def(
           "__eq__",
           [](const any_buffer& self, const any_buffer& other) { return self.id() == other.id(); },
@@ -77,6 +95,7 @@ void bind_buffers(nb::module_& to) {
       });
   nb::class_<host_buffer, any_buffer>(to, "HostBuffer", "A buffer in this process's memory.")
       .def("slice", &host_buffer::slice, "offset"_a, "count"_a)
+      .def("slice", slice_by_values, "offset"_a, "count"_a)
       .def(
           "array",
           [](nb::handle self) {
@@ -92,6 +111,7 @@ void bind_buffers(nb::module_& to) {
       .def_prop_ro("device", &leased_buffer::device)
       .def("end",
            [](const leased_buffer& self, std::uintptr_t stream) { self.end(pointer_to(stream)); });
+  to.def("reply_target", [](const any_buffer& from) { return into_reply(from).to; });
   to.def("export_memory", export_memory);
   to.def(
       "buffer_parameter",
@@ -108,8 +128,13 @@ void bind_handles(nb::module_& to) {
   to.attr("version") = to_python(version());
   nb::class_<chain>(to, "Chain", "Its requests run one after another, and none after a failure.")
       .def("__init__", [](chain* self) { new (self) chain{chain::create()}; });
-  nb::class_<value_parameter>(to, "ValueParameter", "Stands, in a sequence, for values[index].")
-      .def(nb::init<std::size_t>(), "index"_a);
+  bind_arithmetic(
+      nb::class_<value_parameter>(to, "ValueParameter", "Stands, in a sequence, for values[index].")
+          .def(nb::init<std::size_t>(), "index"_a));
+  bind_arithmetic(
+      nb::class_<variable_size>(to, "VariableSize", "A sum of multiples of value parameters.")
+          .def(nb::init_implicit<std::size_t>())
+          .def(nb::init_implicit<value_parameter>()));
   nb::class_<premul_sum>(to, "PremulSum").def("__init__", [](premul_sum* self, nb::handle scalars) {
     new (self) premul_sum{parsed<std::vector<scalar>>(scalars)};
   });

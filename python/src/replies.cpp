@@ -108,14 +108,16 @@ nb::object to_python(const device_status& from) {
 }
 
 nb::object to_python(const done& from) {
-  return writer::make("Done", from.epoch, from.attempts, from.ranks, from.device_time, nb::list{});
+  return writer::make("Done", from.epoch, from.attempts, from.ranks, from.device_time, nb::list{},
+                      std::size_t{0});
 }
 
 nb::object to_python(const task_done& from) {
   nb::list returned;
   for (const auto& bytes : from.returned)
     returned.append(to_bytes(bytes));
-  return writer::make("Done", from.epoch, from.attempts, from.ranks, from.device_time, returned);
+  return writer::make("Done", from.epoch, from.attempts, from.ranks, from.device_time, returned,
+                      from.graph_steps);
 }
 
 nb::object to_python(const event& from) {
@@ -164,7 +166,7 @@ nb::object to_python(const world_status& from) {
   return writer::make("Status", from.state, from.problem, from.placement, from.devices, from.memory,
                       from.load, from.epoch, from.rebuilds, from.replays, from.open_requests,
                       from.in_flight, from.live_buffers, from.staged_bytes, from.leases, from.nodes,
-                      from.standby_ready, from.takeovers);
+                      from.standby_ready, from.takeovers, from.resident_requests);
 }
 
 } // namespace regroup::python

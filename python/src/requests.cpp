@@ -2,6 +2,7 @@
 
 #include "python/src/conversions.hpp"
 
+#include <algorithm>
 #include <cmath>
 #include <cstring>
 
@@ -94,12 +95,15 @@ struct reader {
   }
 
   static void into(nb::handle from, dimensions& to) {
-    auto sizes = nb::isinstance<nb::iterable>(from) ? as<std::vector<std::size_t>>(from)
-                                                    : std::vector{as<std::size_t>(from)};
+    auto sizes = nb::isinstance<nb::iterable>(from) ? as<std::vector<variable_size>>(from)
+                                                    : std::vector{as<variable_size>(from)};
     if (sizes.size() > 3)
       throw misfit{"must have at most three sizes"};
     sizes.resize(3, 1);
-    to = {sizes[0], sizes[1], sizes[2]};
+    const bool fixed =
+        std::ranges::all_of(sizes, [](const auto& each) { return each.terms().empty(); });
+    to = fixed ? dimensions{sizes[0].constant(), sizes[1].constant(), sizes[2].constant()}
+               : dimensions{sizes[0], sizes[1], sizes[2]};
   }
 
   static void into(nb::handle from, reduction& to) {
@@ -194,8 +198,8 @@ struct reader {
     FIELD(function) FIELD(grace) FIELD(grid) FIELD(image) FIELD(input) FIELD(inputs) FIELD(kernel)
     FIELD(message) FIELD(name) FIELD(op) FIELD(operation) FIELD(operations) FIELD(options)
     FIELD(output) FIELD(outputs) FIELD(path) FIELD(rank) FIELD(ranks) FIELD(root) FIELD(sequence)
-    FIELD(shared_bytes) FIELD(source) FIELD(spares) FIELD(to) FIELD(together) FIELD(type)
-    FIELD(usage) FIELD(value) FIELD(values) FIELD(writes) FIELD(x) FIELD(y)
+    FIELD(set_up) FIELD(shared_bytes) FIELD(source) FIELD(spares) FIELD(to) FIELD(together)
+    FIELD(type) FIELD(usage) FIELD(value) FIELD(values) FIELD(writes) FIELD(x) FIELD(y)
     // Options have these.
     FIELD(all_or_nothing) FIELD(chain) FIELD(deadline) FIELD(may_shrink) FIELD(priority)
     FIELD(replayable) FIELD(tag) FIELD(team) FIELD(timed) FIELD(timeout)
@@ -207,7 +211,7 @@ struct reader {
     FIELD(on_rank_loss) FIELD(recovery) FIELD(restart_window) FIELD(revive_after) FIELD(run_limit)
     FIELD(scratch_limit) FIELD(share_gpus) FIELD(share_over_sockets) FIELD(start_limit)
     FIELD(stop_grace) FIELD(trace_file) FIELD(worker_environment) FIELD(worker_path)
-    FIELD(worker_template)
+    FIELD(resident_kernel) FIELD(worker_template)
     // Faults and their recipes have these.
     FIELD(at) FIELD(effect) FIELD(error) FIELD(kinds) FIELD(length) FIELD(points) FIELD(seed)
     FIELD(skip) FIELD(stall) FIELD(what)
@@ -223,6 +227,10 @@ struct reader {
       return to_value(from);
     } else if constexpr (std::same_as<T, argument>) {
       return to_argument(from);
+    } else if constexpr (std::same_as<T, variable_size>) {
+      if (nb::isinstance<variable_size>(from) || nb::isinstance<value_parameter>(from))
+        return nb::cast<variable_size>(from);
+      return as<std::size_t>(from);
     } else {
       T made{};
       into(from, made);

@@ -32,8 +32,11 @@ public:
       of(member, bytes).written.insert(bytes.range);
   }
 
-  std::vector<use> uses() const {
-    std::vector<use> all;
+  void note(std::uint32_t member, const region& bytes, bool writes) {
+    writes ? note_write(member, bytes) : note_read(member, bytes);
+  }
+
+  void append_uses(std::vector<use>& all) const {
     for (const auto& item : allocations_) {
       const auto& known = item.second;
       const auto add = [&](byte_range part, access mode) {
@@ -51,7 +54,6 @@ public:
         });
       });
     }
-    return all;
   }
 
 private:

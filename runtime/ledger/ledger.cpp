@@ -18,7 +18,8 @@ ledger::ledger(config settings, std::uint64_t world, command_sink& commands, rep
       standby_{settings_, hardware_, workers_, clock_, todo_, teams_, commands},
       waiters_{settings_, hardware_, standby_, commands, entries_, dependencies_},
       attempts_{settings_, clock_, teams_, entries_, workers_, commands, replies},
-      encoder_{settings_, hardware_, allocations_, arenas_, attempts_, commands},
+      gates_{hardware_, workers_, teams_, commands}, sharing_{settings_, workers_},
+      encoder_{settings_, hardware_, allocations_, arenas_, attempts_, gates_, sharing_, commands},
       programs_{hardware_, todo_, entries_, workers_, teams_, attempts_, encoder_},
       calls_{entries_, dependencies_},
       recorder_{settings_, clock_, entries_, workers_, requesters_, teams_, commands},
@@ -27,11 +28,13 @@ ledger::ledger(config settings, std::uint64_t world, command_sink& commands, rep
       retirement_{hardware_, workers_,  entries_, allocations_, dependencies_,
                   barriers_, suspects_, memory_,  transfers_,   teams_,
                   attempts_, programs_, calls_},
-      responses_{workers_,  allocations_, clock_,    entries_,  requesters_, dependencies_,
-                 suspects_, rounds_,      programs_, recorder_, retirement_},
-      leases_{workers_, allocations_, dependencies_, barriers_, retirement_, responses_, replies},
-      execution_{hardware_, allocations_, workers_, waiters_,  quarantine_, memory_,    transfers_,
-                 teams_,    attempts_,    encoder_, programs_, retirement_, responses_, leases_},
+      responses_{workers_,  allocations_, clock_, entries_,  requesters_, dependencies_,
+                 suspects_, rounds_,      gates_, programs_, recorder_,   retirement_},
+      leases_{workers_, allocations_, dependencies_, barriers_,
+              sharing_, retirement_,  responses_,    replies},
+      execution_{hardware_, allocations_, workers_,    waiters_,   quarantine_,
+                 memory_,   transfers_,   teams_,      attempts_,  gates_,
+                 encoder_,  programs_,    retirement_, responses_, leases_},
       shrinking_{hardware_, workers_,  memory_,   allocations_, dependencies_, barriers_, suspects_,
                  teams_,    attempts_, programs_, retirement_,  responses_,    execution_},
       admissions_{workers_,  allocations_, clock_, entries_,   requesters_, dependencies_,
@@ -41,9 +44,9 @@ ledger::ledger(config settings, std::uint64_t world, command_sink& commands, rep
       replays_{hardware_, workers_,    suspects_,  entries_,   dependencies_,
                fences_,   quarantine_, memory_,    teams_,     attempts_,
                recorder_, retirement_, responses_, execution_, shrinking_},
-      faults_{hardware_,  requesters_, todo_,      entries_, workers_,  fences_,   waiters_,
-              suspects_,  arenas_,     teams_,     standby_, attempts_, programs_, retirement_,
-              responses_, execution_,  shrinking_, replays_, commands},
+      faults_{hardware_,   requesters_, todo_,      entries_,   workers_,  fences_, waiters_,
+              suspects_,   arenas_,     teams_,     standby_,   attempts_, gates_,  programs_,
+              retirement_, responses_,  execution_, shrinking_, replays_,  commands},
       watchdog_{settings_, entries_, workers_, fences_, teams_, attempts_, faults_} {}
 
 ledger::~ledger() = default;
@@ -232,6 +235,7 @@ void ledger::release(allocation_id id) {
 
 void ledger::know_hardware(const placement& where, std::map<dtype, std::string> irreducible) {
   hardware_.learn(where, std::move(irreducible));
+  sharing_.learn(where);
   waiters_.release_hardware_waiters();
   settle();
 }
@@ -291,7 +295,10 @@ void ledger::receive(rank_id rank, generation_id generation, const report& what,
     return;
   }
   std::visit(overloaded{
-                 [&](const finished& r) { execution_.on_finished(from, r); },
+                 [&](const finished& r) {
+                   sharing_.count(r);
+                   execution_.on_finished(from, r);
+                 },
                  [&](const returned& r) { execution_.on_returned(from, r.ticket, text_of(tail)); },
                  [&](const instruction_failed& r) {
                    faults_.on_instruction_failed(from, r, text_of(tail));
@@ -391,6 +398,7 @@ void ledger::check_invariants() const {
   standby_.check_invariants();
   quarantine_.check_invariants(fences_);
   attempts_.check_invariants(open);
+  gate_keeper::check_invariants(open);
   programs_.check_invariants(open);
   calls_.check_invariants(open);
   leases_.check_invariants(open);

@@ -109,6 +109,8 @@ public:
     return arenas_.heap_of(id, memory_kind::device).arenas();
   }
   bool can_reduce(dtype type) const { return !hardware_.irreducible().contains(type); }
+  /// Returns whether teams are going on without ranks that are down.
+  bool shrinking() const { return workers_.shrinking(); }
   std::size_t unanswered() const { return requesters_.unanswered(); }
   /// Includes the entries that failed in flight and have not drained, and no lease that is held.
   std::size_t open_entries() const { return entries_.in_use() - leases(); }
@@ -124,6 +126,7 @@ public:
   std::size_t live_buffers() const { return allocations_.size(); }
   std::uint64_t staged_bytes() const { return entries_.staged_bytes(); }
   std::uint64_t replays() const { return attempts_.replays(); }
+  std::uint64_t resided() const { return sharing_.resided(); }
   const standby_set& standby() const { return standby_; }
   const team_record& team(team_id id) const { return teams_[id]; }
   rank_record rank(rank_id id) const {
@@ -174,6 +177,8 @@ private:
   standby_set standby_;
   readiness_waiters waiters_;
   attempt_tracker attempts_;
+  gate_keeper gates_;
+  gpu_sharing sharing_;
   command_encoder encoder_;
   program_runner programs_;
   actor_calls calls_;

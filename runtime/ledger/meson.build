@@ -25,6 +25,7 @@ ledger_sources = files(
   'parts/entry_table.cpp',
   'parts/fence_tracker.cpp',
   'parts/flight_recorder.cpp',
+  'parts/gate_keeper.cpp',
   'parts/join_rounds.cpp',
   'parts/memory_placer.cpp',
   'parts/program_runner.cpp',
@@ -38,5 +39,6 @@ ledger_sources = files(
   'program_writer.cpp',
   'records/renumbering.cpp',
   'records/staging.cpp',
+  'step_checks.cpp',
   'validation.cpp',
 )

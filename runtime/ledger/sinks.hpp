@@ -30,6 +30,7 @@ struct success {
   std::uint64_t bytes = 0;
   /// This has what each of `ranks` has returned, or is empty. The span is valid during the call.
   std::span<const std::string> returned{};
+  std::uint64_t graph_steps = 0;
 };
 
 /// What has become of the range that a lease could write.
@@ -81,6 +82,11 @@ public:
 
   /// Returns how many of the rank's spares could take over at once.
   virtual int spares(rank_id /*rank*/) const { return 0; }
+
+  /// Returns whether workers share `gates` with the ledger, as those on its own machine do.
+  virtual bool has_gates() const { return false; }
+  /// Returns whether the worker, which has not exited, will never pass the ticket's gate.
+  virtual bool close_gate(worker_id /*worker*/, const ticket& /*which*/) { return false; }
 
   /// Returns the last attempt that the worker has taken from its link. Only flight records use it.
   virtual std::uint64_t last_taken(worker_id /*worker*/) const { return 0; }

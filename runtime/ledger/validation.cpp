@@ -190,8 +190,8 @@ std::optional<failure> validator::draft_program(const terms& how, program_call& 
 std::optional<failure> validator::write_program(team_id id, const program_call& call) {
   call.on_team ? begin_on_team(request_kind::program, id) : draft_.reset(request_kind::program);
   draft_.program = entries_.new_program();
-  program_writer writer{draft_, allocations_, teams_[id].ranks, settings_.ranks,
-                        hardware_.engine().shares_stream};
+  program_writer writer{draft_, allocations_,    teams_,
+                        id,     settings_.ranks, hardware_.engine().shares_stream};
   if (auto wrong = call.write(writer))
     return wrong;
   writer.finish();

@@ -31,10 +31,19 @@ enum class opcode : std::uint8_t {
   scale,
   /// The operands are a, x and y.
   axpy,
+  /// This is a `copy` from or to a host buffer.
+  transfer,
+  /// Returns the bytes of its operand.
+  fetch,
   /// The argument bytes are the next part of the message to an actor.
   message,
   kernel,
   task,
+  /// Runs the part `routine` of a stored sequence. The operands and the argument bytes are what its
+  /// patches take from.
+  sequence,
+  /// Has a spare build what it can of a stored sequence's graphs.
+  prepare,
   /// Leaves the image in the module's file.
   compile,
   /// Returns the module's routines.

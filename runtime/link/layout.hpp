@@ -3,6 +3,7 @@
 // The memory that the service shares with one worker.
 
 #include "runtime/base/numbers.hpp"
+#include "runtime/link/gates.hpp"
 #include "runtime/link/ring.hpp"
 
 #include <regroup/config.hpp>
@@ -17,7 +18,7 @@ namespace regroup::runtime {
 /// The version is raised whenever this layout, a message or a node's record changes. A worker
 /// refuses any other, and so it does another release of regroup. It then exits with
 /// `wrong_version_status`.
-inline constexpr std::uint32_t link_version = 9;
+inline constexpr std::uint32_t link_version = 10;
 inline constexpr int wrong_version_status = 3;
 /// A worker exits with this if a limit keeps it from taking up its link.
 inline constexpr int limit_status = 4;
@@ -162,6 +163,7 @@ struct link_memory {
   step_in_hand running;
   link_side service;
   link_side worker;
+  runtime::gates gates;
 };
 
 } // namespace regroup::runtime

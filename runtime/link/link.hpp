@@ -41,6 +41,9 @@ public:
   virtual bool backlogged() const = 0;
   virtual std::uint64_t last_taken() const = 0;
 
+  /// Returns whether the gate has closed before the worker could pass it. The worker may be dead.
+  virtual bool close_gate(const ticket& which) = 0;
+
   /// The device's memory, as the worker has last measured it. The figures are untrusted.
   virtual const memory_gauges& gauges() const = 0;
 

@@ -26,6 +26,18 @@ struct file_stamp {
 /// Returns nothing if `path` names no regular file.
 std::optional<file_stamp> stamp_of(const std::string& path);
 
+/// What a library is loaded from. As one text, a zero stands between the two.
+struct library_text {
+  explicit library_text(std::string_view both)
+      : path{both.substr(0, both.find('\0'))},
+        set_up{both.substr(std::min(path.size() + 1, both.size()))} {}
+
+  std::string joined() const { return path + '\0' + set_up; }
+
+  std::string path;
+  std::string set_up;
+};
+
 /// Owns a mapping of the file of an image or a source, as it is now. Throws `std::system_error`.
 class module_file {
 public:

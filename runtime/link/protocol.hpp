@@ -150,6 +150,12 @@ struct work_item {
   bool restores = false;
   bool timed = false;
   bool last = true;
+  /// Whether the ticket goes ahead of those in its queue that have not begun.
+  bool urgent = false;
+  /// Whether the ticket must pass its gate before it begins. Otherwise it fails with `cancelled`.
+  bool gated = false;
+  /// Whether the worker has its GPU to itself, so that the resident kernel may serve the item.
+  bool may_reside = false;
 };
 
 /// Starts the engine's items sent since the last one. NCCL must be given the same groups on every
@@ -171,6 +177,11 @@ struct segment {
   bool restores = false;
   bool timed = false;
   bool last = true;
+  /// Such segments come before the ticket's others, and are its commit. They run once those have,
+  /// if the ticket passes its gate then, and `comm` has no hold on them from there on.
+  bool gated = false;
+  /// This is as in `work_item`.
+  bool may_reside = false;
 };
 
 struct create_arena {
@@ -241,10 +252,12 @@ enum class module_kind : std::uint8_t {
   refused,
   /// The module is a Python actor, and its file holds what the actor is made from.
   actor,
+  /// The module is a sequence, as `stored_step` lays it out.
+  sequence,
 };
 
 /// This command comes with the module's file, which the worker loads when it first needs it. The
-/// tail is a library's path, or the reason for a refusal.
+/// tail is a library's `library_text`, or the reason for a refusal.
 struct offer_module {
   module_id module = 0;
   module_kind kind = module_kind::image;
@@ -292,6 +305,10 @@ struct finished {
   runtime::ticket ticket{};
   /// The time that the device took, if the ticket was timed.
   duration time{};
+  /// How many of the ticket's steps have run in CUDA graphs.
+  std::uint32_t graph_steps = 0;
+  /// This flag is not 0 if the resident kernel has served the ticket.
+  std::uint32_t resided = 0;
 };
 
 /// The tail is part of what the ticket's tasks have returned. It comes before `finished`.

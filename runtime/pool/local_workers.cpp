@@ -1,5 +1,7 @@
 #include "runtime/pool/local_workers.hpp"
 
+#include "runtime/base/ensure.hpp"
+
 #include <algorithm>
 
 namespace regroup::runtime {
@@ -195,6 +197,14 @@ void local_workers::entrust(worker_id worker, bool user_code) {
 std::uint64_t local_workers::last_taken(worker_id worker) const {
   const auto* known = find(*this, worker);
   return known != nullptr ? known->worker->last_taken() : 0;
+}
+
+bool local_workers::close_gate(worker_id worker, const ticket& which) {
+  auto* known = find(*this, worker);
+  for (auto& each : dying_)
+    known = each.is(worker) ? &each : known;
+  ensure(known != nullptr, "the ledger closes gates only of workers that have not been reaped");
+  return known->worker->close_gate(which);
 }
 
 memory_reading local_workers::device_memory(rank_id rank) const {

@@ -55,6 +55,8 @@ public:
   void promote(worker_id standby) override;
   void entrust(worker_id worker, bool user_code) override;
   std::uint64_t last_taken(worker_id worker) const override;
+  bool has_gates() const override { return true; }
+  bool close_gate(worker_id worker, const ticket& which) override;
 
   bool poll(time_point now) override;
   bool try_sleep(time_point now, bool expected) override;

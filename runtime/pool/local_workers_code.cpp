@@ -24,14 +24,15 @@ bool is_later_build(const std::filesystem::path& library, std::uint64_t identity
 
 void local_workers::add_module(module_id module, module_kind kind, std::string_view contents) {
   kept_module next{{module, kind}};
-  if (kind == module_kind::image || kind == module_kind::source)
+  if (kind != module_kind::library && kind != module_kind::refused)
     next.file = std::make_shared<unique_fd>(module_file::create(kind, contents));
   else
     next.text = contents;
   if (kind == module_kind::library) {
     // Handles to one version of a file share its copy, and so its variables.
-    next.offer.identity = stamp_of(next.text).value_or(file_stamp{}).identity;
-    next.offer.isolated = is_later_build(next.text, next.offer.identity);
+    const auto path = library_text{contents}.path;
+    next.offer.identity = stamp_of(path).value_or(file_stamp{}).identity;
+    next.offer.isolated = is_later_build(path, next.offer.identity);
     const auto same = std::ranges::find(
         modules_, next.offer.identity, [](const auto& each) { return each.second.offer.identity; });
     next.file = same != modules_.end() && next.offer.identity != 0
@@ -58,7 +59,8 @@ void local_workers::load_in_spare(connection& spare, const kept_module& kept) {
   if (!kept.is_for(spare.rank))
     return;
   if (!kept.together || spare.group) {
-    instruct(spare, opcode::load, kept.offer.module);
+    instruct(spare, kept.offer.kind == module_kind::sequence ? opcode::prepare : opcode::load,
+             kept.offer.module);
     return;
   }
   spare.lacks_group = tending_ = true;

@@ -32,6 +32,8 @@ void set_up_nccl(const placement& where, std::size_t rank, worker_spec& spec) {
       "NCCL_RUNTIME_CONNECT=0",
       // An abort can hang with NVLink SHARP, whose slots are also too few for repeated rebuilds.
       "NCCL_NVLS_ENABLE=0",
+      // A graph would have its peers map the buffers of one run, which the next may not have.
+      "NCCL_GRAPH_REGISTER=0",
       // A communicator's threads free blocks of megabytes. Unless told a threshold, glibc then
       // keeps such blocks in each thread's heap, and every rebuild has new threads.
       "MALLOC_MMAP_THRESHOLD_=1048576",

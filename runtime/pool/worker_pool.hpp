@@ -2,6 +2,7 @@
 
 #include "runtime/ledger/sinks.hpp"
 #include "runtime/link/module_file.hpp"
+#include "runtime/link/stored_step.hpp"
 #include "runtime/pool/actor_pool.hpp"
 #include "runtime/pool/arena_keeper.hpp"
 

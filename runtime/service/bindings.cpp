@@ -1,35 +1,71 @@
 #include "runtime/service/bindings.hpp"
 
+#include "runtime/service/collective_reader.hpp"
+
 #include <algorithm>
+#include <cstring>
 
-namespace regroup {
+namespace regroup::service {
 namespace {
-
-/// A parameter is a handle to no world's memory. Its slot is its index, and its serial its count.
-constexpr std::uint64_t parameter_world = ~std::uint64_t{0};
-
-} // namespace
-
-any_buffer buffer_parameter(std::size_t index, rank_id rank, dtype type, std::size_t count) {
-  const auto slot = static_cast<std::uint32_t>(std::min<std::size_t>(index, runtime::none));
-  return {{parameter_world, {slot, count}, 0, count, rank, type}, nullptr};
-}
-
-buffer_list buffer_parameters(std::size_t first, const buffer_list& models) {
-  std::vector<any_buffer> all;
-  all.reserve(models.size());
-  for (const auto& model : models)
-    all.push_back(buffer_parameter(first++, model.rank(), model.type(), model.count()));
-  return all;
-}
-
-namespace service {
 
 using runtime::invalid;
 
-buffer_id bindings::bind(const buffer_id& buffer) {
-  if (buffer.world != parameter_world)
-    return buffer;
+std::optional<std::size_t> size_in(const value& given) {
+  return with_type(given.type().value_or(dtype::f32),
+                   [&]<class T>(T number) -> std::optional<std::size_t> {
+                     if constexpr (std::integral<T>) {
+                       std::memcpy(&number, given.bytes().data(), sizeof number);
+                       if (std::cmp_greater_equal(number, 0))
+                         return static_cast<std::size_t>(number);
+                     }
+                     return std::nullopt;
+                   });
+}
+
+} // namespace
+
+// NOLINTNEXTLINE(misc-no-recursion): slices are nested only a few deep
+buffer_id bindings::bind(const any_buffer& buffer) {
+  const auto* variable = slice_in(buffer);
+  if (variable == nullptr)
+    return buffer.id().world == parameter_world ? bind_parameter(buffer.id()) : buffer.id();
+  const any_buffer whole{bind(variable->whole), nullptr};
+  const auto offset = bind(variable->offset);
+  const auto count = bind(variable->count);
+  auto part = whole.slice(offset, count);
+  if (part.id().out_of_range)
+    refuse(invalid(buffer.rank(),
+                   "these values ask for {} elements from {}, of a buffer that has {}", count,
+                   offset, whole.count()));
+  // The handle may have been sliced again, by constants.
+  if (buffer.id().offset != 0 || buffer.count() != variable->whole.count())
+    part = part.slice(buffer.id().offset, buffer.count());
+  auto bound = part.id();
+  bound.out_of_range |= buffer.id().out_of_range;
+  return bound;
+}
+
+std::size_t bindings::bind(const variable_size& size) {
+  auto total = size.constant();
+  for (const auto& [parameter, factor] : size.terms()) {
+    const auto* given = bind(parameter);
+    const auto number = given != nullptr ? size_in(*given) : std::nullopt;
+    if (given != nullptr && !number)
+      refuse(invalid(no_rank, "values[{}] is used as a size, and is negative or no integer",
+                     parameter.index));
+    total = add_product(total, number.value_or(0), factor);
+  }
+  return total;
+}
+
+std::array<std::uint32_t, 3> bindings::bind(const dimensions& sizes) {
+  if (!sizes.variable)
+    return {narrowed(sizes.x), narrowed(sizes.y), narrowed(sizes.z)};
+  const auto& [x, y, z] = *sizes.variable;
+  return {narrowed(bind(x)), narrowed(bind(y)), narrowed(bind(z))};
+}
+
+buffer_id bindings::bind_parameter(const buffer_id& buffer) {
   const auto [index, count] = buffer.allocation;
   if (index >= buffers_.size()) {
     refuse(invalid(buffer.rank, "buffer parameter {} is used, and buffers holds {}", index,
@@ -59,9 +95,10 @@ const value* bindings::bind(value_parameter parameter) {
   return &values_[parameter.index];
 }
 
-runtime::factor bindings::bind(runtime::factor given) {
-  if (given.buffer)
-    given.buffer = bind(*given.buffer);
+runtime::factor bindings::bind(const scalar& symbol) {
+  auto given = factor_of(symbol);
+  if (const auto& buffer = symbol.on_device())
+    given.buffer = bind(*buffer);
   const auto* number =
       given.buffer || is_valid(given.type) ? nullptr : bind(value_parameter{given.bits});
   if (number == nullptr)
@@ -88,5 +125,4 @@ void bindings::refuse(failure why) {
     problem_ = std::move(why);
 }
 
-} // namespace service
-} // namespace regroup
+} // namespace regroup::service

@@ -1,10 +1,16 @@
 #pragma once
 
 #include "runtime/ledger/call.hpp"
+#include "runtime/service/parameters.hpp"
 
 #include <regroup/compute.hpp>
 
 namespace regroup::service {
+
+/// What does not fit becomes a size that validation refuses.
+inline std::uint32_t narrowed(std::size_t size) {
+  return static_cast<std::uint32_t>(std::min<std::size_t>(size, runtime::none));
+}
 
 /// Replaces a sequence's parameters with what one run gives for them. The first problem stays.
 class bindings {
@@ -14,10 +20,12 @@ public:
   bindings(std::span<const any_buffer> buffers, std::span<const value> values)
       : buffers_{buffers}, values_{values} {}
 
-  buffer_id bind(const buffer_id& buffer);
+  buffer_id bind(const any_buffer& buffer);
+  std::size_t bind(const variable_size& size);
+  std::array<std::uint32_t, 3> bind(const dimensions& sizes);
   /// Returns null if the run gives no such value.
   const value* bind(value_parameter parameter);
-  runtime::factor bind(runtime::factor given);
+  runtime::factor bind(const scalar& symbol);
 
   const std::optional<failure>& problem() const { return problem_; }
 
@@ -25,6 +33,7 @@ public:
   std::optional<failure> check_all_used() const;
 
 private:
+  buffer_id bind_parameter(const buffer_id& buffer);
   void refuse(failure why);
 
   std::span<const any_buffer> buffers_;

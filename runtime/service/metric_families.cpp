@@ -41,6 +41,7 @@ private:
     gauge("standby_ready", "1 if a standby set could take over", {}, now.standby_ready);
     counter("rebuilds_total", "Of the communicator of all ranks", {}, now.rebuilds);
     counter("takeovers_total", "Standby sets that have taken over", {}, now.takeovers);
+    counter("resident_requests_total", "Served with no launch", {}, now.resident_requests);
     counter("replays_total", "Work sent again after a fault", {}, now.replays);
     counter("dropped_logs_total", "Records that the log sink missed", {}, world.dropped_logs);
     for (const auto& [reason, count] : world.faults)

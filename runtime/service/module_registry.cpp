@@ -3,6 +3,7 @@
 #include "runtime/base/limits.hpp"
 #include "runtime/base/names.hpp"
 #include "runtime/ledger/call.hpp"
+#include "runtime/link/instruction.hpp"
 
 #include <elf.h>
 
@@ -78,11 +79,25 @@ module_registry::outcome module_registry::add(const load_library& request) {
       (here && !runtime::stamp_of(path)))
     problem = failure{errc::load_failed, no_rank,
                       fmt::format("there is no file {}", runtime::quote(request.path))};
-  return offer(module_kind::library, path, std::move(problem));
+  if (request.set_up.size() > runtime::most_argument_bytes)
+    problem = invalid(no_rank, "set_up has {} bytes, and the limit is {}", request.set_up.size(),
+                      runtime::most_argument_bytes);
+  return offer(module_kind::library, path + '\0' + request.set_up, std::move(problem));
 }
 
 module_registry::outcome module_registry::add_actor(const load_actor& request) {
   return offer(module_kind::actor, request.image, std::nullopt, &request);
+}
+
+std::shared_ptr<const detail::loaded_code>
+module_registry::add_sequence(std::string_view file) try {
+  workers_.add_module(++last_id_, module_kind::sequence, file);
+  workers_.warm_module(last_id_);
+  sequences_.insert(last_id_);
+  return std::make_shared<detail::loaded_code>(
+      detail::loaded_code{world_, last_id_, releases_->make_keeper(last_id_)});
+} catch (const std::system_error&) {
+  return nullptr;
 }
 
 module_registry::outcome module_registry::offer(module_kind kind, std::string_view contents,
@@ -119,7 +134,7 @@ module_registry::finish_load(std::shared_ptr<detail::loaded_code> code,
 
 void module_registry::drop(runtime::module_id module) {
   workers_.drop_module(module);
-  --count_;
+  count_ -= sequences_.erase(module) == 0 ? 1U : 0U;
 }
 
 } // namespace regroup::service

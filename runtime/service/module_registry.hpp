@@ -6,6 +6,8 @@
 
 #include <regroup/python_actors.hpp>
 
+#include <set>
+
 namespace regroup::service {
 
 /// Owns the ids and the count of a world's modules and task libraries. It checks users' code, and
@@ -26,6 +28,10 @@ public:
   /// The request must have passed `actor_table::check`.
   outcome add_actor(const load_actor& request);
 
+  /// Has the workers and spares store a sequence. Returns null if there is no room for it.
+  std::shared_ptr<const detail::loaded_code> add_sequence(std::string_view file);
+  bool has_room_for_sequence() const { return sequences_.size() < runtime::most_stored_sequences; }
+
   /// Names the routines from what the workers have `returned`, and has the spares load the code.
   std::shared_ptr<const detail::loaded_code> finish_load(std::shared_ptr<detail::loaded_code> code,
                                                          std::span<const std::string> returned);
@@ -41,7 +47,9 @@ private:
   runtime::worker_pool& workers_;
   std::shared_ptr<release_queue> releases_;
   runtime::module_id last_id_ = 0;
+  /// This does not count the sequences.
   std::size_t count_ = 0;
+  std::set<runtime::module_id> sequences_;
 };
 
 } // namespace regroup::service

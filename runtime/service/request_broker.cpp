@@ -13,7 +13,7 @@ namespace {
 /// for its own.
 std::uint64_t new_world_id() {
   std::random_device source;
-  return std::uniform_int_distribution<std::uint64_t>{1}(source);
+  return std::uniform_int_distribution<std::uint64_t>{1, reply_world - 1}(source);
 }
 
 done done_of(const runtime::success& result) {
@@ -21,7 +21,8 @@ done done_of(const runtime::success& result) {
 }
 
 task_done task_done_of(const runtime::success& result) {
-  task_done reply{done_of(result), {result.returned.begin(), result.returned.end()}};
+  task_done reply{
+      done_of(result), {result.returned.begin(), result.returned.end()}, result.graph_steps};
   reply.returned.resize(result.ranks.size());
   return reply;
 }
@@ -68,6 +69,7 @@ void request_broker::catch_up(time_point now) {
         if (const auto* allocation = std::get_if<allocation_id>(&gone)) {
           ledger_.release(*allocation);
         } else {
+          sequences_.drop_destroyed();
           modules_.drop(std::get<runtime::module_id>(gone));
           actors_.drop(std::get<runtime::module_id>(gone));
         }
@@ -107,7 +109,8 @@ world_status request_broker::describe() const {
                       .staged_bytes = ledger_.staged_bytes(),
                       .leases = ledger_.leases(),
                       .standby_ready = ledger_.standby().ready(),
-                      .takeovers = ledger_.standby().takeovers()};
+                      .takeovers = ledger_.standby().takeovers(),
+                      .resident_requests = ledger_.resided()};
   if (everyone.state == runtime::team_record::phase::connected)
     report.state = world_state::ready;
   for (rank_id id = 0; id < settings_.ranks; ++id) {

@@ -95,6 +95,7 @@ private:
   void start(const borrow& request, caller_id caller);
   void start(const group& request, caller_id caller);
   void start(const join& request, caller_id caller);
+  void start(const run_sequence& request, caller_id caller);
   void start(const seal& request, caller_id caller);
   void start(const load_actor& request, caller_id caller);
   void start(const call_actor& request, caller_id caller);
@@ -158,7 +159,8 @@ private:
   module_registry modules_;
   name_table names_;
   actor_table actors_;
-  compute_reader compute_{world_};
+  sequence_store sequences_{modules_};
+  compute_reader compute_{world_, !settings_.nodes.empty(), sequences_};
   /// There is one reader for each operation of the largest group so far.
   std::vector<collective_reader> collectives_{1};
   std::vector<runtime::collective_call> calls_;

@@ -45,6 +45,14 @@ void request_broker::start(const allocate& request, caller_id caller, bool withi
                      runtime::memory_kind::device, named);
 }
 
+void request_broker::start(const run_sequence& request, caller_id caller) {
+  // What the workers have stored is for all of a team's ranks.
+  const bool may_shrink =
+      request.options.may_shrink && settings_.on_rank_loss == loss_policy::shrink;
+  if (const auto terms = accept(request.options, caller))
+    ledger_.compute(*terms, compute_.read(request, !may_shrink && !ledger_.shrinking()));
+}
+
 void request_broker::start(const seal& request, caller_id caller) {
   if (const auto terms = accept(request.options, caller))
     ledger_.seal(*terms, request.buffer.id());

@@ -6,6 +6,7 @@
 
 #include <regroup/task.h>
 
+#include <functional>
 #include <memory>
 #include <stdexcept>
 #include <vector>
@@ -21,6 +22,22 @@ public:
   void send(const report& what) { send(what, {}); }
 };
 
+/// Gives `filter` each report on its way, and passes on those for which it returns true.
+class filtering_reporter final : public reporter {
+public:
+  filtering_reporter(reporter& next, std::function<bool(const report&)> filter)
+      : next_{next}, filter_{std::move(filter)} {}
+
+  void send(const report& what, byte_view tail) override {
+    if (filter_(what))
+      next_.send(what, tail);
+  }
+
+private:
+  reporter& next_;
+  std::function<bool(const report&)> filter_;
+};
+
 /// What a part of a worker needs from the comm thread, from least to most.
 enum class activity : std::uint8_t {
   /// The part needs nothing, or will ring the doorbell.
@@ -30,6 +47,8 @@ enum class activity : std::uint8_t {
   /// The part has just made progress.
   busy,
 };
+
+class stored_sequence;
 
 /// A work item whose places have become this process's addresses.
 struct bound_item {
@@ -45,6 +64,8 @@ struct bound_item {
   instruction code{};
   std::vector<regroup_buffer> operands{};
   std::vector<std::byte> arguments{};
+  /// The sequence that the instruction names, unless the worker has failed to read that.
+  std::shared_ptr<stored_sequence> stored{};
 };
 
 /// A segment that outlives the call that it was given in.

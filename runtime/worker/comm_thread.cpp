@@ -3,9 +3,9 @@
 #include "runtime/base/overloaded.hpp"
 #include "runtime/base/spin.hpp"
 #include "runtime/worker/actors/actor_loader.hpp"
+#include "runtime/worker/binding.hpp"
 
 #include <algorithm>
-#include <cstring>
 #include <thread>
 
 namespace regroup::runtime {
@@ -28,14 +28,6 @@ constexpr std::size_t steps_in_part = 8;
 
 /// How old the figures of memory may get while there is work.
 constexpr duration measuring_interval = 1s;
-
-template <class T>
-T take(byte_view& bytes) {
-  T value;
-  std::memcpy(&value, bytes.data(), sizeof value);
-  bytes = bytes.subspan(sizeof value);
-  return value;
-}
 
 } // namespace
 
@@ -80,6 +72,9 @@ void comm_thread::run() {
 }
 
 void comm_thread::send(const report& what, byte_view tail) {
+  if (const auto* done = std::get_if<finished>(&what);
+      done != nullptr && commits_.commits(done->ticket))
+    return;
   if (const auto* failed = std::get_if<comm_failed>(&what);
       failed != nullptr && failed->lacks == shortage::none) [[unlikely]] {
     // Neither engine says reliably that it has met a limit, so the limits are tried.
@@ -107,7 +102,7 @@ activity comm_thread::turn() {
   move_chunks();
   if (auto* actors = modules_.actors())
     actors->poll(*this);
-  const auto local = backend_.poll(*this);
+  const auto local = poll_backend();
   const auto computing = processor_.poll(*this);
   const auto collective = engine_.poll(*this);
   if (local == activity::idle && !within_ticket_) {
@@ -118,6 +113,16 @@ activity comm_thread::turn() {
   return port_.end().flush() ? activity::busy : std::max({local, computing, collective});
 }
 
+activity comm_thread::poll_backend() {
+  auto state = backend_.poll(*this);
+  while (commits_.any_due() && !within_ticket_) {
+    for (const auto& [head, tail] : commits_.take_due())
+      accept(head, tail);
+    state = backend_.poll(*this);
+  }
+  return state;
+}
+
 void comm_thread::execute(delivery<command>& next) {
   std::visit(
       overloaded{
@@ -126,7 +131,10 @@ void comm_thread::execute(delivery<command>& next) {
             engine_.run(gathered_);
             gathered_.clear();
           },
-          [&](const segment& c) { accept(c, next.tail); },
+          [&](const segment& c) {
+            port_.shared().last_taken.store(c.ticket.attempt, std::memory_order_relaxed);
+            c.gated ? commits_.keep(c, next.tail) : accept(c, next.tail);
+          },
           [&](const create_arena& c) { create(c); },
           [&](const map_arena& c) {
             arenas_.add(backend_, c, std::make_shared<unique_fd>(std::move(next.descriptor)));
@@ -144,7 +152,10 @@ void comm_thread::execute(delivery<command>& next) {
           [&](const join_group& c) { modules_.actors()->take(c, std::move(next.descriptor)); },
           [&](const connect& c) { engine_.connect(c); },
           [&](const rendezvous& c) { engine_.rendezvous(c.comm, next.tail); },
-          [&](const disconnect& c) { engine_.disconnect(c.comm); },
+          [&](const disconnect& c) {
+            commits_.drop(c.comm);
+            engine_.disconnect(c.comm);
+          },
           [&](const offer_module& c) {
             modules_.offer(c, text_of(next.tail), std::move(next.descriptor));
           },
@@ -155,12 +166,9 @@ void comm_thread::execute(delivery<command>& next) {
 void comm_thread::accept(const work_item& next, byte_view tail) {
   if (next.ticket.attempt != 0)
     port_.shared().last_taken.store(next.ticket.attempt, std::memory_order_relaxed);
-  bound_item bound{next, arenas_.address_of(next.input), arenas_.address_of(next.output),
-                   arenas_.address_of(next.factor)};
-  if (next.what.kind == work_kind::instruction)
-    bind_instruction(bound, tail);
-  while (next.what.kind == work_kind::all_to_all_v && !tail.empty())
-    bound.counts.push_back(take<std::uint64_t>(tail));
+  auto bound = bind_item(next, tail, arenas_);
+  if (bound.code.code == opcode::sequence || bound.code.code == opcode::prepare)
+    bound.stored = modules_.sequence(bound.code.module, arenas_);
 
   if (next.comm.number != 0) {
     gathered_.push_back(std::move(bound));
@@ -177,21 +185,6 @@ void comm_thread::accept(const work_item& next, byte_view tail) {
   }
 }
 
-void comm_thread::bind_instruction(bound_item& to, byte_view tail) {
-  to.code = take<instruction>(tail);
-  const auto arguments = tail.subspan(to.code.operands * sizeof(operand));
-  to.arguments.assign(arguments.begin(), arguments.end());
-  to.operands.resize(to.code.operands);
-  for (auto& bound : to.operands) {
-    const auto given = take<operand>(tail);
-    bound = {arenas_.address_of(given.at), given.at.arena != 0 ? given.count : given.at.offset,
-             static_cast<std::uint32_t>(given.type)};
-    if (to.code.code == opcode::kernel)
-      std::memcpy(&to.arguments.at(given.position), static_cast<void*>(&bound.data),
-                  sizeof bound.data);
-  }
-}
-
 void comm_thread::measure() {
   const auto memory = backend_.measure();
   port_.shared().gauges.device_total = memory.total;
@@ -200,7 +193,6 @@ void comm_thread::measure() {
 }
 
 void comm_thread::accept(const segment& next, byte_view tail) {
-  port_.shared().last_taken.store(next.ticket.attempt, std::memory_order_relaxed);
   if (next.ticket.attempt != refused_attempt_)
     bind_or_refuse(next, tail);
   within_ticket_ = !next.last;
@@ -250,6 +242,7 @@ void comm_thread::bind_or_refuse(const segment& next, byte_view tail) {
 
 void comm_thread::refuse(const segment& next, const out_of_memory& error) {
   refused_attempt_ = next.ticket.attempt;
+  commits_.drop(next.ticket);
   if (const auto* missing = dynamic_cast<const arena_table::descriptor_missing*>(&error))
     send(arena_refused{missing->arena}, {});
   send(instruction_failed{next.ticket, static_cast<std::uint32_t>(errc::out_of_memory), 1},

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "runtime/worker/arena_table.hpp"
+#include "runtime/worker/commit_keeper.hpp"
 #include "runtime/worker/engine.hpp"
 #include "runtime/worker/port.hpp"
 #include "runtime/worker/processor.hpp"
@@ -31,7 +32,7 @@ private:
   void bind_places(const segment& next, byte_view tail);
   void bind_or_refuse(const segment& next, byte_view tail);
   void refuse(const segment& next, const out_of_memory& error);
-  void bind_instruction(bound_item& to, byte_view tail);
+  activity poll_backend();
   void measure();
   void create(const create_arena& wanted);
   void move_chunks();
@@ -42,6 +43,7 @@ private:
   modules& modules_;
   processor& processor_;
   engine& engine_;
+  commit_keeper commits_{port_.shared().gates};
   /// The engine's items since the last `start_batch`, and the processor's of the ticket in hand.
   std::vector<bound_item> gathered_;
   std::vector<bound_item> instructions_;

@@ -3,6 +3,7 @@
 #include "runtime/worker/actors/actor_loader.hpp"
 #include "runtime/worker/actors/python_actor.hpp"
 #include "runtime/worker/cuda/cuda.hpp"
+#include "runtime/worker/stored_sequence.hpp"
 #include "runtime/worker/task_library.hpp"
 
 #include <fmt/core.h>
@@ -61,7 +62,7 @@ std::unique_ptr<loaded_module> modules::load(const offered& known, std::uint64_t
   if (known.what.kind == module_kind::actor && actors_ != nullptr)
     return open_python_actor(*actors_, known.what, module_file{known.file}.text(), first_load);
   if (known.what.kind == module_kind::library)
-    return open_task_library(known.text, known.what, known.file, setup_);
+    return open_task_library(library_text{known.text}, known.what, known.file, setup_);
   require_gpu();
   compile_once(known.file); // the worker that was asked to may be on another machine
   return load_on_gpu(module_file{known.file}.image(), setup_.device);
@@ -79,6 +80,16 @@ void modules::run(loaded_module& code, const bound_item& call, surroundings& aro
   const std::unique_ptr<step_in_hand, void (*)(step_in_hand*)> until_it_returns{
       &running_, [](step_in_hand* over) { over->attempt = 0; }};
   code.run(call, around);
+}
+
+std::shared_ptr<stored_sequence> modules::sequence(module_id id, arena_table& arenas) try {
+  auto& known = find(id);
+  if (!known.sequence)
+    known.sequence = std::make_shared<stored_sequence>(bytes_of(module_file{known.file}.text()),
+                                                       setup_.rank, arenas);
+  return known.sequence;
+} catch (const std::exception&) {
+  return nullptr; // A spare may be offered one whose buffers have just been freed.
 }
 
 void modules::unload(module_id id) {

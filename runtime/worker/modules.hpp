@@ -16,6 +16,8 @@
 namespace regroup::runtime {
 
 class actor_loader;
+class arena_table;
+class stream;
 
 /// An instruction has failed, and the worker is sound.
 class instruction_error : public std::runtime_error {
@@ -32,10 +34,14 @@ public:
 
 /// What a routine is given besides its arguments.
 struct surroundings {
+  /// The CUDA stream, and its owner, through which kernels are launched.
   void* stream = nullptr;
+  const runtime::stream* queue = nullptr;
   void* communicator = nullptr;
   /// Takes the result of a call on the communicator, and waits it out. Returns any problem.
   std::function<std::string(int)> await_communicator{};
+  /// Queues a collective on a stream. It is empty if the team has one member.
+  std::function<void(const bound_item&, void*)> exchange{};
   std::string returned{};
   /// The parts of the message to an actor that have come so far.
   std::string message{};
@@ -74,6 +80,9 @@ public:
   /// is, should the worker end in it.
   void run(loaded_module& code, const bound_item& call, surroundings& around);
 
+  /// Only the comm thread calls this. Returns null if the sequence cannot be read for now.
+  std::shared_ptr<stored_sequence> sequence(module_id id, arena_table& arenas);
+
   void unload(module_id id);
 
 private:
@@ -84,6 +93,7 @@ private:
     /// Held while it is compiled or loaded.
     std::mutex mutex;
     std::unique_ptr<loaded_module> loaded;
+    std::shared_ptr<stored_sequence> sequence;
   };
 
   offered& find(module_id id);

@@ -7,6 +7,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <bit>
 
 namespace regroup::runtime {
 namespace {
@@ -61,14 +62,34 @@ private:
   mutable std::string cause_;
 };
 
+/// Lays the values out as the fields of a struct. Returns false if a parameter is malformed.
+bool declare(routine& to, const regroup_declaration& given) {
+  to.declared = true;
+  to.capturable = given.capturable != 0;
+  std::uint64_t end = 0;
+  for (const auto& each : std::span{given.parameters, given.parameter_count}) {
+    if (each.kind > REGROUP_WRITES || (each.type >= all_dtypes.size() && each.type != REGROUP_ANY))
+      return false;
+    auto& made = to.parameters.emplace_back(routine::parameter{0, 0, each.kind, each.type});
+    if (each.kind != REGROUP_VALUE)
+      continue;
+    const auto size = each.type != REGROUP_ANY ? size_of(static_cast<dtype>(each.type)) : 0;
+    const std::uint64_t alignment = size != 0 ? size : each.alignment;
+    if (!std::has_single_bit(alignment) || alignment > 16)
+      return false;
+    made.offset = static_cast<std::uint32_t>(round_up(end, alignment));
+    made.bytes = size != 0 ? static_cast<std::uint32_t>(size) : each.bytes;
+    if (end = std::uint64_t{made.offset} + made.bytes; end > most_argument_bytes)
+      return false;
+  }
+  return true;
+}
+
 /// Owns a loaded copy of a task library, and the state that its `set_up` has made.
 class task_library final : public loaded_module {
 public:
-  task_library(const std::string& path, const unique_fd& copy, const worker_setup& setup)
-      : setup_{setup}, code_{path, copy, setup.isolation} {
-    const auto refuse = [&](std::string_view problem) {
-      return instruction_error{errc::load_failed, fmt::format("{} {}", quote(path), problem)};
-    };
+  task_library(const library_text& text, const unique_fd& copy, const worker_setup& setup)
+      : setup_{setup}, path_{text.path}, code_{path_, copy, setup.isolation} {
     const auto entry = reinterpret_cast<decltype(&regroup_tasks)>(code_.find("regroup_tasks"));
     table_ = entry != nullptr ? entry() : nullptr;
     if (table_ == nullptr)
@@ -86,8 +107,13 @@ public:
                                  quote(name)));
       routines_.push_back({name});
     }
+    read_declarations();
     surroundings nothing;
-    if (const auto problem = open_call{setup, nothing}.attempt([&](const regroup_call* call) {
+    const std::vector aligned(text.set_up.begin(), text.set_up.end());
+    open_call first{setup, nothing};
+    first.arguments = aligned.data();
+    first.argument_bytes = aligned.size();
+    if (const auto problem = first.attempt([&](const regroup_call* call) {
           return table_->set_up != nullptr ? table_->set_up(call, &state_) : 0;
         }))
       throw refuse("failed in set_up: " + *problem);
@@ -121,7 +147,33 @@ public:
   }
 
 private:
+  instruction_error refuse(std::string_view problem) const {
+    return {errc::load_failed, fmt::format("{} {}", quote(path_), problem)};
+  }
+
+  void read_declarations() {
+    const auto entry = reinterpret_cast<decltype(&regroup_task_declarations)>(
+        code_.find("regroup_task_declarations"));
+    const auto* all = entry != nullptr ? entry() : nullptr;
+    if (all == nullptr)
+      return;
+    if (all->version < 1 || all->version > REGROUP_DECLARATIONS_VERSION)
+      throw refuse(fmt::format("has version {} of declarations, and this worker has {}",
+                               all->version, REGROUP_DECLARATIONS_VERSION));
+    for (const auto& each : std::span{all->tasks, all->task_count}) {
+      const std::string name = each.name != nullptr ? each.name : "";
+      const auto own = std::ranges::find(routines_, name, &routine::name);
+      if (own == routines_.end() || own->declared)
+        throw refuse(fmt::format("declares {} twice, or has no such task", quote(name)));
+      if (!declare(*own, each))
+        throw refuse(fmt::format("declares a parameter of {} whose kind, type, size or alignment "
+                                 "cannot be",
+                                 quote(name)));
+    }
+  }
+
   const worker_setup& setup_;
+  std::string path_;
   loaded_copy code_;
   const regroup_library* table_ = nullptr;
   std::vector<routine> routines_;
@@ -130,16 +182,17 @@ private:
 
 } // namespace
 
-std::unique_ptr<loaded_module> open_task_library(const std::string& path, const offer_module& what,
+std::unique_ptr<loaded_module> open_task_library(const library_text& text, const offer_module& what,
                                                  const unique_fd& copy, const worker_setup& setup) {
   try {
-    copy_library_once(path, what, copy);
-    return std::make_unique<task_library>(path, copy, setup);
+    copy_library_once(text.path, what, copy);
+    return std::make_unique<task_library>(text, copy, setup);
   } catch (const instruction_error&) {
     throw;
   } catch (const std::runtime_error& error) {
-    throw instruction_error{is_limit(error) ? errc::out_of_memory : errc::load_failed,
-                            fmt::format("{} cannot be loaded: {}", quote(path), explain(error))};
+    throw instruction_error{
+        is_limit(error) ? errc::out_of_memory : errc::load_failed,
+        fmt::format("{} cannot be loaded: {}", quote(text.path), explain(error))};
   }
 }
 

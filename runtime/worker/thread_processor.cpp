@@ -15,14 +15,22 @@ class cpu_bench final : public workbench {
 public:
   void run(const kernels::segment& work) override { kernels::run_on_cpu(work, 0, work.what.bytes); }
   void run(const kernels::conversion& work) override { kernels::run_on_cpu(work); }
+  void transfer(std::byte* to, const std::byte* from, std::size_t bytes) override {
+    std::copy_n(from, bytes, to);
+  }
+  std::shared_ptr<std::byte> borrow_staging() override {
+    const std::shared_ptr block =
+        std::make_unique_for_overwrite<std::array<std::byte, most_returned_bytes>>();
+    return {block, block->data()};
+  }
   void keep_order() override {}
 };
 
 /// Owns the thread that runs instructions on the host backend, and its queue.
 class thread_processor final : public processor {
 public:
-  thread_processor(modules& code, const doorbell& bell, std::function<void()> prepare)
-      : modules_{code}, bell_{bell} {
+  thread_processor(modules& code, port& link, std::function<void()> prepare)
+      : modules_{code}, link_{link} {
     const auto work = [this, first = std::move(prepare)] { serve(first); };
     // A worker that is a Python process is never taken apart, and Python wants its main thread.
     if (code.actors() != nullptr)
@@ -47,7 +55,9 @@ public:
   void run(std::span<const bound_item> items) override {
     {
       const std::scoped_lock lock{mutex_};
-      queue_.emplace_back(items.begin(), items.end());
+      const auto is_urgent = [](const auto& ticket) { return ticket.front().item.urgent; };
+      queue_.emplace(is_urgent(items) ? std::ranges::find_if_not(queue_, is_urgent) : queue_.end(),
+                     items.begin(), items.end());
       has_work_ = true;
     }
     queued_.notify_one();
@@ -58,7 +68,7 @@ public:
       return activity::idle;
     const std::scoped_lock lock{mutex_};
     news_ = false;
-    for (const auto& [work, which, time] : std::exchange(over_, {}))
+    for (auto& [work, which, time] : std::exchange(over_, {}))
       work.report_to(out, which, time);
     if (fatal_)
       std::rethrow_exception(fatal_);
@@ -108,19 +118,18 @@ private:
     using std::chrono::steady_clock;
     interpreter work{modules_, bench_, {}};
     const auto start = steady_clock::now();
-    for (const auto& next : items)
-      work.execute(next);
+    work.execute_all(items, link_.shared().gates);
     const auto& head = items.front().item;
     return {std::move(work), head.ticket, head.timed ? steady_clock::now() - start : duration{}};
   }
 
   void announce() {
     if (!news_.exchange(true))
-      bell_.ring();
+      link_.bell().ring();
   }
 
   modules& modules_;
-  const doorbell& bell_;
+  port& link_;
   cpu_bench bench_;
   std::atomic<bool> news_{false};
   std::atomic<bool> has_work_{false};
@@ -136,9 +145,9 @@ private:
 
 } // namespace
 
-std::unique_ptr<processor> make_thread_processor(modules& code, const doorbell& bell,
+std::unique_ptr<processor> make_thread_processor(modules& code, port& link,
                                                  std::function<void()> prepare) {
-  return std::make_unique<thread_processor>(code, bell, std::move(prepare));
+  return std::make_unique<thread_processor>(code, link, std::move(prepare));
 }
 
 } // namespace regroup::runtime

@@ -62,9 +62,9 @@ std::unique_ptr<engine> make_engine(port& link, worker_parts& parts) {
 
 void assemble(port& link, worker_parts& parts) {
   const bool on_gpu = link.setup().backend == backend_kind::cuda;
-  parts.backend = on_gpu ? start_cuda(link) : make_host_backend();
-  parts.processor = on_gpu ? start_cuda_processor(link, parts.modules)
-                           : make_thread_processor(parts.modules, link.bell());
+  std::tie(parts.backend, parts.processor) =
+      on_gpu ? start_cuda(link, parts.modules)
+             : std::pair{make_host_backend(), make_thread_processor(parts.modules, link)};
   if (!link.setup().with_faults) {
     parts.engine = make_engine(link, parts);
     return;

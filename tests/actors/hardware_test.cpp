@@ -2,6 +2,7 @@
 
 #include "tests/support/compute_world.hpp"
 #include "tests/support/test_nodes.hpp"
+#include "tools/check/stream_trial.hpp"
 
 #include <nlohmann/json.hpp>
 
@@ -224,6 +225,43 @@ TEST_CASE("under MPS a kill loses memory only if the worker had work in hand", "
   world.arm(0, point::in_flight, fault_kind::kill);
   CHECK(world.refusal(all_reduce{in.buffers}).code == errc::rank_down);
   check_memory_lost(world, in, "under MPS");
+}
+
+TEST_CASE("graphs are cut, updated and rebuilt round what they cannot hold", "[hardware][graphs]") {
+  if (!simulated_machine::available())
+    return;
+  const simulated_machine machine;
+  test_world world{machine.settings(1)};
+  const auto sum = world->call(allocate{0, dtype::u32, 2});
+  const auto one = world.fill(dtype::u32, 1).buffers[0];
+  const auto target = slice(sum, value_parameter{1}, 1);
+  std::vector<sequence::step> steps{fill{one, 1U}, fill{sum, 0U}};
+  steps.resize(90, axpy{value_parameter{0}, one, sum.slice(0, 1)});
+  steps[30] = into_reply(sum.slice(0, 1));
+  // Where this is in place, it has no kernel.
+  steps.insert(steps.end(), {all_reduce{{sum.slice(0, 1)}, op::sum, {target}}, into_reply(sum)});
+  const sequence step{steps};
+  for (std::uint32_t run = 0; run < 6; ++run) {
+    if (run == 4) {
+      world->call(await_ready{.spares = true});
+      world.arm(0, point::before_commit, fault_kind::kill);
+    }
+    const auto reply = world->call(run_sequence{step, {}, {run, run % 2}});
+    const std::array due{28 * run, 87 * run, run % 2 * 87 * run};
+    CHECK(std::ranges::equal(std::as_bytes(std::span{reply.returned.at(0)}),
+                             std::as_bytes(std::span{due})));
+    CHECK(reply.graph_steps == (run == 0 ? 0 : 90));
+  }
+}
+
+TEST_CASE("a resident kernel that keeps leaving is started again where it left off",
+          "[hardware][resident]") {
+  if (!simulated_machine::available())
+    return;
+  const simulated_machine machine;
+  test_world world{machine.settings(2)};
+  CHECK(try_stream(world.front(), world.random(), [&] { world.signal(0, SIGKILL); }).empty());
+  CHECK(world.status().resident_requests != 0);
 }
 
 TEST_CASE("a collective whose memory the GPU cannot map is refused", "[hardware][limits]") {

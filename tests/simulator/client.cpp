@@ -72,7 +72,7 @@ void client::send(action what, const manner& how) {
     ++chain_;
   const auto bytes =
       std::make_shared<words>(what.what == verb::download ? words(what.block) : what.data);
-  const bool program = what.users_code() || what.what == verb::fill;
+  const bool program = what.computes();
   const bool collective = what.collective();
   const auto terms = open({.what = std::move(what),
                            .chain = how.chained ? chain_ : 0,
@@ -148,7 +148,9 @@ void client::send_random() {
       next.scaled != chaos::scaling::by_buffer)
     next.apart = ranks.back();
   auto others = random_group(next);
-  send(std::move(next), {timeout, name, chained, task, leased, std::move(others)});
+  const bool named_by_steps =
+      next.what == verb::step && !name.empty() && !for_survivors && shared_.one_in(2);
+  send(std::move(next), {timeout, name, chained, task, leased, std::move(others), named_by_steps});
 }
 
 /// Requests that are open keep the old buffer, and later ones get one that has been allocated.
@@ -245,7 +247,11 @@ void client::fail(caller_id caller, failure why) {
   const auto& sent = answer(caller, {why, why.ranks.to_vector()});
   require(!must_succeed_ && (!sent.patient || why.code != errc::deadline_exceeded), sent.what,
           "requests make progress without faults: " + to_string(why));
-  require(!sent.started || why.effect != effect::not_started, sent.what, "not_started is true");
+  // The model sees whether a worker has begun what was cancelled after it was sent.
+  const bool withheld = sent.started && why.code == errc::cancelled && sent.what.computes();
+  require(!sent.started || withheld || why.effect != effect::not_started, sent.what,
+          "not_started is true");
+  shared_.marks["cancelled in a worker"] += withheld ? 1 : 0;
   const auto other_kind = sent.needs == memory_kind::host ? memory_kind::device : memory_kind::host;
   require(!why.cause.ends_with(cluster::lack_of(other_kind)), sent.what,
           "a request is refused only for the kind of memory that it needs");

@@ -30,6 +30,8 @@ public:
     bool leased = false;
     /// What goes in one group with it.
     std::vector<chaos::action> others{};
+    /// The request is for all ranks, and its steps name the team.
+    bool named_by_steps = false;
   };
 
   void send(chaos::action what, const manner& how);

@@ -31,13 +31,22 @@ void client::submit_program(const terms& terms, const manner& how) {
                     member + 1 == out.size() ? how.task : task_kind::sound);
     if (problem || a.what == verb::mix)
       return problem;
-    problem = to.add(collective_call{.reduction = a.reduction, .inputs = out});
+    problem = to.use_team(how.named_by_steps ? how.team : "");
+    problem = problem ? problem : to.add(collective_call{.reduction = a.reduction, .inputs = out});
+    problem = problem ? problem : to.use_team("");
+    // This changes nothing, and takes the program back to the team of all ranks.
+    if (!problem && how.named_by_steps && out.size() > 1) {
+      ++shared_.marks["a sequence on two teams"];
+      problem = to.add(collective_call{work_kind::send_recv, op::sum, out[0].rank, out[1].rank,
+                                       std::span{out}.first(1), std::span{out}.subspan(1, 1)});
+    }
     for (const auto& each : out)
       problem = problem ? problem : mix(to, each, each, a.key + 1, task_kind::sound);
     return problem;
   };
   cluster_.input([&](auto& core) {
-    core.compute(terms, {"program", how.team, a.what == verb::step, {}, write});
+    core.compute(terms,
+                 {"program", how.named_by_steps ? "" : how.team, a.what == verb::step, {}, write});
   });
 }
 

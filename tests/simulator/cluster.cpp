@@ -28,7 +28,9 @@ cluster::cluster(const config& settings, hardware& shared, reply_sink& replies)
   placement where{.backend = settings.backend, .engine = settings.engine, .spares = 1};
   keeps_standby = where.standby =
       settings.recovery == recovery_policy::standby && settings.engine != engine_kind::direct;
-  under_mps = where.gpus.emplace_back().mps = shared_.one_in(8);
+  has_gates_ = nodes_.empty() && !shared_.one_in(4);
+  under_mps = shared_.one_in(8);
+  where.gpus.assign(current_.size(), {.mps = under_mps});
   input([&](auto& core) { core.know_hardware(where, {}); });
   for (rank_id rank = 0; rank < settings.ranks; ++rank)
     start_worker(rank);
@@ -53,6 +55,16 @@ bool cluster::reachable(rank_id rank) {
   return nodes_.empty() || !node_of(rank)->cut_off;
 }
 
+/// All ranks share one GPU here.
+void cluster::check_alone(rank_id rank) {
+  const auto is_in_the_way = [&](const worker& other) {
+    return &other != current(rank) && !other.dead && !other.orphan && other.has_local_work();
+  };
+  if (under_mps || ledger_.leases() != 0 || std::ranges::any_of(workers_, is_in_the_way))
+    throw violation{"a worker may keep a resident kernel beside others' work, or under MPS"};
+  ++shared_.marks["a worker alone on its GPU"];
+}
+
 void cluster::count(std::uint64_t message) {
   ++messages;
   trace = (trace ^ message) * 0x100000001b3U;
@@ -60,10 +72,15 @@ void cluster::count(std::uint64_t message) {
 
 void cluster::send(rank_id rank, const command& what, byte_view tail) {
   count(what.index() + (16 * static_cast<std::uint64_t>(rank)));
-  if (const auto* work = std::get_if<work_item>(&what))
-    on_sent(work->tag);
-  else if (const auto* piece = std::get_if<segment>(&what))
-    on_sent(piece->tag);
+  std::visit(
+      [&](const auto& work) {
+        if constexpr (requires { work.may_reside; }) {
+          on_sent(work.tag);
+          if (work.may_reside)
+            check_alone(rank);
+        }
+      },
+      what);
   for (const auto* mapped = std::get_if<map_arena>(&what); const auto owner : bare_) {
     if (mapped != nullptr && ledger_.rank(owner).memory.arenas().contains(mapped->arena))
       throw violation{"a worker was told to map an arena that was lost with its node"};

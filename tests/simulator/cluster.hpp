@@ -98,6 +98,10 @@ private:
                 const runtime::payload& data) override;
   void kill(runtime::worker_id whom, runtime::exit_cause why) override;
   void entrust(runtime::worker_id whom, bool user_code) override;
+  bool has_gates() const override { return has_gates_; }
+  bool close_gate(runtime::worker_id whom, const runtime::ticket& which) override {
+    return find(whom)->close_gate(which);
+  }
   int spares(rank_id rank) const override {
     return down(rank) || without_spare.contains(rank) ? 0 : 1;
   }
@@ -123,6 +127,7 @@ private:
   /// Without `next`, the worker is a new one.
   void start_worker(rank_id rank, worker* next = nullptr);
   void lose_rank(rank_id rank);
+  void check_alone(rank_id rank);
   void count(std::uint64_t message);
   worker*& current(rank_id rank) { return current_[static_cast<std::size_t>(rank)]; }
 
@@ -131,6 +136,7 @@ private:
   bool bad_network_ = shared_.one_in(10);
   /// Dead workers write late, and exit later.
   bool slow_exits_ = shared_.one_in(2);
+  bool has_gates_ = false;
   generation_id last_standby_ = runtime::first_standby;
   /// Empty where all is on one machine.
   std::vector<node> nodes_;

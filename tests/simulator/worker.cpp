@@ -151,6 +151,12 @@ bool worker::advance_call(job& next, word call) {
 
 /// A copy is a backup's, and counts in bytes.
 bool worker::advance_instructions(job& next) {
+  if (next.item.value().gated && !pass_gate(next.ticket)) {
+    outbox_.emplace_back(instruction_failed{std::exchange(next.ticket, {}),
+                                            static_cast<std::uint32_t>(errc::cancelled)});
+    ++shared_.marks["a program that found its gate closed"];
+    return true;
+  }
   const auto [head, operands, key] = next.instructions.front();
   const auto& [from, to] = operands;
   const auto kind = static_cast<task_kind>(head.routine);
@@ -185,10 +191,10 @@ void worker::accept(const segment& head, const std::vector<std::byte>& tail) {
       std::ranges::find(jobs_, head.ticket.attempt, [](const job& j) { return j.ticket.attempt; });
   if (own == jobs_.end())
     own = jobs_.insert(own, {head.ticket, head.comm});
-  auto& added =
-      own->pieces.emplace_back(piece{head, std::vector<place>(tail.size() / sizeof(place))});
+  auto& added = (head.gated ? own->commit : own->pieces)
+                    .emplace_back(piece{head, std::vector<place>(tail.size() / sizeof(place))});
   std::ranges::copy(tail, reinterpret_cast<std::byte*>(added.places.data()));
-  if (head.comm.number != 0 && shared_.stormy && shared_.one_in(50) &&
+  if (head.comm.number != 0 && !head.gated && shared_.stormy && shared_.one_in(50) &&
       !std::exchange(own->refused, true)) {
     outbox_.emplace_back(
         instruction_failed{head.ticket, static_cast<std::uint32_t>(errc::out_of_memory), 1});
@@ -258,10 +264,17 @@ bool worker::advance_segments(job& next) {
     ++next.moved;
     return true;
   }
-  if (head.last)
-    outbox_.emplace_back(finished{std::exchange(next.ticket, {})});
+  const bool last = head.last;
   next.pieces.pop_front();
   next.moved = 0;
+  if (last && !next.commit.empty() && !next.refused && pass_gate(next.ticket)) {
+    next.pieces = std::exchange(next.commit, {});
+    next.comm = {};
+    ++shared_.marks[dead ? "a commit by a dying worker" : "a commit in one trip"];
+  } else if (last) {
+    shared_.marks["a commit that found its gate closed"] += next.commit.empty() ? 0U : 1U;
+    outbox_.emplace_back(finished{std::exchange(next.ticket, {})});
+  }
   return true;
 }
 

@@ -5,6 +5,7 @@
 #include "runtime/link/instruction.hpp"
 #include "tools/chaos/action.hpp"
 
+#include <algorithm>
 #include <deque>
 #include <functional>
 #include <map>
@@ -88,6 +89,16 @@ public:
   /// Reports an error of one of its communicators, if it has any, or of this team's.
   void fail_communicator(std::optional<runtime::team_id> team = {});
 
+  /// Returns whether the ticket's gate has closed before this worker could pass it.
+  bool close_gate(const runtime::ticket& which) {
+    return !gates_.try_emplace(which.attempt, false).first->second;
+  }
+
+  /// Whether it has taken work that no communicator's end can cut off.
+  bool has_local_work() const {
+    return std::ranges::any_of(jobs_, [](const job& each) { return each.comm.number == 0; });
+  }
+
   /// Whether it has been given work that is not over, or a communicator that it has not closed.
   bool busy() const { return !jobs_.empty() || !collectives_.empty() || !comms_.empty(); }
   runtime::worker_id id() const { return {rank, generation}; }
@@ -130,6 +141,8 @@ private:
     runtime::comm_id comm;
     /// Segments, or instructions, or else one item. On the stream, each instruction is a work item.
     std::deque<piece> pieces{};
+    /// These take the place of `pieces` if the gate is open when those are done.
+    std::deque<piece> commit{};
     std::deque<instruction> instructions{};
     bool complete = false;
     std::optional<runtime::work_item> item{};
@@ -143,6 +156,9 @@ private:
     std::size_t moved = 0;
   };
 
+  bool pass_gate(const runtime::ticket& which) {
+    return gates_.try_emplace(which.attempt, true).first->second;
+  }
   word& at(runtime::place base, std::size_t index);
   word factor_at(runtime::place where, std::uint64_t bits);
   void accept(const runtime::segment& head, const std::vector<std::byte>& tail);
@@ -162,6 +178,8 @@ private:
   std::uint64_t incarnation_;
   std::set<runtime::arena_id> mapped_;
   std::map<runtime::comm_id, runtime::connect> comms_;
+  /// For each attempt whose gate has been decided, this says whether the worker has passed it.
+  std::map<std::uint64_t, bool> gates_;
   std::set<runtime::comm_id> failed_;
   std::set<runtime::comm_id> aborted_;
   /// In any order.

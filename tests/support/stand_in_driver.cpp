@@ -5,12 +5,12 @@
 //   gpus       a line for each: a number that is its UUID's first byte, capability, mode and MPS
 //   driver     its version, and likewise nccl
 //   fault      a result that the next process to start work gets from then on
-//   full       no more memory can be mapped while this is not 0; if it is 2, a launch fails and
-//   ends that stall      no memory is reserved while this is not 0 lost       NVML finds no GPU
-//   while this exists
+//   full       no more memory can be mapped while this is not 0; with 2, until a launch fails
+//   stall      no memory is reserved while this is not 0
+//   lost       NVML finds no GPU while this exists
 
 #include "kernels/cpu_segments.hpp"
-#include "kernels/gpu_table.hpp"
+#include "kernels/gpu_ring.hpp"
 
 #pragma GCC visibility push(default)
 #include <cuda.h>
@@ -22,10 +22,12 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <bit>
 #include <cstdlib>
 #include <cstring>
 #include <filesystem>
 #include <fstream>
+#include <functional>
 #include <vector>
 
 // NOLINTBEGIN(performance-no-int-to-ptr, readability-inconsistent-declaration-parameter-name)
@@ -89,21 +91,58 @@ CUresult copy(void* to, const void* from, std::size_t bytes) {
   return context_state();
 }
 
+void run(const recipe& what, const std::uint64_t* operands) {
+  const std::span addresses{reinterpret_cast<std::byte* const*>(operands),
+                            std::size_t{what.sources} + what.destinations};
+  const std::span factors{reinterpret_cast<const factor*>(std::to_address(addresses.end())),
+                          what.scaled ? what.sources : 0U};
+  run_on_cpu({what, addresses, factors}, 0, what.bytes);
+}
+
 void run(const table& work) {
-  const auto* operands = &work.words[work.head.rows * row_words];
+  const auto* operands = &work.words.at(std::size_t{work.head.rows} * row_words);
   for (const auto& each :
-       std::span{reinterpret_cast<const row*>(work.words.data()), work.head.rows}) {
-    const std::span addresses{reinterpret_cast<std::byte* const*>(operands + each.operands_at),
-                              std::size_t{each.what.sources} + each.what.destinations};
-    const std::span factors{reinterpret_cast<const factor*>(std::to_address(addresses.end())),
-                            each.what.scaled ? each.what.sources : 0U};
-    run_on_cpu({each.what, addresses, factors}, 0, each.what.bytes);
-  }
+       std::span{reinterpret_cast<const row*>(work.words.data()), work.head.rows})
+    run(each.what, operands + each.operands_at);
   if (work.head.progress != nullptr)
     *work.head.progress = work.head.mark;
 }
 
+/// Serves the orders that are there, and leaves.
+void reside(const resident_start& given) {
+  auto number = given.first;
+  for (;; ++number) {
+    const auto& cells = given.ring->slots.at(number % given.ring->slots.size());
+    if (cells.back().number != number)
+      break;
+    std::array<std::uint64_t, order_words> words{};
+    std::ranges::transform(cells, words.begin(), &order_cell::word);
+    const auto next = std::bit_cast<order>(words);
+    if (next.kind == order_kind::segment)
+      run(next.what, next.operands.data());
+    else
+      run_on_cpu(*reinterpret_cast<const conversion*>(next.operands.data()));
+    *given.progress = static_cast<std::uint32_t>(number);
+  }
+  given.ring->left_before = number;
+}
+
+/// Copies a launch's parameter. Only the kernel for segments is given that as one block.
+std::function<void()> work_of(CUfunction kernel, void** parameters, void** extra) {
+  if (extra != nullptr)
+    return [work = *static_cast<const table*>(extra[1])] { run(work); };
+  if (reinterpret_cast<const char*>(kernel) == std::string_view{"regroup_reside"})
+    return [start = *static_cast<const resident_start*>(parameters[0])] { reside(start); };
+  return [work = *static_cast<const conversion*>(parameters[0])] { run_on_cpu(work); };
+}
+
 } // namespace
+
+struct CUgraph_st {
+  std::vector<std::function<void()>> nodes;
+};
+
+struct CUgraphExec_st : CUgraph_st {};
 
 CUresult cuDriverGetVersion(int* version) {
   return give(version, number_in("driver"));
@@ -241,15 +280,64 @@ CUresult cuStreamWriteValue32(CUstream /*on*/, CUdeviceptr to, cuuint32_t value,
   return state == CUDA_SUCCESS ? give(at<cuuint32_t*>(to), value) : state;
 }
 
-/// Only the kernel for segments is given its parameter as one block.
-CUresult cuLaunchKernel(CUfunction /*kernel*/, unsigned, unsigned, unsigned, unsigned, unsigned,
-                        unsigned, unsigned, CUstream /*on*/, void** /*parameters*/, void** extra) {
+CUresult cuMemcpyAsync(CUdeviceptr to, CUdeviceptr from, std::size_t bytes, CUstream /*on*/) {
+  return copy(at(to), at(from), bytes);
+}
+
+CUresult cuMemHostGetDevicePointer(CUdeviceptr* seen, void* host, unsigned /*flags*/) {
+  return give(seen, reinterpret_cast<std::uintptr_t>(host));
+}
+
+/// A function is its name.
+CUresult cuModuleGetFunction(CUfunction* kernel, CUmodule /*module*/, const char* name) {
+  return give(kernel, reinterpret_cast<CUfunction>(const_cast<char*>(name)));
+}
+
+CUresult cuLaunchKernel(CUfunction kernel, unsigned, unsigned, unsigned, unsigned, unsigned,
+                        unsigned, unsigned, CUstream /*on*/, void** parameters, void** extra) {
   if (number_in("full") == 2 && std::filesystem::remove(file("full")))
     return CUDA_ERROR_OUT_OF_MEMORY;
-  const auto state = extra != nullptr ? context_state() : CUDA_ERROR_NOT_SUPPORTED;
+  const auto state = context_state();
   if (state == CUDA_SUCCESS)
-    run(*static_cast<const table*>(extra[1]));
+    work_of(kernel, parameters, extra)();
   return state;
+}
+
+CUresult cuGraphCreate(CUgraph* made, unsigned /*flags*/) {
+  return give(made, new CUgraph_st);
+}
+
+CUresult cuGraphDestroy(CUgraph graph) {
+  delete graph;
+  return CUDA_SUCCESS;
+}
+
+CUresult cuGraphAddKernelNode(CUgraphNode* added, CUgraph graph, const CUgraphNode* /*after*/,
+                              std::size_t /*count*/, const CUDA_KERNEL_NODE_PARAMS* call) {
+  graph->nodes.push_back(work_of(call->func, call->kernelParams, call->extra));
+  return give(added, at<CUgraphNode>(graph->nodes.size()));
+}
+
+CUresult cuGraphInstantiate(CUgraphExec* made, CUgraph graph, unsigned long long /*flags*/) {
+  return give(made, new CUgraphExec_st{*graph});
+}
+
+CUresult cuGraphExecDestroy(CUgraphExec graph) {
+  delete graph;
+  return CUDA_SUCCESS;
+}
+
+CUresult cuGraphExecKernelNodeSetParams(CUgraphExec graph, CUgraphNode node,
+                                        const CUDA_KERNEL_NODE_PARAMS* call) {
+  graph->nodes.at(reinterpret_cast<std::uintptr_t>(node) - 1) =
+      work_of(call->func, call->kernelParams, call->extra);
+  return CUDA_SUCCESS;
+}
+
+CUresult cuGraphLaunch(CUgraphExec graph, CUstream /*on*/) {
+  for (const auto& each : graph->nodes)
+    each();
+  return context_state();
 }
 
 // NOLINTEND(performance-no-int-to-ptr, readability-inconsistent-declaration-parameter-name)
@@ -286,7 +374,6 @@ STAND_IN_RETURNS(cuMemHostRegister, CUDA_SUCCESS)
 STAND_IN_RETURNS(cuMemHostUnregister, CUDA_SUCCESS)
 STAND_IN_RETURNS(cuCtxSynchronize, CUDA_SUCCESS)
 STAND_IN_RETURNS(cuMemsetD8Async, CUDA_SUCCESS)
-STAND_IN_RETURNS(cuModuleGetFunction, CUDA_SUCCESS)
 STAND_IN_RETURNS(cuModuleLoadData, CUDA_SUCCESS)
 STAND_IN_RETURNS(cuModuleUnload, CUDA_SUCCESS)
 STAND_IN_RETURNS(cuStreamCreateWithPriority, CUDA_SUCCESS)
@@ -305,6 +392,10 @@ STAND_IN_RETURNS(cuFuncGetName, CUDA_ERROR_NOT_SUPPORTED)
 STAND_IN_RETURNS(cuFuncGetParamInfo, CUDA_ERROR_NOT_SUPPORTED)
 STAND_IN_RETURNS(cuFuncLoad, CUDA_ERROR_NOT_SUPPORTED)
 STAND_IN_RETURNS(cuFuncSetAttribute, CUDA_ERROR_NOT_SUPPORTED)
+STAND_IN_RETURNS(cuGraphAddChildGraphNode, CUDA_ERROR_NOT_SUPPORTED)
+STAND_IN_RETURNS(cuGraphExecChildGraphNodeSetParams, CUDA_ERROR_NOT_SUPPORTED)
+STAND_IN_RETURNS(cuStreamBeginCapture, CUDA_ERROR_NOT_SUPPORTED)
+STAND_IN_RETURNS(cuStreamEndCapture, CUDA_ERROR_NOT_SUPPORTED)
 STAND_IN_RETURNS(cuLaunchCooperativeKernel, CUDA_ERROR_NOT_SUPPORTED)
 STAND_IN_RETURNS(cuMemcpyDtoDAsync, CUDA_ERROR_NOT_SUPPORTED)
 STAND_IN_RETURNS(cuModuleEnumerateFunctions, CUDA_ERROR_NOT_SUPPORTED)

@@ -6,6 +6,7 @@
 #include "runtime/pool/worker_needs.hpp"
 #include "runtime/worker/cuda/cuda.hpp"
 #include "runtime/worker/cuda/launcher.hpp"
+#include "runtime/worker/cuda/resident_kernel.hpp"
 #include "tools/baseline/loop.hpp"
 #include "tools/baseline/ranks.hpp"
 #include "tools/code/image.hpp"
@@ -77,6 +78,34 @@ CUfunction command_kernel(const char* name) {
   REGROUP_CU(cuModuleLoadData, &module, code::image().data());
   REGROUP_CU(cuModuleGetFunction, &function, module, name);
   return function;
+}
+
+std::vector<std::byte*> random_buffers(std::size_t count, std::size_t bytes) {
+  std::vector<std::byte*> all(count);
+  std::ranges::generate(all, [&] { return random_on_device(bytes); });
+  return all;
+}
+
+/// Captures what `enqueue` puts on the stream, and serves launches of that, each after `before`.
+void serve_graph(const stream& queue, const std::function<void()>& enqueue,
+                 const std::function<void()>& before) {
+  CUgraph captured = nullptr;
+  CUgraphExec graph = nullptr;
+  REGROUP_CU(cuStreamBeginCapture, queue.get(), CU_STREAM_CAPTURE_MODE_RELAXED);
+  enqueue();
+  REGROUP_CU(cuStreamEndCapture, queue.get(), &captured);
+  REGROUP_CU(cuGraphInstantiate, &graph, captured, 0);
+  serve([&] {
+    before();
+    REGROUP_CU(cuGraphLaunch, graph, queue.get());
+    queue.synchronize();
+  });
+}
+
+template <class... Parameters>
+void launch_block(const stream& queue, CUfunction kernel, Parameters... given) {
+  std::array parameters{static_cast<void*>(&given)...};
+  check(queue.launch(call_of(kernel, 1, code::block_threads, parameters.data())), "cuLaunchKernel");
 }
 
 /// Computes and reduces on one stream. It takes DEVICE COUNT ROUNDS.
@@ -169,6 +198,70 @@ void run_kernel(const arguments& given) {
     }
     queue.synchronize();
   });
+}
+
+void run_kernel_in_place(const arguments& given) {
+  enter_context(static_cast<int>(given.at(0)));
+  const auto members = static_cast<std::uint16_t>(given.at(1));
+  const auto buffers = random_buffers(members, given.at(2));
+  auto addresses = buffers;
+  addresses.insert(addresses.end(), buffers.begin(), buffers.end());
+  stream queue;
+  launcher kernel{queue};
+  serve([&] {
+    kernel.run(kernels::segment{{given.at(2), members, members, dtype::f32, op::avg}, addresses});
+    kernel.launch();
+    queue.synchronize();
+  });
+}
+
+void run_resident(const arguments& given) {
+  enter_context(static_cast<int>(given.at(0)));
+  const auto members = static_cast<std::uint16_t>(given.at(1));
+  const auto addresses = random_buffers(2 * std::size_t{members}, given.at(2));
+  resident_kernel kernel;
+  serve([&] {
+    kernel.run(kernels::segment{{given.at(2), members, members, dtype::f32}, addresses});
+    kernel.finish();
+  });
+}
+
+void run_graph(const arguments& given) {
+  enter_context(static_cast<int>(given.at(0)));
+  auto* mix = command_kernel("mix");
+  auto* data = random_on_device(code::block_threads * sizeof(float));
+  const stream queue;
+  const auto enqueue = [&] {
+    for (std::size_t i = 0; i < given.at(1); ++i)
+      launch_block(queue, mix, data, data, std::uint64_t{code::block_threads}, std::uint32_t{1});
+  };
+  serve_graph(queue, enqueue, [] {});
+}
+
+void run_token(const arguments& given) {
+  const lone_rank own{{given.at(0), code::block_threads, 0}};
+  auto* append = command_kernel("append");
+  const auto positions = given.at(2);
+  constexpr auto row_bytes = code::block_threads * sizeof(float);
+  const auto caches = random_buffers(given.at(1), positions * row_bytes);
+  // One copy brings the position, and behind it the token into the state's first word.
+  auto* state = random_on_device(2 * row_bytes) + row_bytes;
+  auto* position = state - sizeof(std::uint32_t);
+  auto* partial = own.make_buffer();
+  const auto host = make_pinned<std::array<std::uint32_t, 2>>();
+  const auto enqueue = [&] {
+    REGROUP_CU(cuMemcpyHtoDAsync, device_pointer(position), host->data(), sizeof *host,
+               own.queue().get());
+    for (auto* cache : caches) {
+      launch_block(own.queue(), append, state, cache, position, partial);
+      own.reduce(partial, state);
+    }
+    REGROUP_CU(cuMemcpyDtoHAsync, &host->back(), device_pointer(state), sizeof(std::uint32_t),
+               own.queue().get());
+  };
+  serve_graph(own.queue(), enqueue,
+              [&] { host->front() = static_cast<std::uint32_t>((host->front() + 1) % positions); });
+  std::_Exit(EXIT_SUCCESS);
 }
 
 void run_copy(const arguments& given) {

@@ -33,6 +33,19 @@ void follow(const std::function<void()>& once,
 /// one wait.
 void run_kernel(const arguments& given);
 
+/// DEVICE RANKS BYTES: one such launch that averages in place, and its wait.
+void run_kernel_in_place(const arguments& given);
+
+/// DEVICE RANKS BYTES: the same work out of place, posted to a resident kernel and polled for.
+void run_resident(const arguments& given);
+
+/// DEVICE KERNELS: a graph of so many `mix`, which is never updated, and its wait.
+void run_graph(const arguments& given);
+
+/// DEVICE LAYERS POSITIONS: a graph that uploads a token and its position, runs `append` and an
+/// all-reduce of one rank in turns, and downloads 4 bytes; and its wait.
+void run_token(const arguments& given);
+
 /// DEVICE BYTES DIRECTION: one copy, on the device (0), to it (1) or from it (2).
 void run_copy(const arguments& given);
 

@@ -66,6 +66,10 @@ int main(int argc, char** argv) try {
       {"round_trip", run_round_trip},
 #ifdef REGROUP_WITH_CUDA
       {"kernel", run_kernel},
+      {"kernel_in_place", run_kernel_in_place},
+      {"resident", run_resident},
+      {"graph", run_graph},
+      {"token", run_token},
       {"copy", run_copy},
       {"launch", run_launch},
       {"step", run_step},

@@ -3,6 +3,7 @@
 #include "tools/bench/compute.hpp"
 
 #include "tools/check/reference.hpp"
+#include "tools/code/formulas.hpp"
 #include "tools/code/image.hpp"
 #include "tools/code/own_code.hpp"
 
@@ -55,6 +56,73 @@ rows empty_launch(const config& settings, const placement& where) {
   cli::running_world world{together(settings, where, 1)};
   const launch nothing{code::own_code{world.client()}.kernels()["nothing"]};
   return {time_row("launch", take_turns(one_by_one(world, {nothing}), raw, 10, 2000))};
+}
+
+/// Every kernel gets a new value in each run. The graph by hand is spared that.
+rows graph(const config& settings, const placement& where) {
+  constexpr std::size_t kernels = 300;
+  constexpr std::size_t turns = 10;
+  constexpr std::uint32_t runs_per_turn = 100;
+  const auto raw = by_hand("graph", {gpu_of(where), kernels});
+  cli::running_world world{together(settings, where, 1)};
+  std::mt19937_64 random{std::random_device{}()};
+  const auto start = check::random_data(dtype::u32, code::block_threads, random);
+  const auto data = world.client().call(allocate{0, dtype::u32, code::block_threads});
+  world.client().call(upload{data, start});
+  const sequence all{std::vector<sequence::step>(
+      kernels, code::own_code{world.client()}.mix_kernel(data, data, value_parameter{0}))};
+  std::vector<request> runs;
+  for (std::uint32_t key = 0; key < runs_per_turn; ++key)
+    runs.emplace_back(run_sequence{all, {}, {key}});
+  const auto both = take_turns(one_by_one(world, runs), raw, turns, runs_per_turn);
+
+  auto due = start.to_vector<std::uint32_t>();
+  for (std::size_t step = 0; step < (turns + 1) * runs_per_turn * kernels; ++step) {
+    for (auto& each : due)
+      each = code::mixed(each, static_cast<std::uint32_t>(step / kernels % runs_per_turn));
+  }
+  if (world.client().call(download{data}).to_vector<std::uint32_t>() != due)
+    throw std::runtime_error{"a benchmark's result is wrong: a graph has left other numbers"};
+  return {time_row("graph", both)};
+}
+
+/// Each layer writes a row of its own cache at the token's position.
+rows token_loop(const config& settings, const placement& where) {
+  constexpr std::size_t layers = 100;
+  constexpr std::size_t width = code::block_threads;
+  constexpr std::uint32_t positions = 128;
+  const auto raw = by_hand("token", {gpu_of(where), layers, positions});
+  cli::running_world world{together(settings, where, 1, engine_kind::nccl)};
+  const auto& client = world.client();
+  const auto make = [&](std::size_t count) { return client.call(allocate{0, dtype::u32, count}); };
+  const auto append = code::own_code{client}.kernels()["append"];
+  const auto [state, partial, zero] = std::array{make(width), make(width), make(1)};
+  std::vector<sequence::step> steps{fill{state.slice(0, 1), value_parameter{0}}};
+  any_buffer cache;
+  for (std::size_t i = 0; i < layers; ++i) {
+    cache = make(positions * width);
+    const auto row = slice(cache, value_parameter{1} * width, width);
+    steps.emplace_back(
+        launch{append, 0, 1, width, {reads(state), writes(row), reads(zero), writes(partial)}});
+    steps.emplace_back(all_reduce{{partial}, op::sum, {state}});
+  }
+  steps.emplace_back(into_reply(state.slice(0, 1)));
+  const sequence token{steps};
+  std::vector<request> runs;
+  std::vector<std::uint32_t> due(positions);
+  std::ranges::generate(due, std::mt19937{std::random_device{}()});
+  for (std::uint32_t position = 0; position < positions; ++position)
+    runs.emplace_back(run_sequence{token, {}, {due[position], position}});
+  const auto both = take_turns(one_by_one(world, runs), raw, 10, positions);
+
+  const auto kept = client.call(download{cache});
+  for (std::size_t position = 0; position < positions; ++position) {
+    for (std::size_t i = 0; i < layers; ++i)
+      due[position] = code::mixed(due[position], 1);
+    if (kept.as<std::uint32_t>()[position * width] != due[position])
+      throw std::runtime_error{"a benchmark's result is wrong: a cache has other numbers"};
+  }
+  return {time_row("token_loop", both)};
 }
 
 /// It is replayable, so the time includes the backup of the weights.

@@ -56,14 +56,41 @@ timer kernel_by_hand(const placement& where, std::size_t sets, std::size_t launc
   return by_hand("kernel", {gpu_of(where), 4, small, sets, launches}, parts);
 }
 
+timer after_quiet(const timer& run) {
+  if (!run)
+    return {};
+  return [run](std::size_t count) {
+    std::this_thread::sleep_for(std::chrono::seconds{1});
+    return run(count);
+  };
+}
+
 rows latency(const config& settings, const placement& where) {
   running_world world{together(settings, where, 4)};
   const workload work{world.client(), {}};
-  const auto both =
-      take_turns(one_by_one(world, work.requests()), kernel_by_hand(where, 1, 1), 10, 2000);
+  const auto own = one_by_one(world, work.requests());
+  const auto launched = kernel_by_hand(where, 1, 1);
+  const auto both = take_turns(own, launched, 10, 2000);
+  rows found{time_row("latency", both),
+             {"latency_p99", "us", quantile(both.first, 0.99), median(both.first)}};
+  if (where.backend == backend_kind::cuda)
+    found.push_back(time_row(
+        "latency_floor", take_turns(own, by_hand("resident", {gpu_of(where), 4, small}), 3, 2000)));
+  found.push_back(
+      time_row("latency_quiet", take_turns(after_quiet(own), after_quiet(launched), 3, 1)));
   work.verify();
-  return {time_row("latency", both),
-          {"latency_p99", "us", quantile(both.first, 0.99), median(both.first)}};
+  return found;
+}
+
+rows latency_in_place(const config& settings, const placement& where) {
+  running_world world{together(settings, where, 4)};
+  const workload work{world.client(), {dtype::f32, small, 1, true, op::avg}};
+  const auto launched = where.backend == backend_kind::cuda
+                            ? by_hand("kernel_in_place", {gpu_of(where), 4, small})
+                            : timer{};
+  const auto both = take_turns(one_by_one(world, work.requests()), launched, 10, 2000);
+  work.verify();
+  return {time_row("latency_in_place", both)};
 }
 
 rows rate(const config& settings, const placement& where) {
@@ -290,6 +317,7 @@ rows memory(const config& settings, const placement& where) {
 const std::vector<measurement>& all_measurements() {
   static const std::vector<measurement> all{
       {"latency", latency},
+      {"latency_in_place", latency_in_place},
       {"rate", rate},
       {"group", grouped},
       {"bandwidth", bandwidth},
@@ -299,6 +327,8 @@ const std::vector<measurement>& all_measurements() {
       {"transfer", transfer},
       {"host_large", host_large},
       {"launch", empty_launch},
+      {"graph", graph},
+      {"token_loop", token_loop},
       {"step", training_step},
       {"decode", decode},
       {"remote_small", remote_small},

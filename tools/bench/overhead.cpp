@@ -24,21 +24,13 @@ struct target {
 
 /// These rows make up the report's `ratios`.
 constexpr auto targets = std::to_array<target>({
-    {"latency", false, 1.3},
-    {"rate", true, 1.2},
-    {"group", true, 5},
-    {"bandwidth", true, 0.97},
-    {"in_place", false, 1.3},
-    {"nccl_small", false, 1.5},
-    {"nccl_large", false, 1.03},
-    {"transfer", true, 0.9},
-    {"host_large", false, 0.25},
-    {"launch", false, 1.3},
-    {"step", false, 1.05},
-    {"decode", false, 1.1},
-    {"remote_small", false, 1.5},
-    {"remote_large", false, 1.1},
-    {"idle_cpu", false, 1},
+    {"latency", false, 0.8},      {"latency_in_place", false, 1}, {"rate", true, 2},
+    {"group", true, 5},           {"bandwidth", true, 0.97},      {"in_place", false, 1.3},
+    {"nccl_small", false, 1.5},   {"nccl_large", false, 1.03},    {"transfer", true, 0.9},
+    {"host_large", false, 0.25},  {"launch", false, 1.2},         {"graph", false, 1.1},
+    {"token_loop", false, 1.15},  {"step", false, 1.05},          {"decode", false, 1.1},
+    {"remote_small", false, 1.5}, {"remote_large", false, 1.1},   {"idle_cpu", false, 1},
+    {"waiting", false, 1.1},
 });
 
 std::string figure(std::optional<double> value) {

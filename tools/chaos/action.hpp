@@ -82,6 +82,7 @@ struct action {
 
   bool collective() const { return what >= verb::send_recv; }
   bool users_code() const { return what == verb::mix || what == verb::step; }
+  bool computes() const { return users_code() || what == verb::fill; }
   /// Returns whether what it overwrites in place survives its failure.
   bool guarded() const { return all_or_nothing && (replayable || !users_code()); }
   std::optional<extent> input(std::size_t member) const;

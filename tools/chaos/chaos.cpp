@@ -133,6 +133,7 @@ public:
   }
 
   chaos::tally& tally() { return stage_->tally; }
+  std::uint64_t graph_steps() const { return stage_->graph_steps; }
 
   /// Returns whether all of the wave has landed.
   bool land(const std::vector<testing::fault>& wave) {
@@ -282,6 +283,8 @@ chaos::tally::figures weather(running_world& world, testing::harness& faults,
   const auto after = world.client().call(status{});
   report["rebuilds"] = after.rebuilds;
   report["takeovers"] = after.takeovers;
+  report["resident_requests"] = after.resident_requests;
+  report["graph_steps"] = raging.graph_steps();
   for (const auto& node : after.nodes)
     report["nodes_lost"] =
         report.value("nodes_lost", 0U) + node.incarnation - (node.connected ? 1 : 0);

@@ -147,9 +147,7 @@ private:
     for (std::size_t member = 0; member < a.ranks.size(); ++member) {
       for (const auto& [list, side] : {std::pair{&in, a.input(member)}, {&out, a.output(member)}}) {
         if (side)
-          list->push_back(
-              buffers_[(static_cast<std::size_t>(side->rank) * buffers_per_rank) + side->buffer]
-                  .slice(side->offset, side->count));
+          list->push_back(buffer_of(side->rank, side->buffer).slice(side->offset, side->count));
       }
     }
     const auto root = a.ranks[a.root];
@@ -161,7 +159,7 @@ private:
     case verb::mix:
       return std::visit([&](auto one) { return ask(std::move(one), how); },
                         stage_->code.mix(in[0], out[0], a.key));
-    case verb::step: return ask(step_of(a, in, out), how);
+    case verb::step: return send_step(a, how);
     case verb::send_recv: return ask(send_recv{in[0], out[0]}, how);
     case verb::all_reduce: return ask(all_reduce{in, a.reduction, out}, how);
     case verb::reduce: return ask(reduce{in, root, a.reduction, out[0]}, how);
@@ -175,16 +173,57 @@ private:
     return ask(all_to_all{in, out}, how);
   }
 
-  run_sequence step_of(const action& a, const buffer_list& in, const buffer_list& out) const {
-    const auto results = buffer_parameters(0, out);
+  const any_buffer& buffer_of(rank_id rank, std::size_t number) const {
+    return buffers_[(static_cast<std::size_t>(rank) * buffers_per_rank) + number];
+  }
+
+  /// A few sequences serve all steps, so most runs are of one that the workers have stored. The key
+  /// decides whether the all-reduce names the team or the request does, and how the ranks mix.
+  std::uint64_t send_step(const action& a, options how) {
+    std::vector<any_buffer> given;
+    for (const auto rank : a.ranks)
+      given.insert(given.end(), {buffer_of(rank, a.from), buffer_of(rank, a.to)});
+    const bool by_kernel = stage_->code.has_kernels() && a.key % 2 == 0;
+    const auto own_team = a.key % 3 == 0 ? std::exchange(how.team, {}) : "";
+    auto& known = sequences_[{a.ranks, a.reduction, by_kernel, own_team}];
+    if (!known.steps())
+      known = make_step(buffer_parameters(0, given), a.reduction, by_kernel, own_team);
+    return ask(run_sequence{known,
+                            given,
+                            {a.key, a.key + 1, std::uint64_t{a.offset}, std::uint64_t{a.block}}},
+               how);
+  }
+
+  sequence make_step(const buffer_list& wholes, op reduction, bool by_kernel,
+                     const std::string& team) const {
+    const value_parameter count{3};
+    const auto parts = slice(wholes, value_parameter{2}, count);
+    const auto mix = [&](const any_buffer& from, const any_buffer& to,
+                         std::size_t key) -> sequence::step {
+      if (!by_kernel)
+        return stage_->code.mix_task(from, to, value_parameter{key});
+      auto made = stage_->code.mix_kernel(from, to, value_parameter{key});
+      made.arguments[2] = count;
+      return made;
+    };
     std::vector<sequence::step> steps;
-    steps.reserve(in.size() + 1);
-    for (std::size_t i = 0; i < in.size(); ++i)
-      steps.push_back(stage_->code.mix(in[i], results[i], a.key));
-    steps.emplace_back(all_reduce{results, a.reduction});
+    std::vector<any_buffer> results;
+    for (std::size_t i = 0; i < parts.size(); i += 2)
+      steps.push_back(mix(parts[i], results.emplace_back(parts[i + 1]), 0));
+    steps.emplace_back(all_reduce{results, reduction, {}, {.team = team}});
     for (const auto& each : results)
-      steps.push_back(stage_->code.mix(each, each, a.key + 1));
-    return {sequence{std::move(steps)}, out};
+      steps.insert(steps.end(), {mix(each, each, 1), into_reply(each.slice(0, 1))});
+    return sequence{std::move(steps)};
+  }
+
+  /// A step leaves all its ranks with the same words, and brings back the first of each.
+  void check_returned(const action& a, const task_done& reply) {
+    auto words = reply.returned;
+    std::erase(words, "");
+    if (a.what == verb::step &&
+        (words.size() != a.ranks.size() ||
+         std::ranges::adjacent_find(words, std::not_equal_to{}) != words.end()))
+      stage_->tally.found({false, to_string(a) + ": its ranks have returned different words"});
   }
 
   void take_reply(const answer& news) {
@@ -192,7 +231,10 @@ private:
     if (news.reply.match_elements<regroup::done>()) {
       reply.ranks = news.reply.get_as<regroup::done>(0).ranks.to_vector();
     } else if (news.reply.match_elements<task_done>()) {
-      reply.ranks = news.reply.get_as<task_done>(0).ranks.to_vector();
+      const auto& given = news.reply.get_as<task_done>(0);
+      reply.ranks = given.ranks.to_vector();
+      stage_->graph_steps += given.graph_steps;
+      check_returned(round_.at(news.id).what, given);
     } else if (news.reply.match_elements<host_data>()) {
       reply.data = news.reply.get_as<host_data>(0).to_vector<word>();
     } else {
@@ -264,6 +306,7 @@ private:
   model model_;
   /// Rank by rank.
   std::vector<any_buffer> buffers_;
+  std::map<std::tuple<std::vector<rank_id>, op, bool, std::string>, sequence> sequences_;
   /// The key is the id, so these are in the order sent.
   std::map<std::uint64_t, sent_action> round_;
   /// For each rank, this is its node's incarnation after the last round.

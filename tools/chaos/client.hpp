@@ -27,6 +27,7 @@ struct stage {
   duration timeout{};
   code::own_code code{};
   chaos::tally tally{};
+  std::atomic<std::uint64_t> graph_steps{0};
   /// The faults are over. Each client ends after one more round, in which nothing may fail.
   std::atomic<bool> calm{false};
 };

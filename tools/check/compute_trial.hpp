@@ -34,6 +34,9 @@ public:
   /// The text is empty if the output is right, and no other element has changed.
   std::string problem() const;
 
+  /// Puts back what the output held at first.
+  void reset() const { world_->call(upload{to_.whole, to_.uploaded}); }
+
 private:
   struct area {
     any_buffer whole;

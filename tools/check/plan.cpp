@@ -162,6 +162,25 @@ std::vector<rank_id> team_ranks(int ranks) {
   return members;
 }
 
+std::vector<test_case> for_resident_kernel(std::vector<test_case> cases, engine_kind engine) {
+  constexpr std::size_t most_elements = 4096;
+  for (auto& one : cases) {
+    std::erase_if(one.trials, [&](const trial_spec& each) {
+      return each.count > most_elements || engine != engine_kind::direct ||
+             !reduces(each.collective);
+    });
+    std::erase_if(one.computes, [](const compute_spec& each) {
+      return each.count > most_elements || each.work == "task" || each.work == "launch";
+    });
+    one.subject = "resident";
+    one.follows_closely = true;
+  }
+  std::erase_if(cases, [](const test_case& one) {
+    return one.kills || one.via != route::plain || (one.trials.empty() && one.computes.empty());
+  });
+  return cases;
+}
+
 std::vector<test_case> plan_cases(int ranks, world_capabilities offer, bool has_kernels) {
   return planner{ranks, std::move(offer)}.plan(has_kernels);
 }

@@ -50,6 +50,12 @@ public:
   /// The text is empty if no element has changed.
   std::string disturbance() const { return inspect(false).first; }
 
+  /// Puts back what the buffers held at first.
+  void reset() const {
+    for (const auto& each : areas_)
+      world_->call(upload{each.buffer, each.uploaded});
+  }
+
 private:
   struct area {
     any_buffer buffer;

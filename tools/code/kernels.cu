@@ -32,6 +32,13 @@ extern "C" __global__ void poke(float* to, std::uint64_t index) {
   to[index] = 1;
 }
 
+/// A layer of a token's way: it keeps a row in its cache, and passes that on. A graph that is never
+/// updated must find the row by a `position` on the device.
+extern "C" __global__ void append(const std::uint32_t* from, std::uint32_t* cache,
+                                  const std::uint32_t* position, std::uint32_t* to) {
+  to[threadIdx.x] = cache[(*position * blockDim.x) + threadIdx.x] = mixed(from[threadIdx.x], 1);
+}
+
 extern "C" __global__ void nothing() {}
 
 /// A copy that takes `rounds` dependent multiply-adds, which converge on twice the element.

@@ -15,16 +15,16 @@ own_code::own_code(const basic_client& world, std::string library) {
     kernels_ = world.call(load_module{std::string{image()}});
 }
 
-task own_code::mix_task(const any_buffer& from, const any_buffer& to, std::uint32_t key) const {
-  return {tasks_["mix"], to.rank(), {reads(from), writes(to), key}};
+task own_code::mix_task(const any_buffer& from, const any_buffer& to, argument key) const {
+  return {tasks_["mix"], to.rank(), {reads(from), writes(to), std::move(key)}};
 }
 
-launch own_code::mix_kernel(const any_buffer& from, const any_buffer& to, std::uint32_t key) const {
+launch own_code::mix_kernel(const any_buffer& from, const any_buffer& to, argument key) const {
   return {kernels_["mix"],
           to.rank(),
           blocks_for(to.count()),
           block_threads,
-          {reads(from), writes(to), std::uint64_t{to.count()}, key}};
+          {reads(from), writes(to), std::uint64_t{to.count()}, std::move(key)}};
 }
 
 sequence::step own_code::mix(const any_buffer& from, const any_buffer& to,

@@ -18,8 +18,8 @@ public:
   const task_library& tasks() const { return tasks_; }
 
   /// Both give `to` the `mixed` of each element of `from`, which may be the same buffer.
-  task mix_task(const any_buffer& from, const any_buffer& to, std::uint32_t key) const;
-  launch mix_kernel(const any_buffer& from, const any_buffer& to, std::uint32_t key) const;
+  task mix_task(const any_buffer& from, const any_buffer& to, argument key) const;
+  launch mix_kernel(const any_buffer& from, const any_buffer& to, argument key) const;
 
   /// Either of them, by the key.
   sequence::step mix(const any_buffer& from, const any_buffer& to, std::uint32_t key) const;

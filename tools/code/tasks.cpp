@@ -4,105 +4,81 @@
 #include "tools/code/formulas.hpp"
 #include "tools/code/image.hpp"
 
-#include <regroup/task.h>
+#include <regroup/task.hpp>
 
 #include <dlfcn.h>
 
 #include <algorithm>
-#include <cstring>
-#include <memory>
-#include <span>
+#include <stdexcept>
+#include <string>
 
 namespace {
 
 using namespace regroup::code;
 
+/// Owns the kernels in a worker that has a GPU.
 class gpu_state {
 public:
-  gpu_state() = default;
+  explicit gpu_state(const regroup_call& given) {
+    if (given.device < 0)
+      return;
+    driver_ = ::dlopen("libcuda.so.1", RTLD_NOW | RTLD_NOLOAD);
+    require(call("cuModuleLoadData", &module_, std::as_bytes(std::span{image()}).data()));
+    require(call("cuModuleGetFunction", &mix_, module_, "mix"));
+  }
   gpu_state(const gpu_state&) = delete;
   gpu_state& operator=(const gpu_state&) = delete;
   ~gpu_state() {
+    if (driver_ == nullptr)
+      return;
     call("cuModuleUnload", module_);
     ::dlclose(driver_);
   }
 
-  int load() {
-    const int result = call("cuModuleLoadData", &module_, std::as_bytes(std::span{image()}).data());
-    return result != 0 ? result : call("cuModuleGetFunction", &mix_, module_, "mix");
-  }
-
-  int mix(const regroup_call& given, std::uint32_t key) const {
-    auto from = given.buffers[0];
-    auto to = given.buffers[1];
-    std::array<void*, 4> parameters{static_cast<void*>(&from.data), static_cast<void*>(&to.data),
-                                    &to.count, &key};
-    return call("cuLaunchKernel", mix_, blocks_for(to.count), 1U, 1U, block_threads, 1U, 1U, 0U,
-                given.stream, parameters.data(), static_cast<void**>(nullptr));
+  void mix(void* stream, const void* from, void* to, std::uint64_t count, std::uint32_t key) const {
+    std::array<void*, 4> parameters{static_cast<void*>(&from), static_cast<void*>(&to), &count,
+                                    &key};
+    require(call("cuLaunchKernel", mix_, blocks_for(count), 1U, 1U, block_threads, 1U, 1U, 0U,
+                 stream, parameters.data(), static_cast<void**>(nullptr)));
   }
 
 private:
+  static void require(int result) {
+    if (result != 0)
+      throw std::runtime_error{"the driver has returned " + std::to_string(result)};
+  }
+
   template <class... Arguments>
   int call(const char* name, Arguments... arguments) const {
     return reinterpret_cast<int (*)(Arguments...)>(::dlsym(driver_, name))(arguments...);
   }
 
-  void* driver_ = ::dlopen("libcuda.so.1", RTLD_NOW);
+  void* driver_ = nullptr;
   void* module_ = nullptr;
   void* mix_ = nullptr;
 };
 
-int set_up(const regroup_call* call, void** state) {
-  if (call->device < 0)
-    return 0;
-  auto made = std::make_unique<gpu_state>();
-  const int result = made->load();
-  *state = result == 0 ? made.release() : nullptr;
-  return result;
+void mix(const regroup_call& call, gpu_state& gpu, std::span<const std::uint32_t> from,
+         std::span<std::uint32_t> to, std::uint32_t key) {
+  if (call.device >= 0)
+    gpu.mix(call.stream, from.data(), to.data(), to.size(), key);
+  else
+    std::ranges::transform(from.first(to.size()), to.begin(),
+                           [key](std::uint32_t x) { return mixed(x, key); });
 }
 
-void tear_down(void* state) {
-  delete static_cast<gpu_state*>(state);
-}
-
-/// Both tasks take two buffers and a number.
-std::uint32_t number_in(const regroup_call* call) {
-  std::uint32_t number = 0;
-  std::memcpy(&number, call->arguments, sizeof number);
-  return number;
-}
-
-int mix(const regroup_call* call) {
-  const auto key = number_in(call);
-  if (call->state != nullptr)
-    return static_cast<const gpu_state*>(call->state)->mix(*call, key);
-  const auto* from = static_cast<const std::uint32_t*>(call->buffers[0].data);
-  std::transform(from, from + call->buffers[1].count,
-                 static_cast<std::uint32_t*>(call->buffers[1].data),
-                 [key](std::uint32_t x) { return mixed(x, key); });
-  return 0;
-}
-
-int toy_gradient(const regroup_call* call) {
-  if (call->device >= 0)
-    return call->fail(call, "on a GPU, launch the kernel of this name");
-  const auto* weights = static_cast<const float*>(call->buffers[0].data);
-  auto* slope = static_cast<float*>(call->buffers[1].data);
-  const auto batch = number_in(call);
+void toy_gradient(const regroup_call& call, std::span<const float> weights, std::span<float> slope,
+                  std::uint32_t batch) {
+  if (call.device >= 0)
+    throw std::runtime_error{"on a GPU, launch the kernel of this name"};
   std::array<float, toy::batch_size> errors{};
   for (std::uint32_t i = 0; i < toy::batch_size; ++i)
-    errors.at(i) = toy::error(weights, toy::sample_of(batch, i));
+    errors.at(i) = toy::error(weights.data(), toy::sample_of(batch, i));
   for (std::size_t at = 0; at < toy::parameters; at += toy::unit_size)
-    toy::unit_gradient(weights + at, errors.data(), batch, slope + at);
-  return 0;
+    toy::unit_gradient(&weights[at], errors.data(), batch, &slope[at]);
 }
 
 } // namespace
 
-const regroup_library* regroup_tasks() {
-  static constexpr std::array tasks{regroup_task{"mix", mix},
-                                    regroup_task{"toy_gradient", toy_gradient}};
-  static constexpr regroup_library library{REGROUP_TASK_VERSION, tasks.data(), tasks.size(), set_up,
-                                           tear_down};
-  return &library;
-}
+REGROUP_TASKS(gpu_state, regroup::task_of<mix>("mix", regroup::capture::allowed),
+              regroup::task_of<toy_gradient>("toy_gradient"))

@@ -1,6 +1,7 @@
 // regroup check: every operation, type and op against plain loops, with a worker killed in each.
 
 #include "tools/check/plan.hpp"
+#include "tools/check/stream_trial.hpp"
 #include "tools/command/progress_bar.hpp"
 #include "tools/command/running_world.hpp"
 
@@ -17,6 +18,7 @@ namespace {
 using check::route;
 using check::test_case;
 using check::trial;
+using compute_list = std::vector<check::compute_trial>;
 
 constexpr const char* team_name = "check";
 constexpr const char* barrier_name = "check";
@@ -35,18 +37,25 @@ public:
 
   /// Returns what went wrong, if anything.
   std::string run(const test_case& one) {
+    if (one.trials.empty() && one.computes.empty())
+      return run_stream();
     std::vector<trial> trials;
     trials.reserve(one.trials.size());
     for (const auto& spec : one.trials)
       trials.emplace_back(world_, spec, random_);
 
-    std::vector<check::compute_trial> computes;
+    compute_list computes;
     computes.reserve(one.computes.size());
     for (const auto& spec : one.computes)
       computes.emplace_back(world_, code_, spec, random_);
 
+    const auto whole = one.via == route::sequence ? sequence_of(trials, computes) : sequence{};
+    if (auto wrong = one.via == route::sequence ? rehearse(whole, trials, computes) : "";
+        !wrong.empty())
+      return wrong;
+
     const int victim = one.kills ? stop(victim_of(one)) : 0;
-    const auto others = send_compute(one, trials, computes);
+    const auto others = send_compute(one, whole, computes);
     const auto replies = send(one, trials);
     std::vector<pending<done>> waits;
     for (rank_id rank = 0; one.via == route::barrier && rank < ranks_; ++rank)
@@ -70,6 +79,11 @@ public:
       faults_->release_all();
     if (one.kills && attempts < 2)
       return "the kill missed the request";
+    return first_problem(trials, computes);
+  }
+
+private:
+  static std::string first_problem(const std::vector<trial>& trials, const compute_list& computes) {
     std::string wrong;
     const auto inspect = [&](const auto& each) { wrong = wrong.empty() ? each.problem() : wrong; };
     std::ranges::for_each(trials, inspect);
@@ -77,7 +91,51 @@ public:
     return wrong;
   }
 
-private:
+  static sequence sequence_of(const std::vector<trial>& trials, const compute_list& computes) {
+    std::vector<sequence::step> steps;
+    for (std::size_t i = 0; i < computes.size(); ++i) {
+      steps.push_back(computes[i].step());
+      std::visit([&](const auto& held) { steps.emplace_back(held); }, trials[i].whole());
+    }
+    return sequence{steps};
+  }
+
+  /// A sequence runs step by step at first, then from what the workers have stored, and on NCCL
+  /// only then as a graph.
+  std::string rehearse(const sequence& whole, const std::vector<trial>& trials,
+                       const compute_list& computes) const {
+    std::size_t in_graphs = 0;
+    for (int run = 0; run < 3; ++run) {
+      in_graphs = world_.call(run_sequence{whole}).graph_steps;
+      if (auto wrong = first_problem(trials, computes); !wrong.empty())
+        return wrong;
+      std::ranges::for_each(trials, &trial::reset);
+      std::ranges::for_each(computes, &check::compute_trial::reset);
+    }
+    return code_.has_kernels() && in_graphs == 0 ? "no step has run in a graph" : "";
+  }
+
+  /// Returns the options of a request that is to come right behind others on this rank.
+  options lead_up(const test_case& one, rank_id rank) const {
+    if (!one.follows_closely)
+      return {.team = one.via == route::team ? team_name : "", .replayable = true};
+    const options how{.chain = chain::create(), .replayable = true};
+    const auto spot = world_.call(allocate{rank, dtype::u32, 1});
+    for (std::uint32_t i = 0; i < 8; ++i)
+      world_.submit(fill{spot, i, how});
+    return how;
+  }
+
+  std::string run_stream() {
+    const int pid = world_.call(status{}).devices.front().pid;
+    if (faults_ != nullptr)
+      faults_->inject({.rank = 0, .at = testing::point::before_commit, .skip = 500});
+    return check::try_stream(world_, random_, [&] {
+      if (faults_ == nullptr && pid > 0)
+        ::kill(pid, SIGKILL);
+    });
+  }
+
   /// The root's worker takes part in every collective, or on the direct engine the first member's.
   rank_id victim_of(const test_case& one) const {
     if (one.trials.empty())
@@ -87,23 +145,18 @@ private:
   }
 
   std::vector<std::function<result<done>()>>
-  send_compute(const test_case& one, const std::vector<trial>& trials,
-               const std::vector<check::compute_trial>& computes) const {
-    const options how{.replayable = true};
-    std::vector<std::function<result<done>()>> replies;
-    std::vector<sequence::step> steps;
-    for (std::size_t i = 0; i < computes.size(); ++i) {
-      if (one.via != route::sequence) {
-        replies.push_back(check::submit_step(world_, computes[i].step(), how));
-        continue;
-      }
-      steps.push_back(computes[i].step());
-      std::visit([&](const auto& held) { steps.emplace_back(held); }, trials[i].whole());
-    }
-    if (!steps.empty())
-      replies.emplace_back([reply = world_.submit(run_sequence{sequence{steps}, {}, {}, how})] {
+  send_compute(const test_case& one, const sequence& whole, const compute_list& computes) const {
+    if (one.via == route::sequence)
+      return {[reply = world_.submit(run_sequence{whole, {}, {}, {.replayable = true}})] {
         return result<done>{static_cast<const done&>(reply.get().value())};
-      });
+      }};
+    std::vector<std::function<result<done>()>> replies;
+    for (std::size_t i = 0; i < computes.size(); ++i) {
+      replies.push_back(
+          check::submit_step(world_, computes[i].step(), lead_up(one, one.computes[i].to_rank)));
+      if (one.follows_closely)
+        replies.back()().value();
+    }
     return replies;
   }
 
@@ -145,7 +198,7 @@ private:
       }
     } else if (one.via != route::sequence) {
       const auto submit = [&](auto request) {
-        request.options.team = one.via == route::team ? team_name : "";
+        request.options = lead_up(one, 0);
         replies.push_back(world_.submit(std::move(request)));
       };
       for (const auto& each : trials)
@@ -174,7 +227,7 @@ bool run_check(shared_flags shared, json& report) {
   choose_default_ranks(shared);
   require_valid(shared.world);
   // The budget that the user gave is for faults other than the check's own kills.
-  constexpr int own_kills = 23;
+  constexpr int own_kills = 24;
   shared.world.max_restarts = std::min(shared.world.max_restarts, 1'000'000) + own_kills;
   testing::harness faults;
   const bool injects = !has_own_workers(shared.world);
@@ -182,7 +235,10 @@ bool run_check(shared_flags shared, json& report) {
   world.describe(report);
   const auto offer = world.client().call(capabilities{});
   const code::own_code code{world.client()};
-  const auto cases = check::plan_cases(shared.world.ranks, offer, code.has_kernels());
+  auto cases = check::plan_cases(shared.world.ranks, offer, code.has_kernels());
+  if (code.has_kernels() && shared.world.resident_kernel)
+    std::ranges::copy(check::for_resident_kernel(cases, world.engine()), std::back_inserter(cases));
+  cases.push_back({"stream", route::plain, {}, true});
   runner run{world.client(), code, shared.world.ranks, world.engine(), injects ? &faults : nullptr};
 
   std::vector<tally> tallies;
@@ -193,10 +249,11 @@ bool run_check(shared_flags shared, json& report) {
       wrong = run.run(one);
     } catch (const request_failed& error) {
       faults.release_all();
-      wrong = fmt::format("{}: {}",
-                          one.trials.empty() ? to_string(one.computes.front())
-                                             : to_string(one.trials.front()),
-                          error.what());
+      wrong = error.what();
+      if (!one.trials.empty() || !one.computes.empty())
+        wrong.insert(0, (one.trials.empty() ? to_string(one.computes.front())
+                                            : to_string(one.trials.front())) +
+                            ": ");
     }
     auto row = std::ranges::find(tallies, one.subject, &tally::subject);
     if (row == tallies.end())
@@ -213,6 +270,7 @@ bool run_check(shared_flags shared, json& report) {
   report["cases"] = cases.size();
   report["failed"] = problems.size();
   report["rebuilds"] = world.client().call(status{}).rebuilds;
+  report["resident_requests"] = world.client().call(status{}).resident_requests;
   for (const auto& [subject, count, failed] : tallies) {
     fmt::print(shared.text(), "{:<16}{:>4} cases  {}\n", subject, count,
                failed == 0 ? "ok" : fmt::format("{} FAILED", failed));

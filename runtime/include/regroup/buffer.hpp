@@ -32,6 +32,7 @@ public:
       : id_{id}, keeper_{std::move(keeper)} {}
 
   const buffer_id& id() const { return id_; }
+  const std::shared_ptr<const void>& keeper() const { return keeper_; }
   rank_id rank() const { return id_.rank; }
   dtype type() const { return id_.type; }
   std::size_t count() const { return id_.count; }

@@ -6,6 +6,7 @@
 #include <regroup/argument.hpp>
 #include <regroup/code.hpp>
 #include <regroup/requests.hpp>
+#include <regroup/variable_size.hpp>
 
 #pragma GCC visibility push(default)
 namespace regroup {
@@ -36,6 +37,8 @@ struct load_library {
 
   std::string path;
   regroup::options options{};
+  /// The library's `set_up` gets these bytes as its arguments, in every worker.
+  std::string set_up{};
 };
 
 /// As the rank of a launch or a task, this means each rank of the team.
@@ -45,9 +48,16 @@ struct dimensions {
   dimensions(std::size_t across = 1, std::size_t down = 1, std::size_t deep = 1)
       : x{across}, y{down}, z{deep} {}
 
+  /// Only the grid of a sequence's step may be variable.
+  dimensions(variable_size across, variable_size down = 1, variable_size deep = 1)
+      : x{0}, y{0}, z{0}, variable{std::make_shared<const std::array<variable_size, 3>>(
+                              std::array{std::move(across), std::move(down), std::move(deep)})} {}
+  dimensions(value_parameter across) : dimensions{variable_size{across}} {}
+
   std::size_t x;
   std::size_t y;
   std::size_t z;
+  std::shared_ptr<const std::array<variable_size, 3>> variable{};
 };
 
 /// The arguments must match the kernel's parameters in number and size.
@@ -65,8 +75,11 @@ struct launch {
 };
 
 struct task_done : done {
-  /// What the tasks returned, joined for each rank that took part, in the team's order.
+  /// What the tasks and `into_reply` returned, joined for each rank that took part, in the team's
+  /// order.
   std::vector<std::string> returned{};
+  /// How many steps ran in CUDA graphs, summed over the ranks. The rest were launched one by one.
+  std::size_t graph_steps = 0;
 };
 
 /// Calls a function of a task library. Sent to `each_rank` on the nccl engine, it gets the team's
@@ -128,8 +141,11 @@ any_buffer buffer_parameter(std::size_t index, rank_id rank, dtype type, std::si
 /// Returns the parameters from `first` on, one like each of `models`.
 buffer_list buffer_parameters(std::size_t first, const buffer_list& models);
 
-/// Owns a list of steps that run one after another, none with options of its own. Copies share the
-/// list, which never changes and keeps its buffers and code alive.
+/// Returns a step that adds a buffer's bytes to what its rank returns.
+copy into_reply(const any_buffer& from);
+
+/// Owns a list of steps that run one after another, with no option of their own but `team`. Copies
+/// share the list, which never changes and keeps its buffers and code alive.
 class sequence {
 public:
   using step =
@@ -148,7 +164,7 @@ private:
 };
 
 /// Runs all the steps as one request, with one verdict. On the nccl engine they run in stream order
-/// with no return to the host.
+/// with no return to the host. From its second run on, the workers have the sequence.
 struct run_sequence {
   using reply = task_done;
 

@@ -154,6 +154,10 @@ struct config {
 
   /// The command of a process from which workers are forked, which the Python package sets.
   std::vector<std::string> worker_template{};
+
+  /// Lets a worker that has its GPU to itself keep a kernel there while small requests keep coming,
+  /// which saves each its launch. Other processes on that GPU then wait longer for their turns.
+  bool resident_kernel = true;
 };
 
 } // namespace regroup

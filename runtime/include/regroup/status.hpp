@@ -111,6 +111,8 @@ struct world_status {
   bool standby_ready = false;
   /// How often a standby set has taken over.
   std::uint64_t takeovers = 0;
+  /// How many requests a resident kernel has served, not counting uploads and downloads.
+  std::uint64_t resident_requests = 0;
 };
 
 std::string_view name_of(device_state state);

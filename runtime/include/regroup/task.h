@@ -87,16 +87,60 @@ typedef struct regroup_library {
   uint32_t version;
   const regroup_task* tasks;
   size_t task_count;
-  /* May be NULL. Runs once in each worker, spares included, before any task. It gets no stream and
-   * no arguments, and must finish its work on the GPU before it returns 0. */
+  /* May be NULL. Runs once in each worker, spares included, before any task. It gets no stream,
+   * its arguments are the bytes that load_library was given, and it must finish its work on the GPU
+   * before it returns 0. */
   int (*set_up)(const regroup_call* call, void** state);
   /* May be NULL. Runs when the last handle to the library is gone. A worker that dies, or that ends
    * with its world, does not run it. */
   void (*tear_down)(void* state);
 } regroup_library;
 
-/* The one function that a library defines. What it returns must outlive the call. */
+/* The function that a library must define. What it returns must outlive the call. */
 __attribute__((visibility("default"))) const regroup_library* regroup_tasks(void);
+
+/* Declarations are optional. <regroup/task.hpp> makes them, and all the rest, from C++ functions.
+ */
+#define REGROUP_DECLARATIONS_VERSION 1
+
+enum { /* NOLINT(performance-enum-size) */
+       REGROUP_VALUE,
+       /* A buffer that the task only reads. */
+       REGROUP_READS,
+       /* A buffer that must be given with writes or updates. */
+       REGROUP_WRITES
+};
+
+/* As a type: a buffer of any elements, or a value that is no element. */
+#define REGROUP_ANY 255
+
+typedef struct regroup_parameter {
+  uint32_t kind;
+  uint32_t type;
+  /* Only a value of the type REGROUP_ANY needs these. The alignment is at most 16. */
+  uint32_t bytes;
+  uint32_t alignment;
+} regroup_parameter;
+
+typedef struct regroup_declaration {
+  const char* name;
+  /* A request whose arguments differ from these is refused on arrival. */
+  const regroup_parameter* parameters;
+  size_t parameter_count;
+  /* If not 0, a sequence may capture the task in a CUDA graph, and then calls it again only when
+   * its arguments have changed. So it must do nothing but queue work that depends on those alone.
+   */
+  uint32_t capturable;
+} regroup_declaration;
+
+typedef struct regroup_declarations {
+  /* REGROUP_DECLARATIONS_VERSION. */
+  uint32_t version;
+  const regroup_declaration* tasks;
+  size_t task_count;
+} regroup_declarations;
+
+__attribute__((visibility("default"))) const regroup_declarations* regroup_task_declarations(void);
 
 #ifdef __cplusplus
 }

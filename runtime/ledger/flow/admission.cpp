@@ -12,9 +12,8 @@ entry& admission::open(job& draft, const terms& how) {
   e.weight = (e.job.has_team() ? collective_window : transfer_window) / most_in_window;
   dependency_tracker::open(e);
   requesters_.open(e, how);
-  if (e.job.has_team())
-    teams_.add_entry(e.job.team);
-  else if (e.job.actor() != 0)
+  e.job.for_each_team([&](team_id id) { teams_.add_entry(id); });
+  if (e.job.actor() != 0)
     calls_.add(e);
   return e;
 }

@@ -138,6 +138,9 @@ void executor::on_finished(worker_id worker, const finished& news) {
   if (holder == nullptr)
     return;
   auto& e = *holder;
+  gates_.settle_commit(e);
+  if (e.is_program())
+    e.job.program->graph_steps += news.graph_steps;
   attempts_.note_done(e, e.shares[news.ticket.member]);
   e.slowest_in_pass = std::max(e.slowest_in_pass, std::min(news.time, longest_time));
   if (--e.unfinished == 0)

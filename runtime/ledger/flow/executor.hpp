@@ -12,12 +12,13 @@ public:
   executor(const hardware_facts& hardware, const allocation_table& allocations,
            worker_table& workers, readiness_waiters& waiters, quarantine& held,
            memory_placer& memory, transfer_windows& transfers, team_table& teams,
-           attempt_tracker& attempts, command_encoder& encoder, program_runner& programs,
-           retirer& retirement, responder& responses, lease_manager& leases)
+           attempt_tracker& attempts, gate_keeper& gates, command_encoder& encoder,
+           program_runner& programs, retirer& retirement, responder& responses,
+           lease_manager& leases)
       : hardware_{hardware}, allocations_{allocations}, workers_{workers}, waiters_{waiters},
         quarantine_{held}, memory_{memory}, transfers_{transfers}, teams_{teams},
-        attempts_{attempts}, encoder_{encoder}, programs_{programs}, retirement_{retirement},
-        responses_{responses}, leases_{leases} {}
+        attempts_{attempts}, gates_{gates}, encoder_{encoder}, programs_{programs},
+        retirement_{retirement}, responses_{responses}, leases_{leases} {}
 
   /// Starts an entry that has no blocker left.
   void start(entry& e) {
@@ -59,6 +60,7 @@ private:
   transfer_windows& transfers_;
   team_table& teams_;
   attempt_tracker& attempts_;
+  gate_keeper& gates_;
   command_encoder& encoder_;
   program_runner& programs_;
   retirer& retirement_;

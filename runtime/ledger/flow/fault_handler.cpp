@@ -19,7 +19,10 @@ void fault_handler::on_instruction_failed(worker_id worker, const instruction_fa
   auto* e = attempts_.holder_of(worker, news.ticket);
   if (e == nullptr)
     return;
-  if (e->at() == stage::running && hardware_.engine().runs_segments) {
+  if (auto& own = e->shares[news.ticket.member]; own.gate == gate_state::closed) {
+    programs_.take_back_unbegun(*e, own);
+    responses_.advance_program(*e);
+  } else if (e->at() == stage::running && hardware_.engine().runs_segments) {
     // The worker lacks a peer's memory, and reports as usual once the earlier segments have run.
     failure why{errc::out_of_memory, id, std::string{cause}};
     if (e->is_program())
@@ -41,6 +44,10 @@ void fault_handler::on_instruction_failed(worker_id worker, const instruction_fa
 
 /// Gives up a communicator, and cuts off what runs on it.
 void fault_handler::cut_off(comm_id comm, rank_id culprit, const std::string& cause) {
+  for (auto* e : attempts_.launched(comm.team)) {
+    if (e->comm() == comm)
+      gates_.settle_commit(*e);
+  }
   teams_.give_up(comm, attempts_.last_attempt());
   const auto overwrites_input = [](const member_io& used) { return used.in_place && !used.staged; };
   for (auto* e : attempts_.launched(comm.team)) {

@@ -13,11 +13,12 @@ public:
                 entry_table& entries, worker_table& workers, fence_tracker& fences,
                 readiness_waiters& waiters, suspect_queue& suspects, arena_manager& arenas,
                 team_table& teams, standby_set& standby, attempt_tracker& attempts,
-                program_runner& programs, retirer& retirement, responder& responses,
-                executor& execution, shrinker& shrinking, replayer& replays, command_sink& commands)
+                gate_keeper& gates, program_runner& programs, retirer& retirement,
+                responder& responses, executor& execution, shrinker& shrinking, replayer& replays,
+                command_sink& commands)
       : hardware_{hardware}, requesters_{requesters}, todo_{todo}, entries_{entries},
         workers_{workers}, fences_{fences}, waiters_{waiters}, suspects_{suspects}, arenas_{arenas},
-        teams_{teams}, standby_{standby}, attempts_{attempts}, programs_{programs},
+        teams_{teams}, standby_{standby}, attempts_{attempts}, gates_{gates}, programs_{programs},
         retirement_{retirement}, responses_{responses}, execution_{execution},
         shrinking_{shrinking}, replays_{replays}, commands_{commands} {}
 
@@ -64,6 +65,7 @@ private:
   team_table& teams_;
   standby_set& standby_;
   attempt_tracker& attempts_;
+  gate_keeper& gates_;
   program_runner& programs_;
   retirer& retirement_;
   responder& responses_;

@@ -20,7 +20,7 @@ void lease_manager::grant(entry& e, std::optional<failure> refusal) {
     responses_.fail(e, std::move(*refusal));
     return;
   }
-  ++held_;
+  sharing_.set_leases(++held_);
   responses_.succeed(e);
   // To a barrier, the lease is over now.
   e.shares.front().state = share::phase::idle;
@@ -37,7 +37,7 @@ void lease_manager::end(entry& e, lease_outcome how) {
     else
       allocations_.mark_lost(range);
   }
-  --held_;
+  sharing_.set_leases(--held_);
   retirement_.retire(e);
 }
 

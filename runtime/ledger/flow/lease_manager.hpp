@@ -10,10 +10,11 @@ namespace regroup::runtime {
 class lease_manager {
 public:
   lease_manager(const worker_table& workers, allocation_table& allocations,
-                dependency_tracker& dependencies, barrier_tracker& barriers, retirer& retirement,
-                responder& responses, reply_sink& replies)
+                dependency_tracker& dependencies, barrier_tracker& barriers, gpu_sharing& sharing,
+                retirer& retirement, responder& responses, reply_sink& replies)
       : workers_{workers}, allocations_{allocations}, dependencies_{dependencies},
-        barriers_{barriers}, retirement_{retirement}, responses_{responses}, replies_{replies} {}
+        barriers_{barriers}, sharing_{sharing}, retirement_{retirement}, responses_{responses},
+        replies_{replies} {}
 
   /// Offers the range of a lease whose turn has come to the service.
   void offer(entry& e);
@@ -29,6 +30,7 @@ private:
   allocation_table& allocations_;
   dependency_tracker& dependencies_;
   barrier_tracker& barriers_;
+  gpu_sharing& sharing_;
   retirer& retirement_;
   responder& responses_;
   reply_sink& replies_;

@@ -60,6 +60,7 @@ void responder::succeed(entry& e) {
   const auto returned =
       e.is_program() ? std::move(e.job.program->returned) : std::vector<std::string>{};
   result.returned = returned;
+  result.graph_steps = e.is_program() ? e.job.program->graph_steps : 0;
   if (e.job.allocates()) {
     if (const auto& made = allocations_[e.job.new_slot()]; made.kind == memory_kind::host)
       result.in_host_memory = made.memory;
@@ -74,8 +75,10 @@ void responder::succeed(entry& e) {
 void responder::fail(entry& e, failure why) {
   if (e.answered())
     return;
+  gates_.settle_commit(e);
   mark_answered(e, why.code);
-  why.effect = effect_of_failure(e);
+  why.effect =
+      why.code == errc::cancelled && e.is_program() ? effect::not_started : effect_of_failure(e);
   why.ranks = e.committed() ? rank_set{e.job.ranks} : rank_set{};
   why.lost = why.effect == effect::outputs_lost ? lost_ranges(e) : std::vector<buffer_id>{};
   dependencies_.note_failure(e, why);
@@ -125,8 +128,10 @@ void responder::expire_overdue() {
 
 responder::cancelled responder::cancel(std::uint64_t tag) {
   auto tagged = requesters_.with_tag(tag);
-  const auto too_late = std::erase_if(
-      tagged, [&](std::uint32_t index) { return entries_[index].attempts.count() != 0; });
+  const auto too_late = std::erase_if(tagged, [&](std::uint32_t index) {
+    auto& e = entries_[index];
+    return e.attempts.count() != 0 && !(e.is_program() && gates_.withhold(e));
+  });
   for (const auto index : tagged)
     fail(entries_[index], {errc::cancelled, no_rank, fmt::format("tag {} was cancelled", tag)});
   return {tagged.size(), too_late};

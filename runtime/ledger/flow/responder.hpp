@@ -13,11 +13,11 @@ class responder {
 public:
   responder(const worker_table& workers, const allocation_table& allocations, ledger_clock& time,
             entry_table& entries, requester_table& requesters, dependency_tracker& dependencies,
-            suspect_queue& suspects, join_rounds& rounds, program_runner& programs,
-            flight_recorder& recorder, retirer& retirement)
+            suspect_queue& suspects, join_rounds& rounds, gate_keeper& gates,
+            program_runner& programs, flight_recorder& recorder, retirer& retirement)
       : workers_{workers}, allocations_{allocations}, clock_{time}, entries_{entries},
         requesters_{requesters}, dependencies_{dependencies}, suspects_{suspects}, rounds_{rounds},
-        programs_{programs}, recorder_{recorder}, retirement_{retirement} {}
+        gates_{gates}, programs_{programs}, recorder_{recorder}, retirement_{retirement} {}
 
   /// The entry retires, unless it is a lease.
   void succeed(entry& e);
@@ -54,6 +54,7 @@ private:
   dependency_tracker& dependencies_;
   suspect_queue& suspects_;
   join_rounds& rounds_;
+  gate_keeper& gates_;
   program_runner& programs_;
   flight_recorder& recorder_;
   retirer& retirement_;

@@ -25,8 +25,7 @@ void retirer::retire(entry& e) {
     calls_.remove(e);
   barriers_.close(e);
   attempts_.forget_launch(e);
-  if (e.job.has_team())
-    teams_.remove_entry(e.job.team);
+  e.job.for_each_team([&](team_id id) { teams_.remove_entry(id); });
   entries_.close(e);
 }
 

@@ -48,6 +48,7 @@ public:
   ticket hand_over(entry& e, std::uint32_t member, rank_id runner) {
     auto& own = e.shares[member];
     own.state = share::phase::sent;
+    own.gate = gate_state::absent;
     own.attempt = ++last_attempt_;
     own.runner.rank = runner;
     own.runner.generation = workers_[runner].generation;

@@ -1,7 +1,6 @@
 #include "runtime/ledger/parts/command_encoder.hpp"
 
 #include "runtime/ledger/records/staging.hpp"
-#include "runtime/link/shape.hpp"
 
 #include <algorithm>
 
@@ -40,7 +39,9 @@ inline work_item& command_encoder::begin_ticket(entry& e, std::uint32_t member) 
   next.comm = for_engine ? e.comm() : comm_id{};
   next.tag = e.requesters.tag();
   next.timed = e.timed;
-  next.in_order = next.restores = false;
+  next.urgent = e.priority == priority::high;
+  next.may_reside = sharing_.note_work(rank);
+  next.in_order = next.restores = next.gated = false;
   batches_[rank].open |= for_engine;
   return next;
 }
@@ -60,14 +61,17 @@ void command_encoder::send_operations(entry& e, std::uint32_t member) {
 
 void command_encoder::send_operation(const entry& e, std::size_t operation, std::uint32_t member,
                                      place scratch) {
-  const auto& used = e.job.io_of(operation, member);
+  const auto position = e.job.position_in(operation, member);
+  const auto& used = e.job.io_of(operation, position);
   auto& next = std::get<work_item>(outgoing_operation_);
   next.what = e.job.operations[operation];
   next.input = allocations_.place_of(used.input);
   next.output = used.staged ? scratch : allocations_.place_of(used.output);
   next.factor = allocations_.place_of(used.factor);
   next.factor_bits = used.factor_bits;
-  commands_.send(e.shares[member].rank, outgoing_operation_, counts_for(e.job, operation, member));
+  e.job.list_counts(operation, position, outgoing_counts_);
+  commands_.send(e.shares[member].rank, outgoing_operation_,
+                 std::as_bytes(std::span{outgoing_counts_}));
 }
 
 void command_encoder::send_instruction(rank_id to, byte_view code) {
@@ -82,6 +86,7 @@ void command_encoder::send_phase(entry& e, std::uint32_t member) {
   auto& next = begin_ticket(e, member);
   next.queue = queue_of(e);
   next.in_order = true;
+  next.gated = gates_.guard_start(e, e.shares[member]);
   auto left = e.shares[member].commands;
   for (const auto& each : run.steps_of_phase()) {
     if (!e.job.involves(each, member))
@@ -111,7 +116,9 @@ void command_encoder::send_backup(entry& e, std::uint32_t member) {
     if (next.restores)
       std::ranges::reverse(sides);
     outgoing_code_.clear();
-    encode(outgoing_code_, {.code = used.fresh ? opcode::fill : opcode::copy}, sides);
+    const bool on_host = allocations_[used.bytes.allocation].kind == memory_kind::host;
+    const auto copying = on_host ? opcode::transfer : opcode::copy;
+    encode(outgoing_code_, {.code = used.fresh ? opcode::fill : copying}, sides);
     next.last = --left == 0;
     send_instruction(e.shares[member].rank, outgoing_code_);
     scratch.offset += scratch_bytes(used.bytes);
@@ -126,20 +133,6 @@ queue_id command_encoder::queue_of(const entry& e) const {
   if (run.loads || (run.actor != 0 && run.pass == program::pass_kind::running))
     return queue_id::loading;
   return e.priority == priority::high ? queue_id::high : queue_id::normal;
-}
-
-/// For a `counted` shape, returns what the member sends to each and then what it receives from
-/// each.
-byte_view command_encoder::counts_for(const job& work, std::size_t operation, std::size_t member) {
-  if (shape_of(work.operations[operation].kind).input.size != extent::counted)
-    return {};
-  const auto members = work.ranks.size();
-  outgoing_counts_.resize(2 * members);
-  for (std::size_t other = 0; other < members; ++other) {
-    outgoing_counts_[other] = work.count_between(operation, member, other);
-    outgoing_counts_[members + other] = work.count_between(operation, other, member);
-  }
-  return std::as_bytes(std::span{outgoing_counts_});
 }
 
 /// Decides how many members take a slice of the entry's next segments. Processes take turns on a
@@ -167,6 +160,7 @@ void command_encoder::send_segments(entry& e, std::uint32_t member, rank_id runn
   next.timed = e.timed;
   next.from = e.job.reads;
   next.to = e.job.writes;
+  next.may_reside = sharing_.note_work(runner);
   const auto send_plan = [&](std::uint32_t slice, std::uint32_t slices, bool ends_ticket) {
     plan_.for_each_in_slice(
         slice, slices, [&](const kernels::recipe& what, std::span<const place> places, bool last) {
@@ -175,6 +169,12 @@ void command_encoder::send_segments(entry& e, std::uint32_t member, rank_id runn
           commands_.send(runner, outgoing_segment_, std::as_bytes(places));
         });
   };
+  if (e.at() == stage::running && gates_.guard_commit(e)) {
+    next.gated = next.restores = true;
+    plan_.plan_commit(e);
+    send_plan(0, 1, true);
+    next.gated = next.restores = false;
+  }
   if (!across_ranks) {
     e.is(request_kind::collective) ? plan_.plan_copy_back(e, member) : plan_.plan_local(e);
     send_plan(0, 1, true);
@@ -198,7 +198,8 @@ void command_encoder::send_transfer(entry& e, rank_id runner) {
                       .what = e.job.operations.front(),
                       .input = allocations_.place_of(e.job.io.front().input),
                       .output = allocations_.place_of(e.job.io.front().output),
-                      .tag = e.requesters.tag()},
+                      .tag = e.requesters.tag(),
+                      .may_reside = sharing_.note_work(runner)},
                      e.job.payload);
 }
 

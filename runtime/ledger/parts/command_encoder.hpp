@@ -3,6 +3,8 @@
 #include "runtime/ledger/parts/allocation_table.hpp"
 #include "runtime/ledger/parts/arena_manager.hpp"
 #include "runtime/ledger/parts/attempt_tracker.hpp"
+#include "runtime/ledger/parts/gate_keeper.hpp"
+#include "runtime/ledger/parts/gpu_sharing.hpp"
 #include "runtime/ledger/parts/hardware_facts.hpp"
 #include "runtime/ledger/parts/segment_plan.hpp"
 
@@ -14,9 +16,11 @@ class command_encoder {
 public:
   command_encoder(const config& settings, const hardware_facts& hardware,
                   const allocation_table& allocations, arena_manager& arenas,
-                  attempt_tracker& attempts, command_sink& commands)
+                  attempt_tracker& attempts, const gate_keeper& gates, gpu_sharing& sharing,
+                  command_sink& commands)
       : hardware_{hardware}, allocations_{allocations}, arenas_{arenas}, attempts_{attempts},
-        commands_{commands}, plan_{allocations}, batches_{settings.ranks} {}
+        gates_{gates}, sharing_{sharing}, commands_{commands}, plan_{allocations},
+        batches_{settings.ranks} {}
 
   /// Sends the collectives of an entry that is `running`: all, or those of a program's phase.
   void send_collective(entry& e);
@@ -62,7 +66,6 @@ private:
   void send_operations(entry& e, std::uint32_t member);
   void send_operation(const entry& e, std::size_t operation, std::uint32_t member, place scratch);
   void send_instruction(rank_id to, byte_view code);
-  byte_view counts_for(const job& work, std::size_t operation, std::size_t member);
   void divide(entry& e);
   void send_segments(entry& e, std::uint32_t member, rank_id runner);
   void send_transfer(entry& e, rank_id runner);
@@ -71,6 +74,8 @@ private:
   const allocation_table& allocations_;
   arena_manager& arenas_;
   attempt_tracker& attempts_;
+  const gate_keeper& gates_;
+  gpu_sharing& sharing_;
   command_sink& commands_;
 
   segment_plan plan_;

@@ -6,7 +6,6 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <cstring>
 
 namespace regroup::runtime {
 namespace {
@@ -32,20 +31,6 @@ std::optional<failure> check_same_routines(const job& load) {
   return failure{
       errc::load_failed, load.ranks[first + 1],
       fmt::format("its node's file has other routines than rank {}'s", load.ranks[first])};
-}
-
-/// Returns the step of the member's only kernel or task in this phase, or else a negative number.
-std::int32_t only_routine(const program& run, std::uint32_t member) {
-  std::int32_t number = -1;
-  int routines = 0;
-  for (const auto& each : run.steps_of_phase()) {
-    instruction head;
-    if (each.member == member)
-      std::memcpy(&head, &run.code[each.at], sizeof head);
-    if (!is_built_in(head.code) && ++routines == 1)
-      number = head.number;
-  }
-  return routines == 1 ? number : -1;
 }
 
 } // namespace
@@ -112,6 +97,7 @@ bool program_runner::begin_next(rank_id id) {
   run.attempting = true;
   run.phase = 0;
   run.returned.clear();
+  run.graph_steps = 0;
   attempts_.begin_attempt(e);
   begin_next_pass(e);
   return true;
@@ -140,11 +126,23 @@ void program_runner::begin_pass(entry& e, pass_kind pass) {
     e.unfinished += own.commands == 0 ? 0 : 1;
   }
   if (communicates) {
+    move_to_team_of_phase(e);
     teams_.enqueue(e);
   } else {
     e.move_to(stage::computing);
     todo_.resume_later(e.ref());
   }
+}
+
+/// Segments need no communicator of their own, and so stay with the program's team.
+void program_runner::move_to_team_of_phase(entry& e) {
+  if (!e.job.has_step_teams() || hardware_.engine().runs_segments)
+    return;
+  const auto& run = *e.job.program;
+  const auto index = run.phases[run.phase].team;
+  attempts_.forget_launch(e);
+  e.job.team = run.teams[index == none ? 0 : index].id;
+  attempts_.note_launched(e);
 }
 
 /// Sends the shares of a pass that have a worker. The others are sent when their worker is ready.
@@ -167,6 +165,12 @@ void program_runner::send_pass(entry& e) {
       encoder_.send_backup(e, member);
     }
   }
+}
+
+void program_runner::take_back_unbegun(entry& e, share& which) {
+  workers_.end_pass(which.runner, encoder_.queue_of(e));
+  attempts_.withdraw(e, which);
+  which.attempt = 0; // To send it again is no replay.
 }
 
 program_runner::status program_runner::advance(entry& e) {
@@ -301,7 +305,7 @@ void program_runner::note_exit(entry& e, std::uint32_t member, const exit_cause&
   run.ended_inside = run.actor != 0 && end.attempt == own.attempt;
   run.faulty_step = end.attempt == own.attempt ? end.step : -1;
   if (run.faulty_step < 0 && own.user_shares_held == 1)
-    run.faulty_step = only_routine(run, member);
+    run.faulty_step = run.only_routine(run.steps_of_phase(), member);
 }
 
 void program_runner::check_invariants(entry_list open) const {

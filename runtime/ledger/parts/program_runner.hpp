@@ -62,6 +62,8 @@ public:
   void note_share_finished(const entry& e, worker_id worker) {
     workers_.end_pass(worker, encoder_.queue_of(e));
   }
+  /// The worker has found the share's gate closed, but the program was not cancelled in time.
+  void take_back_unbegun(entry& e, share& which);
   static void note_returned(entry& e, std::uint32_t member, rank_id id, std::string_view bytes);
   static void note_step_failed(entry& e, rank_id id, const instruction_failed& news,
                                std::string_view cause);
@@ -87,6 +89,7 @@ private:
   bool begin_next(rank_id id);
   void begin_next_pass(entry& e);
   void begin_pass(entry& e, program::pass_kind pass);
+  void move_to_team_of_phase(entry& e);
   void send_pass(entry& e);
   void end_attempt(entry& e, bool next_runs_alone);
   status replay_or_blame(entry& e);

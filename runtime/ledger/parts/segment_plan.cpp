@@ -13,12 +13,13 @@ void segment_plan::plan_collective(const entry& e) {
   planned_ = {e.serial, e.committed()};
 }
 
-void segment_plan::plan_collective(const entry& e, std::size_t first, std::size_t end) {
+void segment_plan::plan(const entry& e, std::size_t first, std::size_t end, bool commit) {
   clear();
-  const auto members = e.job.ranks.size();
+  commit_ = commit;
   if (first == 0)
-    scratch_taken_.assign(members, 0);
+    scratch_taken_.assign(e.job.ranks.size(), 0);
   for (auto i = first; i < end; ++i) {
+    const auto members = e.job.io_of(i).size();
     const auto& form = shape_of(e.job.operations[i].kind);
     if (!form.reduces) {
       add_copies(e, i);
@@ -44,7 +45,7 @@ void segment_plan::add_reduction(const entry& e, std::size_t operation, std::siz
     scratch_taken_[member] += scratch_bytes(io[member]);
   };
 
-  if (e.committed()) {
+  if (commit_) {
     for (auto member = first; member < end; ++member) {
       if (io[member].takes_scratch)
         take_scratch(member);
@@ -106,7 +107,7 @@ void segment_plan::add_copies(const entry& e, std::size_t operation) {
         add_place(source);
       const auto target = memory_.place_of(io[to].output) + received_[to];
       received_[to] += bytes;
-      if (io[to].staged == e.committed() && target != source)
+      if (io[to].staged == commit_ && target != source)
         add_place(target);
       if (same_for_all)
         continue;

@@ -16,7 +16,12 @@ public:
   void plan_collective(const entry& e);
 
   /// Plans only the operations [first, end). Such calls must go through the operations in order.
-  void plan_collective(const entry& e, std::size_t first, std::size_t end);
+  void plan_collective(const entry& e, std::size_t first, std::size_t end) {
+    plan(e, first, end, e.committed());
+  }
+
+  /// Plans what comes after the commit point of a collective that has not got there yet.
+  void plan_commit(const entry& e) { plan(e, 0, e.job.operations.size(), true); }
 
   /// Plans one member's copies from scratch, after another engine has left its results there.
   void plan_copy_back(const entry& e, std::size_t member);
@@ -60,6 +65,7 @@ private:
     std::uint64_t begin = 0;
   };
 
+  void plan(const entry& e, std::size_t first, std::size_t end, bool commit);
   void clear();
   /// With `push_back`, GCC copies the place through the stack, which stalls the CPU.
   void add_place(place at) {
@@ -84,6 +90,8 @@ private:
   std::uint64_t traffic_ = 0;
   /// These say which entry `plan_collective` last planned, and whether it had committed.
   std::pair<std::uint64_t, bool> planned_{};
+  /// The plan is of what comes after the commit point.
+  bool commit_ = false;
   /// For each member, these count the scratch that earlier operations take and the bytes received.
   std::vector<std::uint64_t> scratch_taken_;
   std::vector<std::uint64_t> received_;

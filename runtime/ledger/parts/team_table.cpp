@@ -306,10 +306,11 @@ void team_table::check_invariants(entry_list open) const {
     std::uint64_t load = 0;
     auto batches = team.batches;
     for (const auto* e : open) {
+      e->job.for_each_team([&](team_id held) { entries += held == id ? 1 : 0; });
       if (e->job.team != id)
         continue;
-      ensure(e->job.ranks == team.ranks, "an entry has the ranks of its team");
-      ++entries;
+      ensure(e->job.ranks == team.ranks || e->job.has_step_teams(),
+             "an entry has the ranks of its team");
       queued += e->at() == stage::queued ? 1U : 0U;
       if (e->at() != stage::running)
         continue;

@@ -31,7 +31,8 @@ bool worker_table::can_do_without(const job& work, bool may_shrink,
   for (std::size_t member = 0; member < work.ranks.size(); ++member)
     any_left |= !missing(member);
   const bool has_members = work.is(request_kind::program) ? !work.program->loads : work.has_team();
-  const bool allowed = may_shrink && settings_.on_rank_loss == loss_policy::shrink && has_members;
+  const bool allowed = may_shrink && settings_.on_rank_loss == loss_policy::shrink && has_members &&
+                       !work.has_step_teams();
   return (allowed || work.only_sends()) && any_left &&
          std::ranges::all_of(work.operations, [&](const operation& what) {
            const auto& form = shape_of(what.kind);

@@ -126,6 +126,9 @@ public:
   // Work that has begun and not ended must make progress within `run_limit`.
 
   void begin_local_work(rank_id id) { workers_[id].local_work.begin(clock_, settings_.run_limit); }
+  void begin_local_work(worker_id worker) {
+    find(workers_, worker).local_work.begin(clock_, settings_.run_limit);
+  }
   void end_local_work(worker_id worker) { find(workers_, worker).local_work.end(clock_); }
   void note_local_progress(worker_id worker) {
     find(workers_, worker).local_work.note_progress(clock_);

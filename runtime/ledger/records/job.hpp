@@ -58,7 +58,8 @@ struct job {
   team_id team = none;
   std::vector<rank_id> ranks;
   std::vector<operation> operations;
-  /// For each operation in turn, this has one item for each member.
+  /// For each operation in turn, this has one item for each member. Those of a team that a step
+  /// names come first, in that team's order.
   std::vector<member_io> io;
   std::vector<std::uint64_t> counts;
   runtime::payload payload;
@@ -78,8 +79,27 @@ struct job {
   bool allocates() const { return is(request_kind::allocate) || is(request_kind::borrow); }
   std::uint32_t new_slot() const { return io.front().output.allocation; }
 
+  bool has_step_teams() const { return program && !program->teams.empty(); }
+
+  /// Visits the teams that must stay for as long as the job does.
+  template <class F>
+  void for_each_team(F visit) const {
+    if (has_step_teams())
+      std::ranges::for_each(program->teams, visit, &program::step_team::id);
+    else if (has_team())
+      visit(team);
+  }
+
+  /// Returns a member's number in the team of an operation, or `none`.
+  std::size_t position_in(std::size_t operation, std::size_t member) const {
+    return has_step_teams() ? program->teams[program->team_of[operation]].positions[member]
+                            : member;
+  }
+
   std::span<const member_io> io_of(std::size_t operation) const {
-    return std::span{io}.subspan(operation * ranks.size(), ranks.size());
+    const auto size =
+        has_step_teams() ? program->teams[program->team_of[operation]].size : ranks.size();
+    return std::span{io}.subspan(operation * ranks.size(), size);
   }
 
   const member_io& io_of(std::size_t operation, std::size_t member) const {
@@ -90,11 +110,26 @@ struct job {
     return counts[io_of(operation, from).counts_at + to];
   }
 
+  /// For a `counted` shape, lists what the member sends to each and then what it receives from
+  /// each.
+  void list_counts(std::size_t operation, std::size_t position,
+                   std::vector<std::uint64_t>& to) const {
+    const auto members = io_of(operation, position).counts_at != none ? io_of(operation).size() : 0;
+    to.resize(2 * members);
+    for (std::size_t other = 0; other < members; ++other) {
+      to[other] = count_between(operation, position, other);
+      to[members + other] = count_between(operation, other, position);
+    }
+  }
+
   /// Returns the actor that the job calls, or 0.
   module_id actor() const { return program ? program->actor : 0; }
 
   bool involves(const program::step& step, std::size_t member) const {
-    return step.member == none ? !io_of(step.at, member).idle() : step.member == member;
+    if (step.member != none)
+      return step.member == member;
+    const auto position = position_in(step.at, member);
+    return position != none && !io_of(step.at, position).idle();
   }
 
   template <class F>

@@ -4,10 +4,11 @@
 // that each rank runs in order, and that succeed or fail together.
 
 #include "runtime/ledger/containers/region.hpp"
-#include "runtime/link/protocol.hpp"
+#include "runtime/link/instruction.hpp"
 
 #include <regroup/failure.hpp>
 
+#include <cstring>
 #include <string>
 #include <vector>
 
@@ -70,6 +71,8 @@ struct program_state {
   bool ended_inside = false;
   /// This holds what each member's tasks have returned, or is empty if none has returned anything.
   std::vector<std::string> returned{};
+  /// This sums up what the members have run in CUDA graphs in this attempt.
+  std::uint64_t graph_steps = 0;
 };
 
 template <class T>
@@ -94,6 +97,16 @@ struct program : program_state {
   struct phase_plan {
     std::uint32_t end = 0;
     bool communicates = false;
+    /// The phase communicates in this one of `teams`. With `none`, no step has asked for any.
+    std::uint32_t team = none;
+  };
+
+  /// The program's team, or a team within that.
+  struct step_team {
+    team_id id = none;
+    /// For each of the program's members, this has its number in the team, or `none`.
+    std::vector<std::uint32_t> positions;
+    std::size_t size = 0;
   };
 
   /// The flight recorder shows this name of the request.
@@ -103,8 +116,13 @@ struct program : program_state {
   std::vector<std::byte> code;
   /// No two uses overlap.
   std::vector<use> uses;
-  /// This keeps the program's modules loaded.
+  /// These keep the program's modules loaded, and its sequence stored.
   std::shared_ptr<const void> keeper;
+  std::shared_ptr<const void> stored{};
+  /// These are empty unless a step names another team. Then the first team is the program's own,
+  /// and each of the job's operations has the index of its team.
+  std::vector<step_team> teams{};
+  std::vector<std::uint32_t> team_of{};
   bool user_code = false;
   bool loads = false;
   bool replayable = false;
@@ -116,11 +134,28 @@ struct program : program_state {
   actor_role first_read_role = actor_role::record;
 
   /// Empties the program, and keeps the memory of its lists.
-  void clear() { *this = {{}, {}, emptied(steps), emptied(phases), emptied(code), {}, {}}; }
+  void clear() {
+    *this = {{}, {}, emptied(steps), emptied(phases), emptied(code), emptied(uses), {}};
+  }
 
   std::span<const step> steps_of_phase() const {
     const auto first = phase == 0 ? 0 : phases[phase - 1].end;
     return std::span{steps}.subspan(first, phases[phase].end - first);
+  }
+
+  /// Returns the number of the member's only kernel or task among some steps, or else a negative
+  /// one.
+  std::int32_t only_routine(std::span<const step> among, std::uint32_t member) const {
+    std::int32_t number = -1;
+    int routines = 0;
+    for (const auto& each : among) {
+      instruction head;
+      if (each.member == member)
+        std::memcpy(&head, &code[each.at], sizeof head);
+      if (!is_built_in(head.code) && ++routines == 1)
+        number = head.number;
+    }
+    return routines == 1 ? number : -1;
   }
 
   bool saves(const use& used) const { return backs_up && used.mode == access::update; }

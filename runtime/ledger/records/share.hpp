@@ -35,6 +35,9 @@ class share_barrier {
   std::optional<wait_queue::position> position_{};
 };
 
+/// A gate is `absent` again once the ledger knows that the worker has passed it.
+enum class gate_state : std::uint8_t { absent, open, closed };
+
 /// A share is what one member has to do for an entry. On an engine that `runs_segments` the first
 /// shares also stand for the slices of the work, each of which touches the memory of all members.
 struct share {
@@ -53,6 +56,8 @@ struct share {
   bool absent = false;
   /// The share has users' code in this pass. `program_runner` sets this.
   bool user_code = false;
+  /// `gate_keeper` says here what has become of the gate of a share that is `sent`.
+  gate_state gate = gate_state::absent;
   /// The member takes part in this many operations, or in a program in this many steps of the pass.
   std::uint32_t commands = 0;
 

@@ -73,6 +73,9 @@ public:
 
   bool backlogged() const override { return end_.backlogged(); }
   std::uint64_t last_taken() const override { return process_->link_channel().shared().last_taken; }
+  bool close_gate(const ticket& which) override {
+    return process_->link_channel().shared().gates.close(which);
+  }
   std::uint64_t serial() const override { return process_->id(); }
   life state() const override { return process_->state(); }
   fault_reason reason() const override { return process_->reason(); }

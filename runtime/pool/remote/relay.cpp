@@ -93,11 +93,12 @@ void relay::take(const module_part& given) {
     throw link_corrupt{"a module is larger than any may be"};
   if (!given.last)
     return;
-  if (!modules_.insert(given.module).second || modules_.size() > runtime::most_modules)
+  if (!modules_.insert(given.module).second ||
+      modules_.size() > runtime::most_modules + runtime::most_stored_sequences)
     throw link_corrupt{"a module has come twice, or is one too many"};
   const auto contents = std::exchange(module_so_far_, {});
   try {
-    if (given.kind == image || given.kind == source)
+    if (given.kind == image || given.kind == source || given.kind == sequence)
       workers_.add_module(given.module, given.kind, contents);
     else
       add_library(given, contents);
@@ -107,11 +108,14 @@ void relay::take(const module_part& given) {
 }
 
 /// A refusal is the worker's answer to the load, and so reaches the request like any other error.
-void relay::add_library(const module_part& given, const std::string& path) {
+void relay::add_library(const module_part& given, const std::string& contents) {
+  runtime::library_text text{contents};
+  const auto path = text.path;
   const auto file = find_library(libraries_, path);
   const auto stamp = file ? runtime::stamp_of(*file) : std::nullopt;
   if (file && stamp && (given.stamp == 0 || given.stamp == stamp->contents)) {
-    workers_.add_module(given.module, runtime::module_kind::library, file->string());
+    text.path = file->string();
+    workers_.add_module(given.module, runtime::module_kind::library, text.joined());
     out_.add(node_record{library_found{given.module, stamp->contents}});
     return;
   }

@@ -72,7 +72,7 @@ private:
   rank_state& at(rank_id rank) { return ranks_.at(static_cast<std::size_t>(rank) - first_); }
   /// Throws unless the worker's rank is here.
   worker_id checked(worker_id worker);
-  void add_library(const module_part& given, const std::string& path);
+  void add_library(const module_part& given, const std::string& contents);
 
   std::size_t first_;
   std::vector<rank_state> ranks_;

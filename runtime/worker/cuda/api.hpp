@@ -37,6 +37,15 @@
   X(cuFuncSetAttribute)                                                                            \
   X(cuGetErrorName)                                                                                \
   X(cuGetErrorString)                                                                              \
+  X(cuGraphAddChildGraphNode)                                                                      \
+  X(cuGraphAddKernelNode)                                                                          \
+  X(cuGraphCreate)                                                                                 \
+  X(cuGraphDestroy)                                                                                \
+  X(cuGraphExecChildGraphNodeSetParams)                                                            \
+  X(cuGraphExecDestroy)                                                                            \
+  X(cuGraphExecKernelNodeSetParams)                                                                \
+  X(cuGraphInstantiate)                                                                            \
+  X(cuGraphLaunch)                                                                                 \
   X(cuInit)                                                                                        \
   X(cuLaunchCooperativeKernel)                                                                     \
   X(cuLaunchKernel)                                                                                \
@@ -49,6 +58,7 @@
   X(cuMemFreeHost)                                                                                 \
   X(cuMemGetInfo)                                                                                  \
   X(cuMemHostAlloc)                                                                                \
+  X(cuMemHostGetDevicePointer)                                                                     \
   X(cuMemHostRegister)                                                                             \
   X(cuMemHostUnregister)                                                                           \
   X(cuMemImportFromShareableHandle)                                                                \
@@ -57,6 +67,7 @@
   X(cuMemSetAccess)                                                                                \
   X(cuMemUnmap)                                                                                    \
   X(cuMemcpy)                                                                                      \
+  X(cuMemcpyAsync)                                                                                 \
   X(cuMemcpyDtoDAsync)                                                                             \
   X(cuMemcpyDtoHAsync)                                                                             \
   X(cuMemcpyHtoDAsync)                                                                             \
@@ -68,8 +79,10 @@
   X(cuModuleLoadDataEx)                                                                            \
   X(cuModuleUnload)                                                                                \
   X(cuPointerGetAttributes)                                                                        \
+  X(cuStreamBeginCapture)                                                                          \
   X(cuStreamCreateWithPriority)                                                                    \
   X(cuStreamDestroy)                                                                               \
+  X(cuStreamEndCapture)                                                                            \
   X(cuStreamQuery)                                                                                 \
   X(cuStreamSynchronize)                                                                           \
   X(cuStreamWriteValue32)                                                                          \

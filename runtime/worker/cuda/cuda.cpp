@@ -2,16 +2,20 @@
 
 #include "runtime/worker/cuda/api.hpp"
 #include "runtime/worker/cuda/cuda_backend.hpp"
+#include "runtime/worker/cuda/cuda_processor.hpp"
 #include "runtime/worker/cuda/nccl_engine.hpp"
 
 namespace regroup::runtime {
 
-std::unique_ptr<backend> start_cuda(port& link) {
+std::pair<std::unique_ptr<backend>, std::unique_ptr<processor>> start_cuda(port& link,
+                                                                           modules& code) {
   link.set_device(find_gpu(link.setup().gpu.str()));
   enter_context(link.setup().device);
   ignore_captures();
-  return make_cuda_backend(link.setup().device,
-                           {link.shared().service.chunks, link.shared().worker.chunks});
+  const auto resident = std::make_shared<resident_kernel>();
+  return {make_cuda_backend(link.setup().device, resident,
+                            {link.shared().service.chunks, link.shared().worker.chunks}),
+          make_cuda_processor(link, code, resident)};
 }
 
 std::unique_ptr<engine> start_nccl(port& link, modules& code) {

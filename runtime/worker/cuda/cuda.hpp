@@ -21,8 +21,8 @@ const gpu_access& service_gpus();
 
 /// Finds the GPU, and makes its primary context current on this thread, which all that follows
 /// needs.
-std::unique_ptr<backend> start_cuda(port& link);
-std::unique_ptr<processor> start_cuda_processor(port& link, modules& code);
+std::pair<std::unique_ptr<backend>, std::unique_ptr<processor>> start_cuda(port& link,
+                                                                           modules& code);
 std::unique_ptr<engine> start_nccl(port& link, modules& code);
 std::unique_ptr<actor_device> make_cuda_actor_device(int device);
 

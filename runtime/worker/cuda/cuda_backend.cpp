@@ -62,8 +62,9 @@ private:
 /// Kernels, uploads and downloads have a stream each, so that they overlap.
 class cuda_backend final : public backend {
 public:
-  cuda_backend(int device, std::initializer_list<std::span<std::byte>> chunks)
-      : device_{device}, pinned_{chunks.begin(), chunks.end()} {}
+  cuda_backend(int device, std::shared_ptr<resident_kernel> resident,
+               std::initializer_list<std::span<std::byte>> chunks)
+      : device_{device}, pinned_{chunks.begin(), chunks.end()}, resident_{std::move(resident)} {}
 
   unique_fd create(const create_arena& wanted) override {
     return wanted.kind == memory_kind::host ? host_->create(wanted)
@@ -82,12 +83,20 @@ public:
     return now;
   }
 
-  void write(const work_item& /*head*/, std::byte* device, byte_view from) override {
+  void write(const work_item& head, std::byte* device, byte_view from) override {
+    if (head.may_reside && transfer_resident(device, from.data(), from.size(), true)) {
+      resident_->finish();
+      return;
+    }
     REGROUP_CU(cuMemcpyHtoDAsync, device_pointer(device), from.data(), from.size(), chunks_.get());
     chunks_.synchronize();
   }
 
-  void read(const work_item& /*head*/, std::span<std::byte> to, const std::byte* device) override {
+  void read(const work_item& head, std::span<std::byte> to, const std::byte* device) override {
+    if (head.may_reside && transfer_resident(to.data(), device, to.size(), false)) {
+      resident_->finish();
+      return;
+    }
     REGROUP_CU(cuMemcpyDtoHAsync, to.data(), device_pointer(device), to.size(), chunks_.get());
     chunks_.synchronize();
   }
@@ -95,8 +104,13 @@ public:
   void run(const segment& head, const kernels::segment& work) override {
     const bool from_host = head.from == memory_kind::host;
     const bool to_host = head.to == memory_kind::host;
+    const bool whole_ticket = std::exchange(at_ticket_, head.last) && head.last;
     if (from_host && to_host) {
       host_->run(head, work);
+      return;
+    }
+    if (whole_ticket && head.may_reside && !head.timed && run_resident(head, work)) {
+      residing_.emplace_back(resident_->mark(), head.ticket);
       return;
     }
     auto& copies = from_host ? uploads_ : downloads_;
@@ -121,7 +135,10 @@ public:
   }
 
   /// A kernel that waits for nobody ends soon enough by itself.
-  void abandon(comm_id comm) override { kernels_.report_later(drained{comm}); }
+  void abandon(comm_id comm) override {
+    resident_->finish();
+    kernels_.report_later(drained{comm});
+  }
 
   activity poll(reporter& out) override {
     // Part of a ticket is launched too, so that the GPU works while the rest arrives.
@@ -129,7 +146,10 @@ public:
       kernels_.marked(launcher_.launch_and_mark());
     else
       launcher_.launch();
-    auto state = std::max(kernels_.poll(out), host_->poll(out));
+    for (; !residing_.empty() && resident_->passed(residing_.front().first); residing_.pop_front())
+      out.send(finished{.ticket = residing_.front().second, .resided = 1});
+    auto state = std::max({kernels_.poll(out), host_->poll(out),
+                           residing_.empty() ? activity::idle : activity::polling});
     for (auto* copies : {&uploads_, &downloads_}) {
       if (copies->needs_mark())
         copies->marked(copies->stream().mark());
@@ -141,8 +161,33 @@ public:
   void* stream() override { return kernels_.stream().get(); }
 
 private:
+  /// These two return whether the resident kernel has been given the work.
+  bool run_resident(const segment& head, const kernels::segment& work) {
+    if (head.from != head.to)
+      return transfer_resident(work.addresses.back(), work.addresses.front(), work.what.bytes,
+                               head.from == memory_kind::host);
+    if (!resident_kernel::fits(work) || !resident_->invites())
+      return false;
+    resident_->run(work);
+    return true;
+  }
+
+  bool transfer_resident(std::byte* to, const std::byte* from, std::size_t bytes, bool from_host) {
+    if (!resident_kernel::fits(bytes / 4) || !resident_->invites())
+      return false;
+    auto* seen = device_view(from_host ? from : to);
+    if (seen != nullptr)
+      resident_->transfer(from_host ? to : seen, from_host ? seen : from, bytes);
+    return seen != nullptr;
+  }
+
   int device_;
   std::list<pinned_range> pinned_;
+  std::shared_ptr<resident_kernel> resident_;
+  /// The resident kernel has these tickets, with these marks.
+  std::deque<std::pair<runtime::stream::mark_id, ticket>> residing_;
+  /// The next segment is the first of its ticket.
+  bool at_ticket_ = true;
   std::unique_ptr<backend> host_ = make_host_backend();
   runtime::stream chunks_;
   reporting_stream uploads_;
@@ -154,9 +199,9 @@ private:
 
 } // namespace
 
-std::unique_ptr<backend> make_cuda_backend(int device,
+std::unique_ptr<backend> make_cuda_backend(int device, std::shared_ptr<resident_kernel> resident,
                                            std::initializer_list<std::span<std::byte>> chunks) {
-  return std::make_unique<cuda_backend>(device, chunks);
+  return std::make_unique<cuda_backend>(device, std::move(resident), chunks);
 }
 
 } // namespace regroup::runtime

@@ -103,7 +103,8 @@ private:
 } // namespace
 
 pinned_range::pinned_range(std::span<std::byte> memory) {
-  if (driver().cuMemHostRegister(memory.data(), memory.size(), 0) == CUDA_SUCCESS)
+  if (driver().cuMemHostRegister(memory.data(), memory.size(), CU_MEMHOSTREGISTER_DEVICEMAP) ==
+      CUDA_SUCCESS)
     base_ = memory.data();
 }
 

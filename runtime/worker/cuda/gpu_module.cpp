@@ -3,6 +3,7 @@
 #include "runtime/base/names.hpp"
 #include "runtime/worker/cuda/cuda.hpp"
 #include "runtime/worker/cuda/own_module.hpp"
+#include "runtime/worker/cuda/stream.hpp"
 
 #include <fmt/core.h>
 
@@ -80,12 +81,12 @@ public:
     for (const auto& each : kernel.parameters)
       parameters_.push_back(const_cast<std::byte*>(&call.arguments.at(each.offset)));
     const auto result =
-        cooperative
-            ? driver().cuLaunchCooperativeKernel(function, grid[0], grid[1], grid[2], block[0],
-                                                 block[1], block[2], shared_bytes, queue,
-                                                 parameters_.data())
-            : driver().cuLaunchKernel(function, grid[0], grid[1], grid[2], block[0], block[1],
-                                      block[2], shared_bytes, queue, parameters_.data(), nullptr);
+        cooperative ? driver().cuLaunchCooperativeKernel(function, grid[0], grid[1], grid[2],
+                                                         block[0], block[1], block[2], shared_bytes,
+                                                         queue, parameters_.data())
+                    : around.queue->launch({function, grid[0], grid[1], grid[2], block[0], block[1],
+                                            block[2], shared_bytes, parameters_.data(), nullptr,
+                                            nullptr, nullptr});
     if (result != CUDA_SUCCESS)
       throw instruction_error{
           result == CUDA_ERROR_OUT_OF_MEMORY ? errc::out_of_memory : errc::invalid_argument,

@@ -61,9 +61,24 @@ void launcher::run(const conversion& work) {
                                   : (work.count / cast_packet) + 1;
   auto given = work;
   void* parameter = &given;
-  REGROUP_CU(cuLaunchKernel, kernels_->conversion,
-             static_cast<unsigned>(threads / block_threads) + 1, 1, 1, block_threads, 1, 1, 0,
-             queue_.get(), &parameter, nullptr);
+  const auto blocks = static_cast<unsigned>(threads / block_threads) + 1;
+  check(queue_.launch(call_of(kernels_->conversion, blocks, block_threads, &parameter)),
+        "cuLaunchKernel");
+}
+
+void launcher::transfer(std::byte* to, const std::byte* from, std::size_t bytes) {
+  REGROUP_CU(cuMemcpyAsync, device_pointer(to), device_pointer(from), bytes, queue_.get());
+}
+
+std::shared_ptr<std::byte> launcher::borrow_staging() try {
+  const auto free =
+      std::ranges::find_if(stagings_, [](auto& each) { return each.use_count() == 1; });
+  const auto& block = free != stagings_.end()
+                          ? *free
+                          : stagings_.emplace_back(make_pinned<staging::element_type>());
+  return {block, block->data()};
+} catch (const out_of_memory& error) {
+  throw instruction_error{errc::out_of_memory, error.what()};
 }
 
 void launcher::add_row(const kernels::segment& work, std::uint64_t offset, std::uint64_t bytes) {
@@ -108,8 +123,9 @@ void launcher::launch_table(table_head head) {
   auto size = sizeof head + std::span<const std::uint64_t>{table_->words.data(), end}.size_bytes();
   std::array<void*, 5> parameter{CU_LAUNCH_PARAM_BUFFER_POINTER, table_.get(),
                                  CU_LAUNCH_PARAM_BUFFER_SIZE, &size, CU_LAUNCH_PARAM_END};
-  REGROUP_CU(cuLaunchKernel, kernels_->segments, std::exchange(blocks_, 0), 1, 1, block_threads, 1,
-             1, 0, queue_.get(), nullptr, parameter.data());
+  check(queue_.launch(call_of(kernels_->segments, std::exchange(blocks_, 0), block_threads, nullptr,
+                              parameter.data())),
+        "cuLaunchKernel");
 }
 
 } // namespace regroup::runtime

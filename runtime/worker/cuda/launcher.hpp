@@ -19,6 +19,8 @@ public:
   void run(const kernels::segment& work) override;
   /// It is launched at once.
   void run(const kernels::conversion& work) override;
+  void transfer(std::byte* to, const std::byte* from, std::size_t bytes) override;
+  std::shared_ptr<std::byte> borrow_staging() override;
   void keep_order() override { launch(); }
 
   /// Launches what has been gathered.
@@ -33,6 +35,8 @@ private:
     void operator()(std::uint32_t* memory) const { driver().cuMemFree(device_pointer(memory)); }
   };
 
+  using staging = pinned_ptr<std::array<std::byte, most_returned_bytes>>;
+
   void add_row(const kernels::segment& work, std::uint64_t offset, std::uint64_t bytes);
   void launch_table(kernels::table_head head);
 
@@ -42,6 +46,9 @@ private:
   /// Its rows are written as they come, and its operands once it is known where the rows end.
   std::unique_ptr<kernels::table> table_ = std::make_unique<kernels::table>();
   std::vector<std::uint64_t> operands_;
+  /// Freeing pinned memory waits for the device, so these are kept. Each is free while it is
+  /// unique.
+  std::vector<std::shared_ptr<staging::element_type>> stagings_;
   std::uint32_t rows_ = 0;
   std::uint32_t blocks_ = 0;
 };

@@ -1,6 +1,7 @@
 #include "runtime/worker/cuda/nccl_engine.hpp"
 
 #include "runtime/base/ensure.hpp"
+#include "runtime/worker/cuda/graph_cache.hpp"
 #include "runtime/worker/cuda/nccl_collectives.hpp"
 
 #include <algorithm>
@@ -34,7 +35,9 @@ public:
     }
   }
 
-  void connect(const runtime::connect& what) override { sessions_.try_emplace(what.comm, what); }
+  void connect(const runtime::connect& what) override {
+    sessions_.try_emplace(what.comm, what, modules_, recorder_);
+  }
 
   void rendezvous(comm_id comm, byte_view data) override {
     ncclUniqueId id{};
@@ -92,9 +95,11 @@ private:
   enum class phase : std::uint8_t { fresh, connecting, connected, failed, aborted, drained };
 
   struct session {
-    explicit session(const runtime::connect& what) : comm{what} {}
+    session(const runtime::connect& what, modules& code, graph_cache::recorder& recorder)
+        : comm{what}, graphs{code, recorder} {}
 
     nccl_communicator comm;
+    graph_cache graphs;
     phase at = phase::fresh;
     /// Batches that are being launched, or have been and have not left the stream.
     int on_stream = 0;
@@ -111,10 +116,16 @@ private:
     std::optional<interpreter> program{};
     std::optional<stopwatch> watch{};
     runtime::stream::mark_id mark = 0;
+    bool is_cut_short = false;
 
     void cut_short() {
       whole = true;
       next = items.size();
+      is_cut_short = true;
+    }
+
+    bool has_more() const {
+      return next != items.size() || (program && program->in_sequence() && !is_cut_short);
     }
   };
 
@@ -122,6 +133,7 @@ private:
   void abort(session& gone) const {
     const bool connecting = std::exchange(gone.at, phase::aborted) == phase::connecting;
     gone.comm.abort(context_, bell_, std::chrono::seconds{in_service_ && connecting ? 2 : 0});
+    gone.graphs.clear();
   }
 
   /// Drives set-up, and reports a communicator's failure once.
@@ -160,15 +172,23 @@ private:
       if (std::ranges::any_of(next.items, [](const bound_item& work) { return work.item.timed; }))
         next.watch.emplace(stream_);
       if (next.items.front().item.in_order) {
-        next.program.emplace(modules_, kernels_,
-                             surroundings{stream_.get(), comm.get(),
-                                          [&comm](int result) { return comm.await(result); }});
+        next.program.emplace(modules_, kernels_, surroundings_of(comm), &next.owner->graphs);
       } else {
         launch_collectives(comm, next.items, stream_.get(), kernels_);
         next.next = next.items.size();
       }
       launching_ = std::move(next);
     }
+  }
+
+  surroundings surroundings_of(nccl_communicator& comm) {
+    surroundings made{stream_.get(), &stream_, comm.get(),
+                      [&comm](int result) { return comm.await(result); }};
+    if (comm.members() > 1)
+      made.exchange = [this, &comm](const bound_item& work, void* queue) {
+        launch_collectives(comm, {&work, 1}, static_cast<CUstream>(queue), kernels_);
+      };
+    return made;
   }
 
   /// Goes on with the program in hand for as long as NCCL is done with the stream.
@@ -178,12 +198,8 @@ private:
     auto& current = *launching_;
     auto& program = *launching_->program;
     auto* owner = current.owner;
-    while (current.next != current.items.size() && owner->comm.poll() == comm_state::ok) {
-      const auto& work = current.items[current.next++];
-      if (is_collective(work.item.what.kind))
-        launch_collectives(owner->comm, {&work, 1}, stream_.get(), kernels_);
-      else
-        program.execute(work);
+    while (current.has_more() && owner->comm.poll() == comm_state::ok) {
+      program.in_sequence() ? program.go_on() : program.execute(current.items[current.next++]);
       if (!program.failed())
         continue;
       current.cut_short();
@@ -192,7 +208,7 @@ private:
       if (owner->comm.poll() == comm_state::failed && !owner->comm.misused())
         return;
       owner->at = phase::failed;
-      program.report_to(out, work.item.ticket);
+      program.report_to(out, current.items.front().item.ticket);
     }
   }
 
@@ -201,7 +217,7 @@ private:
   bool finish_launch() {
     if (!launching_)
       return true;
-    if (!launching_->whole || launching_->next != launching_->items.size())
+    if (!launching_->whole || launching_->has_more())
       return false;
     auto& owner = *launching_->owner;
     // A broken connection shows as an error while NCCL's launching thread may still be at work.
@@ -219,7 +235,7 @@ private:
   /// An aborted kernel leaves the stream as if it had succeeded, so passing a mark is not enough.
   void collect(reporter& out) {
     for (; !launched_.empty() && stream_.passed(launched_.front().mark); launched_.pop_front()) {
-      const auto& over = launched_.front();
+      auto& over = launched_.front();
       --over.owner->on_stream;
       // What was launched before a work item failed is cut off with it.
       if (over.owner->at != phase::connected || over.owner->comm.poll() == comm_state::failed)
@@ -240,6 +256,7 @@ private:
   bool in_service_;
   runtime::stream stream_{priority::high};
   launcher kernels_{stream_};
+  graph_cache::recorder recorder_;
   std::map<comm_id, session> sessions_;
   std::deque<batch> queue_;
   std::optional<batch> launching_;

@@ -27,11 +27,8 @@ const gpu_access& service_gpus() {
 profiled_range::profiled_range(const char* /*name*/, std::uint64_t /*tag*/) {}
 profiled_range::~profiled_range() = default;
 
-std::unique_ptr<backend> start_cuda(port& /*link*/) {
-  throw std::runtime_error{problem};
-}
-
-std::unique_ptr<processor> start_cuda_processor(port& /*link*/, modules& /*code*/) {
+std::pair<std::unique_ptr<backend>, std::unique_ptr<processor>> start_cuda(port& /*link*/,
+                                                                           modules& /*code*/) {
   throw std::runtime_error{problem};
 }
 

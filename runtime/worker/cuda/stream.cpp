@@ -6,9 +6,6 @@
 namespace regroup::runtime {
 
 stream::stream(priority urgency) {
-  void* pinned = nullptr;
-  REGROUP_CU(cuMemHostAlloc, &pinned, sizeof(mark_id), CU_MEMHOSTALLOC_DEVICEMAP);
-  progress_.reset(new (pinned) mark_id{0});
   CUstream created = nullptr;
   int least = 0;
   int greatest = 0;
@@ -16,6 +13,14 @@ stream::stream(priority urgency) {
   REGROUP_CU(cuStreamCreateWithPriority, &created, CU_STREAM_NON_BLOCKING,
              urgency == priority::high ? greatest : least);
   stream_.reset(created);
+}
+
+CUresult stream::launch(const kernel_call& call) const {
+  if (diverted_)
+    return diverted_(call);
+  return driver().cuLaunchKernel(call.func, call.gridDimX, call.gridDimY, call.gridDimZ,
+                                 call.blockDimX, call.blockDimY, call.blockDimZ,
+                                 call.sharedMemBytes, get(), call.kernelParams, call.extra);
 }
 
 stream::mark_id stream::mark() {

@@ -4,6 +4,7 @@
 
 #include <regroup/ids.hpp>
 
+#include <functional>
 #include <memory>
 #include <optional>
 
@@ -11,6 +12,29 @@ namespace regroup::runtime {
 
 inline CUdeviceptr device_pointer(const void* address) {
   return reinterpret_cast<CUdeviceptr>(address);
+}
+
+struct free_pinned {
+  void operator()(void* memory) const { driver().cuMemFreeHost(memory); }
+};
+
+template <class T>
+using pinned_ptr = std::unique_ptr<T, free_pinned>;
+
+/// Returns host memory that kernels can reach at the same address.
+template <class T>
+pinned_ptr<T> make_pinned() {
+  void* memory = nullptr;
+  REGROUP_CU(cuMemHostAlloc, &memory, sizeof(T), CU_MEMHOSTALLOC_DEVICEMAP);
+  return pinned_ptr<T>{new (memory) T{}};
+}
+
+/// A launch, as a graph's node has it too.
+using kernel_call = CUDA_KERNEL_NODE_PARAMS;
+
+inline kernel_call call_of(CUfunction kernel, unsigned blocks, unsigned threads, void** parameters,
+                           void** extra = nullptr) {
+  return {kernel, blocks, 1, 1, threads, 1, 1, 0, parameters, extra, nullptr, nullptr};
 }
 
 /// A CUDA stream in the current context, with numbered marks that show how far it has got. The GPU
@@ -23,6 +47,12 @@ public:
   explicit stream(priority urgency = priority::normal);
 
   CUstream get() const { return stream_.get(); }
+
+  CUresult launch(const kernel_call& call) const;
+  /// Until this is called again with nothing, `launch` gives its kernels to `instead`.
+  void divert(std::function<CUresult(const kernel_call&)> instead) {
+    diverted_ = std::move(instead);
+  }
 
   /// Puts a mark behind all that is queued.
   mark_id mark();
@@ -46,11 +76,11 @@ private:
       driver().cuStreamSynchronize(handle);
       driver().cuStreamDestroy(handle);
     }
-    void operator()(mark_id* pinned) const { driver().cuMemFreeHost(pinned); }
   };
 
-  std::unique_ptr<mark_id, destroy> progress_;
+  pinned_ptr<mark_id> progress_ = make_pinned<mark_id>();
   std::unique_ptr<CUstream_st, destroy> stream_;
+  std::function<CUresult(const kernel_call&)> diverted_;
   mark_id last_mark_ = 0;
   /// The mark that `passed` last had to refuse, and when it will next ask the driver why.
   mark_id awaited_ = 0;

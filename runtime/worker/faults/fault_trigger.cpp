@@ -81,9 +81,10 @@ std::optional<fault_claim> fault_trigger::strike(const std::optional<fault_claim
   case fault_kind::trap: on_gpu() ? kernels_->trap() : __builtin_trap(); break;
   case fault_kind::slow: std::this_thread::sleep_for(fault.length); break;
   case fault_kind::stall:
+    stalls_until_ = std::max(stalls_until_, clock::now() + fault.length);
     if (on_gpu())
       kernels_->spin(stream, fault.length);
-    for (const auto end = clock::now() + fault.length; !on_gpu() && clock::now() < end;) {
+    while (!on_gpu() && stalls()) {
     }
     break;
   case fault_kind::client_exit: await_release(*claimed); break;

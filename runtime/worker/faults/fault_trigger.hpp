@@ -8,7 +8,6 @@
 #include "runtime/worker/port.hpp"
 #include "runtime/worker/processor.hpp"
 
-#include <functional>
 #include <memory>
 
 namespace regroup::runtime {
@@ -36,6 +35,9 @@ public:
   /// The same where nothing can be put aside, so that a hold stops the whole worker.
   std::optional<fault_kind> pass_blocking(point at, std::uint64_t tag = 0, std::uint32_t entry = 0);
 
+  /// Whether a kernel may be stalling a stream, which work must then not get round.
+  bool stalls() const { return std::chrono::steady_clock::now() < stalls_until_; }
+
 private:
   fault_board& board() const { return *reinterpret_cast<fault_board*>(board_.bytes().data()); }
   bool on_gpu() const { return link_.setup().backend == backend_kind::cuda; }
@@ -49,22 +51,7 @@ private:
   port& link_;
   mapping board_;
   std::unique_ptr<bad_kernels> kernels_;
-};
-
-/// Gives `filter` each report on its way, and passes on those for which it returns true.
-class filtering_reporter final : public reporter {
-public:
-  filtering_reporter(reporter& next, std::function<bool(const report&)> filter)
-      : next_{next}, filter_{std::move(filter)} {}
-
-  void send(const report& what, byte_view tail) override {
-    if (filter_(what))
-      next_.send(what, tail);
-  }
-
-private:
-  reporter& next_;
-  std::function<bool(const report&)> filter_;
+  time_point stalls_until_{};
 };
 
 inline constexpr std::string_view injected_error = "an injected error";

@@ -118,6 +118,7 @@ private:
   void feed(open_ticket& ticket) {
     for (; !ticket.waiting.empty(); ticket.waiting.pop_front()) {
       auto& [head, addresses, factors] = ticket.waiting.front();
+      head.may_reside &= !faults_->stalls();
       const auto middle = middle_of(head);
       if (!head.last || ticket.at != phase::whole || !middle ||
           !faults_->armed(*middle, head.tag)) {

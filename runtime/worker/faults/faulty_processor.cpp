@@ -64,7 +64,9 @@ private:
 
   /// A backup's items are in no order.
   void start(open_ticket& ticket, std::span<const bound_item> items) {
-    inner_->run(items);
+    std::vector<bound_item> given{items.begin(), items.end()};
+    given.front().item.may_reside &= !faults_->stalls();
+    inner_->run(given);
     if (ticket.head.in_order || ticket.head.restores)
       pass(ticket, ticket.head.restores ? point::restore : point::in_flight);
   }

@@ -1,0 +1,97 @@
+#include "runtime/worker/cuda/resident_kernel.hpp"
+
+#include <atomic>
+#include <cstring>
+
+/// The fatbin of kernels/gpu_resident.cu.
+extern "C" unsigned long long regroup_resident_image[]; // NOLINT(modernize-avoid-c-arrays)
+
+namespace regroup::runtime {
+
+resident_kernel::resident_kernel() : module_{regroup_resident_image} {
+  ring_->left_before = 1;
+}
+
+bool resident_kernel::fits(const kernels::segment& work) {
+  return fits(work.what.bytes / (work.what.copies() ? 4 : size_of(work.what.type))) &&
+         work.addresses.size() + (2 * work.factors.size()) <= kernels::order{}.operands.size();
+}
+
+bool resident_kernel::invites() {
+  const auto now = std::chrono::steady_clock::now();
+  const std::chrono::nanoseconds patience{kernels::resident_patience};
+  const auto open = mark() - std::atomic_ref{*stream_.progress()}.load(std::memory_order_acquire);
+  return now - std::exchange(last_request_, now) < patience && open < most_orders;
+}
+
+void resident_kernel::run(const kernels::conversion& work) {
+  kernels::order next{kernels::order_kind::conversion};
+  std::memcpy(next.operands.data(), &work, sizeof work);
+  post(next);
+}
+
+void resident_kernel::transfer(std::byte* to, const std::byte* from, std::size_t bytes) {
+  const std::array addresses{const_cast<std::byte*>(from), to};
+  post({{bytes, 1, 1}, addresses}, true);
+}
+
+std::shared_ptr<std::byte> resident_kernel::borrow_staging() {
+  throw std::logic_error{"the resident kernel is given no step that returns bytes"};
+}
+
+void resident_kernel::post(const kernels::segment& work, bool to_host) {
+  kernels::order next{kernels::order_kind::segment, to_host, 1, work.what};
+  auto* operand = next.operands.begin();
+  std::uint64_t low_bits = kernels::packet_bytes;
+  for (const auto* address : work.addresses)
+    low_bits |= * operand++ = device_pointer(address);
+  for (const auto& [address, bits] : work.factors) {
+    *operand++ = device_pointer(address);
+    *operand++ = bits;
+  }
+  next.alignment = static_cast<std::uint16_t>(low_bits & -low_bits);
+  post(next);
+}
+
+void resident_kernel::post(const kernels::order& next) {
+  std::array<std::uint64_t, kernels::order_words> words{};
+  std::memcpy(words.data(), &next, sizeof next);
+  ++posted_;
+  for (const auto* word = words.begin();
+       auto& cell : ring_->slots.at(posted_ % ring_->slots.size())) {
+    std::atomic_ref{cell.word}.store(*word++, std::memory_order_relaxed);
+    std::atomic_ref{cell.number}.store(posted_, std::memory_order_release);
+  }
+  keep_running();
+}
+
+/// The kernel may leave just as an order is posted, and says which it has missed.
+void resident_kernel::keep_running() {
+  const std::atomic_ref left_before{ring_->left_before};
+  kernels::resident_start start{ring_.get(), stream_.progress(), left_before.load()};
+  if (start.first == 0 || start.first > posted_)
+    return;
+  left_before.store(0);
+  void* parameter = &start;
+  check(stream_.launch(call_of(kernel_, 1, kernels::resident_threads, &parameter)),
+        "cuLaunchKernel");
+}
+
+bool resident_kernel::passed(stream::mark_id which) {
+  keep_running();
+  return stream_.passed(which);
+}
+
+void resident_kernel::finish() {
+  while (!passed(mark())) {
+  }
+}
+
+std::byte* device_view(const std::byte* host) {
+  CUdeviceptr seen = 0;
+  const auto result = driver().cuMemHostGetDevicePointer(&seen, const_cast<std::byte*>(host), 0);
+  // NOLINTNEXTLINE(performance-no-int-to-ptr)
+  return result == CUDA_SUCCESS ? reinterpret_cast<std::byte*>(seen) : nullptr;
+}
+
+} // namespace regroup::runtime
