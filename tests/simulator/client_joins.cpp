@@ -88,6 +88,7 @@ void client::cross_joins() {
     if (counts)
       graph.add(terms.caller, rank, buffer, terms.chain != 0);
     if (!joins_now) {
+      requests_.back().what.what = chaos::verb::fill;
       cluster_.input([&](auto& core) {
         core.compute(terms, {"fill", {}, false, {}, [&](runtime::program_writer& to) {
                                return to.add(runtime::built_in_call{

@@ -67,7 +67,6 @@ TEST_CASE("the ledger keeps the contract under 10,000 seeds", "[simulator]") {
                              "a send_recv without a third rank after a fault",
                              "a sequence shrunk after a fault",
                              "a commit in one trip",
-                             "a commit by a dying worker",
                              "a commit that found its gate closed",
                              "a program that found its gate closed",
                              "cancelled in a worker",

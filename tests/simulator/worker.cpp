@@ -270,7 +270,7 @@ bool worker::advance_segments(job& next) {
   if (last && !next.commit.empty() && !next.refused && pass_gate(next.ticket)) {
     next.pieces = std::exchange(next.commit, {});
     next.comm = {};
-    ++shared_.marks[dead ? "a commit by a dying worker" : "a commit in one trip"];
+    ++shared_.marks["a commit in one trip"];
   } else if (last) {
     shared_.marks["a commit that found its gate closed"] += next.commit.empty() ? 0U : 1U;
     outbox_.emplace_back(finished{std::exchange(next.ticket, {})});

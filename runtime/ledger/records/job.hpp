@@ -114,7 +114,8 @@ struct job {
   /// each.
   void list_counts(std::size_t operation, std::size_t position,
                    std::vector<std::uint64_t>& to) const {
-    const auto members = io_of(operation, position).counts_at != none ? io_of(operation).size() : 0;
+    const auto members =
+        operations[operation].kind == work_kind::all_to_all_v ? io_of(operation).size() : 0;
     to.resize(2 * members);
     for (std::size_t other = 0; other < members; ++other) {
       to[other] = count_between(operation, position, other);
