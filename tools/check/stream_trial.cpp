@@ -10,6 +10,7 @@ std::string try_stream(const basic_client& world, std::mt19937_64& random,
                        const std::function<void()>& strike) {
   constexpr std::size_t count = 1021;
   constexpr std::size_t rounds = 1500;
+  world.call(await_ready{});
   const auto now = world.call(status{});
   const auto ranks = now.placement.engine == engine_kind::direct ? now.devices.size() : 1;
   const auto data = random_data(dtype::u32, count, random);
