@@ -33,9 +33,10 @@ void for_each_region(const argument_call& given, F visit) {
 } // namespace
 
 program_writer::program_writer(job& to, const allocation_table& memory, const team_table& teams,
-                               team_id team, int world_size, bool one_stream)
-    : job_{to}, program_{*to.program}, memory_{memory}, teams_{teams}, own_team_{team}, team_{team},
-      world_size_{world_size}, one_stream_{one_stream && to.has_team()} {}
+                               team_id team, int world_size, const hardware_facts& hardware)
+    : job_{to}, program_{*to.program}, memory_{memory}, teams_{teams}, hardware_{hardware},
+      own_team_{team}, team_{team}, world_size_{world_size},
+      one_stream_{hardware.engine().shares_stream && to.has_team()} {}
 
 std::span<const rank_id> program_writer::team() const {
   return teams_[team_].ranks;
@@ -113,6 +114,8 @@ std::optional<failure> program_writer::add(const collective_call& call) {
   if (auto problem =
           team_index_ == 0 ? add_collective(job_, call, memory_) : add_in_step_team(call))
     return problem;
+  if (auto unsupported = hardware_.check_reducible(job_.operations.back()))
+    return unsupported;
   if (job_.has_step_teams())
     program_.team_of.push_back(team_index_);
   const auto index = static_cast<std::uint32_t>(job_.operations.size() - 1);

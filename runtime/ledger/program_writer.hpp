@@ -102,6 +102,7 @@ struct step_trace {
   std::vector<std::uint32_t> value_offsets;
 };
 
+class hardware_facts;
 class team_table;
 
 /// Turns steps, as a client asked for them, into a program, and checks each as it is added. It owns
@@ -109,9 +110,9 @@ class team_table;
 class program_writer {
 public:
   /// Fills the empty program of `to`. If `to` has a team, its ranks are set and no step may name
-  /// another. With `one_stream`, that team's collectives run in stream order with its instructions.
+  /// another.
   program_writer(job& to, const allocation_table& memory, const team_table& teams, team_id team,
-                 int world_size, bool one_stream);
+                 int world_size, const hardware_facts& hardware);
 
   /// Has the steps that follow use another team than the request's, or with no name that again.
   std::optional<failure> use_team(std::string_view name);
@@ -120,6 +121,7 @@ public:
 
   const job& draft() const { return job_; }
   const allocation_table& memory() const { return memory_; }
+  /// Returns whether the team's collectives run in stream order with its instructions.
   bool one_stream() const { return one_stream_; }
   /// From now on, adding a step also adds to `trace`, unless that is null.
   void trace_into(step_trace* trace) { trace_ = trace; }
@@ -159,6 +161,7 @@ private:
   program& program_;
   const allocation_table& memory_;
   const team_table& teams_;
+  const hardware_facts& hardware_;
   team_id own_team_;
   /// This team is in use, and has that index in the program's `teams`.
   team_id team_;

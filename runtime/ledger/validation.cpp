@@ -190,8 +190,7 @@ std::optional<failure> validator::draft_program(const terms& how, program_call& 
 std::optional<failure> validator::write_program(team_id id, const program_call& call) {
   call.on_team ? begin_on_team(request_kind::program, id) : draft_.reset(request_kind::program);
   draft_.program = entries_.new_program();
-  program_writer writer{draft_, allocations_,    teams_,
-                        id,     settings_.ranks, hardware_.engine().shares_stream};
+  program_writer writer{draft_, allocations_, teams_, id, settings_.ranks, hardware_};
   if (auto wrong = call.write(writer))
     return wrong;
   writer.finish();
@@ -299,11 +298,9 @@ std::optional<failure> validator::find_sealed_output() const {
 }
 
 inline std::optional<failure> validator::check_reducible() const {
-  const auto& irreducible = hardware_.irreducible();
-  for (std::size_t i = 0; !irreducible.empty() && i < draft_.operations.size(); ++i) {
-    if (const auto& what = draft_.operations[i];
-        shape_of(what.kind).reduces && irreducible.contains(what.type))
-      return failure{errc::unsupported, no_rank, irreducible.at(what.type)};
+  for (const auto& what : draft_.operations) {
+    if (auto unsupported = hardware_.check_reducible(what))
+      return unsupported;
   }
   return std::nullopt;
 }
@@ -376,8 +373,6 @@ std::optional<failure> validator::finish_program(const terms& how, program_call&
   made.replayable =
       (how.replayable || !made.user_code || made.loads) && (how.all_or_nothing || !updates);
   made.backs_up = made.replayable && updates;
-  if (auto unsupported = check_reducible())
-    return unsupported;
   if (auto sealed = check_unsealed())
     return sealed;
   if (auto down = check_members(how))

@@ -235,6 +235,9 @@ void request_broker::fail(caller_id caller, failure why) {
   ++request.totals->errors[why.code];
   leases_.remove(caller);
   names_.abandon(caller);
+  if (request.totals == &counts_.of<run_sequence>() && why.code == errc::out_of_memory &&
+      why.effect != effect::not_started)
+    sequences_.back_off();
   request.chain.break_with(why);
   std::visit([&](auto& reply) { reply(std::move(why)); }, request.reply.value());
 }

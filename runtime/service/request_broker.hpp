@@ -107,6 +107,8 @@ private:
   template <collective_request Request>
   void start(const Request& request, caller_id caller) {
     const auto call = collectives_.front().read(request);
+    call.inputs.prefetch();
+    call.outputs.prefetch();
     if (const auto terms = accept(request.options, caller))
       ledger_.collective(*terms, request.options.team, {&call, 1});
   }

@@ -24,7 +24,7 @@ sequence_store::entry& sequence_store::note_run(const std::shared_ptr<const void
 }
 
 bool sequence_store::wants(const entry& which) {
-  if (which.runs < 2 || which.refused)
+  if (which.runs < 2 || which.refused || runs_ < stores_from_)
     return false;
   if (modules_.has_room_for_sequence())
     return true;
@@ -43,6 +43,12 @@ void sequence_store::store(entry& which, std::unique_ptr<stored_program> made,
     return;
   made->set_module(std::move(module));
   which.stored = std::move(made);
+}
+
+void sequence_store::back_off() {
+  stores_from_ = runs_ + runs_until_stale;
+  for (auto& [key, each] : entries_)
+    each.stored.reset();
 }
 
 void sequence_store::drop_destroyed() {

@@ -33,11 +33,15 @@ public:
   bool wants(const entry& which);
   void store(entry& which, std::unique_ptr<stored_program> made, std::string_view file);
 
+  /// A worker has lacked room, perhaps for a sequence. None is stored for a while.
+  void back_off();
+
   void drop_destroyed();
 
 private:
   module_registry& modules_;
   std::uint64_t runs_ = 0;
+  std::uint64_t stores_from_ = 0;
   std::map<std::pair<const void*, std::string>, entry> entries_;
 };
 

@@ -92,22 +92,21 @@ void stored_program::take_operations(const runtime::job& draft) {
 
 void stored_program::find_uses() {
   const bool unsettles = std::ranges::any_of(regions_, [&](const runtime::region& each) {
-    return std::ranges::binary_search(
-        settled_uses_, each.allocation, {},
-        [](const runtime::use& used) { return used.bytes.allocation; });
+    return std::ranges::binary_search(settled_uses_, each.allocation, {}, runtime::allocation_of);
   });
-  runtime::footprint sum;
+  touched_.clear();
   for (const auto& [member, writes, region, whole, bytes] :
        unsettles ? touches_ : unsettled_touches_) {
     auto now = region == none ? bytes : regions_[region];
     if (region != none && !whole)
       now.range = {now.range.begin + bytes.range.begin, now.range.begin + bytes.range.end};
-    sum.note(member, now, writes);
+    if (!now.empty())
+      touched_.push_back({member, now, writes ? runtime::access::write : runtime::access::read});
   }
   uses_.clear();
   if (!unsettles)
     uses_ = settled_uses_;
-  sum.append_uses(uses_);
+  runtime::footprint::sum_up(touched_, uses_);
 }
 
 void stored_program::put(std::uint32_t at, runtime::byte_view bytes) {

@@ -104,6 +104,7 @@ private:
   std::vector<runtime::region> regions_;
   std::vector<std::byte> arguments_;
   std::vector<std::vector<runtime::operand>> operands_;
+  std::vector<runtime::use> touched_;
   std::vector<runtime::use> uses_;
 };
 

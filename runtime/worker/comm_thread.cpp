@@ -166,6 +166,7 @@ void comm_thread::execute(delivery<command>& next) {
 void comm_thread::accept(const work_item& next, byte_view tail) {
   if (next.ticket.attempt != 0)
     port_.shared().last_taken.store(next.ticket.attempt, std::memory_order_relaxed);
+  alone_ = next.may_reside;
   auto bound = bind_item(next, tail, arenas_);
   if (bound.code.code == opcode::sequence || bound.code.code == opcode::prepare)
     bound.stored = modules_.sequence(bound.code.module, arenas_);
@@ -277,6 +278,7 @@ void comm_thread::move_chunks() {
     const auto* chunk = link.peek_chunk(bytes);
     if (chunk == nullptr)
       break;
+    next.item.may_reside &= alone_;
     backend_.write(next.item, next.output, {chunk, bytes});
     link.pop_chunk();
     moved += bytes;
@@ -293,6 +295,7 @@ void comm_thread::move_chunks() {
     auto* chunk = link.reserve_chunk(bytes);
     if (chunk == nullptr)
       break;
+    next.item.may_reside &= alone_;
     backend_.read(next.item, {chunk, bytes}, next.input);
     link.commit_chunk();
     moved += bytes;

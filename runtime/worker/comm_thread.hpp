@@ -59,6 +59,9 @@ private:
   /// The open transfers. The front of each queue advances as its chunks move.
   std::deque<bound_item> uploads_;
   std::deque<bound_item> downloads_;
+  /// This is the latest item's `may_reside`. A transfer's own is stale once a user's kernel has
+  /// overtaken it, which could keep the resident kernel, and so this thread, waiting.
+  bool alone_ = false;
 };
 
 } // namespace regroup::runtime

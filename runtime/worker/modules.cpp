@@ -102,6 +102,8 @@ void modules::unload(module_id id) {
 
 modules::offered& modules::find(module_id id) {
   const std::scoped_lock lock{mutex_};
+  if (!offered_.contains(id)) // A spare may be offered a sequence whose code has just gone.
+    throw instruction_error{errc::load_failed, "its module has been unloaded"};
   auto& known = offered_.at(id);
   if (known.what.kind == module_kind::refused)
     throw instruction_error{errc::load_failed, known.text};

@@ -95,7 +95,7 @@ TEST_CASE("a sequence that may shrink goes on without a rank, and takes effect o
   const auto step = [&](const buffer_list& buffers, const options& how) {
     std::vector<sequence::step> steps;
     for (const auto& each : buffers)
-      steps.emplace_back(world.own.mix_task(each, each, 5));
+      steps.emplace_back(world.own.mix_task(each, each, 5U));
     steps.emplace_back(all_reduce{buffers});
     steps.emplace_back(world.named("describe", each_rank));
     return all_of(std::move(steps), how);

@@ -294,6 +294,21 @@ TEST_CASE("a node that has no descriptor for a module refuses it, and loses noth
   world->call(load);
 }
 
+TEST_CASE("a sequence that a node cannot store goes on step by step", "[limits][nodes]") {
+  test_nodes nodes{1};
+  auto settings = nodes.settings(1);
+  settings.engine = direct;
+  test_world world{settings};
+  const auto data = world->call(allocate{0, dtype::u32, 1});
+  const sequence step{{fill{data, value_parameter{0}}}};
+  world->call(run_sequence{step, {}, {1U}});
+  world.await_spares();
+  const scoped_limit limit{RLIMIT_NOFILE, 3, nodes[0].pid()};
+  CHECK(world.refusal(run_sequence{step, {}, {2U}}).code == errc::out_of_memory);
+  world->call(run_sequence{step, {}, {3U}});
+  CHECK(world->call(download{data}).as<std::uint32_t>()[0] == 3);
+}
+
 TEST_CASE("threads keep no descriptor of the arenas that they are lent", "[limits]") {
   constexpr int ranks = 8;
   test_world world{thread_config(ranks, direct)};

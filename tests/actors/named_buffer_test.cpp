@@ -81,7 +81,7 @@ TEST_CASE("requests read a sealed buffer, and are refused if they would write it
   for (const auto& why :
        {world.refusal(upload{sealed[0], last}), world.refusal(copy{others[0], sealed[0]}),
         world.refusal(all_reduce{sealed}), world.refusal(lease{sealed[1], usage::write}),
-        world.refusal(world.own.mix_task(others[1], sealed[1], 1))}) {
+        world.refusal(world.own.mix_task(others[1], sealed[1], 1U))}) {
     CHECK(why.code == errc::invalid_argument);
     CHECK(why.cause.find("sealed") != std::string::npos);
   }

@@ -136,6 +136,8 @@ void print_scenarios() {
   for (const auto& what : std::initializer_list<scenario>{
            {"1 rank, out of place, 1 open", 1, 100, 1, false},
            {"4 ranks, out of place, 1 open", 4, 100, 1, false},
+           {"4 ranks, out of place, 100 open", 4, 100, 100, false},
+           {"4 ranks, out of place, 10,000 open", 4, 100, 10'000, false},
            {"4 ranks, in place, 1 open", 4, 100, 1, true},
            {"4 ranks, in place, 100 open", 4, 100, 100, true},
            {"4 ranks, in place, 10,000 open", 4, 100, 10'000, true},

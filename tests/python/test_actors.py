@@ -65,6 +65,28 @@ class Account(regroup.Actor):
         np.from_dlpack(to)[:] = 2 * np.from_dlpack(source)
 
 
+class Scribe(regroup.Actor):
+    @regroup.read_only
+    def note(self, folder, word):
+        with (folder / str(self.rank)).open("a") as file:
+            file.write(word)
+        wait_until(lambda: not (folder / "closed").exists())
+
+
+def test_neither_priority_nor_cancel_reorders_calls_that_ranks_share(world, tmp_path):
+    a, b, c = (world.spawn(Scribe.options(name=name)) for name in "abc")
+    (tmp_path / "closed").touch()
+    a.note(tmp_path, "a")
+    wait_until(lambda: (tmp_path / "0").exists() and (tmp_path / "1").exists())
+    b.note.options(tag=9)(tmp_path, "b")
+    last = c.note.options(priority="high")(tmp_path, "c")
+    wait_until(lambda: world.status().result().open_requests == 3)
+    assert world.cancel(9).result().too_late == 1
+    (tmp_path / "closed").unlink()
+    last.result()
+    assert [(tmp_path / rank).read_text() for rank in "01"] == ["abc", "abc"]
+
+
 def test_a_call_runs_on_every_rank(world):
     account = world.spawn(Account, start=10)
     assert [each[:2] for each in account.add(5).results()] == [(15, 0), (15, 1)]

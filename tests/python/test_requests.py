@@ -108,6 +108,22 @@ def test_built_in_operations_and_sequences(world):
     assert read(world, y) == [(1.5 * data).tolist()]
 
 
+def test_one_sequence_serves_every_position(world):
+    cache = world.allocate(0, "i32", 12).result()
+    token, position = regroup.ValueParameter(0), regroup.ValueParameter(1)
+    sequence = regroup.Sequence(
+        [
+            steps.fill(cache.slice(position * 3, 3), token),
+            steps.into_reply(cache.slice(0, (position + 1) * 3)),
+        ]
+    )
+    for at in range(4):
+        done = world.run_sequence(sequence, [], [np.int32(7 + at), np.uint32(at)]).result()
+        assert np.frombuffer(done.returned[0], "i4").tolist() == np.repeat(range(7, 8 + at), 3).tolist()
+    assert done.graph_steps == (1 if on_gpu(world) else 0)
+    error_of(world.run_sequence(sequence, [], [np.int32(0), np.uint32(4)]), "invalid_argument")
+
+
 def test_a_task_gets_its_buffers_and_values(world):
     library = world.load_library(TASKS).result()
     buffers = [world.allocate(rank, "u32", 4).result() for rank in (0, 1)]
@@ -120,6 +136,8 @@ def test_a_task_gets_its_buffers_and_values(world):
     ).result()
     assert read(world, *buffers) == [[5] * 4, [8, 11, 14, 17]]
     error_of(world.task(library["none"], 0), "not_found")
+    wide = [regroup.reads(buffers[0]), regroup.writes(buffers[0]), np.uint64(5)]
+    assert "arguments[2]" in error_of(world.task(library["mix"], 0, wide), "invalid_argument").cause
 
 
 def test_a_kernel_is_compiled_and_launched(world):

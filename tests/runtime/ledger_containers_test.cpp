@@ -151,10 +151,11 @@ TEST_CASE("a wait queue keeps the order of a sorted list, whoever leaves it", "[
 
 TEST_CASE("deadlines keep the order of a sorted list, whichever leaves", "[order]") {
   std::mt19937 random{std::random_device{}()};
+  const auto drift = GENERATE(0U, 20U);
   deadline_queue queue;
   std::multimap<time_point, std::uint32_t> sorted;
   for (std::uint32_t entry = 0; entry < 4000; ++entry) {
-    const time_point when{duration{random() % 50}};
+    const time_point when{duration{(drift * entry) + (random() % 50)}};
     queue.add(entry, when);
     sorted.emplace(when, entry);
     while (sorted.size() > 1 + (random() % 2000)) {

@@ -108,7 +108,7 @@ TEST_CASE("NCCL's environment changes only where ranks do share a GPU", "[placem
         std::vector<std::string>(2, "COMM_BLOCKING=1 COMM_BLOCKING=0 "));
   CHECK(spec_for(settings, where(), 0).defaults ==
         std::vector<std::string>{"NCCL_RUNTIME_CONNECT=0", "NCCL_NVLS_ENABLE=0",
-                                 "MALLOC_MMAP_THRESHOLD_=1048576"});
+                                 "NCCL_GRAPH_REGISTER=0", "MALLOC_MMAP_THRESHOLD_=1048576"});
 
   // The first ranks of both GPUs stay one host, and so keep their NVLink.
   settings = {.ranks = 3, .share_gpus = true};

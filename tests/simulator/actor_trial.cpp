@@ -16,6 +16,7 @@ public:
       : trial{settings, machine}, ranks_(static_cast<std::size_t>(settings.ranks)),
         members_(ranks_.size()) {
     std::iota(ranks_.begin(), ranks_.end(), 0);
+    shared.actor_spans_ranks = ranks_.size() > 1;
     shared.actor = [this](const worker& in, word number, std::size_t moved) {
       return advance(in, number, moved);
     };
@@ -75,7 +76,8 @@ private:
         {writes ? buffers_ : 0, writes,
          shared.one_in(4) ? bad.at(chaos::below(shared.random, 3)) : call_step::returns,
          !shared.stormy});
-    const auto how = open([this, number](const reply& outcome) { settle(number, outcome); });
+    auto how = open([this, number](const reply& outcome) { settle(number, outcome); });
+    how.priority = number % 2 == 0 ? priority::normal : priority::high;
     const auto write = [&](program_writer& to) {
       const auto key = std::as_bytes(std::span{&number, 1});
       auto problem = to.add(actor_call{actor, ranks_, memory_,

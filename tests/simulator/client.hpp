@@ -104,6 +104,8 @@ private:
     std::optional<chaos::outcome> use{};
     /// It must succeed at its first attempt.
     bool bystander = false;
+    /// It is on the team of all ranks, whichever its steps name.
+    bool named_by_steps = false;
   };
 
   struct lease {

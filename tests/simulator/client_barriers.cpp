@@ -37,6 +37,8 @@ bool client::must_wait(const request& barrier, bool for_shrinkable) const {
     const auto& what = earlier.what;
     if (earlier.owed == 0 || earlier.follows || (what.may_shrink && !for_shrinkable))
       continue;
+    if (earlier.named_by_steps)
+      return true;
     for (std::size_t member = 0; member < what.ranks.size(); ++member) {
       if ((what.input(member) || what.output(member)) &&
           std::ranges::count(barrier.what.ranks, what.ranks[member]) != 0)

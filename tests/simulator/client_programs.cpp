@@ -8,6 +8,7 @@ using namespace runtime;
 using chaos::verb;
 
 void client::submit_program(const terms& terms, const manner& how) {
+  requests_.back().named_by_steps = how.named_by_steps;
   const auto& a = requests_.back().what;
   std::vector<buffer_id> out;
   out.reserve(a.ranks.size());

@@ -161,6 +161,9 @@ bool worker::advance_instructions(job& next) {
   const auto& [from, to] = operands;
   const auto kind = static_cast<task_kind>(head.routine);
   if (head.code == opcode::message) {
+    if (const auto& item = next.item.value();
+        shared_.actor_spans_ranks && (item.gated || item.urgent))
+      throw violation{"one rank may take an actor's call out of its order"};
     next.instructions.pop_front();
     return true;
   }

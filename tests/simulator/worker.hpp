@@ -56,6 +56,8 @@ struct hardware {
   static constexpr std::uint64_t small_arena = std::uint64_t{2} << 20U;
   /// Is given the number of a call, and how many moves that has made in the worker.
   std::function<call_step(const worker&, word, std::size_t)> actor{};
+  /// The actor is on several ranks, which must all begin its calls in the order of their sending.
+  bool actor_spans_ranks = false;
 
   bool one_in(std::size_t odds) { return chaos::below(random, odds) == 0; }
   /// Each incarnation of a node has memory of its own.

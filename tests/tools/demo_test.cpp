@@ -37,9 +37,9 @@ TEST_CASE("check passes, with a rebuild for every kill", "[command][check]") {
   CHECK(report.at("rebuilds") >= 21);
   auto subjects = collective_names();
   subjects.insert(subjects.end(), {"premul_sum", "barrier", "join", "group", "team", "fill", "copy",
-                                   "cast", "scale", "axpy", "task", "sequence"});
+                                   "cast", "scale", "axpy", "task", "sequence", "stream"});
   if (on_gpu())
-    subjects.emplace_back("launch");
+    subjects.insert(subjects.end(), {"launch", "resident"});
   CHECK(std::ranges::is_permutation(report.at("collectives").get<std::vector<std::string>>(),
                                     subjects));
 }

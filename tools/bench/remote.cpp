@@ -58,8 +58,8 @@ rows remote_small(const config& settings, const placement& where) {
     std::ranges::copy(round_trip(count), std::back_inserter(trips));
     return engine(count);
   };
-  const auto [own, bare] =
-      take_turns(one_by_one(world, work.requests()), engine_and_trips, 10, 200);
+  const auto [own, bare] = take_turns(one_by_one(world, work.requests()), engine_and_trips, 10,
+                                      where.backend == backend_kind::cuda ? 50 : 200);
   work.verify();
   return {{"remote_small", "us", median(own), median(trips) + median(bare)},
           {"remote_control", "us", median(own) - median(bare), median(trips)}};

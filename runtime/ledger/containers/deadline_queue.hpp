@@ -1,19 +1,20 @@
 #pragma once
 
+#include "runtime/ledger/ids.hpp"
+
 #include <regroup/ids.hpp>
 
 #include <algorithm>
 #include <cstdint>
 #include <functional>
-#include <span>
 #include <tuple>
 #include <vector>
 
 namespace regroup::runtime {
 
 /// Owns the deadlines of entries. The earliest is first, and equal ones keep the order in which
-/// they came. The queue is a d-ary heap in one array, since a tree's nodes miss the cache when
-/// deadlines come in no order.
+/// they came. Those that come in order, as with one timeout for all, are a list. The others are a
+/// d-ary heap in one array, since a tree's nodes miss the cache.
 class deadline_queue {
 public:
   struct item {
@@ -26,34 +27,67 @@ public:
     }
   };
 
-  bool empty() const { return items_.empty(); }
-  std::size_t size() const { return items_.size(); }
-  const item& front() const { return items_.front(); }
-  time_point deadline_of(std::uint32_t entry) const { return items_[positions_[entry]].when; }
-  std::span<const item> in_no_order() const { return items_; }
+  bool empty() const { return size_ == 0; }
+  std::size_t size() const { return size_; }
+  time_point deadline_of(std::uint32_t entry) const { return places_[entry].own.when; }
+
+  const item& front() const {
+    if (items_.empty() || (first_ != none && places_[first_].own < items_.front()))
+      return places_[first_].own;
+    return items_.front();
+  }
+
+  std::vector<item> in_no_order() const {
+    auto all = items_;
+    for (auto entry = first_; entry != none; entry = places_[entry].next)
+      all.push_back(places_[entry].own);
+    return all;
+  }
 
   std::vector<item> in_order() const {
-    auto all = items_;
+    auto all = in_no_order();
     std::ranges::sort(all, std::less{});
     return all;
   }
 
   void add(std::uint32_t entry, time_point when) {
-    if (entry >= positions_.size())
-      positions_.resize(entry + 1);
-    items_.emplace_back();
-    sift(items_.size() - 1, {when, ++arrivals_, entry});
+    if (entry >= places_.size())
+      places_.resize(entry + 1);
+    ++size_;
+    places_[entry] = {{when, ++arrivals_, entry}, none, last_, none};
+    if (last_ == none || places_[last_].own.when <= when) {
+      (last_ == none ? first_ : places_[last_].next) = entry;
+      last_ = entry;
+    } else {
+      items_.emplace_back();
+      sift(items_.size() - 1, places_[entry].own);
+    }
   }
 
   void remove(std::uint32_t entry) {
+    --size_;
+    const auto& gone = places_[entry];
+    if (gone.position == none) {
+      (gone.previous == none ? first_ : places_[gone.previous].next) = gone.next;
+      (gone.next == none ? last_ : places_[gone.next].previous) = gone.previous;
+      return;
+    }
     const auto last = items_.back();
     items_.pop_back();
     if (last.entry != entry)
-      sift(positions_[entry], last);
+      sift(gone.position, last);
   }
 
 private:
   static constexpr std::size_t children = 4;
+
+  struct place {
+    item own{};
+    /// This is the index in the heap, or `none` for an item of the list.
+    std::uint32_t position = none;
+    std::uint32_t previous = none;
+    std::uint32_t next = none;
+  };
 
   /// Moves a gap up or down to where `moved` belongs, and puts it there.
   void sift(std::size_t gap, const item& moved) {
@@ -78,12 +112,15 @@ private:
 
   void put(std::size_t position, const item& what) {
     items_[position] = what;
-    positions_[what.entry] = static_cast<std::uint32_t>(position);
+    places_[what.entry].position = static_cast<std::uint32_t>(position);
   }
 
   std::vector<item> items_;
-  /// This holds each entry's index in `items_`.
-  std::vector<std::uint32_t> positions_;
+  /// There is one for each entry.
+  std::vector<place> places_;
+  std::uint32_t first_ = none;
+  std::uint32_t last_ = none;
+  std::size_t size_ = 0;
   std::uint64_t arrivals_ = 0;
 };
 

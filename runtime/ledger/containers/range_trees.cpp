@@ -14,15 +14,43 @@ std::uint64_t treap_priority(std::uint64_t id) {
 } // namespace
 
 void range_trees::insert(id& root, id added, byte_range range) {
-  if (added >= nodes_.size())
-    nodes_.resize(std::size_t{added} + 1);
-  nodes_[added] = {range, range.end};
-  const auto [before, after] = split(root, added);
-  root = joined(joined(before, added), after);
+  if (added >= members_.size())
+    members_.resize(std::size_t{added} + 1);
+  const auto own = node_for(root, range);
+  const auto next = std::exchange(nodes_[own].first_member, added);
+  members_[added] = {own, none, next};
+  if (next != none)
+    members_[next].previous = added;
 }
 
-bool range_trees::precedes(id a, id b) const {
-  return std::tie(nodes_[a].range.begin, a) < std::tie(nodes_[b].range.begin, b);
+void range_trees::erase(id& root, id gone) {
+  const auto [own, previous, next] = members_[gone];
+  (previous == none ? nodes_[own].first_member : members_[previous].next) = next;
+  if (next != none) {
+    members_[next].previous = previous;
+  } else if (previous == none) {
+    root = without(root, own);
+    nodes_.recycle(own);
+  }
+}
+
+/// Adds the node if the set has none for this range.
+range_trees::id range_trees::node_for(id& root, byte_range range) {
+  for (auto top = root; top != none;
+       top = precedes(range, top) ? nodes_[top].left : nodes_[top].right) {
+    if (nodes_[top].range == range)
+      return top;
+  }
+  const auto added = nodes_.acquire();
+  nodes_[added] = {range, range.end};
+  const auto [before, after] = split(root, range);
+  root = joined(joined(before, added), after);
+  return added;
+}
+
+bool range_trees::precedes(byte_range range, id other) const {
+  const auto& [begin, end] = nodes_[other].range;
+  return std::tie(range.begin, range.end) < std::tie(begin, end);
 }
 
 range_trees::id range_trees::refreshed(id top) {
@@ -43,8 +71,10 @@ void range_trees::find(id root, byte_range range, std::vector<id>& found) const 
     find(nodes_[top].left, range, found);
     if (nodes_[top].range.begin >= range.end)
       return;
-    if (nodes_[top].range.end > range.begin)
-      found.push_back(top);
+    if (nodes_[top].range.end <= range.begin)
+      continue;
+    for (auto each = nodes_[top].first_member; each != none; each = members_[each].next)
+      found.push_back(each);
   }
 }
 
@@ -59,12 +89,12 @@ range_trees::id range_trees::joined(id left, id right) {
   return refreshed(right);
 }
 
-std::pair<range_trees::id, range_trees::id> range_trees::split(id top, id at) {
+std::pair<range_trees::id, range_trees::id> range_trees::split(id top, byte_range at) {
   if (top == none)
     return {none, none};
   auto& own = nodes_[top];
   id rest = none;
-  if (precedes(top, at)) {
+  if (!precedes(at, top)) {
     std::tie(own.right, rest) = split(own.right, at);
     return {refreshed(top), rest};
   }
@@ -76,7 +106,7 @@ range_trees::id range_trees::without(id top, id gone) {
   auto& own = nodes_[top];
   if (top == gone)
     return joined(own.left, own.right);
-  auto& side = precedes(gone, top) ? own.left : own.right;
+  auto& side = precedes(nodes_[gone].range, top) ? own.left : own.right;
   side = without(side, gone);
   return refreshed(top);
 }

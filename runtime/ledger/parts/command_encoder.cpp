@@ -39,7 +39,7 @@ inline work_item& command_encoder::begin_ticket(entry& e, std::uint32_t member) 
   next.comm = for_engine ? e.comm() : comm_id{};
   next.tag = e.requesters.tag();
   next.timed = e.timed;
-  next.urgent = e.priority == priority::high;
+  next.urgent = e.priority == priority::high && !e.job.keeps_order_across_ranks();
   next.may_reside = sharing_.note_work(rank);
   next.in_order = next.restores = next.gated = false;
   batches_[rank].open |= for_engine;

@@ -11,7 +11,8 @@ bool gate_keeper::has_gate(const entry& e) const {
 bool gate_keeper::guard_start(const entry& e, share& which) const {
   const auto& run = *e.job.program;
   const bool guards = e.requesters.tag() != 0 && e.at() == stage::computing && run.phase == 0 &&
-                      e.attempts.count() == 1 && !run.loads && has_gate(e);
+                      e.attempts.count() == 1 && !run.loads && !e.job.keeps_order_across_ranks() &&
+                      has_gate(e);
   which.gate = guards ? gate_state::open : gate_state::absent;
   return guards;
 }

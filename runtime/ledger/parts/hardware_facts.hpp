@@ -2,6 +2,7 @@
 
 #include "runtime/ledger/records/engine_table.hpp"
 #include "runtime/ledger/records/job.hpp"
+#include "runtime/link/shape.hpp"
 
 #include <regroup/machine.hpp>
 
@@ -36,6 +37,12 @@ public:
   bool keeps_standby() const { return keeps_standby_; }
   /// Returns the types that cannot be reduced, each with the reason.
   const std::map<dtype, std::string>& irreducible() const { return irreducible_; }
+
+  std::optional<failure> check_reducible(const operation& what) const {
+    if (irreducible_.contains(what.type) && shape_of(what.kind).reduces)
+      return failure{errc::unsupported, no_rank, irreducible_.at(what.type)};
+    return std::nullopt;
+  }
 
   /// Returns whether any member's worker can run the job's collectives, on the memory of all.
   bool any_member_runs(const job& work) const { return engine_.runs_segments && work.has_team(); }

@@ -126,6 +126,9 @@ struct job {
   /// Returns the actor that the job calls, or 0.
   module_id actor() const { return program ? program->actor : 0; }
 
+  /// Actors share a process group, so all ranks must begin calls on several in one order.
+  bool keeps_order_across_ranks() const { return actor() != 0 && ranks.size() > 1; }
+
   bool involves(const program::step& step, std::size_t member) const {
     if (step.member != none)
       return step.member == member;

@@ -3,6 +3,7 @@
 #include "runtime/worker/cuda/cuda_processor.hpp"
 
 #include "runtime/worker/cuda/graph_cache.hpp"
+#include "runtime/worker/cuda/lone_launcher.hpp"
 
 #include <deque>
 
@@ -77,7 +78,14 @@ private:
     const auto start = clock::now();
     interpreter work{modules_, bench_, {stream_.get(), &stream_}, &graphs_};
     auto watch = head.timed ? std::optional<stopwatch>{stream_} : std::nullopt;
+    static const bool use_lone = std::getenv("RG_NO_LONE") == nullptr;
+    if (const auto& code = items.front().code;
+        use_lone && begun_.empty() && items.size() == 1 && code.code == opcode::kernel)
+      stream_.divert([this, module = code.module](const kernel_call& call) {
+        return lone_.launch(module, call, stream_.get());
+      });
     work.execute_all(items, gates_);
+    stream_.divert({});
     if (watch)
       watch->stop();
     begun_.add({stream_.mark(), head.ticket, std::move(work), std::move(watch)});
@@ -92,6 +100,7 @@ private:
   modules& modules_;
   gates& gates_;
   graph_cache& graphs_;
+  lone_launcher lone_;
   runtime::stream stream_;
   launcher bench_{stream_};
   std::deque<std::vector<bound_item>> waiting_;
@@ -117,6 +126,9 @@ public:
     const auto& [head, code] = std::tie(items.front().item, items.front().code);
     if (code.code == opcode::prepare && items.front().stored)
       unprepared_[static_cast<std::uint32_t>(code.module)] = items.front().stored;
+    // The loading thread could otherwise unload kernels while this one makes a graph of them.
+    if (code.code == opcode::unload && code.module != 0)
+      unprepared_.clear();
     if (head.queue == queue_id::loading) {
       loading_->run(items);
     } else if (head.may_reside && !head.timed && items.size() <= resident_kernel::most_orders &&

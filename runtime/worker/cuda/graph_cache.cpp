@@ -90,8 +90,8 @@ bool graph_cache::record(interpreter& reader, bound_item& work, F take) {
 }
 
 /// Returns null if the step fails, returns bytes, or does what a capture forbids.
-graph_cache::graph_ptr graph_cache::capture(bound_item& work, const work_item& head,
-                                            const surroundings& around) {
+graph_ptr graph_cache::capture(bound_item& work, const work_item& head,
+                               const surroundings& around) {
   auto* queue = recorder_.stream.get();
   auto reader = make_reader(around);
   work.item.ticket = head.ticket;

@@ -30,12 +30,6 @@ public:
   void clear() { plans_.clear(); }
 
 private:
-  struct destroy {
-    void operator()(CUgraph handle) const { driver().cuGraphDestroy(handle); }
-    void operator()(CUgraphExec handle) const { driver().cuGraphExecDestroy(handle); }
-  };
-  using graph_ptr = std::unique_ptr<CUgraph_st, destroy>;
-
   struct node {
     /// A step that launches nothing has none.
     CUgraphNode handle = nullptr;
@@ -46,7 +40,7 @@ private:
     std::span<stored_part::step> steps;
     std::vector<node> nodes{};
     graph_ptr source{};
-    std::unique_ptr<CUgraphExec_st, destroy> executable{};
+    executable_ptr executable{};
   };
 
   struct plan {

@@ -16,11 +16,7 @@ stream::stream(priority urgency) {
 }
 
 CUresult stream::launch(const kernel_call& call) const {
-  if (diverted_)
-    return diverted_(call);
-  return driver().cuLaunchKernel(call.func, call.gridDimX, call.gridDimY, call.gridDimZ,
-                                 call.blockDimX, call.blockDimY, call.blockDimZ,
-                                 call.sharedMemBytes, get(), call.kernelParams, call.extra);
+  return diverted_ ? diverted_(call) : launch_on(get(), call);
 }
 
 stream::mark_id stream::mark() {
@@ -40,7 +36,7 @@ bool stream::passed(mark_id which) {
   if (static_cast<std::int32_t>(reached - which) >= 0) // marks wrap
     return true;
   const auto now = std::chrono::steady_clock::now();
-  const bool waited = std::exchange(awaited_, which) == which;
+  const bool waited = std::exchange(stalled_at_, reached) == reached;
   if (waited && now < next_check_)
     return false;
   next_check_ = now + check_interval;

@@ -37,6 +37,19 @@ inline kernel_call call_of(CUfunction kernel, unsigned blocks, unsigned threads,
   return {kernel, blocks, 1, 1, threads, 1, 1, 0, parameters, extra, nullptr, nullptr};
 }
 
+inline CUresult launch_on(CUstream queue, const kernel_call& call) {
+  return driver().cuLaunchKernel(call.func, call.gridDimX, call.gridDimY, call.gridDimZ,
+                                 call.blockDimX, call.blockDimY, call.blockDimZ,
+                                 call.sharedMemBytes, queue, call.kernelParams, call.extra);
+}
+
+struct destroy_graph {
+  void operator()(CUgraph handle) const { driver().cuGraphDestroy(handle); }
+  void operator()(CUgraphExec handle) const { driver().cuGraphExecDestroy(handle); }
+};
+using graph_ptr = std::unique_ptr<CUgraph_st, destroy_graph>;
+using executable_ptr = std::unique_ptr<CUgraphExec_st, destroy_graph>;
+
 /// A CUDA stream in the current context, with numbered marks that show how far it has got. The GPU
 /// writes them to host memory, so looking costs no call. Its destructor waits for its work.
 class stream {
@@ -82,8 +95,8 @@ private:
   std::unique_ptr<CUstream_st, destroy> stream_;
   std::function<CUresult(const kernel_call&)> diverted_;
   mark_id last_mark_ = 0;
-  /// The mark that `passed` last had to refuse, and when it will next ask the driver why.
-  mark_id awaited_ = 0;
+  /// How far the stream had got when `passed` last said no, and when that will ask the driver why.
+  std::optional<mark_id> stalled_at_;
   time_point next_check_{};
 };
 
