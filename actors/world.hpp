@@ -104,6 +104,7 @@ private:
       std::make_shared<barrier_definitions>();
 
   bool polling_ = false;
+  time_point polled_{};
   runtime::pacer pacer_{!settings_.nodes.empty()};
   time_point alarm_ = runtime::never;
 

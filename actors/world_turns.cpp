@@ -39,10 +39,17 @@ void world::end_turn(time_point now) {
   set_alarm(now);
 }
 
-/// A poll that is in the mailbox already will send the requests before it together.
+/// A poll that is in the mailbox already will send the requests before it together. If they are
+/// many, the workers are not left idle until then.
 void world::poll(time_point now) try {
-  if (polling_)
+  constexpr std::chrono::microseconds longest_pause{25};
+  if (polling_ && now - polled_ < longest_pause)
     return;
+  polled_ = now;
+  if (polling_) {
+    workers_->poll(now);
+    return;
+  }
   const auto& ledger = broker_->ledger();
   // A Python actor's call is bound by its CPU, which a spinning thread may share a core with.
   const auto busy = [&](duration quiet) {

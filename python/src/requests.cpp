@@ -69,6 +69,13 @@ struct reader {
     }
   }
 
+  static void into(nb::handle from, priority& to) {
+    const auto wanted = as<std::string>(from);
+    if (wanted != "normal" && wanted != "high")
+      throw misfit{std::string{"must be one of normal, high, not "} + nb::repr(from).c_str()};
+    to = wanted == "high" ? priority::high : priority::normal;
+  }
+
   template <class T>
   static void into(nb::handle from, std::optional<T>& to) {
     if (!from.is_none())

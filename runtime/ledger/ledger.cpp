@@ -63,10 +63,8 @@ void ledger::settle() {
     } else if (dependencies_.has_vacated()) {
       memory_.free_allocation(dependencies_.take_vacated());
     } else if (todo_.has_start()) {
-      if (auto& e = entries_[todo_.take_start()]; e.at() == stage::waiting) {
-        lookahead_.note_start(e);
+      if (auto& e = entries_[todo_.take_start()]; e.at() == stage::waiting)
         execution_.start(e);
-      }
     } else if (todo_.has_resumption()) {
       if (auto* e = entries_.find(todo_.take_resumption()))
         replays_.resume(*e);
@@ -106,11 +104,8 @@ inline bool ledger::accepted(const terms& how, std::optional<failure>&& refusal)
 
 inline void ledger::admit(const terms& how, std::optional<failure>&& refusal) {
   // Even a draft that is refused may have made a team of survivors.
-  if (accepted(how, std::move(refusal))) {
-    auto& e = admissions_.open(validation_.draft(), how);
-    admissions_.enter(e, how);
-    lookahead_.note_arrival(e);
-  }
+  if (accepted(how, std::move(refusal)))
+    admissions_.admit(validation_.draft(), how);
   settle();
 }
 

@@ -2,7 +2,6 @@
 
 #include "runtime/ledger/flow/join_gatherer.hpp"
 #include "runtime/ledger/flow/watchdog.hpp"
-#include "runtime/ledger/parts/lookahead.hpp"
 #include "runtime/ledger/rank_record.hpp"
 #include "runtime/ledger/sinks.hpp"
 #include "runtime/ledger/terms.hpp"
@@ -168,7 +167,6 @@ private:
   fence_tracker fences_;
   requester_table requesters_;
   dependency_tracker dependencies_;
-  lookahead lookahead_{entries_, dependencies_};
   barrier_tracker barriers_;
   quarantine quarantine_;
   suspect_queue suspects_;

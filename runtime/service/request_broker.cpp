@@ -66,10 +66,10 @@ void request_broker::catch_up(time_point now) {
   ledger_.advance(now_);
   const runtime::overloaded take{
       [this](release_queue::owned& gone) {
+        sequences_.drop_destroyed();
         if (const auto* allocation = std::get_if<allocation_id>(&gone)) {
           ledger_.release(*allocation);
         } else {
-          sequences_.drop_destroyed();
           modules_.drop(std::get<runtime::module_id>(gone));
           actors_.drop(std::get<runtime::module_id>(gone));
         }

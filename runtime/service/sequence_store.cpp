@@ -43,6 +43,8 @@ void sequence_store::store(entry& which, std::unique_ptr<stored_program> made,
     return;
   made->set_module(std::move(module));
   which.stored = std::move(made);
+  drop_destroyed();
+  ever_stored_.insert(which.steps);
 }
 
 void sequence_store::back_off() {
@@ -52,7 +54,8 @@ void sequence_store::back_off() {
 }
 
 void sequence_store::drop_destroyed() {
-  std::erase_if(entries_, [](const auto& each) { return each.second.steps.expired(); });
+  if (std::erase_if(ever_stored_, [](const auto& steps) { return steps.expired(); }) != 0)
+    std::erase_if(entries_, [](const auto& each) { return each.second.steps.expired(); });
 }
 
 } // namespace regroup::service

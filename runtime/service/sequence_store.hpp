@@ -4,6 +4,7 @@
 #include "runtime/service/stored_program.hpp"
 
 #include <map>
+#include <set>
 
 namespace regroup::service {
 
@@ -36,6 +37,8 @@ public:
   /// A worker has lacked room, perhaps for a sequence. None is stored for a while.
   void back_off();
 
+  /// A sequence's end is not announced. Call this when a buffer or module has gone, as it may have
+  /// with one.
   void drop_destroyed();
 
 private:
@@ -43,6 +46,7 @@ private:
   std::uint64_t runs_ = 0;
   std::uint64_t stores_from_ = 0;
   std::map<std::pair<const void*, std::string>, entry> entries_;
+  std::set<std::weak_ptr<const void>, std::owner_less<>> ever_stored_;
 };
 
 } // namespace regroup::service

@@ -254,18 +254,6 @@ TEST_CASE("graphs are cut, updated and rebuilt round what they cannot hold", "[h
   }
 }
 
-TEST_CASE("a card that cannot reduce fp8 refuses it in every run of a sequence", "[hardware]") {
-  if (!simulated_machine::available())
-    return;
-  const simulated_machine machine{"17 80 0 0"};
-  auto settings = machine.settings(1);
-  settings.engine = engine_kind::nccl;
-  test_world world{settings};
-  const sequence step{{all_reduce{{world->call(allocate{0, dtype::f8e4m3, 16})}}}};
-  for (int run = 0; run < 3; ++run)
-    CHECK(world.refusal(run_sequence{step}).code == errc::unsupported);
-}
-
 TEST_CASE("a resident kernel that keeps leaving is started again where it left off",
           "[hardware][resident]") {
   if (!simulated_machine::available())

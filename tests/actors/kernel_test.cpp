@@ -99,6 +99,23 @@ TEST_CASE("source is compiled once, and its kernels outlive any worker", "[launc
   CHECK(world.words_of(data) == reversed);
 }
 
+TEST_CASE("a kernel that is often launched alone gets each launch's own grid and values",
+          "[launch][gpu]") {
+  if (!has_gpu())
+    return;
+  compute_world world{1, direct};
+  const auto code = world->call(
+      compile_module{"__global__ void add(unsigned* x, unsigned n) { x[blockIdx.x] += n; }"});
+  const auto data = world.make(0, 50);
+  auto due = world.words_of(data);
+  for (std::uint32_t n = 1; n < 50; ++n) {
+    world->call(launch{code["add"], 0, n, 1, {updates(data.slice(n % 2, n)), n}});
+    for (std::uint32_t i = 0; i < n; ++i)
+      due[(n % 2) + i] += n;
+  }
+  CHECK(world.words_of(data) == due);
+}
+
 TEST_CASE("PTX loads however it was saved, and a bad launch stops at the door", "[launch][gpu]") {
   if (!has_gpu())
     return;

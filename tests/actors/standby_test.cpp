@@ -76,7 +76,7 @@ TEST_CASE("retired workers finish what they hold, and nothing of it is replayed"
                     world.faults().hold(point::before_launch, 2, 1),
                     world.faults().hold(point::in_transfer, 3, 0)};
   const auto sum = world->submit(all_reduce{left, op::sum, {}, {.team = "left", .tag = 1}});
-  auto mix = world.own.mix_task(own, own, 7);
+  auto mix = world.own.mix_task(own, own, 7U);
   mix.options.tag = 2;
   const auto task = world->submit(mix);
   const auto moved = world->submit(upload{large, data, {.tag = 3}});

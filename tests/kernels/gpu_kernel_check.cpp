@@ -1,7 +1,8 @@
-// Runs the GPU kernel by itself against the exact reference. Every operand ends where its own
+// Runs the GPU kernels alone against the exact reference. Every operand ends where its own
 // allocation does, so that under compute-sanitizer no stray access can hide inside an arena.
 
 #include "runtime/worker/cuda/launcher.hpp"
+#include "runtime/worker/cuda/resident_kernel.hpp"
 #include "tests/support/exact.hpp"
 #include "tools/check/reference.hpp"
 
@@ -21,6 +22,7 @@ public:
     std::size_t count;
     std::size_t first = 0;
     std::size_t shift = 0;
+    bool resident = false;
   };
 
   void add(dtype type, op reduction, bool scaled, const layout& where) {
@@ -38,10 +40,16 @@ public:
       if (i < where.sources && scaled)
         factors.push_back({place(scalars.emplace_back(check::random_data(type, 1, random_)), 0)});
     }
-    kernel_.run(kernels::segment{
+    const kernels::segment work{
         {bytes, static_cast<std::uint16_t>(where.sources), 2, type, reduction, scaled},
         addresses,
-        factors});
+        factors};
+    if (where.resident) {
+      resident_.run(work);
+      resident_.finish();
+    } else {
+      kernel_.run(work);
+    }
     const auto wanted = inputs.empty() ? host_data{std::vector<std::uint8_t>(bytes)}
                                        : exact_reduction(reduction, inputs, scalars);
     for (const auto* destination : std::span{addresses}.last(2))
@@ -83,6 +91,7 @@ private:
   /// Not ordered behind the kernel, so that a mark which comes too early shows.
   stream copies_;
   launcher kernel_{queue_};
+  resident_kernel resident_;
   std::mt19937_64 random_{std::random_device{}()};
   std::vector<std::pair<const std::byte*, host_data>> open_;
 };
@@ -92,8 +101,13 @@ int run() {
   enter_context(0);
   kernel_check all;
   for (const auto type : all_dtypes) {
-    for (const auto& where :
-         {layout{1, 20'011}, {1, 1003, 0, 1}, {2, 1}, {3, 9001, 1}, {5, 2053, 0, 1}}) {
+    for (const auto& where : {layout{1, 20'011},
+                              {1, 1003, 0, 1},
+                              {2, 1},
+                              {3, 9001, 1},
+                              {5, 2053, 0, 1},
+                              {1, 1003, 1, 1, true},
+                              {4, 2047, 1, 0, true}}) {
       for (const auto reduction : all_ops)
         all.add(type, reduction, false, where);
       all.add(type, op::sum, true, where);

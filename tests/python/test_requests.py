@@ -119,7 +119,10 @@ def test_one_sequence_serves_every_position(world):
     )
     for at in range(4):
         done = world.run_sequence(sequence, [], [np.int32(7 + at), np.uint32(at)]).result()
-        assert np.frombuffer(done.returned[0], "i4").tolist() == np.repeat(range(7, 8 + at), 3).tolist()
+        assert (
+            np.frombuffer(done.returned[0], "i4").tolist()
+            == np.repeat(range(7, 8 + at), 3).tolist()
+        )
     assert done.graph_steps == (1 if on_gpu(world) else 0)
     error_of(world.run_sequence(sequence, [], [np.int32(0), np.uint32(4)]), "invalid_argument")
 

@@ -250,8 +250,17 @@ TEST_CASE("a failure reaches readers through an await, whose own failure does no
 TEST_CASE("a type that the hardware cannot reduce reaches no worker", "[ledger]") {
   ledger_rig rig{{.ranks = 2}};
   rig.ledger().know_hardware({}, {{dtype::f8e4m3, "no fp8"}});
-  const auto request = rig.all_reduce(rig.terms(), rig.allocate_everywhere(8, dtype::f8e4m3));
-  CHECK(rig.outcome(request) == "unsupported not_started");
+  const auto buffers = rig.allocate_everywhere(8, dtype::f8e4m3);
+  CHECK(rig.outcome(rig.all_reduce(rig.terms(), buffers)) == "unsupported not_started");
+  // The step itself is refused, so no sequence is stored with it.
+  const auto step = [&](runtime::program_writer& to) {
+    auto problem = to.add(runtime::collective_call{.inputs = buffers});
+    CHECK(problem);
+    return problem;
+  };
+  const auto terms = rig.terms();
+  rig.ledger().compute(terms, {"sequence", {}, true, {}, step});
+  CHECK(rig.outcome(terms.caller) == "unsupported not_started");
   CHECK(rig.steps(0).empty());
 }
 

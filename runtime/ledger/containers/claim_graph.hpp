@@ -1,7 +1,6 @@
 #pragma once
 
 #include "runtime/base/pool.hpp"
-#include "runtime/base/prefetch.hpp"
 #include "runtime/ledger/containers/range_trees.hpp"
 
 #include <cstdint>
@@ -28,10 +27,6 @@ public:
 
   bool blocked(claim_id id) const { return claims_[id].blockers != 0; }
   owner_id owner_of(claim_id id) const { return claims_[id].owner; }
-  /// The claim must be blocked. Returns `none` if that blocker has been given up.
-  owner_id last_blocker(claim_id id) const {
-    return owner_of(edges_[claims_[id].first_in].earlier);
-  }
 
   /// Gives a claim up. Later claims rely on a write to wait for earlier ones, so one that is still
   /// blocked stays without an owner until it can hand them over to a few earlier writes.
@@ -43,17 +38,6 @@ public:
 
   /// Appends the owners that this claim waits for.
   void find_blockers(claim_id id, std::vector<owner_id>& blockers) const;
-
-  void prefetch_claim(claim_id id) const {
-    prefetch(&claims_[id]);
-    reads_.prefetch_member(id);
-  }
-
-  /// Fetches the first wait that the claim's release will end.
-  void prefetch_edge(claim_id id) const {
-    if (const auto first = claims_[id].first_out; first != none)
-      prefetch(&edges_[first]);
-  }
 
   /// Asks for `allocation` to appear in `vacated` once it has no claims.
   void close(std::uint32_t allocation);

@@ -21,11 +21,6 @@ public:
   /// Appends the ids of the set's ranges that overlap `range`.
   void find(id root, byte_range range, std::vector<id>& found) const;
 
-  void prefetch_member(id which) const {
-    if (which < members_.size())
-      __builtin_prefetch(&members_[which]);
-  }
-
 private:
   /// Each set is a treap: sorted by range, and a heap by a hash of the node's index.
   struct node {

@@ -37,6 +37,10 @@ void admission::enter(entry& e, const terms& how) {
     execution_.start(e);
 }
 
+void admission::admit(job& draft, const terms& how) {
+  enter(open(draft, how), how);
+}
+
 void admission::add_share(entry& e, std::uint32_t member) {
   auto& own = e.shares[member];
   std::uint64_t bytes = 0;

@@ -21,6 +21,8 @@ public:
   entry& open(job& draft, const terms& how);
   /// Claims the entry's ranges and follows its chain, and starts it if nothing is in its way.
   void enter(entry& e, const terms& how);
+  /// Does both.
+  void admit(job& draft, const terms& how);
 
   /// Adds up what a member has to do, and what memory it needs for that.
   void add_share(entry& e, std::uint32_t member);

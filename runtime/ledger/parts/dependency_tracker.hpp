@@ -112,25 +112,6 @@ public:
   /// Returns the number of claims, plus the number of pairs in which one waits for the other.
   std::size_t size() const { return graph_.size(); }
 
-  /// Returns an entry whose claim this one waits for, or `none`.
-  std::uint32_t any_blocker(const entry& e) const {
-    for (const auto& held : e.dependencies.claims_) {
-      if (graph_.blocked(held.id))
-        return graph_.last_blocker(held.id);
-    }
-    return none;
-  }
-
-  void prefetch_claims(const entry& e) const {
-    for (const auto& held : e.dependencies.claims_)
-      graph_.prefetch_claim(held.id);
-  }
-
-  void prefetch_edges(const entry& e) const {
-    for (const auto& held : e.dependencies.claims_)
-      graph_.prefetch_edge(held.id);
-  }
-
   void check_invariants(entry_list open) const;
 
 private:

@@ -5,7 +5,6 @@
 
 #include "runtime/base/ensure.hpp"
 #include "runtime/base/numbers.hpp"
-#include "runtime/base/prefetch.hpp"
 #include "runtime/ledger/containers/claim_graph.hpp"
 #include "runtime/ledger/records/job.hpp"
 #include "runtime/ledger/records/share.hpp"
@@ -24,7 +23,6 @@ class entry_dependencies {
 public:
   bool blocked() const { return blockers_ != 0; }
   std::uint32_t blockers() const { return blockers_; }
-  void prefetch_lists() const { prefetch(claims_.data(), claims_.size()); }
 
 private:
   friend class dependency_tracker;
@@ -68,7 +66,6 @@ public:
   std::uint64_t tag() const { return tag_; }
   bool answered() const { return reply_ != reply::owed; }
   bool succeeded() const { return reply_ == reply::success; }
-  void prefetch_lists() const { prefetch(all_.data(), all_.size()); }
 
 private:
   friend class requester_table;

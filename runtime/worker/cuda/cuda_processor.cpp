@@ -78,9 +78,8 @@ private:
     const auto start = clock::now();
     interpreter work{modules_, bench_, {stream_.get(), &stream_}, &graphs_};
     auto watch = head.timed ? std::optional<stopwatch>{stream_} : std::nullopt;
-    static const bool use_lone = std::getenv("RG_NO_LONE") == nullptr;
     if (const auto& code = items.front().code;
-        use_lone && begun_.empty() && items.size() == 1 && code.code == opcode::kernel)
+        begun_.empty() && items.size() == 1 && code.code == opcode::kernel)
       stream_.divert([this, module = code.module](const kernel_call& call) {
         return lone_.launch(module, call, stream_.get());
       });
