@@ -47,7 +47,8 @@ def test_a_wait_lets_other_threads_run_and_can_time_out(world):
 
 
 SCRIPT = """
-import os, sys, time, regroup
+import os, signal, sys, time, regroup
+signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job inherits SIG_IGN.
 assert "torch" not in sys.modules
 class Sleeper(regroup.Actor):
     def sleep(self):
