@@ -12,9 +12,6 @@ namespace regroup::runtime {
 /// Each entry has one gate, which belongs to the latest attempt that has come to it.
 class gates {
 public:
-  /// Only entries below this have a gate.
-  static constexpr std::uint32_t count = std::uint32_t{1} << 17U;
-
   /// Each of these returns whether it has won.
   bool pass(const ticket& which) { return decide(which, passed(which)) == passed(which); }
   bool close(const ticket& which) { return decide(which, passed(which) + 1) != passed(which); }
@@ -32,7 +29,7 @@ private:
     return seen;
   }
 
-  std::array<std::atomic<std::uint64_t>, count> states_;
+  std::array<std::atomic<std::uint64_t>, gate_count> states_;
 };
 
 } // namespace regroup::runtime

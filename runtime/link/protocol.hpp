@@ -47,6 +47,9 @@ constexpr place operator+(place base, std::uint64_t bytes) {
   return {base.arena, base.offset + bytes};
 }
 
+/// Only entries below this have a gate.
+inline constexpr std::uint32_t gate_count = std::uint32_t{1} << 17U;
+
 /// Names one rank's share of one attempt at one request.
 struct ticket {
   std::uint32_t entry = 0;

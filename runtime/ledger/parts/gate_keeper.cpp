@@ -1,11 +1,9 @@
 #include "runtime/ledger/parts/gate_keeper.hpp"
 
-#include "runtime/link/gates.hpp"
-
 namespace regroup::runtime {
 
 bool gate_keeper::has_gate(const entry& e) const {
-  return e.index < gates::count && commands_.has_gates();
+  return e.index < gate_count && commands_.has_gates();
 }
 
 bool gate_keeper::guard_start(const entry& e, share& which) const {
