@@ -41,6 +41,9 @@ public:
   /// towards a barrier, or asks for more than can ever fit.
   void send_random();
 
+  /// Cancels a program that workers have been sent.
+  void cancel_in_flight();
+
   /// Grants or ends one lease. Returns whether there was any.
   bool serve_lease();
 

@@ -51,6 +51,15 @@ void client::submit_program(const terms& terms, const manner& how) {
   });
 }
 
+void client::cancel_in_flight() {
+  for (auto i = checked_; i < requests_.size(); ++i) {
+    if (const auto& each = requests_[i]; each.owed != 0 && each.started && each.what.computes()) {
+      cluster_.input([&](auto& core) { core.cancel(i + 1); });
+      return;
+    }
+  }
+}
+
 /// A frozen worker looks like one whose task overruns, so only then may a sound task be blamed.
 void client::check_blame(const request& sent, const failure& why) const {
   const auto& a = sent.what;

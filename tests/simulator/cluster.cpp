@@ -58,7 +58,8 @@ bool cluster::reachable(rank_id rank) {
 /// All ranks share one GPU here.
 void cluster::check_alone(rank_id rank) {
   const auto is_in_the_way = [&](const worker& other) {
-    return &other != current(rank) && !other.dead && !other.orphan && other.has_local_work();
+    return !other.dead && !other.orphan &&
+           (&other == current(rank) ? other.has_task() : other.has_local_work());
   };
   if (under_mps || ledger_.leases() != 0 || std::ranges::any_of(workers_, is_in_the_way))
     throw violation{"a worker may keep a resident kernel beside others' work, or under MPS"};

@@ -40,7 +40,10 @@ void storm(client& user, hardware& shared) {
   // Each seed has weather of its own.
   const auto fault_odds = std::size_t{8} << below(shared.random, 5);
   const auto request_odds = std::size_t{4} << below(shared.random, 4);
+  const auto cancel_odds = std::size_t{16} << (2 * below(shared.random, 4));
   for (int step = 0; step < 1500; ++step) {
+    if (shared.one_in(cancel_odds))
+      user.cancel_in_flight();
     if (shared.one_in(request_odds))
       user.send_random();
     user.check();

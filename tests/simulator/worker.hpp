@@ -101,6 +101,13 @@ public:
     return std::ranges::any_of(jobs_, [](const job& each) { return each.comm.number == 0; });
   }
 
+  bool has_task() const {
+    return std::ranges::any_of(jobs_, [](const job& each) {
+      return !each.instructions.empty() &&
+             each.instructions.back().head.code == runtime::opcode::task;
+    });
+  }
+
   /// Whether it has been given work that is not over, or a communicator that it has not closed.
   bool busy() const { return !jobs_.empty() || !collectives_.empty() || !comms_.empty(); }
   runtime::worker_id id() const { return {rank, generation}; }
