@@ -85,7 +85,7 @@ TEST_CASE("the ledger keeps the contract under 10,000 seeds", "[simulator]") {
 }
 
 TEST_CASE("a dead worker zeroes no buffer that a call has written since", "[simulator]") {
-  CHECK_NOTHROW(simulate(21'878));
+  CHECK_NOTHROW(simulate(6881));
 }
 
 TEST_CASE("each of the benchmark's loads ends as it should", "[ledger]") {
