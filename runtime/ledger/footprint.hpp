@@ -59,17 +59,16 @@ public:
   }
 
   /// Appends the uses of these reads and writes, which are in the order of the steps and not empty.
-  /// One that is alone in its allocation needs no sum.
-  static void sum_up(std::vector<use>& touches, std::vector<use>& all) {
-    if (!std::ranges::is_sorted(touches, {}, allocation_of))
-      std::ranges::stable_sort(touches, {}, allocation_of);
+  /// One that is plainly alone in its allocation needs no sum.
+  static void sum_up(std::span<const use> touches, std::vector<use>& all) {
+    const bool sorted = std::ranges::is_sorted(touches, {}, allocation_of);
     footprint sum;
     for (std::size_t i = 0; i < touches.size(); ++i) {
       const auto& own = touches[i];
       const auto shares_with = [&](std::size_t other) {
         return other < touches.size() && allocation_of(touches[other]) == allocation_of(own);
       };
-      if (shares_with(i - 1) || shares_with(i + 1))
+      if (!sorted || shares_with(i - 1) || shares_with(i + 1))
         sum.note(own.member, own.bytes, own.mode == access::write);
       else
         all.push_back(own);

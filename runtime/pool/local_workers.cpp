@@ -1,8 +1,7 @@
 #include "runtime/pool/local_workers.hpp"
 
-#include "runtime/base/ensure.hpp"
-
 #include <algorithm>
+#include <stdexcept>
 
 namespace regroup::runtime {
 
@@ -203,7 +202,8 @@ bool local_workers::close_gate(worker_id worker, const ticket& which) {
   auto* known = find(*this, worker);
   for (auto& each : dying_)
     known = each.is(worker) ? &each : known;
-  ensure(known != nullptr, "the ledger closes gates only of workers that have not been reaped");
+  if (known == nullptr)
+    throw std::logic_error{"regroup: the ledger has closed a gate of a worker that is reaped"};
   return known->worker->close_gate(which);
 }
 

@@ -250,7 +250,7 @@ TEST_CASE("graphs are cut, updated and rebuilt round what they cannot hold", "[h
     const std::array due{28 * run, 87 * run, run % 2 * 87 * run};
     CHECK(std::ranges::equal(std::as_bytes(std::span{reply.returned.at(0)}),
                              std::as_bytes(std::span{due})));
-    CHECK(reply.graph_steps == (run == 0 ? 0 : 90));
+    CHECK(reply.graph_steps == (run == 0 ? 0U : 90U));
   }
 }
 

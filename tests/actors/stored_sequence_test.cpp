@@ -220,6 +220,7 @@ TEST_CASE("workers store few sequences, and none that has been destroyed",
   };
   const auto before = stored();
   std::vector<run_sequence> all;
+  all.reserve(100);
   for (std::uint32_t i = 0; i < 100; ++i)
     all.push_back(all_of({fill{data, i}, into_reply(data)}));
   for (int round = 0; round < 3; ++round) {
@@ -232,7 +233,7 @@ TEST_CASE("workers store few sequences, and none that has been destroyed",
   for (int run = 0; run < 1100; ++run)
     world->call(all.back());
   CHECK(eventually([&] { return stored() <= before + 11; }));
-  CHECK(world->call(all.back()).graph_steps == (on_gpu() ? 1 : 0));
+  CHECK(world->call(all.back()).graph_steps == (on_gpu() ? 1U : 0U));
 }
 
 TEST_CASE("a kernel that faults in a graph fails its own run, with any grid",

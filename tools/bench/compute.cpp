@@ -72,6 +72,7 @@ rows graph(const config& settings, const placement& where) {
   const sequence all{std::vector<sequence::step>(
       kernels, code::own_code{world.client()}.mix_kernel(data, data, value_parameter{0}))};
   std::vector<request> runs;
+  runs.reserve(runs_per_turn);
   for (std::uint32_t key = 0; key < runs_per_turn; ++key)
     runs.emplace_back(run_sequence{all, {}, {key}});
   const auto both = take_turns(one_by_one(world, runs), raw, turns, runs_per_turn);
@@ -109,6 +110,7 @@ rows token_loop(const config& settings, const placement& where) {
   steps.emplace_back(into_reply(state.slice(0, 1)));
   const sequence token{steps};
   std::vector<request> runs;
+  runs.reserve(positions);
   std::vector<std::uint32_t> due(positions);
   std::ranges::generate(due, std::mt19937{std::random_device{}()});
   for (std::uint32_t position = 0; position < positions; ++position)

@@ -34,7 +34,7 @@ std::string try_stream(const basic_client& world, std::mt19937_64& random,
     const auto factor = static_cast<std::uint32_t>(reduces ? 15 + (2 * (ranks - 1)) : 5);
     std::ranges::for_each(due, [&](std::uint32_t& each) { each *= factor; });
   }
-  replies[replies.size() / 2 + (random() % (replies.size() / 4))].get().value();
+  replies[(replies.size() / 2) + (random() % (replies.size() / 4))].get().value();
   strike();
   for (const auto& each : replies)
     each.get().value();

@@ -63,7 +63,7 @@ inline constexpr int max_ranks = 256;
 inline constexpr int max_spares = 8;
 
 /// How a world is laid out, and its limits.
-struct config {
+struct config { // NOLINT(clang-analyzer-optin.performance.Padding): new fields go last
   int ranks = 1;
   backend_kind backend = backend_kind::automatic;
   engine_kind engine = engine_kind::automatic;
