@@ -55,7 +55,7 @@ def _tensor(data: bytearray, dtype: Any, shape: tuple[int, ...]) -> Any:
     )
 
 
-def _variable(plain: Any, is_parameter: bool, requires_grad: bool) -> Any:
+def variable_of(plain: Any, is_parameter: bool, requires_grad: bool) -> Any:
     import torch
 
     return torch.nn.Parameter(plain, requires_grad) if is_parameter else plain.requires_grad_()
@@ -72,7 +72,7 @@ class _ValuePickler(Pickler):
             raise TypeError(f"a {type(value).__name__} cannot be sent: send a plain tensor")
         plain = value.detach().cpu()
         if type(value) is torch.nn.Parameter or (value.requires_grad and value.is_leaf):
-            return _variable, (plain, type(value) is torch.nn.Parameter, value.requires_grad)
+            return variable_of, (plain, type(value) is torch.nn.Parameter, value.requires_grad)
         if plain.layout != torch.strided or plain.is_quantized:
             return plain.__reduce_ex__(5)
         data = bytearray(plain.nbytes)

@@ -14,14 +14,19 @@ CONTAINERS = (dict, list, set, deque)
 _GENERATORS = (random.Random, np.random.RandomState, np.random.BitGenerator)
 
 
+def reduces_plainly(kind: type) -> bool:
+    """Whether the class leaves it to `pickle` how its instances are made."""
+    return all(
+        getattr(kind, way) is getattr(object, way) for way in ("__reduce__", "__reduce_ex__")
+    )
+
+
 def has_own_state(value: object) -> bool:
     """Whether the value is pickled as nothing but what its `__getstate__` returns."""
     kind = type(value)
     return isinstance(value, _GENERATORS) or (
         kind.__getstate__ is not object.__getstate__
-        and all(
-            getattr(kind, way) is getattr(object, way) for way in ("__reduce__", "__reduce_ex__")
-        )
+        and reduces_plainly(kind)
         and not isinstance(value, (*CONTAINERS, tuple))
     )
 

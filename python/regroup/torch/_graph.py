@@ -12,7 +12,7 @@ import torch
 from torch.utils.hooks import RemovableHandle
 
 from . import _parallel
-from ._anchors import CONTAINERS, has_own_state
+from ._anchors import CONTAINERS, has_own_state, reduces_plainly
 from ._hooks import table_names
 
 _CODE = (type, FunctionType, BuiltinFunctionType, MethodType, ModuleType, logging.Logger)
@@ -36,11 +36,11 @@ def is_plain(value: object) -> bool:
     if isinstance(value, _PLAIN):
         return not isinstance(value, torch.jit.ScriptModule)
     kind = type(value)
-    hooks = ("__reduce_ex__", "__reduce__", "__getstate__")
     return (
         hasattr(value, "__dict__")
         and not isinstance(value, (*CONTAINERS, tuple, int, float, str, bytes))
-        and all(getattr(kind, hook) is getattr(object, hook) for hook in hooks)
+        and kind.__getstate__ is object.__getstate__
+        and reduces_plainly(kind)
         and not is_opaque(value)
     )
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from .._pickling import Unpickler
+from .._pickling import Unpickler, variable_of
 from . import _parallel
 from ._anchors import CONTAINERS, AnchoredTensor, Elements, TensorState, contents_of, put_back
 from ._blueprints import check_tensor, find_unpicklable
@@ -235,7 +235,7 @@ class Snapshots:
         grad: torch.Tensor | None,
         attributes: dict[str, Any],
     ) -> torch.Tensor:
-        made = torch.nn.Parameter(plain, requires_grad) if is_parameter else plain.requires_grad_()
+        made: torch.Tensor = variable_of(plain, is_parameter, requires_grad)
         made.grad = grad
         vars(made).update(attributes)
         return made
