@@ -53,6 +53,7 @@ TEST_CASE("a plain function gets its arguments, and a mismatch is refused at the
   const std::vector<std::tuple<std::size_t, argument, const char*>> mistakes{
       {2, std::size_t{2},
        "arguments[2] is a value of u64, and \"weigh\" takes a value of i32 there"},
+      {2, 2LL, "is a value of i64"},
       {2, 2.0F, "is a value of f32"},
       {2, reads(floats), "is a buffer of f32 to read"},
       {1, reads(any), "takes a buffer of f32 to read"},

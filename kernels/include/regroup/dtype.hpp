@@ -61,6 +61,12 @@ constexpr std::size_t dtype_index() {
   return i;
 }
 
+/// `long long` is another type than `std::int64_t`, and as a value means the same.
+template <class T>
+using value_type_of =
+    std::conditional_t<std::is_same_v<T, long long>, std::int64_t,
+                       std::conditional_t<std::is_same_v<T, unsigned long long>, std::uint64_t, T>>;
+
 } // namespace detail
 
 /// A C++ type that buffers can hold.

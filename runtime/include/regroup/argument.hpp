@@ -26,8 +26,8 @@ class value {
 public:
   template <plain_data T>
   value(const T& object) : value{std::as_bytes(std::span{&object, 1}), alignof(T)} {
-    if constexpr (element<T>)
-      type_ = dtype_of<T>;
+    if constexpr (element<detail::value_type_of<T>>)
+      type_ = dtype_of<detail::value_type_of<T>>;
   }
 
   /// In a task's arguments these bytes follow the value before them with no gap.

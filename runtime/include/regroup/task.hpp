@@ -38,8 +38,8 @@ namespace detail {
 
 template <class T>
 constexpr std::uint32_t declared_type() {
-  if constexpr (element<T>)
-    return static_cast<std::uint32_t>(dtype_of<T>);
+  if constexpr (element<value_type_of<T>>)
+    return static_cast<std::uint32_t>(dtype_of<value_type_of<T>>);
   else
     return REGROUP_ANY;
 }
