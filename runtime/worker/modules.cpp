@@ -94,10 +94,12 @@ std::shared_ptr<stored_sequence> modules::sequence(module_id id, arena_table& ar
 
 void modules::unload(module_id id) {
   std::unique_lock lock{mutex_};
-  const auto gone = offered_.extract(id);
+  auto gone = offered_.extract(id);
   lock.unlock(); // a library's tear-down may take long
   if (actors_ != nullptr)
     actors_->forget(id);
+  gone = {};
+  ++unloaded_;
 }
 
 modules::offered& modules::find(module_id id) {

@@ -9,6 +9,7 @@
 
 #include <regroup/failure.hpp>
 
+#include <atomic>
 #include <functional>
 #include <map>
 #include <mutex>
@@ -67,6 +68,12 @@ public:
   /// Returns null unless the worker is a Python process.
   actor_loader* actors() const { return actors_; }
 
+  /// Returns whether users' code runs on other threads in this worker's context, as an actor's or
+  /// the service's does.
+  bool shares_context() const {
+    return actors_ != nullptr || setup_.isolation == isolation_kind::thread;
+  }
+
   void offer(const offer_module& what, std::string_view text, unique_fd file);
 
   /// Does nothing if some worker has.
@@ -84,6 +91,8 @@ public:
   std::shared_ptr<stored_sequence> sequence(module_id id, arena_table& arenas);
 
   void unload(module_id id);
+  /// Counts the modules that are gone.
+  std::uint64_t unloaded() const { return unloaded_; }
 
 private:
   struct offered {
@@ -105,6 +114,7 @@ private:
   actor_loader* actors_;
   std::mutex mutex_;
   std::map<module_id, offered> offered_;
+  std::atomic<std::uint64_t> unloaded_{0};
 };
 
 } // namespace regroup::runtime

@@ -41,6 +41,11 @@ public:
     std::filesystem::rename(folder_ / "draft", folder_ / file);
   }
 
+  std::ptrdiff_t graphs() const {
+    const auto history = read_file(folder_ / "graphs");
+    return std::ranges::count(history, '+') - std::ranges::count(history, '-');
+  }
+
   std::vector<std::string> environment() const {
     return {"LD_LIBRARY_PATH=" + folder_.path().string(),
             "STAND_IN_DRIVER=" + folder_.path().string()};
@@ -252,6 +257,21 @@ TEST_CASE("graphs are cut, updated and rebuilt round what they cannot hold", "[h
                              std::as_bytes(std::span{due})));
     CHECK(reply.graph_steps == (run == 0 ? 0U : 90U));
   }
+}
+
+TEST_CASE("graphs go with their sequence, in spares too", "[hardware][graphs]") {
+  if (!simulated_machine::available())
+    return;
+  const simulated_machine machine;
+  test_world world{machine.settings(1)};
+  world->call(await_ready{.spares = true});
+  {
+    const auto run = all_of({fill{world->call(allocate{0, dtype::u32, 1}), 1U}});
+    world->call(run);
+    CHECK(world->call(run).graph_steps == 1);
+    CHECK(eventually([&] { return machine.graphs() == 2; }));
+  }
+  CHECK(eventually([&] { return machine.graphs() == 0; }));
 }
 
 TEST_CASE("a resident kernel that keeps leaving is started again where it left off",

@@ -8,6 +8,8 @@
 //   full       no more memory can be mapped while this is not 0; with 2, until a launch fails
 //   stall      no memory is reserved while this is not 0
 //   lost       NVML finds no GPU while this exists
+//
+// To the file `graphs` it adds a + for each executable graph that is made, and a - when one goes.
 
 #include "kernels/cpu_segments.hpp"
 #include "kernels/gpu_ring.hpp"
@@ -319,10 +321,12 @@ CUresult cuGraphAddKernelNode(CUgraphNode* added, CUgraph graph, const CUgraphNo
 }
 
 CUresult cuGraphInstantiate(CUgraphExec* made, CUgraph graph, unsigned long long /*flags*/) {
+  std::ofstream{file("graphs"), std::ios::app} << '+';
   return give(made, new CUgraphExec_st{*graph});
 }
 
 CUresult cuGraphExecDestroy(CUgraphExec graph) {
+  std::ofstream{file("graphs"), std::ios::app} << '-';
   delete graph;
   return CUDA_SUCCESS;
 }

@@ -145,8 +145,10 @@ public:
                                  prepare_after(what);
                                  return true;
                                }};
-    return std::max({residing_.poll(*resident_, out), high_.poll(out, true),
-                     normal_.poll(out, !high_.pauses()), loading_->poll(watcher)});
+    const auto state = std::max({residing_.poll(*resident_, out), high_.poll(out, true),
+                                 normal_.poll(out, !high_.pauses()), loading_->poll(watcher)});
+    graphs_.sweep();
+    return state;
   }
 
   void* stream(queue_id queue) override { return on_gpu(queue).stream(); }

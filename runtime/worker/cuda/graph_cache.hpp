@@ -6,8 +6,7 @@
 
 namespace regroup::runtime {
 
-/// Owns the CUDA graphs of stored sequences, for one communicator or for none. A graph goes some
-/// time after its sequence.
+/// Owns the CUDA graphs of stored sequences, for one communicator or for none.
 ///
 /// A kernel or built-in operation is a node, and a task or collective is captured as a child graph.
 /// So when a step changes, only its own node is updated.
@@ -26,6 +25,8 @@ public:
 
   /// Builds those of the part's graphs that need no task to be called.
   void prepare(const std::shared_ptr<stored_part>& part);
+  /// Destroys the graphs of sequences that have been unloaded. It is quick if none has.
+  void sweep();
   /// NCCL's abort does not return while a graph has its communicator.
   void clear() { plans_.clear(); }
 
@@ -49,8 +50,8 @@ private:
     std::uint64_t runs = 0;
   };
 
-  plan& plan_of(const std::shared_ptr<stored_part>& part);
-  bool can_capture(const bound_item& work);
+  plan& plan_of(const std::shared_ptr<stored_part>& part, bool exchanges);
+  bool fits_graph(const bound_item& work, bool exchanges);
   bool build(graph& made, const work_item& head, const surroundings& around);
   bool update(graph& known, const work_item& head, const surroundings& around);
   template <class F>
@@ -61,6 +62,7 @@ private:
   modules& modules_;
   recorder& recorder_;
   std::map<std::weak_ptr<stored_part>, plan, std::owner_less<>> plans_;
+  std::uint64_t swept_after_ = 0;
 };
 
 } // namespace regroup::runtime

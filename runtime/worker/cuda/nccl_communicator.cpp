@@ -90,7 +90,8 @@ std::string nccl_communicator::await(int result) {
   return problem_;
 }
 
-void nccl_communicator::abort(CUcontext context, const doorbell& bell, duration patience) {
+void nccl_communicator::abort(CUcontext context, const doorbell& bell, duration patience,
+                              const std::function<void()>& destroy_graphs) {
   const auto give_up = [this, context, &bell, patience, comm = std::exchange(comm_, nullptr)] {
     driver().cuCtxSetCurrent(context);
     ignore_captures();
@@ -103,7 +104,9 @@ void nccl_communicator::abort(CUcontext context, const doorbell& bell, duration 
   };
   try {
     aborting_ = std::async(std::launch::async, give_up);
+    destroy_graphs();
   } catch (const std::system_error&) {
+    destroy_graphs();
     give_up(); // with no thread to be had, the worker pauses for it
   }
 }

@@ -4,6 +4,7 @@
 #include "runtime/worker/cuda/api.hpp"
 
 #include <atomic>
+#include <functional>
 #include <future>
 #include <string>
 
@@ -50,8 +51,9 @@ public:
   /// a second to return, so it is called on a thread of its own, which then rings `bell`.
   ///
   /// NCCL leaks three sockets if it is aborted while it sets up. That may first go on for
-  /// `patience`.
-  void abort(CUcontext context, const doorbell& bell, duration patience = {});
+  /// `patience`. The abort cannot end before this has called `destroy_graphs`.
+  void abort(CUcontext context, const doorbell& bell, duration patience,
+             const std::function<void()>& destroy_graphs);
 
   /// Returns whether NCCL has returned from `abort`, and so has no thread left that could launch.
   bool abort_returned() const { return abort_returned_.load(); }

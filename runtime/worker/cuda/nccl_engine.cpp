@@ -83,6 +83,7 @@ public:
         continue;
       }
       watch(current, out);
+      current.graphs.sweep();
       waiting |= current.at == phase::connecting || current.on_stream != 0;
       ++it;
     }
@@ -132,8 +133,8 @@ private:
   /// What a process leaks ends with it, and what a thread leaks stays in the service.
   void abort(session& gone) const {
     const bool connecting = std::exchange(gone.at, phase::aborted) == phase::connecting;
-    gone.comm.abort(context_, bell_, std::chrono::seconds{in_service_ && connecting ? 2 : 0});
-    gone.graphs.clear();
+    gone.comm.abort(context_, bell_, std::chrono::seconds{in_service_ && connecting ? 2 : 0},
+                    [&] { gone.graphs.clear(); });
   }
 
   /// Drives set-up, and reports a communicator's failure once.
@@ -278,7 +279,7 @@ void warm_nccl(CUcontext context, const doorbell& bell) {
     std::this_thread::sleep_for(std::chrono::milliseconds{1});
   if (!alone.problem().empty())
     throw std::runtime_error{alone.problem()};
-  alone.abort(context, bell);
+  alone.abort(context, bell, {}, [] {});
 }
 
 } // namespace regroup::runtime
