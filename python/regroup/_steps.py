@@ -200,11 +200,12 @@ class Steps(ABC, Generic[R]):
         self,
         kernel: Kernel,
         rank: int,
-        grid: Size | Sequence[Size],
+        grid: int | Sequence[int],
         block: int | Sequence[int],
         arguments: Iterable[Argument] = (),
         shared_bytes: int = 0,
         cooperative: bool = False,
+        variable_grid: Sequence[Size] = (),
         **options: Unpack[Options],
     ) -> R:
         """Launches a kernel, whose parameters the arguments must match in number and size."""
@@ -218,6 +219,7 @@ class Steps(ABC, Generic[R]):
             arguments=list(map(encode_argument, arguments)),
             shared_bytes=shared_bytes,
             cooperative=cooperative,
+            variable_grid=variable_grid,
         )
 
     def task(

@@ -102,15 +102,12 @@ struct reader {
   }
 
   static void into(nb::handle from, dimensions& to) {
-    auto sizes = nb::isinstance<nb::iterable>(from) ? as<std::vector<variable_size>>(from)
-                                                    : std::vector{as<variable_size>(from)};
+    auto sizes = nb::isinstance<nb::iterable>(from) ? as<std::vector<std::size_t>>(from)
+                                                    : std::vector{as<std::size_t>(from)};
     if (sizes.size() > 3)
       throw misfit{"must have at most three sizes"};
     sizes.resize(3, 1);
-    const bool fixed =
-        std::ranges::all_of(sizes, [](const auto& each) { return each.terms().empty(); });
-    to = fixed ? dimensions{sizes[0].constant(), sizes[1].constant(), sizes[2].constant()}
-               : dimensions{sizes[0], sizes[1], sizes[2]};
+    to = {sizes[0], sizes[1], sizes[2]};
   }
 
   static void into(nb::handle from, reduction& to) {
@@ -206,7 +203,8 @@ struct reader {
     FIELD(message) FIELD(name) FIELD(op) FIELD(operation) FIELD(operations) FIELD(options)
     FIELD(output) FIELD(outputs) FIELD(path) FIELD(rank) FIELD(ranks) FIELD(root) FIELD(sequence)
     FIELD(set_up) FIELD(shared_bytes) FIELD(source) FIELD(spares) FIELD(to) FIELD(together)
-    FIELD(type) FIELD(usage) FIELD(value) FIELD(values) FIELD(writes) FIELD(x) FIELD(y)
+    FIELD(type) FIELD(usage) FIELD(value) FIELD(values) FIELD(variable_grid) FIELD(writes) FIELD(x)
+    FIELD(y)
     // Options have these.
     FIELD(all_or_nothing) FIELD(chain) FIELD(deadline) FIELD(may_shrink) FIELD(priority)
     FIELD(replayable) FIELD(tag) FIELD(team) FIELD(timed) FIELD(timeout)

@@ -47,13 +47,15 @@ std::optional<failure> program_writer::use_team(std::string_view name) {
   team_index_ = 0;
   if (auto unknown = name.empty() ? std::nullopt : teams_.find(name, team_))
     return unknown;
-  if (team_ == own_team_ || !job_.has_team())
+  if (team_ == own_team_)
     return std::nullopt;
   for (const auto rank : team()) {
     if (!teams_.has_member(own_team_, rank))
       return invalid(rank, "team {} has rank {}, and the request's team does not", quote(name),
                      rank);
   }
+  if (!job_.has_team())
+    return std::nullopt;
   program_.team_of.resize(job_.operations.size());
   for (const auto id : {own_team_, team_}) {
     team_index_ = index_of(program_.teams, id, &program::step_team::id);
@@ -98,11 +100,11 @@ void program_writer::replace_with(const stored_call& call) {
     const auto part = static_cast<std::uint32_t>(program_.phases.size());
     if (phase.operation != none)
       program_.steps.push_back({.at = phase.operation});
-    for (const auto [member, number] : phase.shares) {
+    for (const auto& [member, number, operands, arguments] : phase.shares) {
       const auto at = static_cast<std::uint32_t>(program_.code.size());
       encode(program_.code,
              {.code = opcode::sequence, .number = number, .module = call.module, .routine = part},
-             call.operands[member], call.arguments);
+             operands, arguments);
       program_.steps.push_back({member, at, static_cast<std::uint32_t>(program_.code.size()) - at});
     }
     program_.phases.emplace_back(phase.plan).end =

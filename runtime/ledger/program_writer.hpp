@@ -59,10 +59,13 @@ struct actor_call {
 
 /// One phase of a sequence that the workers have.
 struct stored_phase {
-  /// A member that has steps in the phase, and the number of its only kernel or task, if so.
+  /// A member that has steps in the phase, the number of its only kernel or task if so, and what
+  /// those steps need of this run.
   struct share {
     std::uint32_t member = 0;
     std::int32_t only_routine = -1;
+    std::vector<operand> operands{};
+    std::vector<std::byte> arguments{};
   };
 
   program::phase_plan plan{};
@@ -79,9 +82,6 @@ struct stored_call {
   std::span<const rank_id> ranks;
   bool user_code = false;
   std::span<const stored_phase> phases;
-  /// There is a list for each member.
-  std::span<const std::vector<operand>> operands;
-  byte_view arguments;
   std::span<const use> uses;
 };
 

@@ -34,6 +34,8 @@ struct patch {
     fingerprint,
   };
 
+  bool takes_operand() const { return to < target::arguments; }
+
   target to = target::operand;
   std::uint32_t at = 0;
   std::uint32_t from = 0;

@@ -38,7 +38,7 @@ buffer_id bindings::bind(const any_buffer& buffer) {
                    "these values ask for {} elements from {}, of a buffer that has {}", count,
                    offset, whole.count()));
   // The handle may have been sliced again, by constants.
-  if (buffer.id().offset != 0 || buffer.count() != variable->whole.count())
+  if (buffer.id().offset != 0 || buffer.count() != unknown_count)
     part = part.slice(buffer.id().offset, buffer.count());
   auto bound = part.id();
   bound.out_of_range |= buffer.id().out_of_range;
@@ -58,11 +58,15 @@ std::size_t bindings::bind(const variable_size& size) {
   return total;
 }
 
-std::array<std::uint32_t, 3> bindings::bind(const dimensions& sizes) {
-  if (!sizes.variable)
-    return {narrowed(sizes.x), narrowed(sizes.y), narrowed(sizes.z)};
-  const auto& [x, y, z] = *sizes.variable;
-  return {narrowed(bind(x)), narrowed(bind(y)), narrowed(bind(z))};
+std::array<std::uint32_t, 3> bindings::bind(const dimensions& fixed,
+                                            std::span<const variable_size> variable) {
+  std::array sizes{narrowed(fixed.x), narrowed(fixed.y), narrowed(fixed.z)};
+  if (variable.size() > sizes.size())
+    refuse(invalid(no_rank, "variable_grid holds {} sizes, and a grid has 3", variable.size()));
+  else
+    std::ranges::transform(variable, sizes.begin(),
+                           [&](const auto& each) { return narrowed(bind(each)); });
+  return sizes;
 }
 
 buffer_id bindings::bind_parameter(const buffer_id& buffer) {

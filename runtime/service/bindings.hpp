@@ -22,7 +22,9 @@ public:
 
   buffer_id bind(const any_buffer& buffer);
   std::size_t bind(const variable_size& size);
-  std::array<std::uint32_t, 3> bind(const dimensions& sizes);
+  /// The variable sizes take the place of the first fixed ones.
+  std::array<std::uint32_t, 3> bind(const dimensions& fixed,
+                                    std::span<const variable_size> variable = {});
   /// Returns null if the run gives no such value.
   const value* bind(value_parameter parameter);
   runtime::factor bind(const scalar& symbol);

@@ -143,13 +143,11 @@ compute_reader::verdict compute_reader::add_step(writer& to, const sequence::ste
 }
 
 compute_reader::verdict compute_reader::add(writer& to, const launch& step) {
-  if (step.block.variable)
-    return invalid(no_rank, "block is variable, which only grid may be");
   return add_routine(to,
                      {.code = opcode::kernel,
-                      .shape = {given_.bind(step.grid), given_.bind(step.block),
+                      .shape = {given_.bind(step.grid, step.variable_grid), given_.bind(step.block),
                                 narrowed(step.shared_bytes), step.cooperative}},
-                     step.kernel, step.rank, step.arguments, &step.grid);
+                     step.kernel, step.rank, step.arguments);
 }
 
 compute_reader::verdict compute_reader::add(writer& to, const task& step) {
@@ -221,8 +219,7 @@ compute_reader::verdict compute_reader::add_built_in(writer& to, opcode code,
 compute_reader::verdict compute_reader::add_routine(writer& to, runtime::instruction head,
                                                     const detail::routine_handle& routine,
                                                     rank_id rank,
-                                                    std::span<const argument> arguments,
-                                                    const dimensions* grid) {
+                                                    std::span<const argument> arguments) {
   const std::string_view field = head.code == opcode::kernel ? "kernel" : "function";
   if (!routine.code || routine.code->world != world_)
     return invalid(no_rank, "{} {}", field,
@@ -241,7 +238,7 @@ compute_reader::verdict compute_reader::add_routine(writer& to, runtime::instruc
                                                     each, arguments_}))
       return problem;
     if (recorder_ != nullptr)
-      recorder_->note_routine(arguments, symbols_, grid);
+      recorder_->note_routine(arguments, symbols_);
     ++head.member;
   }
   return std::nullopt;

@@ -63,8 +63,7 @@ private:
   verdict add_built_in(writer& to, runtime::opcode code, const any_buffer* from,
                        const any_buffer& into, const scalar* by = nullptr);
   verdict add_routine(writer& to, runtime::instruction head, const detail::routine_handle& routine,
-                      rank_id rank, std::span<const argument> arguments,
-                      const dimensions* grid = nullptr);
+                      rank_id rank, std::span<const argument> arguments);
   verdict bind_arguments(std::span<const argument> arguments, rank_id rank);
 
   std::uint64_t world_;

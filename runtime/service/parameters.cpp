@@ -45,7 +45,7 @@ any_buffer slice(const any_buffer& whole, variable_size offset, variable_size co
   const auto depth = service::slice_in(whole) != nullptr ? whole.id().allocation.slot + 1 : 1;
   if (depth > deepest)
     throw std::invalid_argument{"variable slices may be nested 8 deep"};
-  return {{service::slice_world, {depth, 0}, 0, whole.count(), whole.rank(), whole.type()},
+  return {{service::slice_world, {depth, 0}, 0, service::unknown_count, whole.rank(), whole.type()},
           std::make_shared<const service::variable_slice>(
               service::variable_slice{whole, std::move(offset), std::move(count)})};
 }

@@ -11,8 +11,9 @@ namespace regroup::service {
 /// A parameter's slot is its index, and its serial its count.
 inline constexpr std::uint64_t parameter_world = ~std::uint64_t{0};
 /// A variable slice's keeper is its `variable_slice`, and its slot counts the slices within that.
-/// It has the count of the whole.
 inline constexpr std::uint64_t slice_world = parameter_world - 1;
+/// A variable slice has this count, which no buffer has, until it is sliced by constants.
+inline constexpr std::uint64_t unknown_count = std::uint64_t{1} << 60U;
 /// A copy to a handle of this world is an `into_reply`.
 inline constexpr std::uint64_t reply_world = slice_world - 1;
 

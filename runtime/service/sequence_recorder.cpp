@@ -82,7 +82,8 @@ std::uint32_t sequence_recorder::add_bytes(std::size_t count) {
   return narrowed(made_->arguments_.size() - count);
 }
 
-std::uint32_t sequence_recorder::add_regions(std::size_t count) {
+std::uint32_t sequence_recorder::add_regions(std::size_t count, dtype type) {
+  region_types_.insert(region_types_.end(), count, type);
   made_->regions_.resize(made_->regions_.size() + count);
   return narrowed(made_->regions_.size() - count);
 }
@@ -95,16 +96,6 @@ patch sequence_recorder::patch_value(patch::target to, std::uint32_t at, std::si
   return {to, at, known->second, narrowed(model.bytes().size())};
 }
 
-std::uint32_t sequence_recorder::operand_for(std::uint32_t member, std::uint32_t region,
-                                             dtype type) {
-  made_->sources_.resize(draft_.ranks.size());
-  auto& own = made_->sources_[member];
-  const auto [known, fresh] = known_operands_.try_emplace({member, region}, narrowed(own.size()));
-  if (fresh)
-    own.push_back({region, type});
-  return known->second;
-}
-
 /// Returns the index in `buffers_`, or `none` for a buffer that is fixed.
 std::uint32_t sequence_recorder::variable_for(const any_buffer& symbol) {
   if (!is_variable(symbol))
@@ -114,7 +105,7 @@ std::uint32_t sequence_recorder::variable_for(const any_buffer& symbol) {
   if (fresh) {
     const auto now = bindings{run_.buffers, run_.values}.bind(symbol);
     made_->buffers_.push_back(
-        {&symbol, add_regions(1), writer_.memory()[now.allocation.slot].kind});
+        {&symbol, add_regions(1, now.type), writer_.memory()[now.allocation.slot].kind});
     made_->regions_.back() = runtime::region_of(now);
     whole_ &= now.count != 0;
   }
@@ -142,9 +133,8 @@ sequence_recorder::note_instruction(std::span<const any_buffer* const> operands)
     if (variables[i] == none)
       continue;
     const auto written = read_at<runtime::operand>(&run.code[step.at + offset_of_operand(i)]);
-    own.push_back({patch::target::operand, i,
-                   operand_for(step.member, made_->buffers_[variables[i]].region, written.type),
-                   written.position});
+    own.push_back(
+        {patch::target::operand, i, made_->buffers_[variables[i]].region, written.position});
   }
   for (auto [member, bytes, writes, operand, whole] : std::exchange(trace_.touches, {})) {
     auto* variable = variables[operand] != none ? &made_->buffers_[variables[operand]] : nullptr;
@@ -160,8 +150,7 @@ sequence_recorder::note_instruction(std::span<const any_buffer* const> operands)
 }
 
 void sequence_recorder::note_routine(std::span<const argument> arguments,
-                                     std::span<const any_buffer* const> buffers,
-                                     const dimensions* grid) {
+                                     std::span<const any_buffer* const> buffers) {
   auto& own = note_instruction(buffers);
   const auto offsets = std::exchange(trace_.value_offsets, {});
   for (auto offset = offsets.begin(); const auto& each : arguments) {
@@ -169,13 +158,16 @@ void sequence_recorder::note_routine(std::span<const argument> arguments,
       own.push_back(patch_value(patch::target::arguments, *offset, parameter->index));
     offset += std::holds_alternative<buffer_argument>(each) ? 0 : 1;
   }
-  if (grid == nullptr || !grid->variable)
+  const auto* kernel = std::get_if<launch>(step_);
+  if (kernel == nullptr || kernel->variable_grid.empty())
     return;
   constexpr std::uint32_t bytes = sizeof(runtime::launch_shape::grid);
-  const auto& [x, y, z] = *grid->variable;
-  const auto [known, fresh] = known_grids_.try_emplace(key_of(x) + key_of(y) + key_of(z));
+  auto key = fmt::format("{} {}", kernel->grid.y, kernel->grid.z);
+  for (const auto& each : kernel->variable_grid)
+    key += key_of(each);
+  const auto [known, fresh] = known_grids_.try_emplace(key);
   if (fresh)
-    made_->grids_.push_back({grid, known->second = add_bytes(bytes)});
+    made_->grids_.push_back({kernel, known->second = add_bytes(bytes)});
   own.push_back({patch::target::grid, 0, known->second, bytes});
 }
 
@@ -229,7 +221,8 @@ void sequence_recorder::note_collective(const collective_operands& given) {
     own = known->second;
     if (const auto members = draft_.io_of(index).size(); fresh) {
       made_->reread_.push_back(step_);
-      made_->operations_.push_back({add_regions(3 * members), add_bytes(16 + (8 * members))});
+      made_->operations_.push_back(
+          {add_regions(3 * members, dtype::u8), add_bytes(16 + (8 * members))});
     }
   }
   for (const auto& [member, bytes, writes, operand, whole] : std::exchange(trace_.touches, {})) {
@@ -255,6 +248,30 @@ void sequence_recorder::settle_touches() {
   sum.append_uses(made_->settled_uses_);
 }
 
+sequence_recorder::patches sequence_recorder::pointed_into_share(patches all) {
+  auto& [operands, arguments] = share_.source;
+  for (auto& each : all) {
+    if (each.takes_operand()) {
+      const auto [known, fresh] =
+          share_.known_regions.try_emplace(each.from, narrowed(operands.size()));
+      if (fresh)
+        operands.push_back({each.from, region_types_[each.from]});
+      each.from = known->second;
+      continue;
+    }
+    const auto [known, fresh] =
+        share_.known_bytes.try_emplace({each.from, each.bytes}, share_.argument_bytes);
+    if (fresh) {
+      if (arguments.empty() || arguments.back().end != each.from)
+        arguments.push_back({each.from, each.from});
+      arguments.back().end += each.bytes;
+      share_.argument_bytes += each.bytes;
+    }
+    each.from = known->second;
+  }
+  return all;
+}
+
 /// What is variable lies nowhere in the file, since this run's buffers may soon be gone.
 void sequence_recorder::store_instruction(runtime::stored_step head, std::size_t step,
                                           std::string& file) {
@@ -269,7 +286,7 @@ void sequence_recorder::store_instruction(runtime::stored_step head, std::size_t
     std::memcpy(&tail[offset_of_operand(each.at)], &blank, sizeof blank);
   }
   head.item.what.kind = runtime::work_kind::instruction;
-  append_step(file, head, tail, patches_[step]);
+  append_step(file, head, tail, pointed_into_share(patches_[step]));
 }
 
 void sequence_recorder::store_collective(runtime::stored_step head, std::uint32_t operation,
@@ -290,11 +307,11 @@ void sequence_recorder::store_collective(runtime::stored_step head, std::uint32_
            {fingerprint, 0, at + 8, 8},
            {factor_bits, 0, at + 16 + (8 * position), 8}};
     for (auto region = first + (3 * position); const auto side : {input, output, factor})
-      own.push_back({side, 0, operand_for(member, region++, dtype::u8)});
+      own.push_back({side, 0, region++});
   }
   std::vector<std::uint64_t> counts;
   draft_.list_counts(operation, position, counts);
-  append_step(file, head, std::as_bytes(std::span{counts}), own);
+  append_step(file, head, std::as_bytes(std::span{counts}), pointed_into_share(std::move(own)));
 }
 
 void sequence_recorder::store_phase(const runtime::program::phase_plan& plan, std::size_t first,
@@ -318,8 +335,14 @@ void sequence_recorder::store_phase(const runtime::program::phase_plan& plan, st
       run.steps[number].member == none ? store_collective(head, run.steps[number].at, member, file)
                                        : store_instruction(head, number, file);
     }
-    if (file.size() != before)
-      stored.shares.push_back({member, run.only_routine(steps, member)});
+    if (file.size() == before)
+      continue;
+    auto needs = std::exchange(share_, {});
+    stored.shares.push_back({member, run.only_routine(steps, member)});
+    stored.shares.back().arguments.resize(needs.argument_bytes);
+    fits_ &= needs.argument_bytes <= runtime::most_argument_bytes &&
+             needs.source.operands.size() <= runtime::most_operands;
+    made_->sources_.push_back(std::move(needs.source));
   }
 }
 
@@ -333,11 +356,7 @@ std::unique_ptr<stored_program> sequence_recorder::finish(std::string& file) {
   const std::vector<runtime::program::phase_plan> merged{{narrowed(run.steps.size())}};
   for (std::size_t first = 0; const auto& plan : merges ? merged : run.phases)
     store_phase(plan, std::exchange(first, plan.end), file);
-  made_->sources_.resize(draft_.ranks.size());
-  const auto fits = [](const auto& own) { return own.size() <= runtime::most_operands; };
-  if (file.empty() || file.size() > runtime::largest_module ||
-      made_->arguments_.size() > runtime::most_argument_bytes ||
-      !std::ranges::all_of(made_->sources_, fits))
+  if (file.empty() || file.size() > runtime::largest_module || !fits_)
     return nullptr;
   return std::move(made_);
 }

@@ -27,19 +27,10 @@ bool stored_program::write(runtime::program_writer& to, const run_sequence& run,
       !bind_buffers(to.memory(), given) || !bind_values(run, given) ||
       std::ranges::any_of(reread_, [&](const auto* step) { return read(*step).has_value(); }))
     return false;
-  take_operations(to.draft());
+  take_operations(to.draft(), to.memory());
   find_uses();
-  operands_.resize(sources_.size());
-  for (std::size_t member = 0; member < sources_.size(); ++member) {
-    operands_[member].clear();
-    for (const auto [index, type] : sources_[member]) {
-      const auto& bytes = regions_[index];
-      operands_[member].push_back(
-          {to.memory().place_of(bytes), bytes.range.size() / size_of(type), 0, type});
-    }
-  }
-  to.replace_with(
-      {module_->id, module_, ranks_, user_code_, phases_, operands_, arguments_, uses_});
+  fill_shares(to.memory());
+  to.replace_with({module_->id, module_, ranks_, user_code_, phases_, uses_});
   return true;
 }
 
@@ -63,13 +54,14 @@ bool stored_program::bind_values(const run_sequence& run, bindings& given) {
     put(at, now.bytes());
   }
   return std::ranges::all_of(grids_, [&](const variable_grid& each) {
-    const auto sizes = given.bind(*each.sizes);
+    const auto sizes = given.bind(each.step->grid, each.step->variable_grid);
     put(each.at, bytes_in(sizes));
     return !given.problem() && runtime::within(sizes, runtime::largest_grid);
   });
 }
 
-void stored_program::take_operations(const runtime::job& draft) {
+void stored_program::take_operations(const runtime::job& draft,
+                                     const runtime::allocation_table& memory) {
   for (std::size_t i = 0; i < operations_.size(); ++i) {
     auto [region, at] = operations_[i];
     std::uint64_t fingerprint = 0;
@@ -80,13 +72,32 @@ void stored_program::take_operations(const runtime::job& draft) {
     for (const auto& own : draft.io_of(i)) {
       for (const auto& side : {own.input, own.output, own.factor}) {
         regions_[region++] = side;
-        std::ranges::for_each(
-            std::array<std::uint64_t, 3>{side.allocation, side.range.begin, side.range.end}, mix);
+        // A new buffer may have an old one's slot at another address, but never its serial.
+        const auto serial = side.empty() ? 0 : memory[side.allocation].serial;
+        std::ranges::for_each(std::array{serial, side.range.begin, side.range.end}, mix);
       }
       mix(own.factor_bits);
       put(std::exchange(next_factor, next_factor + 8), bytes_in(own.factor_bits));
     }
     put(at, bytes_in(std::array{draft.operations[i].count, fingerprint}));
+  }
+}
+
+void stored_program::fill_shares(const runtime::allocation_table& memory) {
+  auto source = sources_.begin();
+  for (auto& phase : phases_) {
+    for (auto& share : phase.shares) {
+      share.operands.clear();
+      for (const auto [index, type] : source->operands) {
+        const auto& bytes = regions_[index];
+        share.operands.push_back(
+            {memory.place_of(bytes), bytes.range.size() / size_of(type), 0, type});
+      }
+      auto next = share.arguments.begin();
+      for (const auto bytes : source++->arguments)
+        next =
+            std::ranges::copy(std::span{arguments_}.subspan(bytes.begin, bytes.size()), next).out;
+    }
   }
 }
 

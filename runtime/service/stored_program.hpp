@@ -46,7 +46,7 @@ private:
   };
 
   struct variable_grid {
-    const dimensions* sizes;
+    const launch* step;
     std::uint32_t at;
   };
 
@@ -71,9 +71,16 @@ private:
     dtype type;
   };
 
+  /// Says where one share of a phase finds its operands, and its arguments in `arguments_`.
+  struct share_source {
+    std::vector<operand_source> operands{};
+    std::vector<runtime::byte_range> arguments{};
+  };
+
   bool bind_buffers(const runtime::allocation_table& memory, bindings& given);
   bool bind_values(const run_sequence& run, bindings& given);
-  void take_operations(const runtime::job& draft);
+  void take_operations(const runtime::job& draft, const runtime::allocation_table& memory);
+  void fill_shares(const runtime::allocation_table& memory);
   void find_uses();
   void put(std::uint32_t at, runtime::byte_view bytes);
 
@@ -92,7 +99,8 @@ private:
   /// These steps are checked anew in each run. The collectives among them are `operations_`.
   std::vector<const sequence::step*> reread_;
   std::vector<variable_operation> operations_;
-  std::vector<std::vector<operand_source>> sources_;
+  /// There is one for each share of `phases_`, in their order.
+  std::vector<share_source> sources_;
 
   /// These are in the order of the steps, and none comes twice.
   std::vector<touch> touches_;
@@ -103,7 +111,6 @@ private:
   // These belong to the run in hand.
   std::vector<runtime::region> regions_;
   std::vector<std::byte> arguments_;
-  std::vector<std::vector<runtime::operand>> operands_;
   std::vector<runtime::use> touched_;
   std::vector<runtime::use> uses_;
 };

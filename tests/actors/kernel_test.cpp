@@ -99,6 +99,8 @@ TEST_CASE("source is compiled once, and its kernels outlive any worker", "[launc
   CHECK(world.words_of(data) == reversed);
 }
 
+static_assert(plain_data<dimensions>, "a kernel may take its grid as a value");
+
 TEST_CASE("a kernel that is often launched alone gets each launch's own grid and values",
           "[launch][gpu]") {
   if (!has_gpu())

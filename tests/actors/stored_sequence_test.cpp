@@ -4,6 +4,7 @@
 
 #include <cstring>
 #include <filesystem>
+#include <numeric>
 
 namespace regroup::test {
 namespace {
@@ -15,6 +16,18 @@ words words_in(const std::string& bytes) {
   words all(bytes.size() / sizeof(std::uint32_t));
   std::memcpy(all.data(), bytes.data(), bytes.size());
   return all;
+}
+
+/// Counts the modules, stored sequences among them, that rank 0's worker has.
+std::ptrdiff_t modules_in(const test_world& world) {
+  return std::ranges::count_if(
+      std::filesystem::directory_iterator{"/proc/" + std::to_string(world.device(0).pid) + "/fd"},
+      [](const auto& each) {
+        std::error_code gone;
+        return std::filesystem::read_symlink(each, gone)
+            .string()
+            .starts_with("/memfd:regroup-module");
+      });
 }
 
 /// Gives each rank's cache a row at a position, which is the mix of the token summed over the
@@ -107,6 +120,10 @@ TEST_CASE("a stored sequence refuses what it would have refused at first", "[seq
   }
   CHECK(mentions(world.refusal(fill{slice(data, first_value, 1), 0U}).cause,
                  "value parameter 0 is used"));
+  const auto part = slice(data, first_value, 10);
+  CHECK(world->submit(run_sequence{sequence{{fill{part.slice(0, 10), 0U}}}, {}, {0}}).get());
+  CHECK(world.refusal(run_sequence{sequence{{fill{part.slice(0, 100), 0U}}}, {}, {0}}).code ==
+        errc::invalid_argument);
 }
 
 TEST_CASE("a run waits for, backs up and loses only the rows that it uses", "[sequences][graphs]") {
@@ -198,27 +215,60 @@ TEST_CASE("steps name teams of their own", "[sequences][graphs][teams]") {
       world.refusal(all_of({all_reduce{wide, op::sum, {}, {.team = "back"}}}, {.team = "front"}))
           .cause,
       "team \"back\" has rank 2, and the request's team does not"));
+  CHECK(mentions(
+      world.refusal(all_of({fill{data[2], 0U, {.team = "back"}}}, {.team = "front"})).cause,
+      "team \"back\" has rank 2"));
   world->call(destroy_team{"back"});
   CHECK(world.refusal(run_sequence{step, {}, {1U}}).code == errc::not_found);
   world->call(create_team{"back", {1, 2}});
   CHECK(mentions(world.refusal(run_sequence{step, {}, {1U}}).cause, "is on rank 2, not on rank 1"));
 }
 
+TEST_CASE("ranks return in the team's order, or with no collective in that of the steps",
+          "[sequences][graphs]") {
+  compute_world world{3, direct};
+  const buffer_list data{world.make(0, 1), world.make(1, 1), world.make(2, 1)};
+  const bool communicates = GENERATE(false, true);
+  std::vector<sequence::step> steps;
+  for (const std::uint32_t rank : {1U, 0U, 2U})
+    steps.insert(steps.end(), {fill{data[rank], rank}, into_reply(data[rank])});
+  if (communicates)
+    steps.emplace_back(all_reduce{data});
+  const auto run = all_of(steps);
+  for (int i = 0; i < 3; ++i) {
+    const auto returned = world->call(run).returned;
+    CHECK(words_in(returned.at(0) + returned.at(1) + returned.at(2)) ==
+          (communicates ? words{0, 1, 2} : words{1, 0, 2}));
+  }
+}
+
+TEST_CASE(
+    "the limits for storing count what a rank needs between two collectives of the direct engine",
+    "[sequences][graphs][limits]") {
+  constexpr std::uint32_t layers = 1100;
+  compute_world world{2, direct};
+  const buffer_list data{world.make(0, layers + 2), world.make(1, layers + 2)};
+  std::vector<sequence::step> steps;
+  for (std::uint32_t layer = 0; layer < layers; ++layer) {
+    const auto row = slice(data, first_value + layer, 1);
+    steps.insert(steps.end(), {fill{row[0], layer}, fill{row[1], second_value}, all_reduce{row}});
+  }
+  const sequence step{steps};
+  const auto before = modules_in(world);
+  for (std::uint32_t run = 0; run < 3; ++run) {
+    world->call(run_sequence{step, {}, {run, 5000 * run}});
+    words due(layers);
+    std::iota(due.begin(), due.end(), 5000 * run);
+    CHECK(world.words_of(data[0].slice(run, layers)) == due);
+  }
+  CHECK(modules_in(world) == before + 1);
+}
+
 TEST_CASE("workers store few sequences, and none that has been destroyed",
           "[sequences][graphs][limits]") {
   compute_world world{1, direct};
   const auto data = world.make(0, 1);
-  const auto stored = [&, pid = world.device(0).pid] {
-    return std::ranges::count_if(
-        std::filesystem::directory_iterator{"/proc/" + std::to_string(pid) + "/fd"},
-        [](const auto& each) {
-          std::error_code gone;
-          return std::filesystem::read_symlink(each, gone)
-              .string()
-              .starts_with("/memfd:regroup-module");
-        });
-  };
-  const auto before = stored();
+  const auto before = modules_in(world);
   std::vector<run_sequence> all;
   all.reserve(100);
   for (std::uint32_t i = 0; i < 100; ++i)
@@ -227,12 +277,12 @@ TEST_CASE("workers store few sequences, and none that has been destroyed",
     for (std::uint32_t i = 0; i < all.size(); ++i)
       REQUIRE(words_in(world->call(all[i]).returned.at(0)) == words{i});
   }
-  CHECK(stored() == before + 64);
+  CHECK(modules_in(world) == before + 64);
   // The others make room for one that keeps running.
   all.erase(all.begin() + 10, all.end() - 1);
   for (int run = 0; run < 1100; ++run)
     world->call(all.back());
-  CHECK(eventually([&] { return stored() <= before + 11; }));
+  CHECK(eventually([&] { return modules_in(world) <= before + 11; }));
   CHECK(world->call(all.back()).graph_steps == (on_gpu() ? 1U : 0U));
 }
 
@@ -247,7 +297,10 @@ TEST_CASE("a kernel that faults in a graph fails its own run, with any grid",
       __global__ void mark(unsigned* to, unsigned long long at) { to[at + blockIdx.x] = gridDim.x; })"});
   const buffer_list data{world.make(0, 8), world.make(1, 8)};
   const sequence step{{fill{data[0], 0U}, fill{data[1], 0U},
-                       launch{code["mark"], 1, first_value, 1, {updates(data[1]), second_value}},
+                       launch{.kernel = code["mark"],
+                              .rank = 1,
+                              .arguments = {updates(data[1]), second_value},
+                              .variable_grid = {first_value}},
                        all_reduce{data}}};
   const auto run = [&](std::uint32_t blocks, std::uint64_t at) {
     return run_sequence{step, {}, {blocks, at}, {.replayable = true}};
@@ -266,6 +319,22 @@ TEST_CASE("a kernel that faults in a graph fails its own run, with any grid",
   CHECK(mentions(world.refusal(run(0, 0)).cause, "grid must be"));
   // Only the worker that faulted has been lost, so the other's abort has not hung on its graph.
   CHECK(world.device(0).generation == 1);
+}
+
+TEST_CASE("a worker that shares its context with the service captures nothing",
+          "[sequences][graphs][gpu]") {
+  if (!on_gpu()) {
+    skip("it needs a GPU");
+    return;
+  }
+  auto settings = test_config(1, direct);
+  settings.isolation = GENERATE(isolation_kind::process, isolation_kind::thread);
+  test_world world{settings};
+  const auto code = world->call(compile_module{"__global__ void nothing() {}"});
+  const auto run =
+      all_of({launch{code["nothing"]}, launch{.kernel = code["nothing"], .cooperative = true}});
+  world->call(run);
+  CHECK(world->call(run).graph_steps == (settings.isolation == isolation_kind::thread ? 1U : 2U));
 }
 
 } // namespace

@@ -159,6 +159,19 @@ def test_a_kernel_is_compiled_and_launched(world):
     assert read(world, x) == [(data + 3).tolist()]
 
 
+def test_each_run_decides_a_variable_grid(world):
+    need_gpu(world)
+    source = "__global__ void mark(int* x) { x[blockIdx.x] = gridDim.x; }"
+    mark = world.compile_module(source).result()["mark"]
+    x = world.allocate(0, "i32", 4).result()
+    blocks = regroup.ValueParameter(0)
+    step = steps.launch(mark, 0, 1, 1, [regroup.updates(x)], variable_grid=[blocks])
+    sequence = regroup.Sequence([step])
+    for count in range(4, 0, -1):
+        world.run_sequence(sequence, [], [np.int32(count)]).result()
+    assert read(world, x) == [[1, 2, 3, 4]]
+
+
 def test_a_host_buffer_is_an_array(world):
     (x,), (data,) = filled(world, ranks=[0])
     host = world.allocate_host(0, "i32", 6).result()

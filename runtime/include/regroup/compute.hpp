@@ -48,16 +48,9 @@ struct dimensions {
   dimensions(std::size_t across = 1, std::size_t down = 1, std::size_t deep = 1)
       : x{across}, y{down}, z{deep} {}
 
-  /// Only the grid of a sequence's step may be variable.
-  dimensions(variable_size across, variable_size down = 1, variable_size deep = 1)
-      : x{0}, y{0}, z{0}, variable{std::make_shared<const std::array<variable_size, 3>>(
-                              std::array{std::move(across), std::move(down), std::move(deep)})} {}
-  dimensions(value_parameter across) : dimensions{variable_size{across}} {}
-
   std::size_t x;
   std::size_t y;
   std::size_t z;
-  std::shared_ptr<const std::array<variable_size, 3>> variable{};
 };
 
 /// The arguments must match the kernel's parameters in number and size.
@@ -72,11 +65,14 @@ struct launch {
   std::size_t shared_bytes = 0;
   bool cooperative = false;
   regroup::options options{};
+  /// In a sequence, these take the place of the first sizes of `grid`.
+  std::vector<variable_size> variable_grid{};
 };
 
 struct task_done : done {
   /// What the tasks and `into_reply` returned, joined for each rank that took part, in the team's
-  /// order.
+  /// order. If no step is a collective, a copy between ranks or a task for `each_rank`, the ranks
+  /// are in the order in which the steps first name them.
   std::vector<std::string> returned{};
   /// How many steps ran in CUDA graphs, summed over the ranks. The rest were launched one by one.
   std::size_t graph_steps = 0;

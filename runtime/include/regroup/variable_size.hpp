@@ -39,7 +39,7 @@ inline variable_size operator*(std::size_t factor, variable_size size) {
 }
 
 /// Stands, in a sequence, for `count` elements of a buffer or a buffer parameter from `offset`. A
-/// run is refused if they reach past its end.
+/// run is refused if they reach past its end. The handle's own `count` means nothing.
 any_buffer slice(const any_buffer& whole, variable_size offset, variable_size count);
 /// Returns the same slice of each buffer.
 buffer_list slice(const buffer_list& wholes, const variable_size& offset,
