@@ -33,10 +33,8 @@ std::vector<std::shared_ptr<void>> take_all_memory() {
 }
 
 TEST_CASE("a rebuild works on a full GPU", "[gpu][whole_gpu]") {
-  if (!on_gpu()) {
-    skip("it needs a GPU");
+  if (!has_gpu())
     return;
-  }
   const own_device service;
   test_world world{2};
   const auto in = world.fill(dtype::u32, 100'000);
@@ -54,10 +52,8 @@ TEST_CASE("a rebuild works on a full GPU", "[gpu][whole_gpu]") {
 }
 
 TEST_CASE("no forked process keeps a GPU's memory in use", "[gpu][whole_gpu]") {
-  if (!on_gpu()) {
-    skip("it needs a GPU");
+  if (!has_gpu())
     return;
-  }
   const own_device service;
   const auto is_free = [](std::size_t bytes) {
     return eventually([&] { return own_device::free_memory() + (64 * mib) > bytes; });
@@ -87,10 +83,8 @@ TEST_CASE("no forked process keeps a GPU's memory in use", "[gpu][whole_gpu]") {
 }
 
 TEST_CASE("rebuilds do not make a surviving worker grow", "[gpu]") {
-  if (!on_gpu()) {
-    skip("it needs a GPU");
+  if (!has_gpu())
     return;
-  }
   test_world world{2};
   const auto in = world.fill(dtype::u32, 1000);
   const auto size = [&] { return resident_mib(world.device(0).pid); };

@@ -19,11 +19,9 @@ namespace {
 
 /// What the process has open or mapped.
 std::string holdings_of(int pid) {
-  const auto folder = std::filesystem::path{"/proc"} / std::to_string(pid);
-  auto all = read_file(folder / "maps");
-  for (std::error_code closed;
-       const auto& each : std::filesystem::directory_iterator{folder / "fd"})
-    all += read_symlink(each.path(), closed).string() + '\n';
+  auto all = read_file("/proc/" + std::to_string(pid) + "/maps");
+  for (const auto& [number, name] : descriptors_of(pid))
+    all += name + '\n';
   return all;
 }
 

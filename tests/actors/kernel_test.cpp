@@ -58,12 +58,6 @@ struct line {
   double offset;
 };
 
-bool has_gpu() {
-  if (!on_gpu())
-    skip("it needs a GPU");
-  return on_gpu();
-}
-
 TEST_CASE("source is compiled once, and its kernels outlive any worker", "[launch][gpu]") {
   if (!has_gpu())
     return;

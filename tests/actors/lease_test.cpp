@@ -125,10 +125,8 @@ TEST_CASE("a lease whose reply nobody takes ends", "[lease]") {
 }
 
 TEST_CASE("a lease ends behind the work on the service's stream", "[lease][gpu]") {
-  if (!on_gpu()) {
-    skip("it needs a GPU");
+  if (!has_gpu())
     return;
-  }
   test_world world{isolated_config(1, EACH_ISOLATION)};
   own_device own;
   const auto in = world.fill(dtype::u32, 1000);
@@ -145,10 +143,8 @@ TEST_CASE("a lease ends behind the work on the service's stream", "[lease][gpu]"
 }
 
 TEST_CASE("memory stays mapped for work that outlasts its lease and its world", "[lease][gpu]") {
-  if (!on_gpu()) {
-    skip("it needs a GPU");
+  if (!has_gpu())
     return;
-  }
   own_device own;
   const auto target = own_device::allocate(4000);
   host_data data;

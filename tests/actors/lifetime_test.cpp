@@ -248,10 +248,8 @@ TEST_CASE("a service loads no CUDA, and its workers outlive Ctrl-C but not its S
 }
 
 TEST_CASE("workers start in a service that has used CUDA", "[lifetime]") {
-  if (!on_gpu()) {
-    skip("it needs a GPU");
+  if (!has_gpu())
     return;
-  }
   subprocess service{{program_path("regroup-test-service"), "cuda", "use-cuda-first"}};
   CHECK(eventually([&] { return service.err_so_far().find("reduced:") != std::string::npos; }));
   CHECK(mentions(service.err_so_far(), "has a context\n"));

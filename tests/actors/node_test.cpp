@@ -273,10 +273,8 @@ TEST_CASE("nodes whose files of one name differ fail the load", "[nodes]") {
 }
 
 TEST_CASE("each node compiles a source for itself", "[nodes][gpu]") {
-  if (!on_gpu()) {
-    skip("it needs a GPU");
+  if (!has_gpu())
     return;
-  }
   const test_nodes nodes{2};
   test_world world{nodes.settings(3)};
   const auto code =

@@ -33,10 +33,8 @@ TEST_CASE("a fault of the context beside the resident kernel loses no request", 
 
 TEST_CASE("the resident kernel stays away beside a lease or others' work, or if it is turned off",
           "[resident][gpu]") {
-  if (!on_gpu()) {
-    skip("it needs a GPU");
+  if (!has_gpu())
     return;
-  }
   auto settings = test_config(2, direct);
   settings.resident_kernel = GENERATE(true, false);
   compute_world world{settings};

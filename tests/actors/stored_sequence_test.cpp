@@ -3,7 +3,6 @@
 #include "tests/support/compute_world.hpp"
 
 #include <cstring>
-#include <filesystem>
 #include <numeric>
 
 namespace regroup::test {
@@ -20,14 +19,9 @@ words words_in(const std::string& bytes) {
 
 /// Counts the modules, stored sequences among them, that rank 0's worker has.
 std::ptrdiff_t modules_in(const test_world& world) {
-  return std::ranges::count_if(
-      std::filesystem::directory_iterator{"/proc/" + std::to_string(world.device(0).pid) + "/fd"},
-      [](const auto& each) {
-        std::error_code gone;
-        return std::filesystem::read_symlink(each, gone)
-            .string()
-            .starts_with("/memfd:regroup-module");
-      });
+  return std::ranges::count_if(descriptors_of(world.device(0).pid), [](const auto& each) {
+    return each.second.starts_with("/memfd:regroup-module");
+  });
 }
 
 /// Gives each rank's cache a row at a position, which is the mix of the token summed over the
@@ -288,10 +282,8 @@ TEST_CASE("workers store few sequences, and none that has been destroyed",
 
 TEST_CASE("a kernel that faults in a graph fails its own run, with any grid",
           "[sequences][graphs][gpu]") {
-  if (!on_gpu()) {
-    skip("it needs a GPU");
+  if (!has_gpu())
     return;
-  }
   compute_world world{2, EACH_ENGINE};
   const auto code = world->call(compile_module{R"(
       __global__ void mark(unsigned* to, unsigned long long at) { to[at + blockIdx.x] = gridDim.x; })"});
@@ -323,10 +315,8 @@ TEST_CASE("a kernel that faults in a graph fails its own run, with any grid",
 
 TEST_CASE("a worker that shares its context with the service captures nothing",
           "[sequences][graphs][gpu]") {
-  if (!on_gpu()) {
-    skip("it needs a GPU");
+  if (!has_gpu())
     return;
-  }
   auto settings = test_config(1, direct);
   settings.isolation = GENERATE(isolation_kind::process, isolation_kind::thread);
   test_world world{settings};

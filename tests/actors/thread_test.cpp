@@ -149,10 +149,8 @@ TEST_CASE("a loan may be a new world's first request", "[thread]") {
 
 TEST_CASE("work on borrowed memory waits for its ready event, and other work does not",
           "[thread][gpu]") {
-  if (!on_gpu()) {
-    skip("it needs a GPU");
+  if (!has_gpu())
     return;
-  }
   test_world world{thread_config(1, EACH_ENGINE)};
   own_device own;
   const own_words lent{world};

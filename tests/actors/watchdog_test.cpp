@@ -1,7 +1,5 @@
 #include "tests/support/test_world.hpp"
 
-#include <filesystem>
-#include <map>
 #include <thread>
 
 namespace regroup::test {
@@ -120,10 +118,7 @@ TEST_CASE("a request that kills its worker every time fails, and those beside it
 TEST_CASE("a worker's link is the first of its descriptors that a death closes", "[watchdog]") {
   test_world world{1, engine_kind::direct};
   world.fill(dtype::u32, 10);
-  std::map<int, std::string> open;
-  for (const auto& fd :
-       std::filesystem::directory_iterator{"/proc/" + std::to_string(world.device(0).pid) + "/fd"})
-    open[std::stoi(fd.path().filename())] = read_symlink(fd.path());
+  const auto open = descriptors_of(world.device(0).pid);
   CHECK(open.rbegin()->second.starts_with("socket:"));
 }
 

@@ -68,6 +68,14 @@ std::size_t count_entries(const fs::path& folder) {
   return static_cast<std::size_t>(std::distance(fs::directory_iterator{folder}, {}));
 }
 
+std::map<int, std::string> descriptors_of(int pid) {
+  std::map<int, std::string> all;
+  std::error_code closed;
+  for (const auto& each : fs::directory_iterator{fmt::format("/proc/{}/fd", pid)})
+    all[std::stoi(each.path().filename())] = fs::read_symlink(each.path(), closed);
+  return all;
+}
+
 namespace {
 
 /// The fields of /proc/PID/stat that follow the command's name.

@@ -5,6 +5,7 @@
 #include <chrono>
 #include <filesystem>
 #include <functional>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -45,6 +46,9 @@ private:
 std::string read_file(const std::filesystem::path& path);
 void write_file(const std::filesystem::path& path, std::string_view content);
 std::size_t count_entries(const std::filesystem::path& folder);
+
+/// What each of the process's descriptors names. That is empty for one that has just been closed.
+std::map<int, std::string> descriptors_of(int pid);
 
 /// Those not yet reaped included.
 std::vector<int> children_of(int pid);

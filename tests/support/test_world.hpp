@@ -36,6 +36,13 @@ inline bool on_gpu() {
   return tested_backend() == backend_kind::cuda;
 }
 
+/// Skips the test if it returns false.
+inline bool has_gpu() {
+  if (!on_gpu())
+    skip("it needs a GPU");
+  return on_gpu();
+}
+
 /// The backend's engine in which every rank's worker takes part: NCCL or Gloo.
 inline engine_kind communicator_engine() {
   return on_gpu() ? engine_kind::nccl : engine_kind::gloo;

@@ -84,10 +84,8 @@ TEST_CASE("the command runs with threads for workers", "[command][thread]") {
 }
 
 TEST_CASE("the bucket example gets the right averages under each isolation", "[command][gpu]") {
-  if (!on_gpu()) {
-    skip("it needs a GPU");
+  if (!has_gpu())
     return;
-  }
   const auto run =
       subprocess{{program_path("example-buckets"), GENERATE("process", "thread")}}.wait();
   CAPTURE(run.err);
