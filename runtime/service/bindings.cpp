@@ -38,7 +38,7 @@ buffer_id bindings::bind(const any_buffer& buffer) {
                    "these values ask for {} elements from {}, of a buffer that has {}", count,
                    offset, whole.count()));
   // The handle may have been sliced again, by constants.
-  if (buffer.id().offset != 0 || buffer.count() != unknown_count)
+  if (buffer.count() != unknown_count)
     part = part.slice(buffer.id().offset, buffer.count());
   auto bound = part.id();
   bound.out_of_range |= buffer.id().out_of_range;

@@ -8,9 +8,9 @@ namespace {
 constexpr std::size_t first_graph_steps = 20;
 
 /// Returns whether it is not known what the step launches.
-bool needs_capture(const bound_item& work, bool exchanges) {
+bool needs_capture(const bound_item& work, const surroundings& around) {
   if (is_collective(work.item.what.kind))
-    return exchanges;
+    return around.exchange != nullptr;
   return work.code.code == opcode::task || work.code.shape.cooperative;
 }
 
@@ -18,7 +18,7 @@ bool needs_capture(const bound_item& work, bool exchanges) {
 
 std::size_t graph_cache::play(const std::shared_ptr<stored_part>& part, std::size_t first,
                               const work_item& head, const surroundings& around) {
-  auto& own = plan_of(part, around.exchange != nullptr);
+  auto& own = plan_of(part, around);
   own.runs += first == 0 ? 1 : 0;
   const auto found = own.graphs.find(first);
   // NCCL may connect to its peers the first time, and a capture could not be aborted meanwhile.
@@ -34,10 +34,8 @@ std::size_t graph_cache::play(const std::shared_ptr<stored_part>& part, std::siz
 }
 
 void graph_cache::prepare(const std::shared_ptr<stored_part>& part) {
-  const auto calls_out = [](const stored_part::step& each) {
-    return needs_capture(each.work, false);
-  };
-  for (auto& [first, each] : plan_of(part, false).graphs) {
+  const auto calls_out = [](const stored_part::step& each) { return needs_capture(each.work, {}); };
+  for (auto& [first, each] : plan_of(part, {}).graphs) {
     if (std::ranges::none_of(each.steps, calls_out))
       build(each, {}, {});
   }
@@ -48,14 +46,15 @@ void graph_cache::sweep() {
     std::erase_if(plans_, [](const auto& each) { return each.first.expired(); });
 }
 
-graph_cache::plan& graph_cache::plan_of(const std::shared_ptr<stored_part>& part, bool exchanges) {
+graph_cache::plan& graph_cache::plan_of(const std::shared_ptr<stored_part>& part,
+                                        const surroundings& around) {
   if (const auto known = plans_.find(part); known != plans_.end())
     return known->second;
   auto& made = plans_[part];
   const auto steps = part->steps();
   for (std::size_t first = 0, most = first_graph_steps; first < steps.size();) {
     auto end = first;
-    while (end < std::min(steps.size(), first + most) && fits_graph(steps[end].work, exchanges))
+    while (end < std::min(steps.size(), first + most) && fits_graph(steps[end].work, around))
       ++end;
     if (end != first)
       made.graphs.emplace(first, graph{steps.subspan(first, end - first)});
@@ -65,9 +64,9 @@ graph_cache::plan& graph_cache::plan_of(const std::shared_ptr<stored_part>& part
   return made;
 }
 
-bool graph_cache::fits_graph(const bound_item& work, bool exchanges) try {
+bool graph_cache::fits_graph(const bound_item& work, const surroundings& around) try {
   // During a capture, another thread's wait for the whole context would fail.
-  if (modules_.shares_context() && needs_capture(work, exchanges))
+  if (modules_.shares_context() && needs_capture(work, around))
     return false;
   const auto& code = work.code;
   if (code.code == opcode::task)
@@ -132,9 +131,8 @@ bool graph_cache::build(graph& made, const work_item& head, const surroundings& 
       return child && driver().cuGraphAddChildGraphNode(&added, source, &last, earlier,
                                                         child.get()) == CUDA_SUCCESS;
     };
-    if (!(needs_capture(each.work, around.exchange != nullptr)
-              ? add_child(capture(each.work, head, around))
-              : record(reader, each.work, add_kernel)))
+    if (!(needs_capture(each.work, around) ? add_child(capture(each.work, head, around))
+                                           : record(reader, each.work, add_kernel)))
       return false;
     last = added != nullptr ? added : last;
   }
@@ -162,7 +160,7 @@ bool graph_cache::update(graph& known, const work_item& head, const surroundings
       return child && driver().cuGraphExecChildGraphNodeSetParams(executable, handle,
                                                                   child.get()) == CUDA_SUCCESS;
     };
-    if (!(needs_capture(each.work, around.exchange != nullptr)
+    if (!(needs_capture(each.work, around)
               ? set_child(capture(each.work, head, around))
               : record(reader, each.work, set_kernel) && launches == (handle != nullptr)))
       return false;

@@ -50,8 +50,8 @@ private:
     std::uint64_t runs = 0;
   };
 
-  plan& plan_of(const std::shared_ptr<stored_part>& part, bool exchanges);
-  bool fits_graph(const bound_item& work, bool exchanges);
+  plan& plan_of(const std::shared_ptr<stored_part>& part, const surroundings& around);
+  bool fits_graph(const bound_item& work, const surroundings& around);
   bool build(graph& made, const work_item& head, const surroundings& around);
   bool update(graph& known, const work_item& head, const surroundings& around);
   template <class F>
