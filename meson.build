@@ -57,8 +57,6 @@ if get_option('python') != ''
   subdir('python')
 endif
 if get_option('tests') and not meson.is_subproject()
-  # Its header may call OpenSSL, which its pkg-config file does not link.
-  httplib = [dependency('cpp-httplib', include_type: 'system'), dependency('libcrypto')]
   # For code whose own speed does not matter.
   quick = {'override_options': ['optimization=0']}
   subdir('examples')

@@ -6,6 +6,7 @@
 
 #include "runtime/pool/probe.hpp"
 #include "runtime/pool/remote/device_command.hpp"
+#include "runtime/service/exported_memory.hpp"
 
 #include <regroup/pending.hpp>
 #include <regroup/protocol.hpp>
@@ -128,8 +129,10 @@ using proxy_actor = device_actor::extend<compat::notice<device_status>, compat::
                                          compat::notice<check_deadlines>>;
 
 using supervising_world =
-    world_actor::extend<compat::signature<flush_ranks, done>, compat::notice<rank_news>,
-                        compat::notice<wake_up>, compat::notice<poll_again>>;
+    world_actor::extend<compat::signature<flush_ranks, done>,
+                        compat::signature<service::export_lease, service::exported_lease>,
+                        compat::notice<rank_news>, compat::notice<wake_up>,
+                        compat::notice<poll_again>>;
 
 } // namespace regroup::actors
 
@@ -152,4 +155,6 @@ REGROUP_MESSAGE(regroup_supervision, regroup::actors::start_context)
 REGROUP_MESSAGE(regroup_supervision, regroup::actors::start_spares)
 REGROUP_MESSAGE(regroup_supervision, regroup::actors::wake_up)
 REGROUP_MESSAGE(regroup_supervision, regroup::log_record)
+REGROUP_MESSAGE(regroup_supervision, regroup::service::export_lease)
+REGROUP_MESSAGE(regroup_supervision, regroup::service::exported_lease)
 REGROUP_END_MESSAGES(regroup_supervision)

@@ -24,7 +24,9 @@ caf::result<typename Request::reply> world::answer(const Request& request) {
     if (host_)
       host_->mapper()->let_go(request.memory.take());
   }
-  return refuse(statistics_.of<Request>());
+  return refuse(
+      statistics_
+          .of<std::conditional_t<std::same_as<Request, service::export_lease>, lease, Request>>());
 }
 
 caf::result<regroup::done> world::answer(const flush_ranks& request) {
@@ -153,7 +155,8 @@ auto operator+(detail::type_list<Have...> list, std::type_identity<Next> /*next*
 template <class... All>
 auto frequent_first(detail::type_list<All...> /*all*/) {
   const detail::type_list<all_reduce, regroup::launch, run_sequence, task, call_actor,
-                          regroup::group, allocate, copy, upload, download, lease, flush_ranks>
+                          regroup::group, allocate, copy, upload, download, lease,
+                          service::export_lease, flush_ranks>
       first;
   return (first + ... + std::type_identity<All>{});
 }

@@ -107,7 +107,7 @@ void world::begin_shutdown(duration grace, caf::response_promise promise) {
 /// First the open requests get their grace, and then the workers the default timeout to be
 /// reaped.
 void world::continue_shutdown(time_point now) {
-  if (broker_ && broker_->ledger().unanswered() != 0 && now < shutdown_due_)
+  if (broker_ && broker_->unanswered() != 0 && now < shutdown_due_)
     return;
   if (broker_ || shutdown_due_ == never) {
     halt({errc::world_stopped, no_rank, "the world was shut down"});

@@ -86,7 +86,7 @@ bool world::whole() {
 void world::set_alarm(time_point now) {
   auto when = shutdown_due_;
   if (broker_)
-    when = std::min({when, broker_->ledger().next_wakeup(), workers_->next_wakeup()});
+    when = std::min({when, broker_->next_wakeup(), workers_->next_wakeup()});
   if (alarm_ <= now)
     alarm_ = never;
   if (when < alarm_ && host_)

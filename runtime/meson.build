@@ -63,10 +63,25 @@ runtime_dep = declare_dependency(
 cpp.has_header('dlpack/dlpack.h', required: true)
 prometheus = dependency('prometheus-cpp-core', include_type: 'system')
 
+storage_lib = static_library(
+  'regroup-storage',
+  'storage/checkpoint.cpp',
+  'storage/files.cpp',
+  'storage/json_stream.cpp',
+  'storage/output_folder.cpp',
+  'storage/safetensors.cpp',
+  include_directories: private_headers,
+  dependencies: [runtime_headers, fmt, json],
+)
+
 service_lib = static_library(
   'regroup-service',
   'service/actor_table.cpp',
   'service/bindings.cpp',
+  'service/checkpoints/job_table.cpp',
+  'service/checkpoints/loading.cpp',
+  'service/checkpoints/plans.cpp',
+  'service/checkpoints/saving.cpp',
   'service/compute_reader.cpp',
   'service/dlpack.cpp',
   'service/event_publisher.cpp',

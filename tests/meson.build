@@ -86,6 +86,14 @@ if with_cuda
   )
 endif
 
+test_programs += executable(
+  'regroup-fuzz-server',
+  'served/fuzzer.cpp',
+  dependencies: [regroup_dep, runtime_dep],
+  link_depends: tasks_so,
+  kwargs: quick,
+)
+
 subdir('simulator')
 executable(
   'regroup-simulator',
@@ -144,6 +152,8 @@ tests_exe = executable(
   'actors/node_test.cpp',
   'actors/protocol_test.cpp',
   'actors/scheduler_test.cpp',
+  'actors/served_access_test.cpp',
+  'actors/served_test.cpp',
   '../examples/consumer/fault_test.cpp',
   'support/test_world.cpp',
 
@@ -151,6 +161,7 @@ tests_exe = executable(
   'actors/blame_test.cpp',
   'actors/buffer_test.cpp',
   'actors/bystander_test.cpp',
+  'actors/checkpoint_test.cpp',
   'actors/collective_test.cpp',
   'actors/deadline_test.cpp',
   'actors/direct_test.cpp',
@@ -194,7 +205,7 @@ tests_exe = executable(
   command_tests,
   cpp_args: cpp.get_supported_arguments('-Wno-c2y-extensions'), # Catch2's macros use __COUNTER__
   cpp_pch: 'support/pch/tests.hpp',
-  link_with: [check_lib, service_lib, simulator_lib],
+  link_with: [check_lib, service_lib, simulator_lib, storage_lib],
   link_whole: test_main,
   dependencies: [caf_network, catch2, httplib, json, prometheus, regroup_testing_dep, worker_dep],
   kwargs: quick,

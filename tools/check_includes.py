@@ -13,7 +13,7 @@ LINK_RECORDS = [
     f"runtime/link/{name}.hpp" for name in ("protocol", "instruction", "shape", "routine")
 ]
 PUBLIC = ["kernels/include/", "runtime/include/", "actors/include/"]
-SERVICE = [*LINK, "runtime/ledger/", "runtime/pool/", "runtime/service/"]
+SERVICE = [*LINK, "runtime/ledger/", "runtime/pool/", "runtime/service/", "runtime/storage/"]
 GPU = ["<cuda", "<nccl", "<nvrtc", "<nvtx", "<cublas"]
 
 # What each folder may include besides its own files. The longest name that matches counts.
@@ -22,6 +22,7 @@ MAY_USE = {
     "runtime/include/": ["kernels/include/"],
     "runtime/base/": BASE,
     "runtime/link/": BASE,
+    "runtime/storage/": ["kernels/include/"],
     "runtime/ledger/": [*BASE, *LINK_RECORDS],
     "runtime/worker/": [*LINK, *GPU, "<gloo"],
     "runtime/pool/": [*LINK, "runtime/ledger/sinks.hpp", "runtime/worker/in_service.hpp"],
@@ -31,6 +32,7 @@ MAY_USE = {
     "actors/pch/": ["tools/pch/", "<caf/"],
     "python/": [*PUBLIC, "<caf/", "runtime/worker/actors/", "runtime/worker/in_service.hpp"],
     "tools/": [*PUBLIC, "<caf/"],
+    "tools/command/": [*PUBLIC, "<caf/", "tools/", "runtime/storage/"],
     "tools/code/": [*PUBLIC, *GPU],
     "tools/baseline/": ["kernels/", "runtime/", "actors/", "tools/", "<caf/", "<gloo", *GPU],
     "examples/": [*PUBLIC, "<caf/", *GPU],

@@ -58,7 +58,7 @@ tasks_so = shared_module(
 # The hand-written loops that `regroup bench overhead` compares with.
 baseline_exe = executable(
   'regroup-baseline',
-  ['baseline/main.cpp', 'baseline/mpi.cpp', 'baseline/network.cpp']
+  ['baseline/main.cpp', 'baseline/mpi.cpp', 'baseline/network.cpp', 'baseline/served.cpp']
   + (with_cuda ? ['baseline/gpu.cpp'] : []),
   cpp_args: cuda_flag,
   link_with: image_lib,
@@ -90,6 +90,9 @@ model_lib = static_library(
   dependencies: runtime_dep,
 )
 
+# Its header may call OpenSSL, which its pkg-config file does not link.
+httplib = [dependency('cpp-httplib', include_type: 'system'), dependency('libcrypto')]
+
 regroup_exe = executable(
   'regroup',
   # Only these include CAF. Side by side, they fall into one batch of a unity build.
@@ -105,31 +108,31 @@ regroup_exe = executable(
   'bench/overhead.cpp',
   'bench/recovery.cpp',
   'bench/remote.cpp',
+  'bench/served.cpp',
   'bench/sweep.cpp',
   'bench/turns.cpp',
   'bench/workload.cpp',
   'chaos/census.cpp',
   'chaos/name_user.cpp',
+  'chaos/victims.cpp',
   'command/allreduce.cpp',
   'command/check.cpp',
-  'command/checkpoint.cpp',
   'command/demo.cpp',
   'command/doctor.cpp',
   'command/exact_sum.cpp',
-  'command/files.cpp',
-  'command/json_stream.cpp',
   'command/main.cpp',
   'command/matched_inputs.cpp',
   'command/node.cpp',
-  'command/output_folder.cpp',
+  'command/probes.cpp',
   'command/reducer.cpp',
-  'command/safetensors.cpp',
+  'command/serve.cpp',
+  'command/status.cpp',
   'command/weights.cpp',
   cpp_pch: 'pch/command.hpp',
-  link_with: [check_lib, model_lib],
+  link_with: [check_lib, model_lib, storage_lib],
   link_depends: tasks_so,
   include_directories: private_headers,
-  dependencies: [regroup_testing_dep, fmt, json, dependency('CLI11', include_type: 'system')],
+  dependencies: [regroup_testing_dep, fmt, httplib, json, dependency('CLI11', include_type: 'system')],
   install: true,
   install_rpath: '$ORIGIN' / to_prefix['bindir'] / get_option('libdir'),
 )

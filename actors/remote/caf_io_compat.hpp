@@ -5,10 +5,14 @@
 
 #include <regroup/caf_compat.hpp>
 
+#include <caf/binary_deserializer.hpp>
+#include <caf/binary_serializer.hpp>
 #include <caf/io/basp_broker.hpp>
 #include <caf/io/broker.hpp>
 #include <caf/io/middleman.hpp>
 #include <caf/openssl/manager.hpp>
+
+#include <span>
 
 #if defined(CAF_VERSION_MAJOR) && CAF_VERSION_MAJOR >= 1
 
@@ -21,6 +25,27 @@
 namespace regroup::compat {
 
 using io_buffer = caf::byte_buffer;
+
+template <class Number>
+void serialize(caf::binary_serializer& to, Number number) {
+  std::ignore = to.value(number);
+}
+
+inline void serialize(caf::binary_serializer& to, std::span<const std::byte> bytes) {
+  std::ignore = to.value(caf::span<const std::byte>{bytes.data(), bytes.size()});
+}
+
+template <class Number>
+bool deserialize(caf::binary_deserializer& from, Number& number) {
+  return from.value(number);
+}
+
+/// Answers the message that had this id. Safe from any thread.
+inline void respond(const caf::strong_actor_ptr& asker, caf::strong_actor_ptr sender,
+                    caf::message_id asked, caf::message reply) {
+  asker->enqueue(
+      caf::make_mailbox_element(std::move(sender), asked.response_id(), std::move(reply)), nullptr);
+}
 
 template <class Value>
 void set_option(caf::actor_system_config& to, const std::string& name, Value value) {
@@ -67,6 +92,33 @@ caf::behavior tolerant(Self* /*self*/, OnError on_error, Handlers... handlers) {
 namespace regroup::compat {
 
 using io_buffer = std::vector<char>;
+
+// GCC 12 warns of a branch in CAF that a single byte never takes.
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Warray-bounds"
+#ifndef __clang__
+#pragma GCC diagnostic ignored "-Wstringop-overread"
+#endif
+template <class Number>
+void serialize(caf::binary_serializer& to, Number number) {
+  to.apply(number);
+}
+#pragma GCC diagnostic pop
+
+inline void serialize(caf::binary_serializer& to, std::span<const std::byte> bytes) {
+  // NOLINTNEXTLINE(cppcoreguidelines-pro-type-const-cast): it only reads them
+  to.apply_raw(bytes.size(), const_cast<std::byte*>(bytes.data()));
+}
+
+template <class Number>
+bool deserialize(caf::binary_deserializer& from, Number& number) {
+  return !from.apply(number);
+}
+
+inline void respond(const caf::strong_actor_ptr& asker, caf::strong_actor_ptr sender,
+                    caf::message_id asked, caf::message reply) {
+  asker->enqueue(std::move(sender), asked.response_id(), std::move(reply), nullptr);
+}
 
 template <class Value>
 void set_option(caf::actor_system_config& to, const std::string& name, Value value) {

@@ -29,7 +29,7 @@ public:
   const char* name() const override { return "regroup.node_connection"; }
 
   caf::behavior make_behavior() override {
-    close_ = network_.connect(this, std::move(socket_));
+    close_ = network_.connect(this, std::move(socket_), owner_.node_.host);
     return compat::tolerant(
         this,
         [this](const caf::error&) {

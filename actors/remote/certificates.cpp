@@ -1,6 +1,7 @@
 #include "actors/remote/certificates.hpp"
 
-#include "runtime/base/os.hpp"
+#include "runtime/base/names.hpp"
+#include "runtime/base/network.hpp"
 #include "runtime/base/text.hpp"
 
 #include <regroup/node.hpp>
@@ -26,7 +27,10 @@ struct freed_by {
 
 using key_ptr = std::unique_ptr<EVP_PKEY, freed_by<EVP_PKEY_free>>;
 using certificate_ptr = std::unique_ptr<X509, freed_by<X509_free>>;
-using extension_list = std::initializer_list<std::pair<int, const char*>>;
+using extension_list = std::vector<std::pair<int, std::string>>;
+
+/// The subject of a node's certificate that has host names.
+constexpr std::string_view named_node = "regroup node at its hosts";
 
 void demand(bool succeeded) {
   if (!succeeded)
@@ -35,7 +39,7 @@ void demand(bool succeeded) {
 
 struct identity {
   /// Without an issuer it signs itself.
-  identity(const std::string& name, const identity* issuer, extension_list extensions) {
+  identity(const std::string& name, const identity* issuer, const extension_list& extensions) {
     constexpr long day = 24L * 60 * 60;
     auto* own = certificate.get();
     std::uint64_t serial = 0;
@@ -56,7 +60,7 @@ struct identity {
     X509V3_set_ctx(&context, signer.certificate.get(), own, nullptr, nullptr, 0);
     for (const auto& [kind, value] : extensions) {
       const std::unique_ptr<X509_EXTENSION, freed_by<X509_EXTENSION_free>> made{
-          X509V3_EXT_conf_nid(nullptr, &context, kind, value)};
+          X509V3_EXT_conf_nid(nullptr, &context, kind, value.c_str())};
       demand(made && X509_add_ext(own, made.get(), -1) == 1);
     }
     demand(X509_sign(own, signer.key.get(), EVP_sha256()) != 0);
@@ -80,8 +84,22 @@ void write_pem(const std::string& path, const identity& whose, bool secret,
     runtime::throw_errno(path.c_str());
 }
 
+/// Returns the hosts as the value of a subjectAltName.
+std::string list_hosts(const std::vector<std::string>& hosts) {
+  std::string list;
+  for (const auto& host : hosts) {
+    const bool numeric = runtime::is_ip_address(host);
+    const auto parsed = runtime::parse_address(host.substr(host.starts_with("*.") ? 2 : 0) + ":0");
+    if (!numeric && (!parsed || host.find('[') != std::string::npos))
+      throw std::runtime_error{runtime::quote(host) + " is no host name or IP address"};
+    list += fmt::format("{}{}:{}", list.empty() ? "" : ",", numeric ? "IP" : "DNS", host);
+  }
+  return list;
+}
+
 /// Each certificate serves one role, so that a node's key commands no other node.
-void write_set(const std::filesystem::path& folder, std::vector<std::string>& written) {
+void write_set(const std::filesystem::path& folder, const std::string& hosts,
+               std::vector<std::string>& written) {
   std::filesystem::create_directories(folder);
   const identity authority{"regroup authority",
                            nullptr,
@@ -90,12 +108,15 @@ void write_set(const std::filesystem::path& folder, std::vector<std::string>& wr
                             {NID_subject_key_identifier, "hash"}}};
   write_pem(credentials{folder, {}}.authority, authority, false, written);
   for (const auto& [role, use] : {std::pair{"world", "clientAuth"}, {"node", "serverAuth"}}) {
-    const identity one{fmt::format("regroup {}", role),
-                       &authority,
-                       {{NID_basic_constraints, "critical,CA:FALSE"},
-                        {NID_key_usage, "critical,digitalSignature"},
-                        {NID_ext_key_usage, use},
-                        {NID_authority_key_identifier, "keyid"}}};
+    extension_list extensions{{NID_basic_constraints, "critical,CA:FALSE"},
+                              {NID_key_usage, "critical,digitalSignature"},
+                              {NID_ext_key_usage, use},
+                              {NID_authority_key_identifier, "keyid"}};
+    const bool named = !hosts.empty() && role == std::string_view{"node"};
+    if (named)
+      extensions.emplace_back(NID_subject_alt_name, hosts);
+    const identity one{named ? std::string{named_node} : fmt::format("regroup {}", role),
+                       &authority, extensions};
     const credentials files{folder, role};
     write_pem(files.certificate, one, false, written);
     write_pem(files.key, one, true, written);
@@ -136,6 +157,20 @@ std::optional<std::string> credentials::check() const {
   return std::nullopt;
 }
 
+bool expected_host::fits(const ssl_st* session) const {
+  auto* shown = SSL_get0_peer_certificate(session);
+  std::array<char, 64> subject{};
+  X509_NAME_get_text_by_NID(X509_get_subject_name(shown), NID_commonName, subject.data(),
+                            subject.size());
+  if (X509_get_ext_by_NID(shown, NID_subject_alt_name, -1) < 0 ||
+      (own_certificates_only && subject.data() != named_node))
+    return true;
+  return (runtime::is_ip_address(name)
+              ? X509_check_ip_asc(shown, name.c_str(), 0)
+              : X509_check_host(shown, name.data(), name.size(),
+                                X509_CHECK_FLAG_NEVER_CHECK_SUBJECT, nullptr)) == 1;
+}
+
 std::string take_tls_error() {
   const auto error = ERR_get_error();
   ERR_clear_error();
@@ -148,9 +183,14 @@ std::string take_tls_error() {
 } // namespace regroup::remote
 
 std::optional<regroup::failure> regroup::make_certificates(const std::filesystem::path& folder) {
+  return make_certificates(folder, {});
+}
+
+std::optional<regroup::failure> regroup::make_certificates(const std::filesystem::path& folder,
+                                                           const std::vector<std::string>& hosts) {
   std::vector<std::string> written;
   try {
-    remote::write_set(folder, written);
+    remote::write_set(folder, remote::list_hosts(hosts), written);
     return std::nullopt;
   } catch (const std::runtime_error& error) {
     for (std::error_code ignored; const auto& file : written)

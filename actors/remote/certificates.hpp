@@ -3,6 +3,8 @@
 #include <optional>
 #include <string>
 
+struct ssl_st;
+
 namespace regroup::remote {
 
 /// The files with which one side proves who it is, and knows the other.
@@ -16,6 +18,17 @@ struct credentials {
   std::string authority;
   std::string certificate;
   std::string key;
+};
+
+/// The host that has been dialled, and that the peer's certificate must name if it names any.
+struct expected_host {
+  /// Returns whether the session's peer is that host, as far as its certificate says.
+  bool fits(const ssl_st* session) const;
+
+  std::string name{};
+  /// Only a certificate from `make_certificates` counts. Nodes with others are reached at
+  /// addresses that those need not name.
+  bool own_certificates_only = false;
 };
 
 /// Empties this thread's queue of OpenSSL's errors, and describes the first.

@@ -11,6 +11,7 @@
 #include "actors/remote/caf_io_compat.hpp"
 #include "actors/remote/certificates.hpp"
 #include "runtime/base/network.hpp"
+#include "runtime/pool/log_writer.hpp"
 
 #include <caf/actor_system.hpp>
 
@@ -25,14 +26,22 @@ struct tls_problem {
   bool rejected = false;
 };
 
+/// Returns a handler that logs each problem.
+std::function<void(const tls_problem&)> refusals_to(runtime::log_writer& log);
+
 /// An actor system of its own, since peers can reach into it, and since the service's own need have
 /// neither module. All its actors must have been made to end before its destruction.
 /// CAF ends the process if it gets no descriptor or thread for it, so call `require_headroom`
 /// first.
 class network {
 public:
+  /// Clients take turns, with one read each.
+  enum class traffic : std::uint8_t { nodes, clients };
+
   /// `on_problem` runs on the network's thread, for a connection that it then closes.
-  network(const credentials& own, std::function<void(const tls_problem&)> on_problem);
+  /// Without credentials, it has only connections within the machine.
+  network(const std::optional<credentials>& own, std::function<void(const tls_problem&)> on_problem,
+          traffic kind = traffic::nodes);
 
   /// A broker runs on the thread that reads the sockets, so a message need wake no other.
   template <class Broker, class... Arguments>
@@ -49,11 +58,18 @@ public:
 
   /// `self` is then sent an error, or the peer's id, published actor and signatures. Returns what
   /// closes the connection, for the network's thread.
-  std::function<void()> connect(caf::io::broker* self, runtime::unique_fd socket);
+  std::function<void()> connect(caf::io::broker* self, runtime::unique_fd socket, std::string host);
+
+  // These two give `self` connections whose bytes it reads and writes itself. TLS is for all but
+  // those within the machine.
+
+  void accept_for(caf::io::broker* self, runtime::unique_fd listening);
+  caf::io::connection_handle adopt(caf::io::broker* self, runtime::unique_fd socket,
+                                   std::string host);
 
 private:
   struct settings : caf::actor_system_config {
-    explicit settings(const credentials& own);
+    settings(const std::optional<credentials>& own, traffic kind);
   };
 
   std::function<void(const tls_problem&)> on_problem_;

@@ -93,13 +93,6 @@ std::shared_ptr<node_context> checked(node_config settings) {
   }
 }
 
-std::function<void(const tls_problem&)> refusals_to(runtime::log_writer& log) {
-  return [&log](const tls_problem& seen) {
-    log.write(log_level::warning, no_rank,
-              fmt::format("{} is refused: {}", to_string(seen.peer), seen.cause));
-  };
-}
-
 } // namespace
 } // namespace remote
 
@@ -111,7 +104,8 @@ struct node::state {
 
   std::shared_ptr<remote::node_context> shared;
   runtime::host_port address = runtime::parse_address(shared->settings.listen).value();
-  remote::network net{{shared->settings.certs, "node"}, remote::refusals_to(shared->log)};
+  remote::network net{remote::credentials{shared->settings.certs, "node"},
+                      remote::refusals_to(shared->log)};
   caf::actor listener = remote::network::spawn<remote::node_listener>(net.system(), shared);
 };
 

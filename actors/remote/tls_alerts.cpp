@@ -18,8 +18,10 @@ void on_tls_event(const SSL* /*session*/, int where, int value) {
 
 void on_new_session(void* session, void* /*data*/, CRYPTO_EX_DATA* /*all*/, int /*index*/,
                     long /*number*/, void* /*argument*/) {
-  if (listening != nullptr)
-    SSL_set_info_callback(static_cast<SSL*>(session), on_tls_event);
+  if (listening == nullptr)
+    return;
+  SSL_set_info_callback(static_cast<SSL*>(session), on_tls_event);
+  listening->note(static_cast<SSL*>(session));
 }
 
 } // namespace

@@ -3,6 +3,8 @@
 #include <optional>
 #include <string>
 
+struct ssl_st;
+
 namespace regroup::remote {
 
 /// Learns why TLS has failed, from the alert that either side sends. CAF shows neither its
@@ -25,11 +27,16 @@ public:
   /// Nothing if the peer has merely gone away.
   std::optional<verdict> heard() const;
 
+  /// The last session that this thread has made meanwhile.
+  const ssl_st* session() const { return session_; }
+
   void note(int alert, bool from_peer);
+  void note(const ssl_st* made) { session_ = made; }
 
 private:
   std::optional<int> alert_;
   bool from_peer_ = false;
+  const ssl_st* session_ = nullptr;
 };
 
 } // namespace regroup::remote

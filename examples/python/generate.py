@@ -1,7 +1,7 @@
 """Text generation over HTTP that outlives bad requests and dead workers. See generate_plain.py."""
 
 from decoder import SLOTS, empty_cache, next_tokens
-from server import parse_flags, serve
+from server import flag_parser, in_free_slots, serve
 from transformers import AutoModelForCausalLM
 
 import regroup.torch
@@ -20,8 +20,8 @@ class Generator(regroup.torch.Actor):
 
 
 if __name__ == "__main__":
-    flags = parse_flags()
+    flags = flag_parser().parse_args()
     # A bad request ends two workers: one in its batch, and one when it runs alone.
     with regroup.World(spares=2) as world:
         generator = world.spawn(Generator, flags.model)
-        serve(flags, lambda *given: generator.step(*given).result())
+        serve(flags, in_free_slots(lambda *given: generator.step(*given).result()))

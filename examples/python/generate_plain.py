@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import torch
 from decoder import empty_cache, next_tokens
-from server import parse_flags, serve
+from server import flag_parser, in_free_slots, serve
 from transformers import AutoModelForCausalLM
 
 
@@ -20,9 +20,12 @@ class Generator:
 
 
 if __name__ == "__main__":
-    flags = parse_flags()
+    flags = flag_parser().parse_args()
     with ThreadPoolExecutor(1) as thread:
         generator = Generator(flags.model)
         serve(
-            flags, lambda *given: thread.submit(generator.step, *([x] for x in given)).result()[0]
+            flags,
+            in_free_slots(
+                lambda *given: thread.submit(generator.step, *([x] for x in given)).result()[0]
+            ),
         )

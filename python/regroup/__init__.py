@@ -1,7 +1,8 @@
 """Use GPUs under supervision: a bad request fails alone, and the rest lose no data.
 
 A `World` owns the workers. Its methods are requests, which return futures, and `World.spawn` runs a
-class of yours in the workers. `regroup.torch` adds PyTorch to that, and `regroup.testing` faults.
+class of yours in the workers. `connect` gives a world that another process serves. `regroup.torch`
+adds PyTorch to actors, and `regroup.testing` faults.
 """
 
 # Python's own OpenSSL must load before the system's, which is older than conda's Python needs.
@@ -9,6 +10,7 @@ import ssl  # noqa: F401
 
 from ._actor import Actor, batched, read_only, writes_only
 from ._calls import ActorHandle, Call, Method
+from ._checkpoints import Sliced
 from ._core import (
     Buffer,
     Chain,
@@ -27,7 +29,7 @@ from ._future import Future
 from ._memory import Lease, View
 from ._replies import DeviceStatus, Done, Error, Event, Health, Metrics, NamedBuffer, Status
 from ._steps import EACH_RANK, Options, premul_sum, reads, steps, updates, writes
-from ._world import World
+from ._world import ServedWorld, World, connect
 
 __all__ = [
     "EACH_RANK",
@@ -52,6 +54,8 @@ __all__ = [
     "NamedBuffer",
     "Options",
     "Sequence",
+    "ServedWorld",
+    "Sliced",
     "Status",
     "Task",
     "ValueParameter",
@@ -61,6 +65,7 @@ __all__ = [
     "__version__",
     "batched",
     "buffer_parameter",
+    "connect",
     "premul_sum",
     "read_only",
     "reads",

@@ -1,6 +1,7 @@
 """The base class of actors, and what their methods can declare."""
 
 import math
+import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
@@ -25,6 +26,11 @@ class Declaration:
 
 def declaration_of(method: object) -> Declaration:
     return getattr(method, "_regroup", Declaration())
+
+
+def public_methods(actor: type) -> dict[str, Declaration]:
+    members = {name: getattr(actor, name, None) for name in dir(actor) if not name.startswith("_")}
+    return {name: declaration_of(each) for name, each in members.items() if callable(each)}
 
 
 def _declare(method: M, **fields: Any) -> M:
@@ -69,6 +75,7 @@ class Spawn:
     name: str | None = None
     ranks: Sequence[int] | None = None
     timeout: float | None = None
+    restore: str | os.PathLike[str] | None = None
 
 
 class Actor:
@@ -100,9 +107,14 @@ class Actor:
         name: str | None = None,
         ranks: Sequence[int] | None = None,
         timeout: float | None = None,
+        restore: str | os.PathLike[str] | None = None,
     ) -> Spawn:
-        """Returns what `World.spawn` takes in place of the class, to choose a name or ranks."""
-        return Spawn(cls, name, ranks, timeout)
+        """Returns what `World.spawn` takes in place of the class, to choose a name or ranks.
+
+        An actor that is given a name lives until `dismiss`. With `restore`, it goes on from what
+        `save_actor` has written there, and must be spawned with the arguments that it had.
+        """
+        return Spawn(cls, name, ranks, timeout, restore)
 
     def buffer(self, name: str, dtype: object, shape: Shape) -> View:
         """Returns this rank's kept memory of that name, which holds zeroes when it is first made.

@@ -1,7 +1,5 @@
 """The caller's side of actors."""
 
-import inspect
-import itertools
 import math
 import operator
 import pickle
@@ -10,8 +8,7 @@ import time
 from collections.abc import Sequence
 from typing import Any, Unpack
 
-from . import _environment
-from ._actor import Actor, Declaration, Spawn, Written, declaration_of
+from ._actor import Declaration, Written
 from ._batcher import Batcher, Request
 from ._core import Buffer, Library, Task
 from ._future import Future
@@ -69,8 +66,11 @@ def _range_of(index: Any, layout: Layout) -> tuple[int, int]:
 class Link:
     """Owns an actor on behalf of its handle, and sends its calls in order."""
 
-    def __init__(self, world: Requests, limits: Fields, name: str, code: Library) -> None:
+    def __init__(
+        self, world: Requests, limits: Fields, name: str, code: Library, lasts: bool
+    ) -> None:
         self.name = name
+        self._lasts = lasts
         self._timeout = limits["timeout"]
         self._lock = threading.RLock()
         self._batcher = Batcher(self._lock, limits["max_open_requests"])
@@ -78,15 +78,22 @@ class Link:
         self._call: Task | None = code["call"]
         self._tensors: dict[str, tuple[list[Buffer], Layout]] = {}
 
-    def learn_layouts(self, ranks: Sequence[int]) -> None:
-        """Finds the buffers that every rank has made with one shape, which calls can then name."""
+    def describe(self, with_methods: bool, options: Options) -> Call:
+        """Asks each instance for its rank, its layouts and its methods, behind all earlier calls."""
         call = Call()
-        self.submit(Request("", Declaration(read_only=True), dumps(((), {})), [], {}, call))
-        first, *others = call.results()
-        for name, layout in first.items():
-            if all(other.get(name) == layout for other in others):
+        self.submit(
+            Request("", Declaration(read_only=True), dumps(with_methods), [], options, call)
+        )
+        return call
+
+    def learn_actor(self, with_methods: bool) -> dict[str, Declaration]:
+        """Finds the buffers that every rank has made with one shape, which calls can then name."""
+        ranks, layouts, methods = zip(*self.describe(with_methods, {}).results(), strict=True)
+        for name, layout in layouts[0].items():
+            if all(other.get(name) == layout for other in layouts):
                 found = [self._world.find(rank, f"{self.name}/{name}") for rank in ranks]
                 self._tensors[name] = [each.result() for each in found], layout
+        return methods[0]
 
     def arguments_for(self, written: Written) -> list[BufferArgument]:
         arguments = []
@@ -134,6 +141,8 @@ class Link:
     def close(self) -> None:
         with self._lock:
             self._batcher.flush()
+            if self._lasts and self._call is not None:
+                self._world.drop_code(self.name)
             self._call = None
             self._tensors.clear()
 
@@ -179,63 +188,20 @@ def _without_buffer(argument: object) -> object:
 
 
 class ActorHandle:
-    """Has the methods of an actor's class. The actor ends with its handle and its last call."""
+    """Has the methods of an actor's class. Without a name, the actor ends with its handle."""
 
-    def __init__(self, link: Link, actor: type[Actor]) -> None:
+    def __init__(self, link: Link, methods: dict[str, Declaration]) -> None:
         self._link = link
-        self._actor = actor
+        self._methods = methods
 
     def __getattr__(self, name: str) -> Method:
-        if name.startswith("_") or not callable(getattr(self._actor, name, None)):
+        if name.startswith("_") or name not in self._methods:
             raise AttributeError(f"the actor has no public method {name}")
-        return Method(self._link, name, declaration_of(getattr(self._actor, name)), {})
+        return Method(self._link, name, self._methods[name], {})
 
     def __dir__(self) -> list[str]:
-        return [name for name in dir(self._actor) if hasattr(self, name)]
+        return list(self._methods)
 
     def __str__(self) -> str:
         """Returns the actor's name."""
         return self._link.name
-
-
-def spawn(
-    world: Requests,
-    limits: Fields,
-    world_ranks: int,
-    actor: type[Actor] | Spawn,
-    args: tuple[Any, ...],
-    kwargs: Fields,
-) -> ActorHandle:
-    how = actor if isinstance(actor, Spawn) else Spawn(actor)
-    if not (isinstance(how.actor, type) and issubclass(how.actor, Actor)):
-        raise TypeError(f"spawn takes a subclass of regroup.Actor, not {how.actor!r}")
-    for name, method in inspect.getmembers(how.actor, inspect.iscoroutinefunction):
-        if not name.startswith("_"):
-            raise TypeError(
-                f"{method.__qualname__} must not be async: await the future of its call"
-            )
-    ranks = list(range(world_ranks) if how.ranks is None else how.ranks)
-    recipe = dumps(how.actor), dumps((args, kwargs))
-    head = _environment.import_path(), how.actor._instance_module, limits["fence_grace"]
-    image = pickle.dumps((*head, recipe))
-    timeout = limits["run_limit"] + limits["start_limit"] if how.timeout is None else how.timeout
-    for number in itertools.count(1):
-        name = how.name or how.actor.__name__ + (f"-{number}" if number > 1 else "")
-        loading = world._ask(
-            "load_actor",
-            name=name,
-            ranks=ranks,
-            image=image,
-            together=how.actor._together,
-            options={"timeout": timeout},
-        )
-        problem = loading.exception()
-        if (
-            how.name
-            or not isinstance(problem, Error)
-            or (problem.code, problem.effect) != ("already_exists", "not_started")
-        ):
-            break
-    link = Link(world, limits, name, loading.result())
-    link.learn_layouts(ranks)
-    return ActorHandle(link, how.actor)

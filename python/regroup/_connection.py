@@ -4,6 +4,7 @@ import itertools
 import logging
 import os
 import threading
+import time
 from collections.abc import Callable
 from functools import partial
 from typing import Any, TypeVar
@@ -22,8 +23,8 @@ _log.addHandler(logging.NullHandler())
 class Connection:
     """Owns a world, its open futures, and the thread that takes its news."""
 
-    def __init__(self, settings: Fields, faults: _core.Harness | None) -> None:
-        self._world = _core.World(settings, faults)
+    def __init__(self, world: _core.World) -> None:
+        self._world = world
         self._process = os.getpid()
         self._closed = False
         self._numbers = itertools.count()
@@ -47,6 +48,14 @@ class Connection:
 
     def unsubscribe(self, listener: Callable[[Event], object]) -> None:
         self._listeners.remove(listener)
+
+    def await_open(self, seconds: float) -> None:
+        """Waits for the requests that are open, for at most so long."""
+        end = time.monotonic() + seconds
+        while (
+            self._open and time.monotonic() < end and threading.current_thread() is not self._thread
+        ):
+            time.sleep(0.002)
 
     def close(self) -> None:
         if os.getpid() != self._process:

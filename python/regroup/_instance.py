@@ -7,12 +7,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from ._actor import Actor, declaration_of
+from ._actor import Actor, declaration_of, public_methods
 from ._core import Site
 from ._memory import HOST, ElementType, View, element_type
 from ._pickling import Unpickler, dumps, loads
 from ._process import ProcessState
-from ._record import Record, Role, make_buffer
+from ._record import STATE_RECORD, Record, Role, make_buffer
 from ._steps import BufferArgument
 
 LARGEST_STATE = 64 << 20
@@ -42,7 +42,7 @@ class Instance:
         self.process.reset(zlib.crc32(actor_class + arguments))
         kind: type[Actor] = Unpickler(actor_class, renews=True).load()
         args, kwargs = loads(arguments)
-        self._record = Record(self.site, ".state", Role.RECORD)
+        self._record = Record(self.site, STATE_RECORD, Role.RECORD)
         self.actor = actor = object.__new__(kind)
         actor._instance = self
         actor.rank, actor.ranks = self.place.member, self.place.members
@@ -56,7 +56,8 @@ class Instance:
     def call(self, message: bytes, operands: list[Operand]) -> bytes:
         name, calls = pickle.loads(message)
         if not name:
-            return dumps(self.layouts)
+            methods = public_methods(type(self.actor)) if loads(calls[0]) else {}
+            return dumps((self.place.rank, self.layouts, methods))
         method = getattr(self.actor, name)
         declared = declaration_of(method)
         stamp = self._record.stamp()

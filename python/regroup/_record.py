@@ -6,6 +6,9 @@ from enum import IntEnum
 from ._core import SeenBuffer, Site
 from ._replies import Error
 
+# The names of an actor's buffers with the role RECORD, and of no others, begin with this.
+STATE_RECORD = ".state"
+
 
 class Role(IntEnum):
     """Which calls may write a buffer, as C++'s `actor_role`."""

@@ -74,6 +74,11 @@ class Capabilities:
     ops: list[str]
     largest_group: int
     most_teams: int
+    timeout: float
+    run_limit: float
+    start_limit: float
+    fence_grace: float
+    max_open_requests: int
 
 
 @dataclass(frozen=True)
@@ -81,6 +86,8 @@ class NamedBuffer:
     name: str
     buffer: Buffer
     sealed: bool
+    shape: list[int]
+    file_type: str
 
 
 @dataclass(frozen=True)
@@ -147,6 +154,19 @@ class NodeStatus:
 
 
 @dataclass(frozen=True)
+class ClientStatus:
+    """A process that is connected to a served world."""
+
+    id: int
+    address: str
+    pid: int
+    connected: bool
+    open_requests: int
+    buffers: int
+    leases: int
+
+
+@dataclass(frozen=True)
 class Status:
     """A world. `devices`, `memory` and `load` have an item for each rank."""
 
@@ -168,6 +188,7 @@ class Status:
     standby_ready: bool
     takeovers: int
     resident_requests: int
+    clients: list[ClientStatus]
 
 
 @dataclass(frozen=True)

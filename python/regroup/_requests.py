@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from . import _core, _replies
+from ._checkpoints import Layouts, encode_layouts
 from ._connection import Connection, Convert
 from ._core import Buffer
 from ._future import Future
@@ -38,15 +39,17 @@ class Requests(Steps[Future[Done]]):
         type: object,
         count: int,
         name: str | None = None,
+        shape: Sequence[int] | None = None,
         **options: Unpack[Options],
     ) -> Future[Buffer]:
-        """Makes a buffer of zeroes. One with a name lives until `drop`, and can be sealed."""
+        """Makes a buffer of zeroes. One with a name lives until `drop`, and can be sealed or saved."""
         return self._ask(
             "allocate",
             rank=rank,
             type=element_type(type).name,
             count=count,
             name=name,
+            shape=shape,
             options=options,
         )
 
@@ -73,6 +76,56 @@ class Requests(Steps[Future[Done]]):
     def seal(self, buffer: Buffer, **options: Unpack[Options]) -> Future[Done]:
         """Makes a named buffer read-only, so that even a wild write cannot change it."""
         return self._step("seal", options, buffer=buffer)
+
+    def save(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        prefix: str = "",
+        names: Sequence[str] = (),
+        layouts: Layouts | None = None,
+        shard_bytes: int = 0,
+        timeout: float | None = None,
+    ) -> Future[Done]:
+        """Writes named buffers to safetensors, as all earlier requests leave them.
+
+        It takes those that begin with `prefix`, and that match one of `names` if there are any.
+        With `shard_bytes`, `path` is a folder.
+        """
+        return self._ask(
+            "save",
+            path=os.fspath(path),
+            prefix=prefix,
+            names=names,
+            layouts=encode_layouts(layouts),
+            shard_bytes=shard_bytes,
+            timeout=timeout,
+        )
+
+    def load(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        prefix: str = "",
+        names: Sequence[str] = (),
+        layouts: Layouts | None = None,
+        ranks: Sequence[int] = (),
+        sealed: bool = False,
+        replace: bool = False,
+        timeout: float | None = None,
+    ) -> Future[list[_replies.NamedBuffer]]:
+        """Makes named buffers of the tensors in a safetensors file, or a folder of shards."""
+        return self._ask(
+            "load",
+            path=os.fspath(path),
+            prefix=prefix,
+            names=names,
+            layouts=encode_layouts(layouts),
+            ranks=ranks,
+            sealed=sealed,
+            replace=replace,
+            timeout=timeout,
+        )
 
     def upload(self, to: Buffer, data: object, **options: Unpack[Options]) -> Future[Done]:
         """Overwrites a buffer with an array, a tensor or a list of its type and count."""
@@ -118,21 +171,45 @@ class Requests(Steps[Future[Done]]):
         """Sends one rank's part of a collective, which meets the others' under the name."""
         return self._ask("join", name=name, rank=rank, operation=operation, options=options)
 
-    def load_module(self, image: bytes, **options: Unpack[Options]) -> Future[_core.Module]:
+    def load_module(
+        self, image: bytes, name: str | None = None, **options: Unpack[Options]
+    ) -> Future[_core.Module]:
         """Loads PTX, a cubin or a fatbin on every rank."""
-        return self._ask("load_module", image=image, options=options)
+        return self._ask("load_module", image=image, name=name, options=options)
 
     def compile_module(
-        self, source: str, flags: Sequence[str] = (), **options: Unpack[Options]
+        self,
+        source: str,
+        flags: Sequence[str] = (),
+        name: str | None = None,
+        **options: Unpack[Options],
     ) -> Future[_core.Module]:
         """Compiles CUDA source with NVRTC, and loads it on every rank."""
-        return self._ask("compile_module", source=source, flags=flags, options=options)
+        return self._ask("compile_module", source=source, flags=flags, name=name, options=options)
 
     def load_library(
-        self, path: str | os.PathLike[str], set_up: bytes = b"", **options: Unpack[Options]
+        self,
+        path: str | os.PathLike[str],
+        set_up: bytes = b"",
+        name: str | None = None,
+        **options: Unpack[Options],
     ) -> Future[_core.Library]:
         """Loads a task library on every rank. Its `set_up` gets those bytes."""
-        return self._ask("load_library", path=os.fspath(path), set_up=set_up, options=options)
+        return self._ask(
+            "load_library", path=os.fspath(path), set_up=set_up, name=name, options=options
+        )
+
+    def find_module(self, name: str) -> Future[_core.Module]:
+        """Gives the module that was loaded under this name, and so stays until `drop_code`."""
+        return self._ask("find_module", name=name)
+
+    def find_library(self, name: str) -> Future[_core.Library]:
+        """Gives the task library that was loaded under this name."""
+        return self._ask("find_library", name=name)
+
+    def drop_code(self, name: str) -> Future[Done]:
+        """Frees the name of a module or a library. The code goes with its last handle."""
+        return self._ask("drop_code", name=name)
 
     def run_sequence(
         self,

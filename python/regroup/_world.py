@@ -2,15 +2,18 @@
 
 import os
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any, Self
 
 from . import _core, _environment
 from ._actor import Actor, Spawn
-from ._calls import ActorHandle, spawn
+from ._calls import ActorHandle, Link
 from ._connection import Connection
-from ._replies import Event, Fields
+from ._future import Future
+from ._replies import Done, Event, Fields
 from ._requests import Requests
+from ._spawning import spawn
 from .testing import Harness
 
 
@@ -36,14 +39,18 @@ class World(Requests):
 
     def __init__(self, ranks: int = 1, *, faults: Harness | None = None, **settings: Any) -> None:
         given = {k: os.fspath(v) if isinstance(v, os.PathLike) else v for k, v in settings.items()}
-        super().__init__(
-            Connection(_for_workers(given | {"ranks": ranks}), faults._own if faults else None)
-        )
+        own = _core.World(_for_workers(given | {"ranks": ranks}), faults._own if faults else None)
         self.ranks = ranks
         self._limits = _core.default_limits | {k: v for k, v in given.items() if v is not None}
+        with self._starting(own):
+            self.await_ready(timeout=2 * self._limits["start_limit"]).result()
+
+    @contextmanager
+    def _starting(self, own: _core.World) -> Iterator[None]:
+        super().__init__(Connection(own))
         self._finalize = weakref.finalize(self, self._connection.close)
         try:
-            self.await_ready(timeout=2 * self._limits["start_limit"]).result()
+            yield
         except BaseException:
             self._finalize()
             raise
@@ -55,8 +62,28 @@ class World(Requests):
         """
         return spawn(self, self._limits, self.ranks, actor, args, kwargs)
 
+    def find_actor(self, name: str) -> ActorHandle:
+        """Gives the actor that any client has spawned under this name. It needs no class."""
+        link = Link(self, self._limits, name, self.find_library(name).result(), lasts=True)
+        return ActorHandle(link, link.learn_actor(True))
+
+    def save_actor(
+        self,
+        actor: ActorHandle,
+        path: str | os.PathLike[str],
+        *,
+        shard_bytes: int = 0,
+        timeout: float | None = None,
+    ) -> Future[Done]:
+        """Waits for the actor's open calls, and then begins to save all that it keeps.
+
+        Later calls can be made at once. `Actor.options(restore=path)` brings it back.
+        """
+        actor._link.describe(False, {} if timeout is None else {"timeout": timeout}).result()
+        return self.save(path, prefix=f"{actor}/", shard_bytes=shard_bytes, timeout=timeout)
+
     def dismiss(self, actor: ActorHandle) -> None:
-        """Ends an actor once its open calls are over, as dropping its handle does."""
+        """Ends an actor once its open calls are over, and no other client has a handle to it."""
         actor._link.close()
 
     def subscribe(self, listener: Callable[[Event], object]) -> None:
@@ -79,3 +106,31 @@ class World(Requests):
 
     def __exit__(self, kind: type[BaseException] | None, *details: object) -> None:
         self.close() if kind is None else self.close(0)
+
+
+class ServedWorld(World):
+    """A connection to a world that `regroup serve` holds, and that goes on when this is closed."""
+
+    def __init__(self, own: _core.World) -> None:
+        with self._starting(own):
+            self._limits = vars(self.capabilities().result())
+            self.ranks = len(self.status().result().devices)
+
+    def close(self, grace: float = 5) -> None:
+        """Gives this client's open requests `grace` seconds, and disconnects."""
+        try:
+            self._connection.await_open(grace)
+        finally:
+            self._finalize()
+
+
+def connect(
+    address: str | os.PathLike[str], *, certs: str | os.PathLike[str] = "", timeout: float = 10
+) -> ServedWorld:
+    """Gives the world that is served at a socket's path, or at "HOST:PORT" with `certs`.
+
+    Raises `Error` unless the server answers within `timeout` seconds.
+    """
+    if not 0 < timeout <= 1e8:
+        raise ValueError(f"timeout must be above 0 and at most 1e8 seconds, not {timeout}")
+    return ServedWorld(_core.World(os.fspath(address), os.fspath(certs), timeout))

@@ -29,10 +29,10 @@ using any_request =
     std::variant<all_gather, all_reduce, all_to_all, all_to_all_v, allocate, allocate_host,
                  await_buffer, await_ready, axpy, broadcast, call_actor, cancel, capabilities, cast,
                  compile_module, copy, create_barrier, create_team, destroy_barrier, destroy_team,
-                 download, drop, dump_flight, fill, find, gather, group, health, join, launch,
-                 lease, list_buffers, load_actor, load_library, load_module, metrics, reduce,
-                 reduce_scatter, run_sequence, scale, scatter, seal, send_recv, shutdown, status,
-                 task, upload, wait_at_barrier>;
+                 download, drop, drop_code, dump_flight, fill, find, find_library, find_module,
+                 gather, group, health, join, launch, lease, list_buffers, load, load_actor,
+                 load_library, load_module, metrics, reduce, reduce_scatter, run_sequence, save,
+                 scale, scatter, seal, send_recv, shutdown, status, task, upload, wait_at_barrier>;
 
 /// A request is a pair of its name and its fields.
 any_request read_request(nb::handle from);

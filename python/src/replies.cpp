@@ -51,7 +51,12 @@ struct writer {
   static nb::object of(const rank_set& from) { return of(from.to_vector()); }
   static nb::object of(const buffer_id& x) { return make("LostRange", x.rank, x.offset, x.count); }
   static nb::object of(const named_buffer& x) {
-    return make("NamedBuffer", x.name, x.buffer, x.sealed);
+    return make("NamedBuffer", x.name, x.buffer, x.sealed, x.shape, x.file_type);
+  }
+
+  static nb::object of(const client_status& x) {
+    return make("ClientStatus", x.id, x.address, x.pid, x.connected, x.open_requests, x.buffers,
+                x.leases);
   }
 
   static nb::object of(const gpu_info& x) {
@@ -150,7 +155,8 @@ nb::object to_python(const testing::landing& from) {
 
 nb::object to_python(const world_capabilities& from) {
   return writer::make("Capabilities", from.collectives, from.types, from.reducible_types, from.ops,
-                      from.largest_group, from.most_teams);
+                      from.largest_group, from.most_teams, from.timeout, from.run_limit,
+                      from.start_limit, from.fence_grace, from.max_open_requests);
 }
 
 nb::object to_python(const world_health& from) {
@@ -166,7 +172,7 @@ nb::object to_python(const world_status& from) {
   return writer::make("Status", from.state, from.problem, from.placement, from.devices, from.memory,
                       from.load, from.epoch, from.rebuilds, from.replays, from.open_requests,
                       from.in_flight, from.live_buffers, from.staged_bytes, from.leases, from.nodes,
-                      from.standby_ready, from.takeovers, from.resident_requests);
+                      from.standby_ready, from.takeovers, from.resident_requests, from.clients);
 }
 
 } // namespace regroup::python

@@ -4,6 +4,7 @@
 #include "python/src/inbox.hpp"
 
 #include <regroup/client.hpp>
+#include <regroup/served.hpp>
 #include <regroup/world.hpp>
 
 #include <caf/actor_system.hpp>
@@ -87,7 +88,7 @@ private:
   std::shared_ptr<inbox> news_;
 };
 
-/// Owns a world and its actor system. The interpreter's lock guards it.
+/// Owns a world, or a connection to one, and an actor system. The interpreter's lock guards it.
 class world {
 public:
   world(const nb::dict& fields, nb::handle faults) {
@@ -96,6 +97,22 @@ public:
     settings.log = [news = news_](const log_record& record) { news->add(record); };
     parts_ = std::make_unique<parts>(faults.is_none() ? settings : admit(faults, settings));
   }
+
+  /// Connects to a served world, or raises `regroup.Error`.
+  world(nb::handle address, nb::handle certs, double timeout) try {
+    std::string where;
+    connect_options how{.timeout =
+                            std::chrono::round<duration>(std::chrono::duration<double>{timeout})};
+    read(address, where);
+    read(certs, how.certs);
+    const nb::gil_scoped_release unlocked;
+    parts_ = std::make_unique<parts>(where, how);
+  } catch (const request_failed& problem) {
+    const auto error = to_python(problem.error());
+    PyErr_SetObject(error.type().ptr(), error.ptr());
+    throw nb::python_error{};
+  }
+
   world(const world&) = delete;
   world& operator=(const world&) = delete;
   // NOLINTNEXTLINE(bugprone-exception-escape): only a lack of memory can throw here
@@ -148,8 +165,8 @@ public:
     return all;
   }
 
-  /// Fails what is open, and waits until every worker has been reaped. A forked child has none of
-  /// the threads, and leaves it all as it is.
+  /// Fails what is open, and waits until every worker has been reaped or the connection is over. A
+  /// forked child has none of the threads, and leaves it all as it is.
   void close() {
     auto last = std::move(parts_);
     if (::getpid() != process_) {
@@ -159,7 +176,10 @@ public:
     if (!last)
       return;
     const nb::gil_scoped_release unlocked;
-    last->asker.submit(shutdown{0s}).get();
+    if (last->served)
+      caf::anon_send_exit(last->asker.world(), caf::exit_reason::user_shutdown);
+    else
+      last->asker.submit(shutdown{0s}).get();
     last.reset();
     news_->close();
   }
@@ -171,10 +191,13 @@ private:
 
   struct parts {
     explicit parts(const config& settings) : asker{spawn_world(system, settings)} {}
+    parts(const std::string& address, const connect_options& how)
+        : asker{connect(system, address, how)}, served{true} {}
 
     tuned_settings tuned;
     caf::actor_system system{tuned};
     client asker;
+    bool served = false;
     caf::actor listener;
   };
 
@@ -199,6 +222,7 @@ void bind_world(nb::module_& to) {
       .def("take", &reply::take);
   nb::class_<world>(to, "World")
       .def(nb::init<const nb::dict&, nb::handle>(), "fields"_a, "faults"_a.none())
+      .def(nb::init<nb::handle, nb::handle, double>())
       .def("submit", &world::submit)
       .def("ask_device", &world::ask_device)
       .def("listen", &world::listen)

@@ -5,6 +5,7 @@
 
 #include <fmt/core.h>
 
+#include <arpa/inet.h>
 #include <ifaddrs.h>
 #include <netdb.h>
 #include <poll.h>
@@ -84,7 +85,17 @@ host_port peer_of(int socket) {
   sockaddr_storage storage{};
   auto& address = reinterpret_cast<sockaddr&>(storage);
   socklen_t size = sizeof storage;
-  return ::getpeername(socket, &address, &size) == 0 ? in_numbers(address) : host_port{"unknown"};
+  if (::getpeername(socket, &address, &size) != 0)
+    return {"unknown"};
+  return address.sa_family == AF_UNIX ? host_port{} : in_numbers(address);
+}
+
+std::uint16_t port_of(const unique_fd& listening) {
+  sockaddr_storage storage{};
+  auto& address = reinterpret_cast<sockaddr&>(storage);
+  if (socklen_t size = sizeof storage; ::getsockname(listening.get(), &address, &size) != 0)
+    throw_errno("getsockname");
+  return in_numbers(address).port;
 }
 
 unique_fd listen_at(const host_port& address) {
@@ -111,6 +122,12 @@ unique_fd dial(const host_port& address, duration limit, const doorbell& give_up
       ::getsockopt(socket.get(), SOL_SOCKET, SO_ERROR, &error, &size);
     return error;
   });
+}
+
+bool is_ip_address(const std::string& text) {
+  in6_addr parsed{};
+  return ::inet_pton(AF_INET, text.c_str(), &parsed) == 1 ||
+         ::inet_pton(AF_INET6, text.c_str(), &parsed) == 1;
 }
 
 bool is_loopback(std::string_view address) {

@@ -20,8 +20,11 @@ struct host_port {
 std::optional<host_port> parse_address(std::string_view text);
 std::string to_string(const host_port& address);
 
-/// The address of a connected socket's other end, with the host as a number.
+/// The address of a connected socket's other end, with the host as a number. It is empty for a
+/// socket within the machine.
 host_port peer_of(int socket);
+
+std::uint16_t port_of(const unique_fd& listening);
 
 /// Listens at the first of the host's addresses that can be bound. Throws `std::runtime_error`.
 unique_fd listen_at(const host_port& address);
@@ -29,6 +32,8 @@ unique_fd listen_at(const host_port& address);
 /// A connected socket that does not block. Each of the host's addresses gets `limit`, where CAF's
 /// own call would wait minutes for a machine that is off. Throws `std::runtime_error`.
 unique_fd dial(const host_port& address, duration limit, const doorbell& give_up);
+
+bool is_ip_address(const std::string& text);
 
 /// `address` must be a numeric IP address.
 bool is_loopback(std::string_view address);

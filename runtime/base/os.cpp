@@ -36,6 +36,11 @@ struct descriptor_message {
 
 } // namespace
 
+std::shared_ptr<std::byte> allocate_bytes(std::size_t bytes) {
+  auto* memory = static_cast<std::byte*>(::operator new(bytes, std::nothrow));
+  return {memory, [](std::byte* unused) { ::operator delete(unused); }};
+}
+
 unique_fd create_open_memory_file(const char* name) {
   return unique_fd::open("memfd_create",
                          [&] { return ::memfd_create(name, MFD_CLOEXEC | MFD_ALLOW_SEALING); });

@@ -6,11 +6,16 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <span>
 #include <string>
 #include <utility>
 
 namespace regroup::runtime {
+
+/// The bytes are not initialised, so that their pages are touched only as the data arrives. Returns
+/// null if there is no room.
+std::shared_ptr<std::byte> allocate_bytes(std::size_t bytes);
 
 /// Anonymous shared memory, sealed at its size so that no process can truncate another's mapping.
 unique_fd create_memory_file(const char* name, std::size_t bytes);

@@ -36,6 +36,7 @@ std::string_view name_of(errc code) {
   case errc::task_failed: return "task_failed";
   case errc::load_failed: return "load_failed";
   case errc::context_lost: return "context_lost";
+  case errc::file_failed: return "file_failed";
   }
   return "unknown";
 }
@@ -46,6 +47,7 @@ std::string_view name_of(effect outcome) {
   case effect::rolled_back: return "rolled_back";
   case effect::committed: return "committed";
   case effect::outputs_lost: return "outputs_lost";
+  case effect::unknown: break;
   }
   return "unknown";
 }

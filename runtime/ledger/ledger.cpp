@@ -109,9 +109,12 @@ inline void ledger::admit(const terms& how, std::optional<failure>&& refusal) {
   settle();
 }
 
-void ledger::allocate(const terms& how, rank_id rank, dtype type, std::uint64_t count,
-                      memory_kind kind, bool own_arena) {
-  admit(how, validation_.draft_allocation(rank, type, count, kind, own_arena));
+buffer_id ledger::allocate(const terms& how, rank_id rank, dtype type, std::uint64_t count,
+                           memory_kind kind, bool own_arena) {
+  auto refusal = validation_.draft_allocation(rank, type, count, kind, own_arena);
+  const auto id = refusal ? buffer_id{} : allocations_.id_of(validation_.draft().new_slot());
+  admit(how, std::move(refusal));
+  return id;
 }
 
 void ledger::seal(const terms& how, const buffer_id& buffer) {

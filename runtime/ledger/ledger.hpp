@@ -31,8 +31,10 @@ public:
 
   // Each request gets one reply, possibly before the call returns.
 
-  void allocate(const terms& how, rank_id rank, dtype type, std::uint64_t count,
-                memory_kind kind = memory_kind::device, bool own_arena = false);
+  /// Returns the id that the reply will have, if it is a success. Later requests of the same chain
+  /// can use it at once.
+  buffer_id allocate(const terms& how, rank_id rank, dtype type, std::uint64_t count,
+                     memory_kind kind = memory_kind::device, bool own_arena = false);
   /// The buffer must have an arena of its own.
   void seal(const terms& how, const buffer_id& buffer);
   void upload(const terms& how, const buffer_id& to, dtype type, payload data);
@@ -108,6 +110,7 @@ public:
   std::map<arena_id, std::uint64_t> device_arenas(rank_id id) const override {
     return arenas_.heap_of(id, memory_kind::device).arenas();
   }
+  std::optional<failure> check_open() const { return validation_.check_open(); }
   bool can_reduce(dtype type) const { return !hardware_.irreducible().contains(type); }
   /// Returns whether teams are going on without ranks that are down.
   bool shrinking() const { return workers_.shrinking(); }

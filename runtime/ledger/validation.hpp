@@ -55,9 +55,11 @@ public:
   std::optional<failure> draft_arrival(const terms& how, team_id team, std::uint32_t member,
                                        const collective_call& call, const entry* gathered);
 
+  /// Says why no request can be accepted now, if none can.
+  std::optional<failure> check_open() const;
+
 private:
   bool has_room() const;
-  std::optional<failure> check_open() const;
   std::optional<failure> check_claims() const;
   std::optional<failure> check_allocation(rank_id rank, dtype type, std::uint64_t count) const;
   std::optional<failure> check_buffer(const buffer_id& buffer) const;

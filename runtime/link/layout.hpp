@@ -18,7 +18,7 @@ namespace regroup::runtime {
 /// The version is raised whenever this layout, a message or a node's record changes. A worker
 /// refuses any other, and so it does another release of regroup. It then exits with
 /// `wrong_version_status`.
-inline constexpr std::uint32_t link_version = 10;
+inline constexpr std::uint32_t link_version = 11;
 inline constexpr int wrong_version_status = 3;
 /// A worker exits with this if a limit keeps it from taking up its link.
 inline constexpr int limit_status = 4;

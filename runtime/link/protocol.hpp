@@ -268,6 +268,8 @@ struct offer_module {
   std::uint64_t identity = 0;
   /// Another build of the library may be loaded, with which it must share no variable.
   bool isolated = false;
+  /// The actor's buffers hold its state already, so its first workers load it as spares do.
+  bool restored = false;
   /// These two say where the worker's rank stands among an actor's.
   std::uint16_t member = 0;
   std::uint16_t members = 0;

@@ -25,7 +25,7 @@ public:
   /// With `together`, workers of these ranks form process groups. All of a group end when one does,
   /// and the ranks' current workers are always of one group. Throws `std::system_error`.
   virtual void add_actor(module_id actor, std::span<const rank_id> ranks, bool together,
-                         std::string_view image) = 0;
+                         bool restored, std::string_view image) = 0;
 
   virtual std::vector<buffer_wish> take_wishes() = 0;
   /// Gives the buffer, which has this arena to itself, to all of its rank's workers from now on.

@@ -202,7 +202,7 @@ private:
   static bool take_own_report(connection& from, const report& what, std::string_view tail);
 
   // These are defined in local_workers_actors.cpp.
-  void add_actor(module_id actor, std::span<const rank_id> ranks, bool together,
+  void add_actor(module_id actor, std::span<const rank_id> ranks, bool together, bool restored,
                  std::string_view image) override;
   std::vector<buffer_wish> take_wishes() override { return std::exchange(wishes_, {}); }
   void offer_buffer(const buffer_wish& wish, arena_id arena) override;

@@ -7,8 +7,8 @@
 namespace regroup::runtime {
 
 void local_workers::add_actor(module_id actor, std::span<const rank_id> ranks, bool together,
-                              std::string_view image) {
-  keep_module({.offer = {actor, module_kind::actor},
+                              bool restored, std::string_view image) {
+  keep_module({.offer = {.module = actor, .kind = module_kind::actor, .restored = restored},
                .file = std::make_shared<unique_fd>(module_file::create(module_kind::actor, image)),
                .ranks = {ranks.begin(), ranks.end()},
                .together = together});

@@ -68,6 +68,7 @@ void worker_host::join() {
   stop();
   if (thread_.joinable())
     thread_.join();
+  checkpointer_.finish(later(clock::now(), settings_.fence_grace));
   mapper_->finish();
   file_writer_.finish(later(clock::now(), settings_.fence_grace));
   log_.close();

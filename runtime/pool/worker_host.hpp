@@ -37,6 +37,8 @@ public:
   log_writer& log() { return log_; }
   /// This thread runs if `settings` names a file for flight records or traces.
   side_thread& file_writer() { return file_writer_; }
+  /// This thread is started for the first `save` or `load`.
+  side_thread& checkpointer() { return checkpointer_; }
 
   /// Sets the one alarm, replacing any other.
   void wake_at(time_point when);
@@ -63,6 +65,7 @@ private:
   std::shared_ptr<const worker_source> source_;
   log_writer log_;
   side_thread file_writer_{"regroup-files"};
+  side_thread checkpointer_{"regroup-ckpt"};
   std::shared_ptr<runtime::memory_mapper> mapper_ =
       std::make_shared<runtime::memory_mapper>(source_);
   std::atomic<time_point> give_up_at_{never};

@@ -30,7 +30,32 @@ std::optional<failure> actor_table::check(const load_actor& request) const {
 }
 
 void actor_table::add(runtime::module_id id, const load_actor& request) {
-  actors_[id] = {request.name, request.ranks, request.together};
+  auto& owner = actors_[id] = {request.name, request.ranks, request.together};
+  if (!request.restores)
+    return;
+  const auto prefix = request.name + '/';
+  for (const auto& own : names_.list(ledger_.allocations(), prefix).buffers) {
+    const auto name = own.name.substr(prefix.size());
+    const auto written =
+        name.starts_with(request.record_prefix) ? actor_role::record : actor_role::state;
+    const runtime::actor_buffer what{
+        id, own.buffer.count(), static_cast<std::uint32_t>(own.buffer.type()),
+        static_cast<std::uint32_t>(own.sealed ? actor_role::weights : written)};
+    if (std::ranges::count(request.ranks, own.buffer.rank()) != 0)
+      adopt(owner, {own.buffer.rank(), what, name}, own);
+  }
+}
+
+std::size_t actor_table::count_beside(const buffer_id& record) const {
+  for (const auto& [id, each] : actors_) {
+    const auto is_it = [&](const auto& own) {
+      return own.role == actor_role::record && own.buffer == record;
+    };
+    const auto is_beside = [&](const auto& own) { return own.buffer.rank == record.rank; };
+    if (std::ranges::any_of(each.memory, is_it))
+      return static_cast<std::size_t>(std::ranges::count_if(each.memory, is_beside));
+  }
+  return 0;
 }
 
 const actor_table::actor* actor_table::find(runtime::module_id id) const {
@@ -134,9 +159,14 @@ void actor_table::finish(const open_wish& wish, const result<any_buffer>& outcom
     names_.drop(id.rank, wish.full_name);
     return;
   }
+  adopt(owner->second, wish, {wish.full_name, *outcome});
+}
+
+void actor_table::adopt(actor& owner, const runtime::buffer_wish& wish, const named_buffer& own) {
+  const auto& id = own.buffer.id();
   const auto role = static_cast<actor_role>(wish.what.role);
-  owner->second.memory.push_back({id, role});
-  owner->second.buffers.push_back({wish.full_name, *outcome});
+  owner.memory.push_back({id, role});
+  owner.buffers.push_back(own);
   ledger_.extend_calls(wish.what.module, id, role);
   workers_->offer_buffer(wish, ledger_.allocations()[id.allocation.slot].memory.arena);
 }

@@ -38,6 +38,8 @@ public:
   void add(runtime::module_id id, const load_actor& request);
   /// Returns null for a module that is no actor.
   const actor* find(runtime::module_id id) const;
+  /// If this is an actor's record, returns how many buffers the actor has on its rank, and else 0.
+  std::size_t count_beside(const buffer_id& record) const;
   /// These two do nothing for a module that is no actor.
   void note_loaded(runtime::module_id id);
   void drop(runtime::module_id id);
@@ -54,6 +56,7 @@ private:
   void begin(runtime::buffer_wish wish);
   std::optional<failure> check_backup(const actor& owner, const runtime::buffer_wish& wish) const;
   void finish(const open_wish& wish, const result<any_buffer>& outcome);
+  void adopt(actor& owner, const runtime::buffer_wish& wish, const named_buffer& own);
   void drop_name(const named_buffer& own);
 
   const config& settings_;

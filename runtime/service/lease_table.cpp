@@ -46,11 +46,12 @@ void lease_table::take_early_offers() {
   }
 }
 
-std::optional<failure> lease_table::add(runtime::caller_id caller, const lease& request) {
+std::optional<failure> lease_table::add(runtime::caller_id caller, const lease& request,
+                                        bool exported) {
   if (on_nodes_ && ledger_.on_device(request.buffer.id()))
     return failure{errc::unsupported, request.buffer.rank(),
                    "buffer is on a node, out of the service's reach: copy it to a host buffer"};
-  open_[caller] = {request.buffer.rank(), request.buffer};
+  open_[caller] = {request.buffer.rank(), request.buffer, exported};
   return mapper_->start();
 }
 
@@ -101,11 +102,13 @@ void lease_table::offer(runtime::caller_id caller, const runtime::lease_offer& w
                    "the memory of its GPU was lost, and the rank has no new worker yet"});
   } else {
     shared.arena = arenas_.for_leases(what.memory.arena);
-    mapper_->reach(shared.arena,
-                   shared.device == host_memory
-                       ? std::string{}
-                       : placement_.gpus[static_cast<std::size_t>(shared.rank)].uuid,
-                   what.memory.offset, report);
+    shared.origin = {shared.arena, what.memory.offset};
+    if (shared.device != host_memory)
+      shared.origin.gpu = placement_.gpus[static_cast<std::size_t>(shared.rank)].uuid;
+    if (shared.exported)
+      report(nullptr);
+    else
+      mapper_->reach(shared.arena, shared.origin.gpu, what.memory.offset, report);
   }
 }
 
@@ -178,6 +181,18 @@ leased_buffer lease_table::make_handle(runtime::caller_id caller) const {
       };
   return leased_buffer{std::make_shared<leased_buffer::state>(shared.buffer, shared.mapped,
                                                               shared.device, std::move(finish))};
+}
+
+exported_lease lease_table::make_export(runtime::caller_id caller) const {
+  using enum runtime::lease_outcome;
+  const auto& shared = open_.at(caller);
+  const auto end = [queue = releases_, lease = shared.entry,
+                    rank = shared.rank](const runtime::lease_outcome* outcome) {
+    const std::unique_ptr<const runtime::lease_outcome> how{outcome};
+    queue->push(lease_ended{lease, rank, *how != untouched,
+                            *how == lost ? std::optional{failure{errc::data_lost}} : std::nullopt});
+  };
+  return {shared.buffer, shared.origin, {new runtime::lease_outcome{untouched}, end}};
 }
 
 } // namespace regroup::service

@@ -2,6 +2,7 @@
 
 #include "runtime/ledger/ledger.hpp"
 #include "runtime/pool/arena_keeper.hpp"
+#include "runtime/service/exported_memory.hpp"
 #include "runtime/service/release_queue.hpp"
 
 #include <regroup/lease.hpp>
@@ -24,7 +25,7 @@ public:
   void take_early_offers();
 
   // These two calls return why the request must be refused, if it must.
-  std::optional<failure> add(runtime::caller_id caller, const lease& request);
+  std::optional<failure> add(runtime::caller_id caller, const lease& request, bool exported);
   std::optional<failure> add(runtime::caller_id caller, const borrow& request);
 
   /// The address of the memory that a borrow has brought.
@@ -32,6 +33,7 @@ public:
 
   /// Makes the reply to a lease that has succeeded.
   leased_buffer make_handle(runtime::caller_id caller) const;
+  exported_lease make_export(runtime::caller_id caller) const;
 
   /// Forgets a request that is answered, if it is here, and releases a loan that it still holds.
   void remove(runtime::caller_id caller);
@@ -49,6 +51,9 @@ private:
     rank_id rank = no_rank;
     /// A lease is for this buffer.
     any_buffer buffer{};
+    /// The lease is for another process, which maps the memory itself from its origin.
+    bool exported = false;
+    memory_origin origin{};
     /// This holds the memory of a borrow until it is granted.
     std::shared_ptr<void> loan{};
     std::optional<borrow> borrowing{};

@@ -54,7 +54,7 @@ std::optional<failure> check_image(std::string_view image) {
 
 module_registry::outcome module_registry::add(const load_module& request) {
   const auto image = without_bom(request.image);
-  return offer(module_kind::image, image, check_image(image));
+  return offer(module_kind::image, image, request.name, check_image(image));
 }
 
 module_registry::outcome module_registry::add(const compile_module& request) {
@@ -65,7 +65,7 @@ module_registry::outcome module_registry::add(const compile_module& request) {
   std::optional<failure> problem;
   if (std::ranges::count(text, '\0') != std::ssize(request.flags))
     problem = invalid(no_rank, "source or a flag holds a zero byte: it must be UTF-8 text");
-  return offer(module_kind::source, text, std::move(problem));
+  return offer(module_kind::source, text, request.name, std::move(problem));
 }
 
 module_registry::outcome module_registry::add(const load_library& request) {
@@ -82,11 +82,13 @@ module_registry::outcome module_registry::add(const load_library& request) {
   if (request.set_up.size() > runtime::most_argument_bytes)
     problem = invalid(no_rank, "set_up has {} bytes, and the limit is {}", request.set_up.size(),
                       runtime::most_argument_bytes);
-  return offer(module_kind::library, path + '\0' + request.set_up, std::move(problem));
+  return offer(module_kind::library, path + '\0' + request.set_up, request.name,
+               std::move(problem));
 }
 
 module_registry::outcome module_registry::add_actor(const load_actor& request) {
-  return offer(module_kind::actor, request.image, std::nullopt, &request);
+  return offer(module_kind::actor, request.image, request.lasts ? request.name : "", std::nullopt,
+               &request);
 }
 
 std::shared_ptr<const detail::loaded_code>
@@ -101,23 +103,32 @@ module_registry::add_sequence(std::string_view file) try {
 }
 
 module_registry::outcome module_registry::offer(module_kind kind, std::string_view contents,
+                                                const std::string& name,
                                                 std::optional<failure> problem,
                                                 const load_actor* actor) try {
   if (contents.size() > runtime::largest_module)
     return invalid(no_rank, "the code has {} bytes, and the limit is {}", contents.size(),
                    runtime::largest_module);
+  if (!problem && !name.empty())
+    problem = runtime::check_name("name", name);
   if (problem)
     return std::move(*problem);
+  if (named_.contains(name))
+    return failure{errc::already_exists, no_rank, "there is code named " + runtime::quote(name)};
   if (count_ == runtime::most_modules)
     return failure{errc::overloaded, no_rank,
                    fmt::format("{} modules and libraries are loaded, which is the limit", count_)};
   if (actor != nullptr)
-    workers_.actors()->add_actor(++last_id_, actor->ranks, actor->together, contents);
+    workers_.actors()->add_actor(++last_id_, actor->ranks, actor->together, actor->restores,
+                                 contents);
   else
     workers_.add_module(++last_id_, kind, contents);
   ++count_;
-  return std::make_shared<detail::loaded_code>(
+  auto code = std::make_shared<detail::loaded_code>(
       detail::loaded_code{world_, last_id_, releases_->make_keeper(last_id_)});
+  if (!name.empty())
+    named_[name] = {code, kind == module_kind::library || kind == module_kind::actor};
+  return code;
 } catch (const std::system_error& error) {
   return failure{errc::out_of_memory, no_rank,
                  fmt::format("the service cannot hold the code: {}", runtime::explain(error))};
@@ -129,7 +140,35 @@ module_registry::finish_load(std::shared_ptr<detail::loaded_code> code,
   if (!returned.empty())
     code->routines = runtime::read_routines(returned.front());
   workers_.warm_module(code->id);
+  for (auto& [name, each] : named_)
+    each.loaded |= each.code == code;
   return code;
+}
+
+result<std::shared_ptr<const detail::loaded_code>> module_registry::find(const std::string& name,
+                                                                         bool library) const {
+  if (auto wrong = runtime::check_name("name", name))
+    return std::move(*wrong);
+  const auto known = named_.find(name);
+  if (known != named_.end() && known->second.loaded && known->second.library == library)
+    return known->second.code;
+  return failure{errc::not_found, no_rank,
+                 fmt::format("there is no {} named {}", library ? "library or actor" : "module",
+                             runtime::quote(name))};
+}
+
+std::optional<failure> module_registry::drop_name(const std::string& name) {
+  if (auto wrong = runtime::check_name("name", name))
+    return wrong;
+  const auto known = named_.find(name);
+  if (known == named_.end() || !known->second.loaded)
+    return failure{errc::not_found, no_rank, "there is no code named " + runtime::quote(name)};
+  named_.erase(known);
+  return std::nullopt;
+}
+
+void module_registry::abandon(const detail::loaded_code& code) {
+  std::erase_if(named_, [&](const auto& each) { return each.second.code.get() == &code; });
 }
 
 void module_registry::drop(runtime::module_id module) {

@@ -5,13 +5,14 @@
 #include "runtime/service/release_queue.hpp"
 
 #include <regroup/python_actors.hpp>
+#include <regroup/result.hpp>
 
 #include <set>
 
 namespace regroup::service {
 
-/// Owns the ids and the count of a world's modules and task libraries. It checks users' code, and
-/// offers it to the workers.
+/// Owns the ids, the names and the count of a world's modules and task libraries. It checks users'
+/// code, and offers it to the workers.
 class module_registry {
 public:
   /// The code has not loaded yet. When it is destroyed, the release queue asks for `drop`.
@@ -38,8 +39,21 @@ public:
 
   void drop(runtime::module_id module);
 
+  /// These take names that were given to `add`, and know them once the load has finished.
+  result<std::shared_ptr<const detail::loaded_code>> find(const std::string& name,
+                                                          bool library) const;
+  std::optional<failure> drop_name(const std::string& name);
+  /// Frees the name of code whose load has failed, if it has one.
+  void abandon(const detail::loaded_code& code);
+
 private:
-  outcome offer(runtime::module_kind kind, std::string_view contents,
+  struct named_code {
+    std::shared_ptr<const detail::loaded_code> code;
+    bool library = false;
+    bool loaded = false;
+  };
+
+  outcome offer(runtime::module_kind kind, std::string_view contents, const std::string& name,
                 std::optional<failure> problem, const load_actor* actor = nullptr);
 
   bool on_nodes_;
@@ -50,6 +64,7 @@ private:
   /// This does not count the sequences.
   std::size_t count_ = 0;
   std::set<runtime::module_id> sequences_;
+  std::map<std::string, named_code> named_;
 };
 
 } // namespace regroup::service

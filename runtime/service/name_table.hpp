@@ -10,12 +10,13 @@
 namespace regroup::service {
 
 inline constexpr std::size_t most_named_buffers = 16384;
+inline constexpr std::size_t most_dimensions = 64;
 
 /// Owns the names of buffers, each with a handle that keeps its buffer alive.
 class name_table {
 public:
   /// Keeps the name for an `allocate`, until `publish` or `abandon`.
-  std::optional<failure> reserve(runtime::caller_id caller, rank_id rank, const std::string& name);
+  std::optional<failure> reserve(runtime::caller_id caller, const allocate& request);
   /// These two do nothing for a caller that has reserved no name.
   void publish(runtime::caller_id caller, const any_buffer& made);
   void abandon(runtime::caller_id caller) {
@@ -23,15 +24,20 @@ public:
       publish(caller, {});
   }
 
+  /// Says why one more buffer could not have this name now, if it could not.
+  std::optional<failure> check_free(rank_id rank, const std::string& name, bool replaces) const;
+  /// Names all of the buffers, or none.
+  std::optional<failure> add_all(std::span<const named_buffer> buffers, bool replaces);
+
   result<any_buffer> find(rank_id rank, const std::string& name) const;
   void drop(rank_id rank, const std::string& name) { buffers_.erase({rank, name}); }
-  buffer_listing list(const runtime::allocation_table& memory) const;
+  buffer_listing list(const runtime::allocation_table& memory, std::string_view prefix = {}) const;
 
 private:
   using key = std::pair<rank_id, std::string>;
 
   /// The handle is empty while the name is reserved.
-  std::map<key, any_buffer> buffers_;
+  std::map<key, named_buffer> buffers_;
   std::map<runtime::caller_id, key> reserved_;
 };
 

@@ -16,6 +16,8 @@ inline constexpr std::uint64_t slice_world = parameter_world - 1;
 inline constexpr std::uint64_t unknown_count = std::uint64_t{1} << 60U;
 /// A copy to a handle of this world is an `into_reply`.
 inline constexpr std::uint64_t reply_world = slice_world - 1;
+/// No world has this id either. A server gives it to a handle that its client does not hold.
+inline constexpr std::uint64_t foreign_world = reply_world - 1;
 
 struct variable_slice {
   any_buffer whole;

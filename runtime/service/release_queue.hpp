@@ -28,12 +28,15 @@ struct lease_ended {
   std::optional<failure> problem{};
 };
 
-/// Owns the news that the broker has not taken yet: from the mapper, and from the last handle of an
-/// allocation, a module or a lease. A handle may die on any thread, and after its actor system.
+/// Another thread has this run where it may call the broker.
+using errand = std::function<void()>;
+
+/// Owns the news that the broker has not taken yet: from its threads, and from the last handle of
+/// an allocation, a module or a lease. A handle may die on any thread, and after its actor system.
 class release_queue : public std::enable_shared_from_this<release_queue> {
 public:
   using owned = std::variant<allocation_id, runtime::module_id>;
-  using released = std::variant<owned, memory_reached, lease_ended>;
+  using released = std::variant<owned, memory_reached, lease_ended, errand>;
 
   /// This must be called before the first handle is made.
   void wake_with(std::weak_ptr<const runtime::doorbell> bell) { bell_ = std::move(bell); }
@@ -47,6 +50,8 @@ public:
 
   void push(released news) {
     const std::scoped_lock lock{mutex_};
+    if (closed_)
+      return;
     released_.push_back(std::move(news));
     if (const auto bell = bell_.lock(); !any_.exchange(true) && bell)
       bell->ring();
@@ -58,6 +63,14 @@ public:
     const std::scoped_lock lock{mutex_};
     any_ = false;
     return std::exchange(released_, {});
+  }
+
+  /// Drops what is here, and all later news.
+  void close() {
+    std::unique_lock lock{mutex_};
+    closed_ = true;
+    const auto dropped = std::exchange(released_, {});
+    lock.unlock();
   }
 
 private:
@@ -77,6 +90,7 @@ private:
   std::weak_ptr<const runtime::doorbell> bell_;
   std::mutex mutex_;
   std::vector<released> released_;
+  bool closed_ = false;
   std::atomic<bool> any_{false};
 };
 

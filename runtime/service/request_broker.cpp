@@ -13,7 +13,7 @@ namespace {
 /// for its own.
 std::uint64_t new_world_id() {
   std::random_device source;
-  return std::uniform_int_distribution<std::uint64_t>{1, reply_world - 1}(source);
+  return std::uniform_int_distribution<std::uint64_t>{1, foreign_world - 1}(source);
 }
 
 done done_of(const runtime::success& result) {
@@ -40,9 +40,11 @@ request_broker::request_broker(const config& settings, runtime::worker_host& hos
               workers.actors(),
               names_,
               {[this](const allocate& request, completion<any_buffer> reply) {
-                 start(request, open(std::move(reply), counts_.of<allocate>()), true);
+                 start(request, open(std::move(reply), counts_.of<allocate>()),
+                       allocation_for::actor);
                },
-               [this](const seal& request) { submit(request, [](const result<done>&) {}); }}} {
+               [this](const seal& request) { submit(request, [](const result<done>&) {}); }}},
+      checkpoints_{{settings_, *this, names_, actors_}, host.checkpointer(), releases_, counts} {
   releases_->wake_with(host.bell());
 }
 
@@ -74,13 +76,17 @@ void request_broker::catch_up(time_point now) {
           actors_.drop(std::get<runtime::module_id>(gone));
         }
       },
+      [](errand& run) { run(); },
       [this](auto& of_lease) { leases_.take(of_lease); },
   };
   for (auto& news : releases_->take())
     std::visit(take, news);
+  checkpoints_.expire(now_);
 }
 
 void request_broker::halt(const failure& why) {
+  checkpoints_.halt(why);
+  releases_->close();
   ledger_.halt(why);
   // If an exception is ending the world, the ledger may have lost track of a request.
   const failure untracked{why.code, why.rank, why.cause, effect::outputs_lost};
@@ -103,7 +109,7 @@ world_status request_broker::describe() const {
                       .epoch = everyone.epoch,
                       .rebuilds = std::max<std::uint64_t>(everyone.builds, 1) - 1,
                       .replays = ledger_.replays(),
-                      .open_requests = ledger_.unanswered(),
+                      .open_requests = unanswered(),
                       .in_flight = ledger_.in_flight(),
                       .live_buffers = ledger_.live_buffers(),
                       .staged_bytes = ledger_.staged_bytes(),
@@ -131,7 +137,12 @@ world_capabilities request_broker::list_capabilities() const {
                            .types = {all_dtypes.begin(), all_dtypes.end()},
                            .ops = {all_ops.begin(), all_ops.end()},
                            .largest_group = runtime::largest_group,
-                           .most_teams = runtime::most_teams};
+                           .most_teams = runtime::most_teams,
+                           .timeout = settings_.timeout,
+                           .run_limit = settings_.run_limit,
+                           .start_limit = settings_.start_limit,
+                           .fence_grace = settings_.fence_grace,
+                           .max_open_requests = settings_.max_open_requests};
   std::ranges::copy_if(all_dtypes, std::back_inserter(offer.reducible_types),
                        [this](dtype type) { return ledger_.can_reduce(type); });
   return offer;
@@ -198,8 +209,10 @@ Reply request_broker::make_reply(caller_id caller, open_request& request,
   else if constexpr (std::same_as<Reply, any_buffer>)
     return releases_->make_handle(result.buffer);
   else if constexpr (std::same_as<Reply, host_buffer>)
-    return {releases_->make_handle(result.buffer),
-            workers_.arenas().host_address(result.in_host_memory.value())};
+    return make_host_buffer(releases_->make_handle(result.buffer), workers_.arenas(),
+                            result.in_host_memory.value());
+  else if constexpr (std::same_as<Reply, exported_lease>)
+    return leases_.make_export(caller);
   else if constexpr (std::same_as<Reply, host_data>)
     return std::move(request.data);
   else if constexpr (std::same_as<Reply, leased_buffer>)
@@ -235,6 +248,8 @@ void request_broker::fail(caller_id caller, failure why) {
   ++request.totals->errors[why.code];
   leases_.remove(caller);
   names_.abandon(caller);
+  if (request.code)
+    modules_.abandon(*request.code);
   if (request.totals == &counts_.of<run_sequence>() && why.code == errc::out_of_memory &&
       why.effect != effect::not_started)
     sequences_.back_off();

@@ -3,6 +3,7 @@
 #include "runtime/base/pool.hpp"
 #include "runtime/ledger/ledger.hpp"
 #include "runtime/pool/worker_host.hpp"
+#include "runtime/service/checkpoints/job_table.hpp"
 #include "runtime/service/completion.hpp"
 #include "runtime/service/compute_reader.hpp"
 #include "runtime/service/lease_table.hpp"
@@ -25,6 +26,11 @@ public:
   /// Throws `runtime::context_lost`.
   void catch_up(time_point now);
 
+  /// `catch_up` has nothing to do before this time, unless the bell rings.
+  time_point next_wakeup() const {
+    return std::min(ledger_.next_wakeup(), checkpoints_.next_deadline());
+  }
+
   void know_hardware(const placement& where);
 
   /// Calls `reply` exactly once, possibly before this returns.
@@ -33,12 +39,30 @@ public:
     start(request, open(std::move(reply), counts_.of<Request>()));
   }
 
+  void submit(const save& request, completion<done> reply) {
+    checkpoints_.start(request, std::move(reply));
+  }
+  void submit(const load& request, completion<buffer_listing> reply) {
+    checkpoints_.start(request, std::move(reply));
+  }
+  void submit(const export_lease& request, completion<exported_lease> reply);
+
   // These are answered at once, and the metrics do not count them.
   void submit(const find& request, completion<any_buffer> reply);
   void submit(const list_buffers& request, completion<buffer_listing> reply);
   void submit(const drop& request, completion<done> reply);
+  void submit(const find_module& request, completion<gpu_module> reply);
+  void submit(const find_library& request, completion<task_library> reply);
+  void submit(const drop_code& request, completion<done> reply);
   void submit(const destroy_team& request, completion<done> reply);
   void submit(const cancel& request, completion<cancel_result> reply);
+
+  // Checkpoints need these two.
+
+  /// Makes a buffer that has pages of its own, as a named one has, but no name yet.
+  void allocate_apart(const allocate& request, completion<any_buffer> reply);
+  /// Returns a handle that later requests of the same chain can use, and that keeps nothing alive.
+  any_buffer allocate_ahead(const allocate_host& request, completion<host_buffer> reply);
 
   /// Serves a barrier: succeeds once all that came to `ranks` before the period `before` is over
   /// there.
@@ -47,6 +71,9 @@ public:
 
   /// Goes on with what actors wait for. Returns whether that may have given workers commands.
   bool serve_actors() { return actors_.serve(); }
+
+  /// Counts the requests that await their reply.
+  std::size_t unanswered() const { return ledger_.unanswered() + checkpoints_.size(); }
 
   /// Fails every request that is open.
   void halt(const failure& why);
@@ -67,8 +94,8 @@ private:
   using any_completion =
       std::variant<completion<done>, completion<task_done>, completion<any_buffer>,
                    completion<host_buffer>, completion<host_data>, completion<leased_buffer>,
-                   completion<gpu_module>, completion<task_library>,
-                   completion<world_capabilities>>;
+                   completion<gpu_module>, completion<task_library>, completion<world_capabilities>,
+                   completion<exported_lease>>;
 
   struct open_request {
     /// The completion is empty once the request has been answered.
@@ -85,13 +112,15 @@ private:
   };
 
   // requests.cpp defines the way of each request into the ledger.
-  void start(const allocate& request, caller_id caller, bool within_call = false);
-  void start(const allocate_host& request, caller_id caller);
+  enum class allocation_for : std::uint8_t { client, actor, checkpoint };
+  void start(const allocate& request, caller_id caller,
+             allocation_for whom = allocation_for::client);
+  buffer_id start(const allocate_host& request, caller_id caller);
   void start(const copy& request, caller_id caller);
   void start(const await_buffer& request, caller_id caller);
   void start(const upload& request, caller_id caller);
   void start(const download& request, caller_id caller);
-  void start(const lease& request, caller_id caller);
+  void start(const lease& request, caller_id caller, bool exported = false);
   void start(const borrow& request, caller_id caller);
   void start(const group& request, caller_id caller);
   void start(const join& request, caller_id caller);
@@ -102,7 +131,7 @@ private:
   void start(const create_team& request, caller_id caller);
   void start(const capabilities& request, caller_id caller);
   void start(const await_ready& request, caller_id caller);
-  void load(const runtime::terms& how, module_registry::outcome added, bool compiles);
+  void load_code(const runtime::terms& how, module_registry::outcome added, bool compiles);
 
   template <collective_request Request>
   void start(const Request& request, caller_id caller) {
@@ -124,7 +153,7 @@ private:
     requires requires(module_registry& modules, const Request& request) { modules.add(request); }
   void start(const Request& request, caller_id caller) {
     if (const auto terms = accept(request.options, caller))
-      load(*terms, modules_.add(request), std::same_as<Request, compile_module>);
+      load_code(*terms, modules_.add(request), std::same_as<Request, compile_module>);
   }
 
   // request_broker.cpp defines what all requests go through.
@@ -161,6 +190,7 @@ private:
   module_registry modules_;
   name_table names_;
   actor_table actors_;
+  checkpoints::job_table checkpoints_;
   sequence_store sequences_{modules_};
   compute_reader compute_{world_, !settings_.nodes.empty(), sequences_};
   /// There is one reader for each operation of the largest group so far.

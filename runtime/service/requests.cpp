@@ -4,17 +4,8 @@
 
 #include <fmt/core.h>
 
-#include <new>
-
 namespace regroup::service {
 namespace {
-
-/// The bytes are not initialised, so that their pages are touched only as the data arrives. Returns
-/// null if there is no room.
-std::shared_ptr<std::byte> allocate_bytes(std::size_t bytes) {
-  auto* memory = static_cast<std::byte*>(::operator new(bytes, std::nothrow));
-  return {memory, [](std::byte* unused) { ::operator delete(unused); }};
-}
 
 bool has_options(const collective& member) {
   return std::visit([](const auto& held) { return held.options != options{}; }, member);
@@ -22,11 +13,11 @@ bool has_options(const collective& member) {
 
 } // namespace
 
-void request_broker::start(const allocate& request, caller_id caller, bool within_call) {
+void request_broker::start(const allocate& request, caller_id caller, allocation_for whom) {
   auto terms = accept(request.options, caller);
   if (!terms)
     return;
-  terms->within_call = within_call;
+  terms->within_call = whom == allocation_for::actor;
   // What no device could give must not wait for room, with others behind it. The ledger refuses a
   // count or a type that makes no sense.
   constexpr std::size_t sensible = std::size_t{1} << 48U;
@@ -34,7 +25,7 @@ void request_broker::start(const allocate& request, caller_id caller, bool withi
                      is_valid(request.type) && request.count < sensible;
   const auto total = valid ? workers_.device_memory(request.rank).total : 0;
   const bool named = !request.name.empty();
-  if (auto taken = named ? names_.reserve(caller, request.rank, request.name) : std::nullopt)
+  if (auto taken = named ? names_.reserve(caller, request) : std::nullopt)
     fail(caller, std::move(*taken));
   else if (total != 0 && request.count * size_of(request.type) > total)
     fail(caller, {errc::out_of_memory, request.rank,
@@ -42,7 +33,11 @@ void request_broker::start(const allocate& request, caller_id caller, bool withi
                               request.count * size_of(request.type), total)});
   else
     ledger_.allocate(*terms, request.rank, request.type, request.count,
-                     runtime::memory_kind::device, named);
+                     runtime::memory_kind::device, named || whom == allocation_for::checkpoint);
+}
+
+void request_broker::allocate_apart(const allocate& request, completion<any_buffer> reply) {
+  start(request, open(std::move(reply), counts_.of<allocate>()), allocation_for::checkpoint);
 }
 
 void request_broker::start(const run_sequence& request, caller_id caller) {
@@ -76,9 +71,31 @@ void request_broker::submit(const drop& request, completion<done> reply) {
   reply(done{.attempts = 1});
 }
 
-void request_broker::start(const allocate_host& request, caller_id caller) {
-  if (const auto terms = accept(request.options, caller))
-    ledger_.allocate(*terms, request.rank, request.type, request.count, runtime::memory_kind::host);
+void request_broker::submit(const find_module& request, completion<gpu_module> reply) {
+  const auto found = modules_.find(request.name, false);
+  found ? reply(gpu_module{*found}) : reply(found.error());
+}
+
+void request_broker::submit(const find_library& request, completion<task_library> reply) {
+  const auto found = modules_.find(request.name, true);
+  found ? reply(task_library{*found}) : reply(found.error());
+}
+
+void request_broker::submit(const drop_code& request, completion<done> reply) {
+  const auto problem = modules_.drop_name(request.name);
+  problem ? reply(*problem) : reply(done{.attempts = 1});
+}
+
+buffer_id request_broker::start(const allocate_host& request, caller_id caller) {
+  const auto terms = accept(request.options, caller);
+  return terms ? ledger_.allocate(*terms, request.rank, request.type, request.count,
+                                  runtime::memory_kind::host)
+               : buffer_id{};
+}
+
+any_buffer request_broker::allocate_ahead(const allocate_host& request,
+                                          completion<host_buffer> reply) {
+  return {start(request, open(std::move(reply), counts_.of<allocate_host>())), nullptr};
 }
 
 void request_broker::start(const copy& request, caller_id caller) {
@@ -109,7 +126,7 @@ void request_broker::start(const download& request, caller_id caller) {
   runtime::payload sink{.bytes = request.from.bytes()};
   // The ledger refuses what is larger.
   if (sink.bytes <= settings_.max_staged_bytes) {
-    const auto memory = allocate_bytes(sink.bytes);
+    const auto memory = runtime::allocate_bytes(sink.bytes);
     if (!memory) {
       fail(caller, {errc::out_of_memory, request.from.rank(),
                     fmt::format("the service has no room for {} bytes", sink.bytes)});
@@ -122,11 +139,15 @@ void request_broker::start(const download& request, caller_id caller) {
   ledger_.download(*terms, request.from.id(), std::move(sink));
 }
 
-void request_broker::start(const lease& request, caller_id caller) {
+void request_broker::submit(const export_lease& request, completion<exported_lease> reply) {
+  start(request, open(std::move(reply), counts_.of<lease>()), true);
+}
+
+void request_broker::start(const lease& request, caller_id caller, bool exported) {
   const auto terms = accept(request.options, caller);
   if (!terms)
     return;
-  if (auto refusal = leases_.add(caller, request))
+  if (auto refusal = leases_.add(caller, request, exported))
     fail(caller, std::move(*refusal));
   else
     ledger_.lease(*terms, request.buffer.id(), access_of(request.usage));
@@ -195,8 +216,8 @@ void request_broker::start(const await_ready& request, caller_id caller) {
   }
 }
 
-void request_broker::load(const runtime::terms& how, module_registry::outcome added,
-                          bool compiles) {
+void request_broker::load_code(const runtime::terms& how, module_registry::outcome added,
+                               bool compiles) {
   if (auto* refusal = std::get_if<failure>(&added)) {
     fail(how.caller, std::move(*refusal));
     return;

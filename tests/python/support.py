@@ -1,5 +1,8 @@
+import contextlib
 import os
 import signal
+import subprocess
+import sys
 import time
 from pathlib import Path
 
@@ -13,6 +16,19 @@ def wait_until(holds, seconds=60):
     while not holds():
         assert time.monotonic() < end, "the condition never came to hold"
         time.sleep(0.002)
+
+
+@contextlib.contextmanager
+def served(socket, *flags):
+    """Runs `regroup serve`, and gives its process and its address."""
+    backend = os.environ.get("REGROUP_TEST_BACKEND", "auto")
+    words = ["serve", f"--socket={socket}", f"--backend={backend}", "--timeout=120", *flags]
+    with subprocess.Popen([sys.executable, "-m", "regroup", *words]) as process:
+        try:
+            wait_until(lambda: socket.exists() and socket.stat().st_mode & 0o077 == 0)
+            yield process, str(socket)
+        finally:
+            process.terminate()
 
 
 def workers(world):

@@ -10,7 +10,9 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-from support import descendants
+from support import descendants, served
+
+import regroup
 
 EXAMPLES = Path(__file__).parents[2] / "examples/python"
 
@@ -63,11 +65,14 @@ def test_ddp_ends_with_the_bits_of_plain_pytorch():
 
 
 @contextlib.contextmanager
-def server(script):
+def server(script, *flags):
     pytest.importorskip("torch")
     pytest.importorskip("transformers")
     with subprocess.Popen(
-        [sys.executable, script, "--port=0"], cwd=EXAMPLES, stdout=subprocess.PIPE, text=True
+        [sys.executable, script, "--port=0", *flags],
+        cwd=EXAMPLES,
+        stdout=subprocess.PIPE,
+        text=True,
     ) as process:
         try:
             port = int(process.stdout.readline().split()[-1])
@@ -110,6 +115,35 @@ def test_among_16_streams_the_bad_one_fails_alone():
         **given, max_new_tokens=4, do_sample=False
     )
     assert [line["token"] for line in calm[3]] == expected[0, -4:].tolist()
+
+
+def test_a_front_end_is_replaced_under_load_and_its_conversations_go_on(tmp_path):
+    def start(ask, number, name="talk"):
+        return ask(conversation=f"{name} {number}", prompt=[number + 11, 262], tokens=10)
+
+    def calls(world):
+        return world.metrics().result().requests["call_actor"].latency.count
+
+    with (
+        served(tmp_path / "socket", "--spares=0") as (_, address),
+        regroup.connect(address) as world,
+    ):
+        with server("front_end.py", f"--connect={address}") as (pid, ask):
+            weights = world.find(0, "model/model").result()
+            streams = [start(ask, number) for number in range(8)]
+            heard = [[json.loads(each.readline()) for _ in range(2)] for each in streams]
+            os.kill(pid, signal.SIGKILL)
+        with server("front_end.py", f"--connect={address}") as (_, ask):
+            before = calls(world)
+            again = ask(conversation="talk 0", prompt=[11, 262], tokens=2)
+            assert [json.loads(line) for line in again] == heard[0]
+            assert calls(world) == before + 1  # It has computed nothing.
+            streams = [start(ask, number, name) for name in ("talk", "anew") for number in range(8)]
+            whole = [[json.loads(line) for line in each] for each in streams]
+        assert whole[:8] == whole[8:] and [each[:2] for each in whole[:8]] == heard
+        assert all(len(each) == 10 for each in whole)
+        assert world.find(0, "model/model").result() == weights
+        assert world.status().result().devices[0].generation == 1
 
 
 def test_the_benchmark_gives_its_ratios():

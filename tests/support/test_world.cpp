@@ -29,6 +29,10 @@ backend_kind tested_backend() {
   return chosen;
 }
 
+bool is_served() {
+  return ::secure_getenv("REGROUP_TEST_SERVED") != nullptr;
+}
+
 config test_config(int ranks, engine_kind engine) {
   return {.ranks = ranks,
           .backend = tested_backend(),
@@ -60,6 +64,8 @@ config patient_config(int ranks, engine_kind engine) {
 struct test_world::actors {
   caf::actor_system_config settings;
   caf::actor_system system{settings};
+  std::optional<temp_folder> folder;
+  std::optional<world_server> serving;
   std::optional<regroup::client> client;
 };
 
@@ -68,7 +74,14 @@ test_world::test_world(config settings, const std::function<void(test_world&)>& 
       actors_{std::make_unique<actors>()} {
   if (prepare)
     prepare(*this);
-  actors_->client.emplace(spawn_world(actors_->system, faults_.admit(std::move(settings))));
+  settings = faults_.admit(std::move(settings));
+  if (!is_served()) {
+    actors_->client.emplace(spawn_world(actors_->system, settings));
+    return;
+  }
+  const auto socket = actors_->folder.emplace() / "socket";
+  actors_->serving.emplace(actors_->system, settings, server_config{socket});
+  actors_->client.emplace(connect(actors_->system, socket));
 }
 
 // NOLINTNEXTLINE(bugprone-exception-escape)

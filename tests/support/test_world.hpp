@@ -43,6 +43,9 @@ inline bool has_gpu() {
   return on_gpu();
 }
 
+/// With $REGROUP_TEST_SERVED set, each `test_world` is served, and is used through its socket.
+bool is_served();
+
 /// The backend's engine in which every rank's worker takes part: NCCL or Gloo.
 inline engine_kind communicator_engine() {
   return on_gpu() ? engine_kind::nccl : engine_kind::gloo;

@@ -60,7 +60,7 @@ TEST_CASE("bench names a flag that it cannot use", "[command][bench]") {
 
 TEST_CASE("bench overhead gives a ratio beside its baseline, or says why not", "[command][bench]") {
   const std::string key =
-      GENERATE("transfer", "decode", "host_large", "remote_small", "remote_large");
+      GENERATE("transfer", "decode", "host_large", "remote_small", "remote_large", "served_small");
   const auto run = run_command({"bench", "overhead", "--json", "--only", key});
   CAPTURE(key, run.err);
   REQUIRE(run.status == 0);

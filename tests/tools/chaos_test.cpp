@@ -29,6 +29,16 @@ TEST_CASE("chaos finds nothing with standby sets", "[chaos][standby]") {
   CHECK(json::parse(run.out).at("takeovers") > 0);
 }
 
+TEST_CASE("chaos kills and stops the clients of a served world, and finds nothing", "[chaos]") {
+  const auto run = run_on(engine_kind::direct, {"chaos", "--json", "--seed", "3", "--faults", "10",
+                                                "--clients", on_gpu() ? "10" : "100"});
+  CAPTURE(run.err, run.out);
+  REQUIRE(run.status == 0);
+  const auto struck = json::parse(run.out).at("clients");
+  CHECK(struck.at("kills").get<int>() + struck.at("stops").get<int>() == (on_gpu() ? 10 : 100));
+  CHECK((on_gpu() || struck.at("cut_leases") > 0));
+}
+
 TEST_CASE("chaos follows a plan from a file, and refuses one that cannot land", "[chaos]") {
   const temp_folder folder;
   const auto run = [&](const std::string& fault) {

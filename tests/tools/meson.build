@@ -6,5 +6,6 @@ command_tests = files(
   'chaos_test.cpp',
   'demo_test.cpp',
   'node_command_test.cpp',
+  'serve_test.cpp',
   'service_test.cpp',
 )

@@ -289,6 +289,23 @@ void run_copy(const arguments& given) {
   });
 }
 
+void run_read_to_gpu(const std::string& path, const arguments& given) {
+  enter_context(static_cast<int>(given.at(1)));
+  const stream queue;
+  void* pinned = nullptr;
+  REGROUP_CU(cuMemHostAlloc, &pinned, given.at(0), 0);
+  std::vector<CUdeviceptr> tensors;
+  const auto copy = [&](std::size_t bytes) {
+    REGROUP_CU(cuMemAlloc, &tensors.emplace_back(), bytes);
+    REGROUP_CU(cuMemcpyHtoDAsync, tensors.back(), pinned, bytes, queue.get());
+    queue.synchronize();
+  };
+  serve_reads(path, {static_cast<std::byte*>(pinned), given.at(0)}, copy, [&] {
+    for (const auto each : std::exchange(tensors, {}))
+      REGROUP_CU(cuMemFree, each);
+  });
+}
+
 void run_nccl(const arguments& given) {
   const auto bytes = given.at(0);
   const bool in_place = given.at(1) != 0;

@@ -60,11 +60,20 @@ void follow(const std::function<void()>& once,
 
 int main(int argc, char** argv) try {
   using namespace regroup::baseline;
-  const std::map<std::string, void (*)(const arguments&)> loops{
+  const std::vector<std::string> words(argv + 1, argv + argc);
+  const auto at_path = [&](auto loop) {
+    return [&words, loop](const arguments& given) { loop(words.back(), given); };
+  };
+  const std::map<std::string, std::function<void(const arguments&)>> loops{
       {"mpi", run_mpi},
       {"gloo", run_gloo},
       {"round_trip", run_round_trip},
+      {"socket", run_socket},
+      {"served", at_path(run_served)},
+      {"reattach", at_path(run_reattach)},
+      {"read", at_path(run_read)},
 #ifdef REGROUP_WITH_CUDA
+      {"read_to_gpu", at_path(run_read_to_gpu)},
       {"kernel", run_kernel},
       {"kernel_in_place", run_kernel_in_place},
       {"resident", run_resident},
@@ -79,12 +88,13 @@ int main(int argc, char** argv) try {
       {"nccl_peer", run_nccl_peer},
 #endif
   };
-  const std::vector<std::string> words(argv + 1, argv + argc);
   if (words.empty() || !loops.contains(words.front()))
     throw std::runtime_error{"this program is started by regroup bench, not by hand"};
   arguments given;
-  for (const auto& word : std::span{words}.subspan(1))
-    given.push_back(std::stoul(word));
+  for (const auto& word : std::span{words}.subspan(1)) {
+    if (word.find('/') == std::string::npos)
+      given.push_back(std::stoul(word));
+  }
   loops.at(words.front())(given);
   return 0;
 } catch (const std::exception& error) {

@@ -60,9 +60,12 @@ int start(std::vector<std::string> words, int socket, int& pid) {
 
 } // namespace
 
-baseline::baseline(const std::string& loop, const std::vector<std::size_t>& arguments)
+baseline::baseline(const std::string& loop, const std::vector<std::size_t>& arguments,
+                   const std::string& path)
     : loop_{loop} {
   auto words = command_line(loop, arguments);
+  if (!path.empty())
+    words.push_back(path);
   std::array<int, 2> ends{};
   if (::socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0)
     throw std::system_error{errno, std::generic_category(), "socketpair"};

@@ -19,7 +19,8 @@ public:
 class baseline {
 public:
   /// tools/baseline/loop.hpp lists the loops and their arguments.
-  baseline(const std::string& loop, const std::vector<std::size_t>& arguments);
+  baseline(const std::string& loop, const std::vector<std::size_t>& arguments,
+           const std::string& path = {});
   baseline(const baseline&) = delete;
   baseline& operator=(const baseline&) = delete;
   ~baseline();

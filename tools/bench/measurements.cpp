@@ -3,6 +3,7 @@
 #include "tools/bench/baseline.hpp"
 #include "tools/bench/compute.hpp"
 #include "tools/bench/remote.hpp"
+#include "tools/bench/served.hpp"
 #include "tools/bench/turns.hpp"
 #include "tools/bench/workload.hpp"
 #include "tools/check/reference.hpp"
@@ -333,6 +334,9 @@ const std::vector<measurement>& all_measurements() {
       {"decode", decode},
       {"remote_small", remote_small},
       {"remote_large", remote_large},
+      {"served_small", served_small},
+      {"reattach", reattach},
+      {"load", checkpoint_load},
       {"idle_cpu", idle_cpu},
       {"scaling", scaling},
       {"memory", memory},

@@ -30,7 +30,8 @@ constexpr auto targets = std::to_array<target>({
     {"host_large", false, 0.25},  {"launch", false, 1.2},         {"graph", false, 1.1},
     {"token_loop", false, 1.15},  {"step", false, 1.05},          {"decode", false, 1.1},
     {"remote_small", false, 1.5}, {"remote_large", false, 1.1},   {"idle_cpu", false, 1},
-    {"waiting", false, 1.1},
+    {"waiting", false, 1.1},      {"served_small", false, 1.3},   {"reattach", false, 0.02},
+    {"load", true, 1.5},
 });
 
 std::string figure(std::optional<double> value) {

@@ -3,13 +3,18 @@
 #include "tools/chaos/census.hpp"
 #include "tools/chaos/client.hpp"
 #include "tools/chaos/name_user.hpp"
+#include "tools/chaos/victims.hpp"
+#include "tools/code/scratch_folder.hpp"
 #include "tools/command/progress_bar.hpp"
 #include "tools/command/running_world.hpp"
 
+#include <regroup/served.hpp>
 #include <regroup/testing/harness.hpp>
 
 #include <fmt/core.h>
 #include <nlohmann/json.hpp>
+
+#include <sys/prctl.h>
 
 #include <csignal>
 #include <numeric>
@@ -109,18 +114,24 @@ std::vector<chaos::team> make_teams(const basic_client& world, int ranks, engine
 
 class storm {
 public:
-  storm(running_world& world, testing::harness& faults, const config& settings, std::uint64_t seed)
+  /// With `strikes`, the world is served, and all clients reach it through its socket.
+  storm(running_world& world, testing::harness& faults, const config& settings, std::uint64_t seed,
+        std::size_t strikes)
       : world_{world}, faults_{faults}, random_{seed},
         standby_{world.client().call(status{}).placement.standby} {
-    stage_->world = world.actor_client().world();
+    const auto front = strikes == 0 ? world.actor_client()
+                                    : client{connect(world.system(), world.addresses().front())};
+    stage_->world = front.world();
     stage_->ranks = settings.ranks;
     stage_->teams = make_teams(world.client(), settings.ranks, world.engine());
     stage_->on_nodes = !settings.nodes.empty();
     stage_->timeout = settings.timeout;
-    stage_->code = code::own_code{world.client()};
+    stage_->code = code::own_code{front};
     for (std::size_t i = 0; i < clients_.size(); ++i)
       start_client(i);
-    name_user_ = chaos::start_name_user(world.client(), settings, tally(), random_());
+    name_user_ = chaos::start_name_user(front, settings, tally(), random_());
+    if (strikes != 0)
+      striker_.emplace(front, world.addresses().front(), strikes, tally(), random_());
   }
 
   storm(const storm&) = delete;
@@ -159,7 +170,24 @@ public:
     });
   }
 
-  /// Returns whether every client has finished its last round, and all memory is free.
+  /// Goes on until all strikes at clients are over, and reports them.
+  void finish_strikes(json& report) {
+    if (!striker_)
+      return;
+    const auto is_over = [&] {
+      if (interrupted != 0 || !tally().read().clean())
+        striker_->finish_soon();
+      return striker_->finished();
+    };
+    while (!wait_until(is_over)) {
+    }
+    report["clients"] = {{"kills", striker_->kills()},
+                         {"stops", striker_->stops()},
+                         {"cut_leases", striker_->cut_leases()}};
+  }
+
+  /// Returns whether every client has finished its last round, and all memory and sessions are
+  /// free.
   bool calm_down() {
     stage_->calm = true;
     name_user_.request_stop();
@@ -169,8 +197,10 @@ public:
       const auto finished = [](const auto& each) {
         return *each.state == chaos::client_state::finished;
       };
-      return std::ranges::all_of(clients_, finished) && tally().read().missing == 0 &&
-             world_.client().call(status{}).live_buffers == 0;
+      if (!std::ranges::all_of(clients_, finished) || tally().read().missing != 0)
+        return false;
+      const auto now = client{stage_->world}.call(status{});
+      return now.live_buffers == 0 && now.leases == 0 && now.clients.size() <= 1;
     });
   }
 
@@ -222,6 +252,7 @@ private:
   std::array<chaos::client_handle, 4> clients_;
   std::optional<pending<any_buffer>> growth_;
   std::jthread name_user_;
+  std::optional<chaos::victim_striker> striker_;
 };
 
 json to_json(const chaos::holdings& held) {
@@ -233,9 +264,10 @@ json to_json(const chaos::holdings& held) {
 
 /// Cuts `plan` down to the waves that were armed.
 chaos::tally::figures weather(running_world& world, testing::harness& faults,
-                              const config& settings, testing::plan& plan, double seconds,
+                              const config& settings, testing::plan& plan, const chaos_flags& flags,
                               json& report) {
-  storm raging{world, faults, settings, plan.seed};
+  storm raging{world, faults, settings, plan.seed, flags.clients};
+  const auto seconds = flags.seconds;
   calm_down_on_signal();
   const auto start = clock::now();
   const auto total = seconds > 0 ? seconds : static_cast<double>(plan.size());
@@ -265,6 +297,7 @@ chaos::tally::figures weather(running_world& world, testing::harness& faults,
   }
   plan.waves.resize(waves);
   faults.release_all();
+  raging.finish_strikes(report);
   if (!raging.calm_down() && problem.empty())
     problem = "with the faults over, requests stayed open or buffers were not freed";
   if (problem.empty() && !raging.spares_return())
@@ -300,9 +333,40 @@ chaos::holdings leaked_since(const chaos::holdings& before) {
           std::max(now.threads - before.threads, 0)};
 }
 
+/// Works until it is killed, unless it finds something wrong.
+[[noreturn]] void be_victim(const std::string& socket, std::uint64_t seed) {
+  ::prctl(PR_SET_PDEATHSIG, SIGKILL);
+  const connected_world served{socket};
+  const auto& world = served.client();
+  const auto stage = std::make_shared<chaos::stage>();
+  const auto now = world.call(status{});
+  stage->world = served.actor_client().world();
+  stage->ranks = static_cast<int>(now.devices.size());
+  stage->teams = {{"", std::vector<rank_id>(now.devices.size())}};
+  std::iota(stage->teams[0].ranks.begin(), stage->teams[0].ranks.end(), 0);
+  stage->on_nodes = !now.nodes.empty();
+  stage->timeout = world.call(capabilities{}).timeout;
+  // A fault may cut a load off.
+  while (!stage->code.tasks().code()) {
+    try {
+      stage->code = code::own_code{world};
+    } catch (const request_failed& problem) {
+      if (problem.error().code == errc::world_stopped)
+        throw;
+    }
+  }
+  const auto at_work = chaos::spawn_client(stage->world.home_system(), stage, seed, 1021);
+  chaos::use_shared_memory(world, stage->tally, seed);
+  for (const auto& problem : stage->tally.read().problems)
+    print_line(stderr, "FAILED in a client: " + problem);
+  std::_Exit(1);
+}
+
 } // namespace
 
 bool run_chaos(shared_flags shared, const chaos_flags& flags, json& report) {
+  if (!flags.victim_of.empty())
+    be_victim(flags.victim_of, flags.seed.value_or(0));
   choose_default_ranks(shared);
   const auto settings = impatient(shared.world, planned_placement(shared.world).backend);
   auto plan = choose_plan(flags, settings);
@@ -316,9 +380,14 @@ bool run_chaos(shared_flags shared, const chaos_flags& flags, json& report) {
     running_world{settings}.client().call(allocate{0, dtype::u8, 1});
   const auto before = chaos::count_own();
   const auto found = [&] {
-    running_world world{faults.admit(settings)};
+    const code::scratch_folder folder;
+    auto world = flags.clients == 0 ? running_world{faults.admit(settings)}
+                                    : running_world{faults.admit(settings),
+                                                    server_config{folder.path() + "/socket"}};
+    if (flags.clients != 0)
+      world.await_start();
     world.describe(report);
-    return weather(world, faults, settings, plan, flags.seconds, report);
+    return weather(world, faults, settings, plan, flags, report);
   }();
   const auto leaked = leaked_since(before);
 
@@ -328,6 +397,10 @@ bool run_chaos(shared_flags shared, const chaos_flags& flags, json& report) {
     ++landed[name_of(each.fault.what)];
   for (const auto& [kind, count] : landed)
     fmt::print(out, "{:<20}{:>6}\n", kind, count);
+  for (const auto* kind : {"kills", "stops"}) {
+    if (report.contains("clients"))
+      fmt::print(out, "client {:<13}{:>6}\n", kind, report["clients"][kind].get<int>());
+  }
   if (report.contains("standby"))
     fmt::print(out, "{:<20}{:>6}\n", "takeovers", report["takeovers"].get<int>());
   if (report.contains("nodes_lost"))

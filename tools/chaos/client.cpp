@@ -281,6 +281,11 @@ private:
     doubt();
     for (const auto& [id, sent] : round_) {
       const auto& error = sent.reply.error;
+      // A server that is held up has left the request to run or not, in its place in the order.
+      if (error && error->effect == effect::unknown && error->code == errc::deadline_exceeded) {
+        std::ranges::for_each(sent.what.ranks, [&](rank_id r) { model_.doubt(r); });
+        continue;
+      }
       if (auto problem = model_.settle(sent.what, sent.reply))
         stage_->tally.found(std::move(*problem));
       doubt();

@@ -1,5 +1,8 @@
 #include "tools/chaos/name_user.hpp"
 
+#include "tools/code/own_code.hpp"
+#include "tools/code/scratch_folder.hpp"
+
 #include <algorithm>
 
 namespace regroup::chaos {
@@ -23,6 +26,8 @@ public:
       expect(static_cast<bool>(ask(drop{rank, name})), "a name can be dropped");
     }
     expect(is(ask(find{rank, name}), errc::not_found), "a name is gone with its buffer");
+    if (below(random_, 32) == 0)
+      name_some_code();
   }
 
 private:
@@ -34,12 +39,42 @@ private:
     expect(found && found->id() == made.id(), "a name finds its buffer");
     const auto read = ask(download{made});
     expect(!read || read->to_vector<word>() == data, "a sealed buffer keeps its words");
+    if (below(random_, 8) == 0)
+      save_and_load(made.rank(), data);
     // A buffer that is lost with its node is no longer sealed.
     if (on_nodes_)
       return;
     expect(is(ask(fill{made, word{1}}), errc::invalid_argument), "a sealed buffer is not written");
     const auto all = ask(list_buffers{});
-    expect(all && all->buffers.size() == 1 && all->buffers.front().sealed, "a buffer is listed");
+    const auto is_it = [](const named_buffer& each) { return each.name == name && each.sealed; };
+    expect(all && std::ranges::count_if(all->buffers, is_it) == 1, "a buffer is listed");
+  }
+
+  /// A save that fails leaves the file of the last one that has not.
+  void save_and_load(rank_id rank, const std::vector<word>& data) {
+    const auto path = folder_->path() + "/chaos.safetensors";
+    const auto saved = ask(save{.path = path, .names = {name}});
+    if (saved || saved.error().effect == effect::unknown)
+      saved_ = saved ? data : std::vector<word>{};
+    const auto loaded = ask(load{.path = path, .prefix = "loaded ", .ranks = {rank}});
+    const auto copy_name = std::string{"loaded "} + name;
+    if (!loaded) {
+      expect(is(ask(find{rank, copy_name}), errc::not_found), "a load that fails names nothing");
+      return;
+    }
+    const auto read = ask(download{loaded->buffers.at(0).buffer});
+    expect(!read || saved_.empty() || read->to_vector<word>() == saved_,
+           "a checkpoint has the words that were saved");
+    expect(static_cast<bool>(ask(drop{rank, copy_name})), "a load names its buffers");
+  }
+
+  void name_some_code() {
+    if (ask(load_library{.path = code::task_library_for(on_nodes_), .name = name})) {
+      expect(static_cast<bool>(ask(find_library{name})), "a name finds its library");
+      expect(is(ask(find_module{name}), errc::not_found), "a library is no module");
+      expect(static_cast<bool>(ask(drop_code{name})), "a library's name can be dropped");
+    }
+    expect(is(ask(find_library{name}), errc::not_found), "a name is gone with its code");
   }
 
   template <class Request>
@@ -66,6 +101,9 @@ private:
   duration timeout_;
   tally& tally_;
   std::mt19937_64 random_;
+  std::shared_ptr<code::scratch_folder> folder_ = std::make_shared<code::scratch_folder>();
+  /// The file holds these words, unless there are none.
+  std::vector<word> saved_;
 };
 
 } // namespace

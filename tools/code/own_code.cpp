@@ -5,10 +5,14 @@
 
 namespace regroup::code {
 
+std::string task_library_for(bool nodes) {
+  constexpr auto name = "regroup-tasks.so";
+  return nodes ? name : companion(name);
+}
+
 own_code::own_code(const basic_client& world, std::string library) {
-  // A node has it in a folder of its own.
-  if (constexpr auto name = "regroup-tasks.so"; library.empty())
-    library = world.call(status{}).nodes.empty() ? companion(name) : name;
+  if (library.empty())
+    library = task_library_for(!world.call(status{}).nodes.empty());
   tasks_ = world.call(load_library{library});
   has_kernels_ = world.call(status{}).placement.backend == backend_kind::cuda;
   if (has_kernels_)

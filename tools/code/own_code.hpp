@@ -4,6 +4,9 @@
 
 namespace regroup::code {
 
+/// Returns the path of the command's task library. A node has it in a folder of its own.
+std::string task_library_for(bool nodes);
+
 /// The command's kernels and tasks, loaded into a world.
 class own_code {
 public:

@@ -1,10 +1,10 @@
 // regroup allreduce: reduces the tensors of one checkpoint per rank into one checkpoint.
 
+#include "runtime/storage/output_folder.hpp"
+#include "runtime/storage/refuse.hpp"
 #include "tools/command/matched_inputs.hpp"
-#include "tools/command/output_folder.hpp"
 #include "tools/command/progress_bar.hpp"
 #include "tools/command/reducer.hpp"
-#include "tools/command/refuse.hpp"
 #include "tools/command/rounding.hpp"
 #include "tools/command/running_world.hpp"
 
@@ -19,6 +19,8 @@
 
 namespace regroup::cli {
 namespace {
+
+using namespace storage;
 
 constexpr std::size_t most_threads = 8;
 constexpr std::uint64_t copied_at_once = std::uint64_t{8} << 20U;

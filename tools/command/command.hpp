@@ -2,9 +2,12 @@
 
 // What the subcommands share.
 
+#include "runtime/storage/refuse.hpp"
+
 #include <regroup/config.hpp>
 #include <regroup/dtype.hpp>
 #include <regroup/node.hpp>
+#include <regroup/server_config.hpp>
 
 #include <nlohmann/json_fwd.hpp>
 
@@ -18,11 +21,10 @@ namespace regroup::cli {
 
 using json = nlohmann::ordered_json;
 
-/// Bad usage or input, for exit status 2. Any other exception is a failure, for status 1.
-class bad_input : public std::runtime_error {
-public:
-  using std::runtime_error::runtime_error;
-};
+// `bad_input` is for exit status 2. Any other exception is a failure, for status 1.
+using storage::bad_input;
+using storage::in_quotes;
+using storage::refuse;
 
 /// The flags that all subcommands take.
 struct shared_flags {
@@ -66,6 +68,29 @@ struct chaos_flags {
   /// Unless 0, this takes the place of `faults`.
   double seconds = 0;
   std::string plan;
+  /// Unless 0, the world is served, and this often a client of it is killed or stopped.
+  std::size_t clients = 0;
+  /// The command is such a client, of the server with this socket.
+  std::string victim_of;
+};
+
+struct serve_flags {
+  server_config access;
+  std::string http;
+  /// This is in seconds.
+  double grace = 30;
+};
+
+struct status_flags {
+  std::string address;
+  bool watch = false;
+  /// This is in seconds.
+  double interval = 1;
+};
+
+struct certs_flags {
+  std::string folder;
+  std::vector<std::string> hosts;
 };
 
 // Each fills in `report` for --json, and returns whether it succeeded.
@@ -79,7 +104,9 @@ bool run_check(shared_flags shared, json& report);
 bool run_demo(shared_flags shared, json& report);
 bool run_doctor(const shared_flags& shared, json& report);
 bool run_node(const shared_flags& shared, node_config settings, json& report);
-bool run_certs(const shared_flags& shared, const std::string& folder, json& report);
+bool run_certs(const shared_flags& shared, const certs_flags& flags, json& report);
+bool run_serve(shared_flags shared, serve_flags flags, json& report);
+bool run_status(const shared_flags& shared, const status_flags& flags, json& report);
 
 /// Joins the names with commas.
 template <class Names>
@@ -89,10 +116,6 @@ std::string listed(const Names& names) {
     (text += text.empty() ? "" : ", ") += name;
   return text;
 }
-
-/// A user's text in quotes, with control characters and broken UTF-8 made harmless. One that is
-/// longer than any path is cut short.
-std::string in_quotes(std::string_view text);
 
 /// Prints a line for people. It is no reason to fail if that cannot be done.
 void print_line(std::FILE* to, const std::string& line);

@@ -1,3 +1,4 @@
+#include "runtime/storage/files.hpp"
 #include "tools/command/command.hpp"
 
 #include <regroup/config_file.hpp>
@@ -41,6 +42,17 @@ CLI::Option* add_choice(CLI::App& app, const std::string& flag, Enum& chosen,
   return app.add_option_function<std::string>(flag, store, help)->check(CLI::IsMember(names));
 }
 
+/// `CLI::Range` would take "nan".
+CLI::Validator finite_seconds(double least) {
+  return {[least](const std::string& text) {
+            const auto seconds = std::strtod(text.c_str(), nullptr);
+            return seconds >= least && seconds <= 1e8
+                       ? std::string{}
+                       : fmt::format("must be from {} to 1e8 seconds", least);
+          },
+          ""};
+}
+
 /// It runs while the line is parsed, and so before the other flags take effect.
 void apply_config(const std::string& file, shared_flags& shared) {
   auto other = shared.world;
@@ -81,7 +93,7 @@ void add_shared_flags(CLI::App& app, shared_flags& shared) {
       ->type_name("HOST:PORT")
       ->delimiter(',')
       ->allow_extra_args(false);
-  app.add_option("--certs", world.certs, "The certificates for nodes, as regroup certs makes them")
+  app.add_option("--certs", world.certs, "The certificates, as regroup certs makes them")
       ->type_name("DIR");
   app.add_option_function<double>(
       "--timeout",
@@ -148,6 +160,37 @@ void add_chaos_flags(CLI::App& app, chaos_flags& flags) {
                       ->excludes(faults);
   app.add_option("--plan", flags.plan, "Or: the faults of this JSON file")
       ->excludes(seed, faults, seconds);
+  app.add_option("--clients", flags.clients,
+                 "Also serve the world, and kill or stop its clients this often")
+      ->check(CLI::Range(0, 100'000'000));
+  app.add_option("--victim-of", flags.victim_of)->group("");
+}
+
+void add_serve_flags(CLI::App& app, serve_flags& flags) {
+  app.add_option("--socket", flags.access.socket,
+                 "Where this user's clients on this machine connect")
+      ->type_name("PATH");
+  app.add_option("--group", flags.access.group, "A group whose members may use that socket too")
+      ->type_name("NAME");
+  app.add_option("--listen", flags.access.listen,
+                 "Where clients connect with mutual TLS, by --certs")
+      ->type_name("HOST:PORT");
+  app.add_option("--http", flags.http, "Where to answer /live, /ready and /metrics")
+      ->type_name("HOST:PORT");
+  app.add_option("--grace", flags.grace,
+                 "Seconds that open requests get after SIGTERM (default 30)")
+      ->check(finite_seconds(0));
+}
+
+void add_status_flags(CLI::App& app, status_flags& flags, shared_flags& shared) {
+  app.add_option("address", flags.address, "The server's socket, or its HOST:PORT")->required();
+  app.add_option("--certs", shared.world.certs, "The folder with ca.pem, world.pem and world.key")
+      ->type_name("DIR");
+  auto* watch = app.add_flag("--watch", flags.watch, "Go on showing it");
+  app.add_option("--interval", flags.interval, "Seconds between two showings (default 1)")
+      ->check(finite_seconds(0.01))
+      ->needs(watch);
+  app.add_flag("--json", shared.json, "Print it as one JSON object on a line");
 }
 
 void add_node_flags(CLI::App& app, node_config& node, shared_flags& shared) {
@@ -207,9 +250,18 @@ int run(int argc, char** argv, json& report, bool& wants_json) {
   node_config offered;
   auto* node = app.add_subcommand("node", "Offer this machine's devices to worlds on others");
   add_node_flags(*node, offered, shared);
-  std::string folder;
-  auto* certs = app.add_subcommand("certs", "Make a set of certificates for a first try of nodes");
-  certs->add_option("folder", folder, "Where to write them")->required();
+  serve_flags serving;
+  auto* serve = add_command("serve", "Hold a world for clients in other processes");
+  add_serve_flags(*serve, serving);
+  status_flags asking;
+  auto* status = app.add_subcommand("status", "Show what a served world holds, and who uses it");
+  add_status_flags(*status, asking, shared);
+  certs_flags made;
+  auto* certs = app.add_subcommand("certs", "Make a set of certificates for nodes and servers");
+  certs->add_option("folder", made.folder, "Where to write them")->required();
+  certs->add_option("--host", made.hosts, "Make node.pem good only at these names or addresses")
+      ->delimiter(',')
+      ->allow_extra_args(false);
   certs->add_flag("--json", shared.json, "Print one JSON object on stdout");
 
   try {
@@ -223,6 +275,8 @@ int run(int argc, char** argv, json& report, bool& wants_json) {
   wants_json = shared.json;
   if (constexpr std::size_t traced = 16384; !shared.world.trace_file.empty())
     shared.world.flight_records = std::max(shared.world.flight_records, traced);
+  if (bench->parsed() || serve->parsed()) // each named buffer is a descriptor
+    storage::raise_descriptor_limit();
   bool succeeded = false;
   if (allreduce->parsed())
     succeeded = run_allreduce(shared, reduce, report);
@@ -243,7 +297,11 @@ int run(int argc, char** argv, json& report, bool& wants_json) {
   else if (node->parsed())
     succeeded = run_node(shared, offered, report);
   else if (certs->parsed())
-    succeeded = run_certs(shared, folder, report);
+    succeeded = run_certs(shared, made, report);
+  else if (serve->parsed())
+    succeeded = run_serve(shared, serving, report);
+  else if (status->parsed())
+    succeeded = run_status(shared, asking, report);
   else
     throw bad_input{"a subcommand is needed. See regroup --help"};
   return succeeded ? 0 : exit_failure;
@@ -286,11 +344,6 @@ void report_termination(const bool& wants_json) {
 }
 
 } // namespace
-
-std::string in_quotes(std::string_view text) {
-  constexpr std::size_t longest = 4096;
-  return dump(text.substr(0, longest)) + (text.size() > longest ? "..." : "");
-}
 
 void print_line(std::FILE* to, const std::string& line) {
   static_cast<void>(std::fprintf(to, "%s\n", line.c_str()));

@@ -1,11 +1,13 @@
 #include "tools/command/matched_inputs.hpp"
 
-#include "tools/command/refuse.hpp"
+#include "runtime/storage/refuse.hpp"
 
 #include <algorithm>
 
 namespace regroup::cli {
 namespace {
+
+using namespace storage;
 
 [[noreturn]] void refuse_missing(const std::string& tensor, const std::string& lacks,
                                  const std::string& has) {

@@ -1,8 +1,14 @@
 #pragma once
 
-#include "tools/command/checkpoint.hpp"
+#include "runtime/storage/checkpoint.hpp"
+#include "tools/command/command.hpp"
 
 namespace regroup::cli {
+
+using storage::checkpoint;
+using storage::input_file;
+using storage::shard;
+using storage::tensor_info;
 
 /// Checkpoints that have the same tensors, however each is cut into shards. Only the first one's
 /// headers are kept.

@@ -1,7 +1,7 @@
 // regroup node and regroup certs: a machine that serves worlds, and what it knows them by.
 
-#include "tools/command/command.hpp"
-#include "tools/command/files.hpp"
+#include "runtime/storage/files.hpp"
+#include "tools/command/running_world.hpp"
 
 #include <fmt/core.h>
 #include <nlohmann/json.hpp>
@@ -16,14 +16,8 @@ bool run_node(const shared_flags& shared, node_config settings, json& report) tr
   settings.worker_environment = shared.world.worker_environment;
   settings.log = [](const log_record& record) { fmt::print(stderr, "regroup: {}\n", record.text); };
   // Each arena is a descriptor, and the usual soft limit is less than eight full GPUs take.
-  raise_descriptor_limit();
-  // Before there are other threads, which inherit this.
-  sigset_t ending;
-  ::sigemptyset(&ending);
-  ::sigaddset(&ending, SIGINT);
-  ::sigaddset(&ending, SIGTERM);
-  ::pthread_sigmask(SIG_BLOCK, &ending, nullptr);
-  static_cast<void>(std::signal(SIGPIPE, SIG_IGN)); // whoever reads the log may go away
+  storage::raise_descriptor_limit();
+  const auto ending = block_ending_signals();
 
   const node serving{std::move(settings)};
   report["address"] = serving.address();
@@ -32,20 +26,19 @@ bool run_node(const shared_flags& shared, node_config settings, json& report) tr
   ::sigwait(&ending, &received);
   return true;
 } catch (const request_failed& problem) {
-  if (problem.error().code == errc::invalid_argument)
-    throw bad_input{problem.error().cause};
-  throw std::runtime_error{problem.error().cause};
+  throw_for_command(problem.error());
 }
 
-bool run_certs(const shared_flags& shared, const std::string& folder, json& report) {
-  if (const auto problem = make_certificates(folder))
+bool run_certs(const shared_flags& shared, const certs_flags& flags, json& report) {
+  const auto& folder = flags.folder;
+  if (const auto problem = make_certificates(folder, flags.hosts))
     throw bad_input{problem->cause};
   report["folder"] = folder;
   fmt::print(
       shared.text(),
-      "{} now holds a set that is good for a year. Each node needs ca.pem, node.pem and\n"
-      "node.key, and the world ca.pem, world.pem and world.key. Whoever has world.key can run\n"
-      "code on the nodes.\n",
+      "{} now holds a set that is good for a year. Each node or server needs ca.pem, node.pem and\n"
+      "node.key, and a world on nodes or a client ca.pem, world.pem and world.key. Whoever has\n"
+      "world.key can run code on the nodes and servers.\n",
       in_quotes(folder));
   return true;
 }

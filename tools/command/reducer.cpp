@@ -1,7 +1,7 @@
 #include "tools/command/reducer.hpp"
 
+#include "runtime/storage/refuse.hpp"
 #include "tools/command/exact_sum.hpp"
-#include "tools/command/refuse.hpp"
 #include "tools/command/rounding.hpp"
 
 #include <regroup/basic_client.hpp>

@@ -1,6 +1,6 @@
 #include "tools/command/weights.hpp"
 
-#include "tools/command/refuse.hpp"
+#include "tools/command/command.hpp"
 
 #include <algorithm>
 #include <bit>

@@ -54,5 +54,9 @@ private:
 /// a year. The authority's own key is not kept. It makes the folder, and replaces no file.
 std::optional<failure> make_certificates(const std::filesystem::path& folder);
 
+/// The same with a `node.pem` that is good only at these host names and IP addresses.
+std::optional<failure> make_certificates(const std::filesystem::path& folder,
+                                         const std::vector<std::string>& hosts);
+
 } // namespace regroup
 #pragma GCC visibility pop

@@ -5,4 +5,5 @@
 #include <regroup/error.hpp>
 #include <regroup/node.hpp>
 #include <regroup/protocol.hpp>
+#include <regroup/served.hpp>
 #include <regroup/world.hpp>

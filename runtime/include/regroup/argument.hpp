@@ -32,6 +32,10 @@ public:
 
   /// In a task's arguments these bytes follow the value before them with no gap.
   static value from_bytes(std::span<const std::byte> bytes) { return {bytes, 1}; }
+  /// These are placed as an object of that alignment would be, which must be a power of two.
+  static value from_aligned_bytes(std::span<const std::byte> bytes, std::size_t alignment) {
+    return {bytes, alignment};
+  }
 
   std::span<const std::byte> bytes() const { return std::as_bytes(std::span{bytes_}); }
   std::size_t alignment() const { return alignment_; }

@@ -1,7 +1,8 @@
 #pragma once
 
 // Handles to users' code in the workers. They stay valid across rebuilds, are cheap to copy, and
-// may go to any thread. The code is unloaded when the last is gone and no request uses it.
+// may go to any thread. The code is unloaded when the last is gone, no request uses it, and it has
+// no name.
 
 #include <cstddef>
 #include <memory>
@@ -38,6 +39,8 @@ public:
   Routine operator[](std::string_view name) const { return {find_routine(code_, name)}; }
 
   std::vector<std::string> names() const { return routine_names(code_.get()); }
+
+  const std::shared_ptr<const loaded_code>& code() const { return code_; }
 
 private:
   std::shared_ptr<const loaded_code> code_;

@@ -18,6 +18,8 @@ struct load_module {
   /// The file's bytes.
   std::string image;
   regroup::options options{};
+  /// Code with a name stays loaded until `drop_code`. All kinds of code share their names.
+  std::string name{};
 };
 
 /// Compiles CUDA source with NVRTC, once, and loads it on every rank.
@@ -28,6 +30,7 @@ struct compile_module {
   /// The flags for NVRTC. The architecture and the CUDA Toolkit's headers need none.
   std::vector<std::string> flags{};
   regroup::options options{};
+  std::string name{};
 };
 
 /// Loads a shared library that keeps to <regroup/task.h> on every rank, and sets it up. The handle
@@ -39,6 +42,28 @@ struct load_library {
   regroup::options options{};
   /// The library's `set_up` gets these bytes as its arguments, in every worker.
   std::string set_up{};
+  std::string name{};
+};
+
+/// Gives another handle to a module that was loaded under this name, and is answered at once.
+struct find_module {
+  using reply = gpu_module;
+
+  std::string name;
+};
+
+/// The same for a task library, or for a Python actor that lasts.
+struct find_library {
+  using reply = task_library;
+
+  std::string name;
+};
+
+/// Frees the name at once. The code stays for as long as a handle or a request uses it.
+struct drop_code {
+  using reply = done;
+
+  std::string name;
 };
 
 /// As the rank of a launch or a task, this means each rank of the team.

@@ -112,6 +112,12 @@ struct world_capabilities {
   std::vector<op> ops{};
   std::size_t largest_group = 0;
   std::size_t most_teams = 0;
+  /// These are as in its `config`.
+  duration timeout{};
+  duration run_limit{};
+  duration start_limit{};
+  duration fence_grace{};
+  std::size_t max_open_requests = 0;
 };
 
 /// Asks what the world supports, and is answered once the machine has been inspected.

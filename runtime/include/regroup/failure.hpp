@@ -42,7 +42,7 @@ enum class errc : std::uint8_t {
   world_stopped,
   /// `cancel` reached the request before it started.
   cancelled,
-  /// No team, barrier, kernel or task has that name.
+  /// No team, barrier, buffer, code or checkpoint has that name.
   not_found,
   /// A team or barrier of that name exists, and is different. Destroy it or use another name.
   already_exists,
@@ -65,6 +65,8 @@ enum class errc : std::uint8_t {
   /// A kernel has faulted in the context that the workers share with the service. CUDA gives this
   /// process no other, so restart the service.
   context_lost,
+  /// A checkpoint could not be read or written. The cause has the system's reason.
+  file_failed,
 };
 
 /// What a failed request did to its buffers.
@@ -77,6 +79,8 @@ enum class effect : std::uint8_t {
   committed,
   /// The ranges in `failure::lost` cannot be read until they are overwritten. All else is intact.
   outputs_lost,
+  /// The request may or may not take effect: a served world has not answered in time, or is gone.
+  unknown,
 };
 
 /// All that is known about a failed request.

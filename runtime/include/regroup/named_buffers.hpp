@@ -19,6 +19,10 @@ struct named_buffer {
   std::string name;
   any_buffer buffer;
   bool sealed = false;
+  std::vector<std::size_t> shape{};
+  /// For a tensor of a type that no buffer can have, the buffer holds its bytes, and this is the
+  /// type's name in safetensors, such as "BOOL".
+  std::string file_type{};
 };
 
 struct buffer_listing {

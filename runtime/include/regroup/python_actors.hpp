@@ -19,6 +19,13 @@ struct load_actor {
   /// The workers of these ranks form a process group, and so are only ever replaced together.
   bool together = false;
   regroup::options options{};
+  /// The actor lives until `drop_code`, and `find_library` finds it.
+  bool lasts = false;
+  /// The actor takes over the buffers on its ranks that have such names, and makes no first state.
+  /// Those that are sealed are its weights.
+  bool restores = false;
+  /// Of those buffers, the ones whose names go on with this are its records.
+  std::string record_prefix{};
 };
 
 /// Which of its actor's own buffers a call may write.

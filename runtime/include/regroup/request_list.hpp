@@ -3,6 +3,7 @@
 // The one list of all that a client can ask and be told. The actors' interfaces and handlers, CAF's
 // type ids, what a client can submit and the names in metrics all come from it.
 
+#include <regroup/checkpoints.hpp>
 #include <regroup/compute.hpp>
 #include <regroup/control.hpp>
 #include <regroup/lease.hpp>
@@ -91,7 +92,12 @@
   REQUEST(drop)                                                                                    \
   REQUEST(seal)                                                                                    \
   REQUEST(load_actor)                                                                              \
-  REQUEST(call_actor)
+  REQUEST(call_actor)                                                                              \
+  REQUEST(find_module)                                                                             \
+  REQUEST(find_library)                                                                            \
+  REQUEST(drop_code)                                                                               \
+  REQUEST(save)                                                                                    \
+  REQUEST(load)
 
 namespace regroup {
 

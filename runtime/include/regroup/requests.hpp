@@ -39,6 +39,8 @@ struct allocate {
   regroup::options options{};
   /// A buffer with a name lives until that is dropped, and has pages of its own.
   std::string name{};
+  /// The shape under which a named buffer is listed and saved. Empty means one dimension.
+  std::vector<std::size_t> shape{};
 };
 
 /// Makes a new host buffer of `count` zeroes, which that rank's worker pins.

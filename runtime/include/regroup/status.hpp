@@ -79,6 +79,21 @@ struct load_status {
   double utilization = 0;
 };
 
+/// A process that is connected to a served world.
+struct client_status {
+  /// Counts the server's connections, from 1.
+  std::uint64_t id = 0;
+  /// `HOST:PORT`, or empty for a client on the server's machine.
+  std::string address{};
+  /// The process id of a client on the server's machine, if the server can see it, else 0.
+  int pid = 0;
+  /// If false, the client has gone, and memory that it has mapped is kept until its process ends.
+  bool connected = true;
+  std::size_t open_requests = 0;
+  std::size_t buffers = 0;
+  std::size_t leases = 0;
+};
+
 struct world_status {
   /// The state is `degraded` while a rank is down, and `failed` if the world could not start or has
   /// lost its context.
@@ -113,6 +128,8 @@ struct world_status {
   std::uint64_t takeovers = 0;
   /// How many requests a resident kernel has served, not counting uploads and downloads.
   std::uint64_t resident_requests = 0;
+  /// The clients of a served world, if the request has come through its server.
+  std::vector<client_status> clients{};
 };
 
 std::string_view name_of(device_state state);

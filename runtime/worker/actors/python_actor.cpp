@@ -170,7 +170,7 @@ private:
 
 std::unique_ptr<loaded_module> open_python_actor(actor_loader& loader, const offer_module& what,
                                                  std::string_view image, std::uint64_t creation) {
-  auto actor = std::make_unique<python_actor>(loader, what, creation != 0);
+  auto actor = std::make_unique<python_actor>(loader, what, creation != 0 && !what.restored);
   actor->load(image, creation);
   return actor;
 }

@@ -33,14 +33,6 @@ decltype(auto) trying_to(std::string_view aim, Action action) try {
   throw std::runtime_error{cause};
 }
 
-std::uint16_t port_of(const unique_fd& listener) {
-  sockaddr_in6 address{}; // an IPv4 address has its port in the same place
-  socklen_t size = sizeof address;
-  if (::getsockname(listener.get(), reinterpret_cast<sockaddr*>(&address), &size) != 0)
-    throw_errno("getsockname");
-  return ntohs(address.sin6_port);
-}
-
 /// Owns pairs that are connected already, as a context for Gloo's algorithms.
 class context_of_pairs final : public gloo::Context {
 public:

@@ -1,13 +1,13 @@
-#include "tools/command/output_folder.hpp"
+#include "runtime/storage/output_folder.hpp"
 
-#include "tools/command/refuse.hpp"
+#include "runtime/storage/refuse.hpp"
 
 #include <fcntl.h>
 #include <sys/stat.h>
 
 #include <utility>
 
-namespace regroup::cli {
+namespace regroup::storage {
 
 output_folder::output_folder(std::string path, const std::set<fs::path>& names,
                              std::set<fs::path> outdated)
@@ -31,7 +31,7 @@ bool output_folder::check_replaceable() const try {
   if (::statx(AT_FDCWD, target_.c_str(), 0, STATX_TYPE, &old) != 0)
     return false;
   if (!S_ISDIR(old.stx_mode))
-    refuse("cannot write {}: it is not a folder, as the first input is", in_quotes(path_));
+    refuse("cannot write {}: it is not a folder", in_quotes(path_));
   if ((old.stx_attributes & STATX_ATTR_MOUNT_ROOT) != 0)
     refuse("cannot replace {}, which is a mount point: name a new folder in it", in_quotes(path_));
   if (std::error_code gone; fs::equivalent(target_, ".", gone))
@@ -65,10 +65,11 @@ void output_folder::commit() try {
                                          in_quotes(path_), reason,
                                          in_quotes(std::exchange(temporary_, {}).native()))};
   }
+  flush_folder(target_.parent_path());
   files_.clear();
 } catch (const fs::filesystem_error& error) {
   throw std::runtime_error{
       fmt::format("cannot write {}: {}", in_quotes(path_), error.code().message())};
 }
 
-} // namespace regroup::cli
+} // namespace regroup::storage

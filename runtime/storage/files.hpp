@@ -9,7 +9,7 @@
 #include <span>
 #include <string>
 
-namespace regroup::cli {
+namespace regroup::storage {
 
 namespace fs = std::filesystem;
 
@@ -42,6 +42,9 @@ void raise_descriptor_limit();
 
 /// The absolute path that writing to `path` would reach, through any links.
 fs::path resolve_output(const std::string& path);
+
+/// Puts the folder's names on the disk, where the file system can.
+void flush_folder(const fs::path& folder);
 
 /// A hidden name in `folder` that nothing has.
 fs::path temporary_name(const fs::path& folder);
@@ -80,4 +83,4 @@ private:
   file_ptr file_;
 };
 
-} // namespace regroup::cli
+} // namespace regroup::storage

@@ -1,7 +1,7 @@
-#include "tools/command/safetensors.hpp"
+#include "runtime/storage/safetensors.hpp"
 
-#include "tools/command/json_stream.hpp"
-#include "tools/command/refuse.hpp"
+#include "runtime/storage/json_stream.hpp"
+#include "runtime/storage/refuse.hpp"
 
 #include <algorithm>
 #include <array>
@@ -9,7 +9,7 @@
 #include <set>
 #include <utility>
 
-namespace regroup::cli {
+namespace regroup::storage {
 namespace {
 
 static_assert(std::endian::native == std::endian::little);
@@ -77,8 +77,8 @@ void apply_fields(const tensor_fields& fields, std::uint64_t data_start, std::ui
                   tensor_info& tensor) {
   if (!fields.type_name)
     refuse("it has no dtype");
-  tensor.type = std::ranges::find(tensor_types, *fields.type_name, &tensor_type::name);
-  if (tensor.type == tensor_types.end())
+  tensor.type = find_type(*fields.type_name);
+  if (tensor.type == nullptr)
     refuse("its dtype {} is unknown", in_quotes(*fields.type_name));
   if (!fields.shape)
     refuse("its shape is not a list of whole numbers from 0");
@@ -235,6 +235,15 @@ safetensors_header parse_header(const input_file& file) {
 
 } // namespace
 
+const tensor_type* find_type(std::string_view name) {
+  const auto* found = std::ranges::find(tensor_types, name, &tensor_type::name);
+  return found == tensor_types.end() ? nullptr : found;
+}
+
+const tensor_type& type_for(dtype element) {
+  return *std::ranges::find(tensor_types, std::optional{element}, &tensor_type::element);
+}
+
 std::string tensor_info::describe() const {
   return fmt::format("{} {}", type->name, shape);
 }
@@ -284,4 +293,4 @@ file_layout lay_out(const safetensors_header& header) {
   return layout;
 }
 
-} // namespace regroup::cli
+} // namespace regroup::storage

@@ -1,6 +1,6 @@
-#include "tools/command/files.hpp"
+#include "runtime/storage/files.hpp"
 
-#include "tools/command/refuse.hpp"
+#include "runtime/storage/refuse.hpp"
 
 #include <fcntl.h>
 #include <sys/resource.h>
@@ -10,7 +10,7 @@
 #include <random>
 #include <system_error>
 
-namespace regroup::cli {
+namespace regroup::storage {
 namespace {
 
 std::string with_errno(const char* action, const std::string& path) {
@@ -84,6 +84,11 @@ fs::path resolve_output(const std::string& path) {
   return target;
 }
 
+void flush_folder(const fs::path& folder) {
+  if (const auto open = adopt(::open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC), "r"))
+    ::fsync(::fileno(open.get()));
+}
+
 fs::path temporary_name(const fs::path& folder) {
   std::random_device random;
   return folder / fmt::format(".regroup-{}-{:x}{:x}", ::getpid(), random(), random());
@@ -93,7 +98,7 @@ output_file::output_file(const std::string& path) : path_{path}, target_{resolve
   struct stat old{};
   const bool exists = ::stat(target_.c_str(), &old) == 0;
   if (!target_.has_filename() || (exists && !S_ISREG(old.st_mode)))
-    refuse("cannot write {}: it is not a regular file, as the first input is", in_quotes(path_));
+    refuse("cannot write {}: it is not a regular file", in_quotes(path_));
   open_in(target_.parent_path());
 }
 
@@ -160,6 +165,7 @@ void output_file::commit() {
   if (::rename(temporary_.c_str(), target_.c_str()) != 0)
     fail_on_file("replace", path_);
   named_ = false;
+  flush_folder(target_.parent_path());
 }
 
-} // namespace regroup::cli
+} // namespace regroup::storage

@@ -7,7 +7,7 @@
 #include <span>
 #include <string>
 
-namespace regroup::cli {
+namespace regroup::storage {
 
 /// A string, a number or the like, or the start of an object or array.
 struct json_item {
@@ -29,4 +29,4 @@ void read_json_object(const std::string& text, std::string_view subject,
 /// The text, which must be UTF-8, as a JSON string.
 std::string json_string(std::string_view text);
 
-} // namespace regroup::cli
+} // namespace regroup::storage

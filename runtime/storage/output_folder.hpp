@@ -1,11 +1,11 @@
 #pragma once
 
-#include "tools/command/files.hpp"
+#include "runtime/storage/files.hpp"
 
 #include <map>
 #include <set>
 
-namespace regroup::cli {
+namespace regroup::storage {
 
 /// A folder that appears under its name whole, on `commit`, or not at all.
 class output_folder {
@@ -32,4 +32,4 @@ private:
   std::map<fs::path, output_file> files_;
 };
 
-} // namespace regroup::cli
+} // namespace regroup::storage

@@ -3,11 +3,11 @@
 // A checkpoint is a safetensors file, or a folder as Hugging Face's libraries write it: one such
 // file, or shards with an index that says which has each tensor.
 
-#include "tools/command/safetensors.hpp"
+#include "runtime/storage/safetensors.hpp"
 
 #include <set>
 
-namespace regroup::cli {
+namespace regroup::storage {
 
 struct shard {
   /// Its path within the checkpoint's folder.
@@ -45,4 +45,4 @@ struct other_files {
 /// It ignores the folder `output`.
 other_files list_other_files(const checkpoint& source, const fs::path& output);
 
-} // namespace regroup::cli
+} // namespace regroup::storage

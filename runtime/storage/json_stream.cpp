@@ -1,11 +1,13 @@
-#include "tools/command/json_stream.hpp"
+#include "runtime/storage/json_stream.hpp"
 
-#include "tools/command/refuse.hpp"
+#include "runtime/storage/refuse.hpp"
 
 #include <nlohmann/json.hpp>
 
-namespace regroup::cli {
+namespace regroup::storage {
 namespace {
+
+using json = nlohmann::json;
 
 constexpr std::size_t deepest_nesting = 32;
 
@@ -82,8 +84,14 @@ void read_json_object(const std::string& text, std::string_view subject,
     refuse("{} is not a JSON object", subject);
 }
 
+std::string in_quotes(std::string_view text) {
+  constexpr std::size_t longest = 4096;
+  return json(text.substr(0, longest)).dump(-1, ' ', false, json::error_handler_t::replace) +
+         (text.size() > longest ? "..." : "");
+}
+
 std::string json_string(std::string_view text) {
   return json(text).dump();
 }
 
-} // namespace regroup::cli
+} // namespace regroup::storage

@@ -1,7 +1,7 @@
-#include "tools/command/checkpoint.hpp"
+#include "runtime/storage/checkpoint.hpp"
 
-#include "tools/command/json_stream.hpp"
-#include "tools/command/refuse.hpp"
+#include "runtime/storage/json_stream.hpp"
+#include "runtime/storage/refuse.hpp"
 
 #include <fnmatch.h>
 #include <unistd.h>
@@ -9,7 +9,7 @@
 #include <algorithm>
 #include <map>
 
-namespace regroup::cli {
+namespace regroup::storage {
 namespace {
 
 constexpr std::uint64_t longest_index = 100'000'000;
@@ -193,4 +193,4 @@ other_files list_other_files(const checkpoint& source, const fs::path& output) t
          error.code().message());
 }
 
-} // namespace regroup::cli
+} // namespace regroup::storage

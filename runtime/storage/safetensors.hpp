@@ -3,7 +3,7 @@
 // The safetensors format: the length of a JSON header in 8 little-endian bytes, the header, and
 // then the tensors' bytes with no gaps.
 
-#include "tools/command/files.hpp"
+#include "runtime/storage/files.hpp"
 
 #include <regroup/dtype.hpp>
 
@@ -12,14 +12,18 @@
 #include <string>
 #include <vector>
 
-namespace regroup::cli {
+namespace regroup::storage {
 
 struct tensor_type {
   std::string_view name;
   std::uint64_t bits;
-  /// Nothing for a type that cannot be reduced.
+  /// Nothing for a type that no buffer can have.
   std::optional<dtype> element;
 };
+
+/// Returns null for a name that no type has.
+const tensor_type* find_type(std::string_view name);
+const tensor_type& type_for(dtype element);
 
 struct tensor_info {
   std::string name;
@@ -60,4 +64,4 @@ struct file_layout {
 
 file_layout lay_out(const safetensors_header& header);
 
-} // namespace regroup::cli
+} // namespace regroup::storage
