@@ -15,6 +15,11 @@ failure failure_of(const caf::error& error) {
     return error.context().get_as<failure>(0);
   if (error == caf::sec::request_receiver_down)
     return {errc::world_stopped, no_rank, "the actor had ended when the request arrived"};
+  // A request has no serialized form in CAF, and so arrives elsewhere as an empty message.
+  if (error == caf::sec::unexpected_message)
+    return {errc::unsupported, no_rank,
+            "the actor did not understand the request. CAF cannot carry one to another process: "
+            "hold the world with regroup serve or a world_server, and use regroup::connect"};
   // The request may still be running, so nothing can be said of its outputs.
   if (error == caf::sec::request_timeout)
     return {errc::deadline_exceeded, no_rank, "the timeout given to CAF passed",

@@ -110,12 +110,14 @@ public:
   pending<Reply> ask(const caf::actor& receiver, caf::message request) const {
     auto reply = std::make_shared<open_reply_of<Reply>>();
     pending<Reply> handle{reply->promise.get_future().share(), reply};
-    if (receiver)
-      compat::enqueue_request(*caf::actor_cast<caf::abstract_actor*>(receiver), sender_,
-                              open_->add(std::move(reply)), std::move(request));
-    else
+    if (!receiver)
       reply->promise.set_value(
           failure{errc::invalid_argument, no_rank, "the actor is an empty handle"});
+    else if (receiver.node() != receiver.home_system().node())
+      reply->promise.set_value(failure_of(caf::sec::unexpected_message));
+    else
+      compat::enqueue_request(*caf::actor_cast<caf::abstract_actor*>(receiver), sender_,
+                              open_->add(std::move(reply)), std::move(request));
     return handle;
   }
 

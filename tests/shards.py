@@ -13,6 +13,12 @@ from dataclasses import dataclass
 TOTALS = re.compile(r"^(\d+) passed, (\d+) failed, (\d+) skipped$", re.MULTILINE)
 # These need the card, or 9 GiB, to themselves.
 ALONE = ["[whole_gpu]", "[large]"]
+# These files run a second time, against a served world. With this variable set, all run only so.
+SERVED = "REGROUP_TEST_SERVED"
+ALSO_SERVED = (
+    "barrier buffer deadline device event host_buffer join kernel lease named_buffer pending "
+    "sequence shrink stored_sequence task team typed_task"
+)
 
 
 @dataclass
@@ -22,11 +28,12 @@ class Totals:
     skipped: int = 0
 
 
-def run_shard(program: str, name: str, spec: str) -> Totals:
+def run_shard(program: str, name: str, spec: str, served: bool = SERVED in os.environ) -> Totals:
     """Prints all that a failing shard has said. One that crashes counts as one failure."""
     began = time.monotonic()
     done = subprocess.run(
-        [program, "--filenames-as-tags", spec],
+        [program, "--filenames-as-tags", spec + "~[local]" * served],
+        env=os.environ | ({SERVED: "1"} if served else {}),
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         text=True,
@@ -61,8 +68,11 @@ def main() -> int:
     files = re.findall(r"\[#(\w+)\]", tags)
     if not files:
         sys.exit(f"{given.program} lists no tests")
+    runs = [(f, f"[#{f}]{shared}", SERVED in os.environ) for f in files]
+    if SERVED not in os.environ:
+        runs += [(f"{f}_test, served", f"[#{f}_test]{shared}", True) for f in ALSO_SERVED.split()]
     with ThreadPoolExecutor(given.jobs) as pool:
-        shards = list(pool.map(lambda f: run_shard(given.program, f, f"[#{f}]{shared}"), files))
+        shards = list(pool.map(lambda run: run_shard(given.program, *run), runs))
     shards.append(run_shard(given.program, " ".join(ALONE), ",".join(ALONE)))
 
     failed = sum(shard.failed for shard in shards)

@@ -32,7 +32,7 @@ struct cost {
 class allowance {
 public:
   explicit allowance(const world_terms& world = {})
-      : most_work_{std::clamp<std::size_t>(world.max_open_requests / 2, 1, most_requests)},
+      : most_work_{std::max<std::size_t>(world.max_open_requests / 2, 1)},
         most_staged_{world.max_staged_bytes / 2} {}
 
   /// Adds the request, or says why not. One that is alone may have any size.
@@ -42,8 +42,8 @@ public:
     };
     if (past(used_.work, more.work, most_work_))
       return refusal("requests", most_work_);
-    if (past(used_.control, more.control, most_requests))
-      return refusal("requests without options, or joins,", most_requests);
+    if (past(used_.control, more.control, most_control))
+      return refusal("requests without options, or joins,", most_control);
     if (past(used_.staged_bytes, more.staged_bytes, most_staged_))
       return refusal("bytes of uploads and downloads", most_staged_);
     if (past(used_.head_bytes, more.head_bytes, 2 * largest_request))
@@ -58,9 +58,9 @@ public:
              used_.staged_bytes - less.staged_bytes, used_.head_bytes - less.head_bytes};
   }
 
-  static constexpr std::size_t most_requests = 16384;
-
 private:
+  static constexpr std::size_t most_control = 65536;
+
   static failure refusal(std::string_view what, std::uint64_t most) {
     return {errc::overloaded, no_rank,
             fmt::format("one client may have {} {} open, which this would exceed", most, what)};

@@ -15,6 +15,8 @@ std::pair<std::uint64_t, bool> held_handles::number_for(const sequence& steps) {
   if (!steps.steps())
     return {0, false};
   const std::scoped_lock lock{mutex_};
+  if (constexpr std::uint64_t runs_between_sweeps = 256; ++runs_ % runs_between_sweeps == 0)
+    release_sequences(false);
   const auto known = sequences_.find(steps.steps());
   return known == sequences_.end() ? std::pair{last_sequence_ + 1, true}
                                    : std::pair{known->second.number, false};

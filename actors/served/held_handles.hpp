@@ -34,6 +34,7 @@ private:
   std::shared_ptr<channel> to_server_;
   std::mutex mutex_;
   std::map<std::weak_ptr<const void>, known_sequence, std::owner_less<>> sequences_;
+  std::uint64_t runs_ = 0;
   std::uint64_t last_sequence_ = 0;
   std::size_t sequence_bytes_ = 0;
 };

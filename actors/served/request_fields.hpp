@@ -30,7 +30,7 @@ cost cost_of(const Request& request, const frame& whole) {
       detail::type_list<status, metrics, dump_flight, list_buffers>::has<Request>;
   cost own{.staged_bytes = whole.tail.bytes().size(), .head_bytes = whole.head.size()};
   (has_options<Request> && !std::same_as<Request, join> ? own.work : own.control) =
-      surveys ? 16 : 1;
+      surveys ? 64 : 1;
   if constexpr (std::same_as<Request, download>)
     own.staged_bytes = request.from.bytes();
   return own;

@@ -33,6 +33,17 @@ std::optional<remote::credentials> check_access(const server_config& access) {
   return own;
 }
 
+/// The world and its server each have a thread for the log, and a sink gets one record at a time.
+log_sink one_at_a_time(log_sink sink) {
+  if (!sink)
+    return {};
+  return [turn = std::make_shared<std::mutex>(),
+          shared = std::make_shared<log_sink>(std::move(sink))](const log_record& record) {
+    const std::scoped_lock lock{*turn};
+    (*shared)(record);
+  };
+}
+
 template <class Action>
 void or_fail_to_start(std::string_view what, Action action) try {
   action();
@@ -74,6 +85,7 @@ struct world_server::state {
 world_server::world_server(caf::actor_system& system, config settings, const server_config& access)
     : state_{std::make_unique<state>()} {
   const auto own = served::check_access(access);
+  settings.log = served::one_at_a_time(std::move(settings.log));
   auto sockets = state_->listen(access);
   served::or_fail_to_start("serve", [&] {
     auto& log = state_->log.emplace(settings);

@@ -59,7 +59,9 @@ chain session::chain_for(const envelope& about) {
   if (about.chain == 0)
     return {};
   const std::scoped_lock lock{mutex_};
-  if (chains_.size() > 2 * allowance::most_requests)
+  // Each chain has an open request, or a reply on its way.
+  if (constexpr std::size_t joins = 65536;
+      chains_.size() > joins && chains_.size() - joins > served_.terms.max_open_requests)
     throw bad_frame{"it holds too many chains"};
   auto& own = chains_[about.chain];
   ++own.requests;

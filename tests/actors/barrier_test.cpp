@@ -151,7 +151,7 @@ TEST_CASE("a rank that goes down releases a barrier's waiters", "[barriers]") {
 }
 
 TEST_CASE("a barrier actor that is killed answers its waiters, and its barriers remain",
-          "[barriers]") {
+          "[barriers][local]") {
   test_world world{2};
   const caf::scoped_actor self{world.system()};
   caf::actor keeper;

@@ -33,7 +33,8 @@ TEST_CASE("the last handle frees the memory, and a slice is a handle", "[buffers
   CHECK(world.status().memory[0].used_bytes == 0);
 }
 
-TEST_CASE("100,000 small buffers take few descriptors and survive their worker", "[buffers]") {
+TEST_CASE("100,000 small buffers take few descriptors and survive their worker",
+          "[buffers][local]") {
   auto settings = test_config(1);
   settings.worker_path.clear();
   test_world world{settings};

@@ -210,7 +210,7 @@ TEST_CASE("a group has one verdict, and refuses members that conflict", "[groups
   world.check_reduced(op::sum, in.data, in.buffers);
 }
 
-TEST_CASE("cancel fails what has not started, and its dependants", "[cancel]") {
+TEST_CASE("cancel fails what has not started, and its dependants", "[cancel][local]") {
   auto settings = patient_config(2);
   settings.max_open_requests = 4;
   test_world world{settings};

@@ -125,7 +125,8 @@ TEST_CASE("a refusal at the door breaks its chain", "[deadlines]") {
   world.check_unchanged(in);
 }
 
-TEST_CASE("past its bounds a world is overloaded, and still gives its status", "[deadlines]") {
+TEST_CASE("past its bounds a world is overloaded, and still gives its status",
+          "[deadlines][local]") {
   auto settings = patient_config(1);
   settings.max_open_requests = 3;
   settings.max_staged_bytes = 1000;

@@ -110,7 +110,7 @@ TEST_CASE("a start that hangs ends waits by their deadline, and the worker at st
   CHECK(mentions(world.device(0).last_fault, "start_limit"));
 }
 
-TEST_CASE("a device actor that is killed is replaced, and loses no data", "[device]") {
+TEST_CASE("a device actor that is killed is replaced, and loses no data", "[device][local]") {
   test_world world{2};
   const auto in = world.fill(dtype::i32, 100);
   caf::anon_send_exit(world->call(get_device{0}), caf::exit_reason::kill);

@@ -92,7 +92,7 @@ TEST_CASE("the crash of a supervisor in the middle of a request is absorbed", "[
   CHECK(world.casualties() == std::vector<std::string>(2, "rank 0 supervisor_ended"));
 }
 
-TEST_CASE("a request takes effect though its client is killed", "[harness]") {
+TEST_CASE("a request takes effect though its client is killed", "[harness][local]") {
   test_world world{2, engine_kind::direct};
   const auto in = world.fill(dtype::u32, 5000);
   const auto exit =

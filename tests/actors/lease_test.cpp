@@ -167,7 +167,8 @@ TEST_CASE("memory stays mapped for work that outlasts its lease and its world", 
   CHECK(same_bits(own_device::read(target.get(), dtype::u32, 1000), data));
 }
 
-TEST_CASE("a DLPack tensor describes its lease, holds it, and can be borrowed back", "[lease]") {
+TEST_CASE("a DLPack tensor describes its lease, holds it, and can be borrowed back",
+          "[lease][local]") {
   test_world world{thread_config(2)};
   for (const auto type : all_dtypes) {
     const auto in = world.fill(type, 24);

@@ -81,7 +81,7 @@ TEST_CASE("shutdown fails what has not finished within its grace", "[lifetime]")
   });
 }
 
-TEST_CASE("a world that is killed answers all that is open", "[lifetime]") {
+TEST_CASE("a world that is killed answers all that is open", "[lifetime][local]") {
   const int ranks = GENERATE(1, 2, 3);
   check_leaves_nothing([&] {
     test_world world{ranks};

@@ -78,7 +78,8 @@ TEST_CASE("requests move the counts, bytes, latency, load and memory", "[metrics
   CHECK(leasing["request_seconds_bucket{request=lease,le=1e-05}"] == 0);
 }
 
-TEST_CASE("work that is held up shows in the queue's gauges, and in the health", "[metrics]") {
+TEST_CASE("work that is held up shows in the queue's gauges, and in the health",
+          "[metrics][local]") {
   auto settings = test_config(1, engine_kind::direct);
   settings.max_open_requests = 2;
   test_world world{settings};

@@ -60,7 +60,7 @@ TEST_CASE("threads rebuild their communicator, and are replaced if they end", "[
 }
 
 TEST_CASE("a collective runs on borrowed memory, which comes back after its last handle",
-          "[thread]") {
+          "[thread][local]") {
   const own_device own;
   test_world world{thread_config(2, EACH_ENGINE)};
   std::vector<own_words> all;
@@ -83,7 +83,8 @@ TEST_CASE("a collective runs on borrowed memory, which comes back after its last
   CHECK(world.status().live_buffers == 0);
 }
 
-TEST_CASE("a deadline is kept, and borrowed memory stays until the work has drained", "[thread]") {
+TEST_CASE("a deadline is kept, and borrowed memory stays until the work has drained",
+          "[thread][local]") {
   const own_device own;
   test_world world{thread_config(1)};
   const own_words lent{world};
@@ -99,7 +100,7 @@ TEST_CASE("a deadline is kept, and borrowed memory stays until the work has drai
   CHECK(lent.comes_back());
 }
 
-TEST_CASE("a loan that is refused, or outlives its world, comes back once", "[thread]") {
+TEST_CASE("a loan that is refused, or outlives its world, comes back once", "[thread][local]") {
   const own_device own;
   test_world world{thread_config(1)};
   const own_words lent{world};
@@ -136,7 +137,7 @@ TEST_CASE("a loan that is refused, or outlives its world, comes back once", "[th
   CHECK(lent.comes_back(refused + 2));
 }
 
-TEST_CASE("a loan may be a new world's first request", "[thread]") {
+TEST_CASE("a loan may be a new world's first request", "[thread][local]") {
   const own_device own;
   std::optional<own_words> lent;
   auto settings = thread_config(1);
@@ -148,7 +149,7 @@ TEST_CASE("a loan may be a new world's first request", "[thread]") {
 }
 
 TEST_CASE("work on borrowed memory waits for its ready event, and other work does not",
-          "[thread][gpu]") {
+          "[thread][gpu][local]") {
   if (!has_gpu())
     return;
   test_world world{thread_config(1, EACH_ENGINE)};
@@ -169,7 +170,7 @@ TEST_CASE("work on borrowed memory waits for its ready event, and other work doe
   CHECK(same_bits(world.read(borrowed), later.data));
 }
 
-TEST_CASE("the service's context and memory outlast a world of threads", "[thread]") {
+TEST_CASE("the service's context and memory outlast a world of threads", "[thread][local]") {
   const own_device own;
   std::optional<own_words> kept;
   {
@@ -211,7 +212,8 @@ TEST_CASE("lose the context", "[.]") {
   world->call(shutdown{});
 }
 
-TEST_CASE("a kernel's fault in a thread fails all that is open, and nothing hangs", "[thread]") {
+TEST_CASE("a kernel's fault in a thread fails all that is open, and nothing hangs",
+          "[thread][local]") {
   const auto run = subprocess{{program_path("regroup-tests"), "lose the context"}}.wait();
   CAPTURE(run.out, run.err);
   CHECK(run.status == 0);

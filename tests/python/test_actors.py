@@ -199,17 +199,20 @@ def test_an_error_in_init_is_reported_once(world, tmp_path):
     wait_until(lambda: not any("Broken" in each.name for each in world.list_buffers().result()))
 
 
-def test_an_actor_ends_with_its_handle(world):
+def test_an_actor_ends_with_its_handle_unless_it_was_given_a_name(world):
     def names():
-        return [each.name for each in world.list_buffers().result() if "short" in each.name]
+        return [
+            each.name for each in world.list_buffers().result() if each.name.startswith(f"{name}/")
+        ]
 
-    account = world.spawn(Account.options(name="short"))
-    last = account.add(1)
+    account = world.spawn(Account)
+    last, name = account.add(1), str(account)
     assert names()
     del account
     assert last.result()[0] == 1
     wait_until(lambda: not names())
-    account = world.spawn(Account.options(name="short"))
+    world.spawn(Account.options(name=(name := "lasting")))
+    account = world.find_actor(name)
     world.dismiss(account)
     error_of(account.add(1), "destroyed")
     wait_until(lambda: not names())

@@ -32,7 +32,8 @@ def test_a_hugging_face_model_goes_through_two_ranks_unchanged(world, tmp_path):
     assert len(set(index.values())) > 1
     for name, shard in index.items():
         assert torch.equal(load_file(tmp_path / "ours" / shard)[name], model.state_dict()[name])
-    again = transformers.GPT2LMHeadModel.from_pretrained(tmp_path / "ours", config=settings)
+    settings.save_pretrained(tmp_path / "ours")
+    again = transformers.GPT2LMHeadModel.from_pretrained(tmp_path / "ours")
     assert all(
         torch.equal(each, model.state_dict()[name]) for name, each in again.state_dict().items()
     )

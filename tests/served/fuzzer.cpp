@@ -193,21 +193,21 @@ void run(std::size_t frames, std::uint64_t seed) {
   constexpr std::size_t room = std::size_t{512} << 20U;
   std::atomic<std::size_t> faults{0};
   const world_server serving{system,
-                       {.ranks = 2,
-                        .backend = backend_kind::host,
-                        .timeout = 60s,
-                        .spares = 0,
-                        .max_staged_bytes = room,
-                        .memory_limit = room,
-                        .host_buffer_limit = room,
-                        .log =
-                            [&](const log_record& record) {
-                              if (record.from_worker || record.text.starts_with("fault")) {
-                                fmt::print(stderr, "{}\n", record.text);
-                                ++faults;
-                              }
-                            }},
-                       {socket}};
+                             {.ranks = 2,
+                              .backend = backend_kind::host,
+                              .timeout = 60s,
+                              .spares = 0,
+                              .max_staged_bytes = room,
+                              .memory_limit = room,
+                              .host_buffer_limit = room,
+                              .log =
+                                  [&](const log_record& record) {
+                                    if (record.from_worker || record.text.starts_with("fault")) {
+                                      fmt::print(stderr, "{}\n", record.text);
+                                      ++faults;
+                                    }
+                                  }},
+                             {socket}};
   const client own{serving.world()};
   make_fixtures(own);
 

@@ -71,7 +71,8 @@ testing::plan choose_plan(const chaos_flags& flags, const config& settings) {
   recipe.stall = 2 * (settings.run_limit + settings.fence_grace);
   for (int kind = 0; kind <= static_cast<int>(fault_kind::client_exit); ++kind) {
     if (const auto what = static_cast<fault_kind>(kind);
-        what != fault_kind::hang && survivable(what, settings))
+        what != fault_kind::hang && survivable(what, settings) &&
+        (what != fault_kind::client_exit || flags.clients == 0))
       recipe.kinds.push_back(what);
   }
   for (int at = 0; at < static_cast<int>(point::shutdown); ++at)
@@ -79,7 +80,7 @@ testing::plan choose_plan(const chaos_flags& flags, const config& settings) {
   return testing::random_plan(recipe);
 }
 
-void require_fit(const testing::plan& plan, const config& settings) {
+void require_fit(const testing::plan& plan, const config& settings, bool served) {
   for (const auto& wave : plan.waves) {
     for (const auto& each : wave) {
       const char* problem = nullptr;
@@ -87,6 +88,8 @@ void require_fit(const testing::plan& plan, const config& settings) {
         problem = "the world has no such rank: give --ranks";
       else if (!survivable(each.what, settings))
         problem = "threads cannot survive a kernel's fault";
+      else if (each.what == fault_kind::client_exit && served)
+        problem = "a world cannot end the actors of its server's clients";
       else if (each.tag != 0)
         problem = "the requests of chaos have no tags";
       else if (each.what == fault_kind::error || each.where() == point::shutdown)
@@ -199,7 +202,11 @@ public:
       };
       if (!std::ranges::all_of(clients_, finished) || tally().read().missing != 0)
         return false;
-      const auto now = client{stage_->world}.call(status{});
+      // A server hears that sequences have ended when their client next lets go of a handle.
+      const client front{stage_->world};
+      if (striker_ && !std::exchange(swept_, true))
+        front.submit(allocate{0, dtype::u8, 0}).get();
+      const auto now = front.call(status{});
       return now.live_buffers == 0 && now.leases == 0 && now.clients.size() <= 1;
     });
   }
@@ -248,6 +255,7 @@ private:
   std::mt19937_64 random_;
   bool standby_;
   bool waited_ = false;
+  bool swept_ = false;
   std::shared_ptr<chaos::stage> stage_ = std::make_shared<chaos::stage>();
   std::array<chaos::client_handle, 4> clients_;
   std::optional<pending<any_buffer>> growth_;
@@ -370,7 +378,7 @@ bool run_chaos(shared_flags shared, const chaos_flags& flags, json& report) {
   choose_default_ranks(shared);
   const auto settings = impatient(shared.world, planned_placement(shared.world).backend);
   auto plan = choose_plan(flags, settings);
-  require_fit(plan, settings);
+  require_fit(plan, settings, flags.clients != 0);
   report["seed"] = plan.seed;
   report["levels"] = json::array();
 

@@ -43,7 +43,8 @@ std::shared_ptr<const void> make_empty_system() {
 struct running_world::state : tuned_system {
   explicit state(config given, const server_config* access = nullptr)
       : settings{std::move(given)},
-        serving{access != nullptr ? std::make_unique<world_server>(system, settings, *access) : nullptr},
+        serving{access != nullptr ? std::make_unique<world_server>(system, settings, *access)
+                                  : nullptr},
         client{serving ? serving->world() : spawn_world(system, settings)} {}
   state(const state&) = delete;
   state& operator=(const state&) = delete;

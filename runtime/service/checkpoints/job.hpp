@@ -34,12 +34,12 @@ public:
     return [promise](result<Reply> outcome) { promise->set_value(std::move(outcome)); };
   }
 
-  /// Waits once. Throws `request_failed`, or `std::future_error` if the world has ended.
-  Reply take() { return future_.get().value(); }
+  /// Each copy waits once. Throws `request_failed`, or `std::future_error` if the world has ended.
+  Reply take() { return std::exchange(future_, {}).get().value(); }
   bool is_due() const { return future_.valid(); }
 
 private:
-  std::future<result<Reply>> future_;
+  std::shared_future<result<Reply>> future_;
 };
 
 /// What a job's thread and the world share.

@@ -39,18 +39,14 @@ public:
   }
 
   job_result run() {
-    allocate_all();
-    std::map<std::pair<rank_id, dtype>, std::vector<piece>> alike;
+    std::map<std::pair<rank_id, dtype>, std::vector<stored_buffer*>> alike;
     job_result loaded;
-    for (const auto& each : plan_) {
-      const auto most = piece_bytes / size_of(each.buffer.type());
-      for (std::size_t offset = 0; offset < each.buffer.count(); offset += most)
-        alike[{each.buffer.rank(), each.buffer.type()}].push_back(
-            {&each, each.buffer.slice(offset, std::min(most, each.buffer.count() - offset))});
+    for (auto& each : plan_) {
+      alike[{each.buffer.rank(), each.buffer.type()}].push_back(&each);
       loaded.bytes += each.buffer.bytes();
     }
-    for (const auto& [kind, pieces] : alike)
-      fill_all(pieces);
+    for (const auto& [kind, buffers] : alike)
+      fill_all(buffers, kind.first, kind.second);
     seal_all();
     loaded.buffers.assign(plan_.begin(), plan_.end());
     std::ranges::sort(loaded.buffers, {}, [](const named_buffer& each) {
@@ -61,8 +57,9 @@ public:
 
 private:
   struct piece {
-    const stored_buffer* of;
-    any_buffer to;
+    file_runs runs;
+    awaited<any_buffer> of;
+    element_range elements;
   };
 
   template <class Request>
@@ -79,21 +76,28 @@ private:
     return reply;
   }
 
-  void allocate_all() {
-    std::vector<awaited<any_buffer>> made;
-    made.reserve(plan_.size());
-    for (const auto& each : plan_)
-      made.push_back(ask(allocate{each.buffer.rank(), each.buffer.type(), each.buffer.count()}));
-    for (std::size_t i = 0; i < made.size(); ++i)
-      plan_[i].buffer = made[i].take();
-  }
+  /// The reading begins while later buffers are still being made.
+  void fill_all(std::span<stored_buffer* const> buffers, rank_id rank, dtype type) const {
+    const auto most = piece_bytes / size_of(type);
+    std::size_t total = 0;
+    for (const auto* each : buffers)
+      total += each->buffer.count();
+    const auto readers = std::min(count_readers(), (total / most) + 1);
+    const auto share = 2 * std::min(total, most);
+    const auto staging = ask(allocate_host{rank, type, readers * share}).take();
 
-  /// The pieces have one rank and type.
-  void fill_all(std::span<const piece> pieces) const {
+    std::vector<awaited<any_buffer>> made;
+    std::vector<piece> pieces;
+    for (const auto* each : buffers) {
+      const auto count = each->buffer.count();
+      made.push_back(ask(allocate{rank, type, count}));
+      for (std::size_t offset = 0; offset < count; offset += most)
+        pieces.push_back({each->runs, made.back(), {offset, std::min(most, count - offset)}});
+    }
     std::atomic<std::size_t> next{0};
-    const auto read = [&] {
+    const auto read = [&](std::size_t reader) {
       try {
-        fill_some(pieces, next);
+        fill_some(pieces, next, staging.slice(reader * share, share));
       } catch (...) {
         next = pieces.size();
         throw;
@@ -101,30 +105,28 @@ private:
     };
     // The threads inherit this one's signal mask, and their futures wait for them.
     std::vector<std::future<void>> others;
-    while (others.size() + 1 < std::min(count_readers(), pieces.size()))
-      others.push_back(std::async(std::launch::async, read));
-    read();
+    while (others.size() + 1 < readers)
+      others.push_back(std::async(std::launch::async, read, others.size() + 1));
+    read(0);
     for (auto& each : others)
       each.get();
+    for (std::size_t i = 0; i < made.size(); ++i)
+      buffers[i]->buffer = made[i].take();
   }
 
-  void fill_some(std::span<const piece> pieces, std::atomic<std::size_t>& next) const {
-    const auto largest =
-        std::ranges::max(pieces, {}, [](const piece& p) { return p.to.count(); }).to;
-    const auto staging =
-        ask(allocate_host{largest.rank(), largest.type(), 2 * largest.count()}).take();
+  void fill_some(std::span<piece> pieces, std::atomic<std::size_t>& next,
+                 const host_buffer& staging) const {
     std::array<awaited<done>, 2> copies;
     for (std::size_t turn = 0, i = 0; (i = next++) < pieces.size(); turn = 1 - turn) {
       if (copies.at(turn).is_due())
         copies.at(turn).take();
-      const auto& to = pieces[i].to;
-      const auto& runs = pieces[i].of->runs;
-      const auto from = staging.slice(turn * largest.count(), to.count());
-      runs.for_each(to.id().offset * size_of(to.type()), from.data(),
-                    [&](std::uint64_t offset, auto run) {
-                      source_.shards[runs.file].file.read(offset, run);
-                    });
-      copies.at(turn) = ask(copy{from, to});
+      auto& own = pieces[i];
+      const auto from = staging.slice(turn * staging.count() / 2, own.elements.count);
+      own.runs.for_each(own.elements.offset * size_of(from.type()), from.data(),
+                        [&](std::uint64_t offset, auto run) {
+                          source_.shards[own.runs.file].file.read(offset, run);
+                        });
+      copies.at(turn) = ask(copy{from, own.of.take().slice(own.elements.offset, from.count())});
     }
     for (auto& each : copies) {
       if (each.is_due())
