@@ -96,7 +96,7 @@ void world::lose_context(const runtime::context_lost& fault) {
 void world::begin_shutdown(duration grace, caf::response_promise promise) {
   shutdowns_.push_back(std::move(promise));
   turn([&] {
-    broker_->ledger().close({errc::world_stopped, no_rank, "the world is shutting down"});
+    broker_->refuse_new({errc::world_stopped, no_rank, "the world is shutting down"});
     if (settings_.faults)
       ranks_->strike_at_shutdown(*settings_.faults);
     shutdown_due_ =

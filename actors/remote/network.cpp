@@ -110,8 +110,14 @@ struct tls_policy {
 
   net::rw_state write_some(std::size_t& result, int socket, const void* from,
                            std::size_t bytes) const {
-    if (tls->is_plain())
-      return caf::policy::tcp::write_some(result, socket, from, bytes);
+    if (tls->is_plain()) {
+      // What a peer has sent before it died is still to be read, and the end comes after that.
+      if (caf::policy::tcp::write_some(result, socket, from, bytes) == net::rw_state::failure) {
+        ::shutdown(socket, SHUT_RDWR);
+        result = bytes;
+      }
+      return net::rw_state::success;
+    }
     return checked([&] { return tls->session->write_some(result, socket, from, bytes); });
   }
 

@@ -35,10 +35,11 @@ void channel::note_written(const caf::io::data_transferred_msg& news) {
 }
 
 void channel::close() {
+  std::deque<frame> dropped;
   const std::scoped_lock lock{mutex_};
   closed_ = finishing_ = true;
   direct_ = {};
-  waiting_.clear();
+  dropped.swap(waiting_);
 }
 
 bool channel::send(frame next, bool alone) {
@@ -77,9 +78,10 @@ void channel::finish() {
 }
 
 void channel::hang_up() {
+  std::deque<frame> dropped;
   const std::scoped_lock lock{mutex_};
   finishing_ = true;
-  waiting_.clear();
+  dropped.swap(waiting_);
   if (!closed_)
     ::shutdown(socket_of(connection_), SHUT_RDWR);
 }
@@ -112,6 +114,7 @@ void channel::wake_broker() {
 /// other connections.
 void channel::pump() {
   constexpr std::size_t most_buffered = 512 * runtime::kib;
+  std::vector<host_data> gone;
   const std::scoped_lock lock{mutex_};
   if (closed_ || buffered_ > most_buffered / 2)
     return;
@@ -121,7 +124,8 @@ void channel::pump() {
     const auto bytes = std::min(part.size(), most_buffered - buffered_);
     owner_.write(connection_, bytes, part.data());
     buffered_ += bytes;
-    advance(bytes);
+    if (const auto whole = advance(bytes); whole && whole->tail.owner())
+      gone.push_back(whole->tail);
   }
   pumping_ = buffered_ != 0;
   if (pumping_)
@@ -130,13 +134,15 @@ void channel::pump() {
     ::shutdown(socket_of(connection_), SHUT_WR);
 }
 
-void channel::advance(std::size_t bytes) {
+std::optional<frame> channel::advance(std::size_t bytes) {
   backlog_ -= bytes;
   sent_ += bytes;
   if (sent_ != waiting_.front().size())
-    return;
+    return std::nullopt;
+  auto whole = std::move(waiting_.front());
   waiting_.pop_front();
   sent_ = 0;
+  return whole;
 }
 
 /// Returns what is left of the first frame's head and tail.

@@ -9,7 +9,8 @@
 namespace regroup::served {
 
 /// Owns the frames that wait to be sent over one connection of a broker, and the one that is
-/// arriving.
+/// arriving. A tail's owner may send when it is destroyed, so no frame that has waited ends under
+/// the lock.
 class channel : public std::enable_shared_from_this<channel> {
 public:
   // The broker's thread makes these calls.
@@ -44,7 +45,8 @@ private:
   void write_at_once();
   void wake_broker();
   void pump();
-  void advance(std::size_t bytes);
+  /// Returns the first frame if all of it has gone.
+  std::optional<frame> advance(std::size_t bytes);
   std::array<std::span<const std::byte>, 2> unsent() const;
 
   caf::io::broker& owner_;

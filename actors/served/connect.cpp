@@ -20,11 +20,11 @@ namespace {
 /// answered even after it has ended, which it does when it is sent `wake_up`.
 class proxy final : public caf::event_based_actor {
 public:
-  /// The proxy wakes the reaper at its end, if it has one.
+  /// The world's proxy has a reaper, which it wakes at its end. A device's knows that proxy.
   proxy(caf::actor_config& cfg, std::shared_ptr<connection> to_server, rank_id device,
-        caf::actor reaper)
+        caf::actor reaper, caf::actor_addr world)
       : event_based_actor{cfg}, to_server_{std::move(to_server)}, device_{device},
-        reaper_{std::move(reaper)} {}
+        reaper_{std::move(reaper)}, world_{std::move(world)} {}
 
   const char* name() const override { return "regroup.proxy"; }
 
@@ -37,7 +37,9 @@ public:
     if (const auto& content = mail->content();
         content.match_elements<caf::exit_msg>() || content.match_elements<actors::wake_up>())
       return event_based_actor::enqueue(std::move(mail), context);
-    to_server_->submit({mail->sender, mail->mid, ctrl()}, device_, compat::take_content(*mail));
+    to_server_->submit(
+        {mail->sender, mail->mid, ctrl(), caf::actor_cast<caf::strong_actor_ptr>(world_)}, device_,
+        compat::take_content(*mail));
     return static_cast<compat::enqueued>(true);
   }
   // NOLINTEND(readability-avoid-return-with-void-value)
@@ -53,6 +55,7 @@ private:
   std::shared_ptr<connection> to_server_;
   rank_id device_;
   caf::actor reaper_;
+  caf::actor_addr world_;
 };
 
 /// What `connect`, the broker and the reaper share.
@@ -67,6 +70,8 @@ struct client_parts {
   std::shared_ptr<connection> to_server{};
   std::promise<void> welcomed{};
   std::promise<void> ended{};
+  /// This is set before the first request.
+  caf::actor_addr world{};
   /// Only the network's thread uses this.
   std::optional<failure> problem{};
 };
@@ -128,7 +133,7 @@ private:
   caf::actor device_for(rank_id rank) {
     auto known = caf::actor_cast<caf::actor>(devices_[rank]);
     if (!known) {
-      known = parts_.system.spawn<proxy>(parts_.to_server, rank, caf::actor{});
+      known = parts_.system.spawn<proxy>(parts_.to_server, rank, caf::actor{}, parts_.world);
       devices_[rank] = known.address();
     }
     return known;
@@ -163,9 +168,9 @@ public:
   ~client_network() {
     if (grace_) {
       if (parts_.memory)
-        parts_.memory->await_ends(*grace_);
+        parts_.memory->leave(*parts_.link, *grace_);
       parts_.link->finish();
-      ended_.wait_for(std::chrono::seconds{1});
+      ended_.wait_until(runtime::later(std::chrono::steady_clock::now(), *grace_));
     }
     caf::anon_send_exit(std::exchange(broker_, {}), caf::exit_reason::user_shutdown);
     network_.reset();
@@ -181,7 +186,12 @@ public:
     return parts_.to_server;
   }
 
-  const caf::actor& broker() const { return broker_; }
+  /// Has the world's proxy end with the connection.
+  void attach(const caf::actor_addr& world) {
+    parts_.world = world;
+    broker_->attach_functor(
+        [world](const caf::error&) { actors::notify<caf::actor>(world, actors::wake_up{}); });
+  }
 
 private:
   /// Returns the client's credentials, if it needs any.
@@ -216,11 +226,9 @@ world_actor open_connection(caf::actor_system& system, const std::string& addres
   const auto limit = runtime::later(std::chrono::steady_clock::now(), how.timeout);
   const auto own = std::make_shared<client_network>(system, address, how);
   const auto to_server = own->await_welcome(limit);
-  const auto world =
-      system.spawn<proxy>(to_server, no_rank, actors::spawn_reaper(system, [own] {}));
-  own->broker()->attach_functor([stands_in = world.address()](const caf::error&) {
-    actors::notify<caf::actor>(stands_in, actors::wake_up{});
-  });
+  const auto world = system.spawn<proxy>(to_server, no_rank, actors::spawn_reaper(system, [own] {}),
+                                         caf::actor_addr{});
+  own->attach(world.address());
   return caf::actor_cast<world_actor>(world);
 }
 

@@ -25,7 +25,8 @@ void connection::submit(asker who, rank_id device, caf::message request) {
   std::unique_lock lock{mutex_};
   auto refusal = send(who, device, request);
   const auto due = open_.first_due().first;
-  const bool sooner = due < std::exchange(alarm_, std::min(alarm_, due));
+  const bool sooner = due < alarm_;
+  alarm_ = sooner ? time_point::min() : alarm_;
   lock.unlock();
   if (sooner)
     link_->run_in_broker(owner_.keep_time);
@@ -186,8 +187,10 @@ void connection::lose(const std::string& cause) {
   const failure why{errc::world_stopped, no_rank, cause, effect::unknown};
   std::vector<open_requests::request> all;
   std::unique_lock lock{mutex_};
-  link_->close();
   lost_because_ = cause;
+  lock.unlock();
+  link_->close();
+  lock.lock();
   while (!open_.empty())
     all.emplace_back(open_.remove(open_.any())).chain.break_with(why);
   allowance_ = allowance{};

@@ -28,6 +28,7 @@ struct fields;
 REGROUP_WIRE_FIELDS(allocation_id, slot, serial)
 REGROUP_WIRE_FIELDS(buffer_id, world, allocated, offset, count, rank, type, out_of_range)
 REGROUP_WIRE_FIELDS(failure, code, rank, cause, outcome, ranks, lost)
+REGROUP_WIRE_FIELDS(named_buffer, name, handle, sealed, shape, file_type)
 
 template <class T, template <class...> class Template>
 inline constexpr bool is_a = false;

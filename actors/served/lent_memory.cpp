@@ -3,6 +3,8 @@
 namespace regroup::served {
 
 any_reply lent_memory::lend(const service::exported_lease& held) {
+  if (leaving_)
+    return failure{errc::world_stopped, no_rank, "the connection is closing"};
   const auto where = place_of(held.origin, held.buffer);
   if (!where)
     return where.error();
@@ -24,6 +26,15 @@ void lent_memory::end_lease(std::uint64_t number, std::uint64_t outcome) {
   if (!held || outcome > static_cast<std::uint64_t>(runtime::lease_outcome::lost))
     throw bad_frame{"it has ended a lease that it does not hold, or in a way that does not exist"};
   *held.mapped().outcome = static_cast<runtime::lease_outcome>(outcome);
+}
+
+void lent_memory::keep_only(const std::set<std::uint64_t>& leases) {
+  leaving_ = true;
+  std::erase_if(leases_, [&](const auto& each) {
+    if (!leases.contains(each.first))
+      *each.second.outcome = runtime::lease_outcome::untouched;
+    return !leases.contains(each.first);
+  });
 }
 
 std::vector<std::uint64_t> lent_memory::take_gone_arenas() {

@@ -21,6 +21,8 @@ public:
 
   /// Throws `bad_frame`.
   void end_lease(std::uint64_t number, std::uint64_t outcome);
+  /// Ends all other leases as untouched, and grants no more.
+  void keep_only(const std::set<std::uint64_t>& leases);
   /// Does nothing for a buffer of any other kind.
   void release_buffer(std::uint64_t serial) { host_buffers_.erase(serial); }
 
@@ -44,6 +46,7 @@ private:
   std::map<std::uint64_t, service::exported_lease> leases_;
   std::map<std::uint64_t, host_buffer> host_buffers_;
   std::uint64_t last_number_ = 0;
+  bool leaving_ = false;
 };
 
 } // namespace regroup::served

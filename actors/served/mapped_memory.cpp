@@ -1,6 +1,5 @@
 #include "actors/served/mapped_memory.hpp"
 
-#include "runtime/ledger/sinks.hpp"
 #include "runtime/service/lease_state.hpp"
 
 #include <regroup/error.hpp>
@@ -9,10 +8,6 @@ namespace regroup::served {
 namespace {
 
 using mapped_ptr = std::shared_ptr<std::byte>;
-
-void tell_end(channel& to_server, std::uint64_t lease, runtime::lease_outcome how) {
-  to_server.send(notice(frame_kind::end_lease, {lease, static_cast<std::uint64_t>(how)}), true);
-}
 
 } // namespace
 
@@ -26,8 +21,13 @@ void mapped_memory::open(const granted_lease& granted, const any_buffer& leased,
   using enum runtime::lease_outcome;
   reach(granted.place, [self = shared_from_this(), number = granted.number, leased, to_server,
                         then](const auto& outcome, int device) {
+    if (!self->hand_out(number)) {
+      then(caf::make_message(
+          make_error({errc::world_stopped, no_rank, "the connection is closing"})));
+      return;
+    }
     if (const auto* problem = std::get_if<failure>(&outcome)) {
-      tell_end(*to_server, number, untouched);
+      self->end_lease(*to_server, number, untouched);
       then(caf::make_message(make_error({problem->code, leased.rank(), problem->cause})));
       return;
     }
@@ -35,12 +35,11 @@ void mapped_memory::open(const granted_lease& granted, const any_buffer& leased,
     auto finish = [=](void* stream, bool now, bool touched) {
       if (to_server->is_inherited())
         return;
-      self->count_ending(1);
+      self->begin_ending(number);
       const auto end = [self, number, to_server, touched,
                         kept = memory](const std::optional<failure>& problem) {
         const auto unharmed = touched ? written : untouched;
-        tell_end(*to_server, number, problem ? lost : unharmed);
-        self->count_ending(-1);
+        self->end_lease(*to_server, number, problem ? lost : unharmed);
       };
       if (device == host_memory)
         end(std::nullopt);
@@ -90,16 +89,34 @@ void mapped_memory::reach(const memory_place& where, const reached& then) {
       });
 }
 
-void mapped_memory::count_ending(int change) {
+bool mapped_memory::hand_out(std::uint64_t lease) {
   const std::scoped_lock lock{mutex_};
-  ending_ += change;
+  return !leaving_ && leases_.emplace(lease, false).second;
+}
+
+void mapped_memory::begin_ending(std::uint64_t lease) {
+  const std::scoped_lock lock{mutex_};
+  leases_.at(lease) = true;
+}
+
+void mapped_memory::end_lease(channel& to_server, std::uint64_t lease, runtime::lease_outcome how) {
+  const std::scoped_lock lock{mutex_};
+  leases_.erase(lease);
+  to_server.send(notice(frame_kind::end_lease, {lease, static_cast<std::uint64_t>(how)}), true);
   ended_.notify_all();
 }
 
-void mapped_memory::await_ends(duration limit) {
+void mapped_memory::leave(channel& to_server, duration limit) {
   std::unique_lock lock{mutex_};
-  ended_.wait_until(lock, runtime::later(std::chrono::steady_clock::now(), limit),
-                    [this] { return ending_ <= 0; });
+  ended_.wait_until(lock, runtime::later(std::chrono::steady_clock::now(), limit), [this] {
+    return std::ranges::none_of(leases_, [](const auto& each) { return each.second; });
+  });
+  leaving_ = true;
+  frame_writer held{frame_kind::last_leases};
+  held.put_count(leases_.size(), sizeof(std::uint64_t));
+  for (const auto& [number, ending] : leases_)
+    held.put_number(number);
+  to_server.send(held.finish());
 }
 
 void mapped_memory::finish() {

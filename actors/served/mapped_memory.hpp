@@ -3,6 +3,7 @@
 #include "actors/served/channel.hpp"
 #include "actors/served/client_process.hpp"
 #include "actors/served/replies.hpp"
+#include "runtime/ledger/sinks.hpp"
 #include "runtime/pool/memory_mapper.hpp"
 
 namespace regroup::served {
@@ -23,8 +24,9 @@ public:
   void open(const granted_host_buffer& granted, const delivery& then);
   void forget_arena(std::uint64_t number) { arenas_.erase(number); }
 
-  /// Waits, for at most `limit`, until the server has been told of the leases that have been ended.
-  void await_ends(duration limit);
+  /// Waits, for at most `limit`, for the leases that are ending. It then tells the server which are
+  /// still held, and hands out no more.
+  void leave(channel& to_server, duration limit);
   /// Call this once the connection's thread has ended.
   void finish();
 
@@ -32,7 +34,9 @@ private:
   using reached = std::function<void(const runtime::memory_mapper::outcome&, int device)>;
 
   void reach(const memory_place& where, const reached& then);
-  void count_ending(int change);
+  bool hand_out(std::uint64_t lease);
+  void begin_ending(std::uint64_t lease);
+  void end_lease(channel& to_server, std::uint64_t lease, runtime::lease_outcome how);
 
   std::shared_ptr<const client_presence> presence_;
   std::shared_ptr<runtime::memory_mapper> mapper_;
@@ -40,7 +44,9 @@ private:
 
   std::mutex mutex_;
   std::condition_variable ended_;
-  int ending_ = 0;
+  /// These are the leases that have been handed out, each with whether it is ending.
+  std::map<std::uint64_t, bool> leases_;
+  bool leaving_ = false;
 };
 
 } // namespace regroup::served

@@ -13,8 +13,9 @@ namespace regroup::served {
 struct asker {
   caf::strong_actor_ptr sender{};
   caf::message_id id{};
-  /// This keeps the connection open.
   caf::strong_actor_ptr proxy{};
+  /// The world's proxy keeps the connection open.
+  caf::strong_actor_ptr world{};
 
   /// Call this with no lock held, since the sender may run at once.
   void answer(caf::message reply) const {

@@ -29,7 +29,6 @@ REGROUP_WIRE_FIELDS(machine_info, built_with_cuda, driver_version, nccl_version,
                     cuda_problem, nccl_problem)
 REGROUP_WIRE_FIELDS(memory_place, arena, is_new, arena_bytes, offset, gpu)
 REGROUP_WIRE_FIELDS(memory_status, reserved, used, host_reserved, host_used, scratch, total, unused)
-REGROUP_WIRE_FIELDS(named_buffer, name, handle, sealed, shape, file_type)
 REGROUP_WIRE_FIELDS(node_status, address, connected, incarnation, problem, machine)
 REGROUP_WIRE_FIELDS(placement, backend, engine, devices, reason, nodes, shares_gpus, gpus,
                     shares_over_sockets, spares, caveats, standby)

@@ -42,9 +42,7 @@ void session::pass_on(const frame& next) {
   if (about.device != no_rank && !devices_.contains(about.device))
     throw bad_frame{"it has asked a device that it has no handle to"};
   if (const auto refusal = allowance_.add(own_cost)) {
-    if (about.chain != 0)
-      chains_.at(about.chain).chain.break_with(*refusal);
-    leave_chain(about.chain);
+    leave_chain(about.chain, &*refusal);
     send_reply(about.id, *refusal);
     return;
   }
@@ -65,14 +63,20 @@ chain session::chain_for(const envelope& about) {
     throw bad_frame{"it holds too many chains"};
   auto& own = chains_[about.chain];
   ++own.requests;
-  if (about.broken_by)
-    own.chain.break_with(*about.broken_by);
-  return own.chain;
+  if (!own.broken_by && !about.broken_by)
+    return own.chain;
+  auto broken = chain::create();
+  broken.break_with(own.broken_by ? *own.broken_by : *about.broken_by);
+  return broken;
 }
 
-void session::leave_chain(std::uint64_t id) {
+void session::leave_chain(std::uint64_t id, const failure* problem) {
   const auto own = chains_.find(id);
-  if (own != chains_.end() && --own->second.requests == 0 && !own->second.chain.broken_by())
+  if (own == chains_.end())
+    return;
+  if (problem != nullptr && !own->second.broken_by)
+    own->second.broken_by = *problem;
+  if (--own->second.requests == 0 && !own->second.broken_by)
     chains_.erase(own);
 }
 
@@ -90,6 +94,11 @@ void session::take_notice(frame_reader& from) {
       chains_.erase(own);
   } else if (kind == end_lease && memory_) {
     memory_->end_lease(number, from.take_number());
+  } else if (kind == last_leases && memory_ && number <= memory_->leases()) {
+    std::set<std::uint64_t> held;
+    for (auto left = number; left != 0; --left)
+      held.insert(from.take_number());
+    memory_->keep_only(held);
   } else {
     throw bad_frame{"it has sent a kind of frame that is not for a server"};
   }
@@ -104,13 +113,15 @@ void session::answer(std::uint64_t id, const caf::message& message) {
     all->status.clients = served_.list_clients();
   const std::scoped_lock lock{mutex_};
   const auto request = open_.extract(id);
-  if (request) {
-    allowance_.remove(request.mapped().cost);
-    leave_chain(request.mapped().chain);
-  }
   if (!who_.connected || (!reply && !request))
     return;
-  send_reply(id, reply ? *reply : special_reply(message, request.mapped().wanted_device));
+  if (!reply)
+    reply = special_reply(message, request.mapped().wanted_device);
+  if (request) {
+    allowance_.remove(request.mapped().cost);
+    leave_chain(request.mapped().chain, std::get_if<failure>(&*reply));
+  }
+  send_reply(id, *reply);
 }
 
 any_reply session::special_reply(const caf::message& message, rank_id wanted_device) {

@@ -50,6 +50,9 @@ private:
   struct open_chain {
     regroup::chain chain = chain::create();
     std::size_t requests = 0;
+    /// This is a failure that the world has not seen. It must not reach the requests before it,
+    /// which may still be in the world's mailbox.
+    std::optional<failure> broken_by{};
   };
 
   void pass_on(const frame& next);
@@ -57,7 +60,7 @@ private:
   void take_notice(frame_reader& from);
   void answer(std::uint64_t id, const caf::message& message);
   any_reply special_reply(const caf::message& message, rank_id wanted_device);
-  void leave_chain(std::uint64_t id);
+  void leave_chain(std::uint64_t id, const failure* problem);
   void send_reply(std::uint64_t id, const any_reply& reply);
 
   served_world served_;

@@ -28,6 +28,8 @@ enum class frame_kind : std::uint8_t {
   release_chain,
   /// A lease's number and its `lease_outcome`.
   end_lease,
+  /// The numbers of all leases that a client which is leaving has handed out and not ended.
+  last_leases,
   /// The number of an arena that the world no longer has.
   arena_gone,
 };

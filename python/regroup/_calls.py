@@ -79,7 +79,7 @@ class Link:
         self._tensors: dict[str, tuple[list[Buffer], Layout]] = {}
 
     def describe(self, with_methods: bool, options: Options) -> Call:
-        """Asks each instance for its rank, its layouts and its methods, behind all earlier calls."""
+        """Asks each instance for its rank, layouts and methods, behind all earlier calls."""
         call = Call()
         self.submit(
             Request("", Declaration(read_only=True), dumps(with_methods), [], options, call)

@@ -101,6 +101,8 @@ class Place:
     members: int
     device: int
     creates: bool
+    first: bool
+    restored: bool
     group: int
     group_file: int
 

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from . import _pickling
 from ._actor import Actor, declaration_of, public_methods
 from ._core import Site
 from ._memory import HOST, ElementType, View, element_type
@@ -38,10 +39,13 @@ class Instance:
         self._may_grow = True
         self._stamp = b""
 
-    def load(self, actor_class: bytes, arguments: bytes) -> None:
-        self.process.reset(zlib.crc32(actor_class + arguments))
-        kind: type[Actor] = Unpickler(actor_class, renews=True).load()
-        args, kwargs = loads(arguments)
+    def load(self, name: str, actor_class: bytes, arguments: bytes) -> None:
+        self.process.reset(zlib.crc32(name.encode()))
+        met: _pickling.Classes = {}
+        _pickling.stand_ins = {}
+        kind: type[Actor] = Unpickler(actor_class, renews=True, met=met).load()
+        args, kwargs = Unpickler(arguments, met=met).load()
+        _pickling.stand_ins = self._stand_ins = met if self.place.restored else {}
         self._record = Record(self.site, STATE_RECORD, Role.RECORD)
         self.actor = actor = object.__new__(kind)
         actor._instance = self
@@ -54,6 +58,7 @@ class Instance:
             self._save(True)
 
     def call(self, message: bytes, operands: list[Operand]) -> bytes:
+        _pickling.stand_ins = self._stand_ins
         name, calls = pickle.loads(message)
         if not name:
             methods = public_methods(type(self.actor)) if loads(calls[0]) else {}

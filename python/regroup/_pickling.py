@@ -1,10 +1,12 @@
 """How arguments, results and state are turned into bytes, and back."""
 
+import functools
 import io
 import marshal
 import pickle
 import sys
 import weakref
+from collections.abc import Callable
 from types import CodeType
 from typing import Any
 
@@ -13,6 +15,11 @@ import cloudpickle
 # The classes that this process has whole. A pickle of one from a script brings a copy of the
 # script's globals, and cloudpickle would give the class new methods that see only that copy.
 _known_classes: weakref.WeakSet[type] = weakref.WeakSet()
+
+# A script's class is another one in each process. While an actor that is restored runs, this has
+# the classes that it was spawned with, which stand in for those of the same module and name.
+Classes = dict[tuple[str, str], type | None]
+stand_ins: Classes = {}
 
 
 class Pickler(cloudpickle.Pickler):
@@ -26,15 +33,28 @@ class Pickler(cloudpickle.Pickler):
         return super().reducer_override(value)
 
 
-class Unpickler(pickle.Unpickler):
-    """Leaves the classes that this process knows as they are, unless it `renews` them."""
+def _make_class(make: Callable[..., type], met: Classes, *arguments: object) -> type:
+    kind = make(*arguments)
+    name = kind.__module__, kind.__name__
+    met[name] = kind if met.get(name, kind) is kind else None
+    return stand_ins.get(name) or kind
 
-    def __init__(self, data: bytes, renews: bool = False) -> None:
+
+class Unpickler(pickle.Unpickler):
+    """Leaves the classes that this process knows as they are, unless it `renews` them.
+
+    It adds each class that comes by value to `met`, where a name that two have stands for none.
+    """
+
+    def __init__(self, data: bytes, renews: bool = False, met: Classes | None = None) -> None:
         super().__init__(io.BytesIO(data))
         self._renews = renews
+        self._met = {} if met is None else met
 
     def find_class(self, module: str, name: str) -> Any:
         found = super().find_class(module, name)
+        if name in ("_make_skeleton_class", "_make_skeleton_enum"):
+            return functools.partial(_make_class, found, self._met)
         if name != "_class_setstate":
             return found
         renews = self._renews

@@ -42,7 +42,7 @@ class Requests(Steps[Future[Done]]):
         shape: Sequence[int] | None = None,
         **options: Unpack[Options],
     ) -> Future[Buffer]:
-        """Makes a buffer of zeroes. One with a name lives until `drop`, and can be sealed or saved."""
+        """Makes a buffer of zeroes. With a name it lives until `drop`, and can be sealed."""
         return self._ask(
             "allocate",
             rank=rank,
@@ -84,6 +84,7 @@ class Requests(Steps[Future[Done]]):
         prefix: str = "",
         names: Sequence[str] = (),
         layouts: Layouts | None = None,
+        ranks: Sequence[int] = (),
         shard_bytes: int = 0,
         timeout: float | None = None,
     ) -> Future[Done]:
@@ -98,6 +99,7 @@ class Requests(Steps[Future[Done]]):
             prefix=prefix,
             names=names,
             layouts=encode_layouts(layouts),
+            ranks=ranks,
             shard_bytes=shard_bytes,
             timeout=timeout,
         )

@@ -2,40 +2,17 @@
 
 import inspect
 import itertools
+import os
 import pickle
 from typing import Any
 
 from . import _environment
 from ._actor import Actor, Spawn, public_methods
 from ._calls import ActorHandle, Link
-from ._core import Library
 from ._pickling import dumps
 from ._record import STATE_RECORD
 from ._replies import Error, Fields
 from ._requests import Requests
-
-
-def _load(
-    world: Requests, how: Spawn, name: str, ranks: list[int], image: bytes, timeout: float
-) -> Library:
-    restored = []
-    if how.restore is not None:
-        restored = world.load(how.restore, prefix=f"{name}/", ranks=ranks, timeout=timeout).result()
-    loading = world._ask(
-        "load_actor",
-        name=name,
-        ranks=ranks,
-        image=image,
-        together=how.actor._together,
-        lasts=bool(how.name),
-        restores=how.restore is not None,
-        record_prefix=STATE_RECORD,
-        options={"timeout": timeout},
-    )
-    if loading.exception():
-        for each in restored:
-            world.drop(each.buffer.rank, each.name)
-    return loading.result()
 
 
 def spawn(
@@ -55,14 +32,28 @@ def spawn(
                 f"{method.__qualname__} must not be async: await the future of its call"
             )
     ranks = list(range(world_ranks) if how.ranks is None else how.ranks)
-    recipe = dumps(how.actor), dumps((args, kwargs))
+    recipe = how.actor.__qualname__, dumps(how.actor), dumps((args, kwargs))
     head = _environment.import_path(), how.actor._instance_module, limits["fence_grace"]
     image = pickle.dumps((*head, recipe))
     timeout = limits["run_limit"] + limits["start_limit"] if how.timeout is None else how.timeout
+    restored = []
+    if how.restore is not None:
+        fields = {"path": os.fspath(how.restore), "ranks": ranks, "timeout": timeout}
+        restored = world._ask("load", unnamed=True, **fields).result()
     for number in itertools.count(1):
         name = how.name or how.actor.__name__ + (f"-{number}" if number > 1 else "")
         try:
-            code = _load(world, how, name, ranks, image, timeout)
+            code = world._ask(
+                "load_actor",
+                name=name,
+                ranks=ranks,
+                image=image,
+                together=how.actor._together,
+                lasts=bool(how.name),
+                restored=[{"name": each.name, "buffer": each.buffer} for each in restored],
+                record_prefix=STATE_RECORD,
+                options={"timeout": timeout},
+            ).result()
             break
         except Error as problem:
             if how.name or (problem.code, problem.effect) != ("already_exists", "not_started"):

@@ -79,8 +79,11 @@ class World(Requests):
 
         Later calls can be made at once. `Actor.options(restore=path)` brings it back.
         """
-        actor._link.describe(False, {} if timeout is None else {"timeout": timeout}).result()
-        return self.save(path, prefix=f"{actor}/", shard_bytes=shard_bytes, timeout=timeout)
+        instances = actor._link.describe(False, {} if timeout is None else {"timeout": timeout})
+        ranks = [rank for rank, *_ in instances.results()]
+        return self.save(
+            path, prefix=f"{actor}/", ranks=ranks, shard_bytes=shard_bytes, timeout=timeout
+        )
 
     def dismiss(self, actor: ActorHandle) -> None:
         """Ends an actor once its open calls are over, and no other client has a handle to it."""

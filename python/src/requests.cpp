@@ -204,10 +204,10 @@ struct reader {
     FIELD(output) FIELD(outputs) FIELD(path) FIELD(rank) FIELD(ranks) FIELD(root) FIELD(sequence)
     FIELD(set_up) FIELD(shared_bytes) FIELD(source) FIELD(spares) FIELD(to) FIELD(together)
     FIELD(type) FIELD(usage) FIELD(value) FIELD(values) FIELD(variable_grid) FIELD(writes) FIELD(x)
-    FIELD(y) FIELD(lasts) FIELD(restores) FIELD(record_prefix) FIELD(shape)
+    FIELD(y) FIELD(lasts) FIELD(restored) FIELD(record_prefix) FIELD(shape)
     // Checkpoints have these too.
     FIELD(dimension) FIELD(layouts) FIELD(names) FIELD(parts) FIELD(pattern) FIELD(prefix)
-    FIELD(replace) FIELD(sealed) FIELD(shard_bytes)
+    FIELD(replace) FIELD(sealed) FIELD(shard_bytes) FIELD(unnamed)
     // Options have these.
     FIELD(all_or_nothing) FIELD(chain) FIELD(deadline) FIELD(may_shrink) FIELD(priority)
     FIELD(replayable) FIELD(tag) FIELD(team) FIELD(timed) FIELD(timeout)

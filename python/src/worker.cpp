@@ -111,6 +111,8 @@ void bind_worker(nb::module_& to) {
       .def_ro("members", &actor_place::members)
       .def_ro("device", &actor_place::device)
       .def_ro("creates", &actor_place::creates)
+      .def_ro("first", &actor_place::first)
+      .def_ro("restored", &actor_place::restored)
       .def_ro("group", &actor_place::group)
       .def_ro("group_file", &actor_place::group_file);
   nb::class_<site>(to, "Site")

@@ -84,8 +84,8 @@ public:
   /// Comes before the first worker, and so before any buffer. Says which types cannot be reduced,
   /// and why: such requests fail with `unsupported`.
   void know_hardware(const placement& where, std::map<dtype, std::string> irreducible);
-  /// Refuses new requests from now on.
-  void close(failure why) { validation_.close(std::move(why)); }
+  /// Refuses new requests from now on, or with nothing accepts them again.
+  void close(std::optional<failure> why) { validation_.close(std::move(why)); }
   /// Closes, and fails all that is open. No input may follow but requests, which are refused.
   void halt(const failure& why);
 

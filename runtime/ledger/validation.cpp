@@ -20,8 +20,8 @@ constexpr std::size_t most_claims = std::size_t{1} << 23U;
 
 } // namespace
 
-void validator::close(failure why) {
-  if (!closed_)
+void validator::close(std::optional<failure> why) {
+  if (!closed_ || !why)
     closed_ = std::move(why);
 }
 

@@ -28,7 +28,7 @@ public:
   job& draft() { return draft_; }
 
   /// Refuses all requests from now on.
-  void close(failure why);
+  void close(std::optional<failure> why);
 
   std::optional<failure> draft_allocation(rank_id rank, dtype type, std::uint64_t count,
                                           memory_kind kind, bool own_arena);

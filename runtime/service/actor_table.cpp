@@ -3,8 +3,19 @@
 #include "runtime/base/names.hpp"
 
 namespace regroup::service {
+namespace {
 
 using runtime::actor_role;
+
+std::vector<named_buffer> with_full_names(const load_actor& request) {
+  std::vector<named_buffer> all;
+  all.reserve(request.restored.size());
+  for (const auto& each : request.restored)
+    all.push_back({request.name + '/' + each.name, each.buffer, false, {each.buffer.count()}});
+  return all;
+}
+
+} // namespace
 
 std::optional<failure> actor_table::check(const load_actor& request) const {
   if (workers_ == nullptr || settings_.worker_template.empty())
@@ -26,23 +37,41 @@ std::optional<failure> actor_table::check(const load_actor& request) const {
                               *shared, runtime::quote(other.name),
                               runtime::list_ranks(other.ranks));
   }
-  return std::nullopt;
+  return check_restored(request);
+}
+
+std::optional<failure> actor_table::check_restored(const load_actor& request) const {
+  const auto& memory = ledger_.allocations();
+  std::set<std::uint32_t> slots;
+  std::set<std::pair<rank_id, std::string_view>> names;
+  for (const auto& each : request.restored) {
+    const auto& id = each.buffer.id();
+    if (auto wrong = memory.check(id, {"restored"}))
+      return wrong;
+    if (id != memory.id_of(id.allocation.slot) || !memory[id.allocation.slot].own_arena ||
+        std::ranges::count(request.ranks, id.rank) == 0 ||
+        !slots.insert(id.allocation.slot).second || !names.emplace(id.rank, each.name).second)
+      return runtime::invalid(id.rank,
+                              "restored buffer {} is there twice, or is not all of a loaded buffer "
+                              "on the actor's ranks",
+                              runtime::quote(each.name));
+  }
+  return names_.check_all(with_full_names(request), false);
 }
 
 void actor_table::add(runtime::module_id id, const load_actor& request) {
   auto& owner = actors_[id] = {request.name, request.ranks, request.together};
-  if (!request.restores)
-    return;
-  const auto prefix = request.name + '/';
-  for (const auto& own : names_.list(ledger_.allocations(), prefix).buffers) {
-    const auto name = own.name.substr(prefix.size());
+  const auto restored = with_full_names(request);
+  names_.add_all(restored);
+  for (const auto& own : restored) {
+    const auto name = own.name.substr(request.name.size() + 1);
     const auto written =
         name.starts_with(request.record_prefix) ? actor_role::record : actor_role::state;
+    const bool sealed = ledger_.allocations().is_sealed(own.buffer.id().allocation.slot);
     const runtime::actor_buffer what{
         id, own.buffer.count(), static_cast<std::uint32_t>(own.buffer.type()),
-        static_cast<std::uint32_t>(own.sealed ? actor_role::weights : written)};
-    if (std::ranges::count(request.ranks, own.buffer.rank()) != 0)
-      adopt(owner, {own.buffer.rank(), what, name}, own);
+        static_cast<std::uint32_t>(sealed ? actor_role::weights : written)};
+    adopt(owner, {own.buffer.rank(), what, name}, own);
   }
 }
 

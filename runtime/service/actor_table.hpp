@@ -53,6 +53,7 @@ private:
     std::optional<result<any_buffer>> outcome{};
   };
 
+  std::optional<failure> check_restored(const load_actor& request) const;
   void begin(runtime::buffer_wish wish);
   std::optional<failure> check_backup(const actor& owner, const runtime::buffer_wish& wish) const;
   void finish(const open_wish& wish, const result<any_buffer>& outcome);

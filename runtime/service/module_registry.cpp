@@ -119,8 +119,8 @@ module_registry::outcome module_registry::offer(module_kind kind, std::string_vi
     return failure{errc::overloaded, no_rank,
                    fmt::format("{} modules and libraries are loaded, which is the limit", count_)};
   if (actor != nullptr)
-    workers_.actors()->add_actor(++last_id_, actor->ranks, actor->together, actor->restores,
-                                 contents);
+    workers_.actors()->add_actor(++last_id_, actor->ranks, actor->together,
+                                 !actor->restored.empty(), contents);
   else
     workers_.add_module(++last_id_, kind, contents);
   ++count_;

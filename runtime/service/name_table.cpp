@@ -55,18 +55,20 @@ void name_table::publish(runtime::caller_id caller, const any_buffer& made) {
     buffers_.erase(known.mapped());
 }
 
-std::optional<failure> name_table::add_all(std::span<const named_buffer> buffers, bool replaces) {
+std::optional<failure> name_table::check_all(std::span<const named_buffer> buffers,
+                                             bool replaces) const {
   auto count = buffers_.size();
   for (const auto& each : buffers) {
     if (auto wrong = check_free(each.buffer.rank(), each.name, replaces))
       return wrong;
     count += buffers_.contains({each.buffer.rank(), each.name}) ? 0U : 1U;
   }
-  if (count > most_named_buffers)
-    return too_many(no_rank);
+  return count > most_named_buffers ? std::optional{too_many(no_rank)} : std::nullopt;
+}
+
+void name_table::add_all(std::span<const named_buffer> buffers) {
   for (const auto& each : buffers)
     buffers_[{each.buffer.rank(), each.name}] = each;
-  return std::nullopt;
 }
 
 result<any_buffer> name_table::find(rank_id rank, const std::string& name) const {

@@ -24,10 +24,10 @@ public:
       publish(caller, {});
   }
 
-  /// Says why one more buffer could not have this name now, if it could not.
-  std::optional<failure> check_free(rank_id rank, const std::string& name, bool replaces) const;
-  /// Names all of the buffers, or none.
-  std::optional<failure> add_all(std::span<const named_buffer> buffers, bool replaces);
+  /// Says why these buffers could not all have their names now, if they could not.
+  std::optional<failure> check_all(std::span<const named_buffer> buffers, bool replaces) const;
+  /// The buffers must have passed `check_all`.
+  void add_all(std::span<const named_buffer> buffers);
 
   result<any_buffer> find(rank_id rank, const std::string& name) const;
   void drop(rank_id rank, const std::string& name) { buffers_.erase({rank, name}); }
@@ -35,6 +35,8 @@ public:
 
 private:
   using key = std::pair<rank_id, std::string>;
+
+  std::optional<failure> check_free(rank_id rank, const std::string& name, bool replaces) const;
 
   /// The handle is empty while the name is reserved.
   std::map<key, named_buffer> buffers_;

@@ -76,7 +76,11 @@ void request_broker::catch_up(time_point now) {
           actors_.drop(std::get<runtime::module_id>(gone));
         }
       },
-      [](errand& run) { run(); },
+      [this](errand& run) {
+        ledger_.close(std::nullopt);
+        run();
+        ledger_.close(refusal_);
+      },
       [this](auto& of_lease) { leases_.take(of_lease); },
   };
   for (auto& news : releases_->take())

@@ -75,6 +75,9 @@ public:
   /// Counts the requests that await their reply.
   std::size_t unanswered() const { return ledger_.unanswered() + checkpoints_.size(); }
 
+  /// Refuses new requests from now on, but not those by which an open load goes on.
+  void refuse_new(const failure& why) { ledger_.close(refusal_ = why); }
+
   /// Fails every request that is open.
   void halt(const failure& why);
 
@@ -181,6 +184,7 @@ private:
   statistics& counts_;
   time_point now_{};
   bool excused_ = false;
+  std::optional<failure> refusal_;
   std::vector<event> news_;
   runtime::pool<open_request> open_;
   std::shared_ptr<release_queue> releases_ = std::make_shared<release_queue>();

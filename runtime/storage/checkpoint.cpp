@@ -13,7 +13,6 @@ namespace regroup::storage {
 namespace {
 
 constexpr std::uint64_t longest_index = 100'000'000;
-constexpr std::size_t most_files = 10'000;
 
 bool name_matches(const fs::path& path, const char* pattern) {
   // macOS leaves a hidden "._NAME" beside each file that it copies to another file system.

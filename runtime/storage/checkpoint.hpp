@@ -9,6 +9,8 @@
 
 namespace regroup::storage {
 
+inline constexpr std::size_t most_files = 10'000;
+
 struct shard {
   /// Its path within the checkpoint's folder.
   fs::path name;

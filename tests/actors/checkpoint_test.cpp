@@ -91,6 +91,9 @@ TEST_CASE("each rank gets its slice, and a save puts the slices together", "[che
   CHECK(mentions(world.refusal(save{.path = world.path, .layouts = layouts}).cause,
                  "calls for I32 [2,2] on rank 0"));
 
+  world->call(save{.path = world.folder / "turned", .layouts = layouts, .ranks = {1, 0}});
+  CHECK(load_safetensors(world.folder / "turned").tensors.at("columns") == whole.at(1).second);
+
   world->call(load{.path = world.path, .layouts = layouts, .replace = true});
   world->call(save{.path = world.folder / "again", .layouts = layouts});
   CHECK(load_safetensors(world.folder / "again").tensors ==
@@ -124,6 +127,33 @@ TEST_CASE("a save is a cut in the order of requests, and survives its workers", 
     CHECK(std::ranges::all_of(tensor.as(dtype::u32).to_vector<std::uint32_t>(),
                               [](auto x) { return x == 1; }));
   CHECK(world.read(both[0]).as<std::uint32_t>().back() == 2);
+}
+
+TEST_CASE("a save between two ranks' joins holds up neither", "[checkpoint]") {
+  saving_world world{2, direct};
+  world.name(0, "x", dtype::u32, {9'000'000});
+  world.name(1, "x", dtype::u32, {9'000'000});
+  const auto arrive = [&](rank_id rank) {
+    return world->submit(join{"sum", rank, all_reduce{{world->call(find{rank, "x"})}}});
+  };
+  const auto first = arrive(0);
+  const auto saved = world->submit(save{world.path});
+  CHECK(arrive(1).get());
+  CHECK(first.get());
+  CHECK(saved.get());
+}
+
+TEST_CASE("a load that is open gets the grace of a shutdown", "[checkpoint]") {
+  saving_world world{patient_config(1, direct)};
+  write_file(world.path, safetensors({{"a", counting({1}, {1})}}));
+  world->call(await_ready{});
+  world.signal(0, SIGSTOP);
+  const auto loaded = world->submit(load{world.path});
+  const auto ended = world->submit(shutdown{80s});
+  CHECK(world.refusal(load{world.path}).code == errc::world_stopped);
+  world.signal(0, SIGCONT);
+  CHECK(loaded.get());
+  CHECK(ended.get());
 }
 
 TEST_CASE("a save that fails leaves the last checkpoint, and holds nothing", "[checkpoint]") {

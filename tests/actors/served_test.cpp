@@ -91,6 +91,68 @@ TEST_CASE("a lease that ends just before its client does loses nothing", "[serve
   }
 }
 
+TEST_CASE("a lease that is on its way when its client leaves loses nothing", "[served]") {
+  test_server served;
+  const auto watcher = served.another();
+  const auto page = watcher.call(allocate{0, dtype::u32, 64, {}, "page"});
+  for (int round = 0; round < 50; ++round) {
+    const auto brief = served.another();
+    brief.submit(lease{brief.call(find{0, "page"})});
+    caf::anon_send_exit(brief.world(), caf::exit_reason::user_shutdown);
+    REQUIRE(eventually([&] { return watcher.call(status{}).clients.size() == 1; }));
+    REQUIRE(watcher.submit(download{page}).get());
+  }
+}
+
+TEST_CASE("all that a client has sent before it died is done", "[served]") {
+  test_server served;
+  const auto watcher = served.another();
+  {
+    const auto dying = raw_peer::dial(served.socket());
+    auto burst = hello_of().bytes();
+    for (std::uint64_t id = 1; id < 1000; ++id)
+      burst += raw_request(id, request_number<health>).bytes();
+    const auto team = big_endian(4) + "last" + big_endian(1) + big_endian(0) + '\0';
+    REQUIRE(dying.say(burst + raw_request(1000, request_number<create_team>, team).bytes()));
+  }
+  CHECK(eventually(
+      [&] { return static_cast<bool>(watcher.submit(await_ready{{.team = "last"}}).get()); }));
+}
+
+TEST_CASE("an upload's owner may hold handles of the same world", "[served]") {
+  test_server served;
+  const auto world = served.another();
+  const auto to = world.call(allocate{0, dtype::u8, 8 * mib});
+  auto from = std::make_shared<host_buffer>(world.call(allocate_host{0, dtype::u8, 8 * mib}));
+  const auto bytes = from->data();
+  world.call(upload{to, {dtype::u8, bytes, std::move(from)}});
+  CHECK(eventually([&] { return world.call(status{}).live_buffers == 1; }));
+}
+
+TEST_CASE("a refusal at the client fails the rest of its chain, and nothing before it",
+          "[served]") {
+  test_server served;
+  const auto world = served.another();
+  const auto word = world.call(allocate{0, dtype::u32, 1});
+  for (int round = 0; round < 200; ++round) {
+    const options how{.chain = chain::create()};
+    const auto before = world.submit(fill{word, 1U, how});
+    world.submit(borrow{.options = how});
+    REQUIRE(code_of(world, fill{word, 2U, how}) == errc::dependency_failed);
+    REQUIRE(before.get());
+  }
+}
+
+TEST_CASE("a request to a device keeps its connection open", "[served]") {
+  test_server served;
+  const auto rebuilt = [&] {
+    const auto brief = served.another();
+    brief.call(await_ready{});
+    return brief.submit(brief.call(get_device{0}), rebuild_context{});
+  }();
+  CHECK(rebuilt.get()->generation == 2);
+}
+
 TEST_CASE("a client lets go of an arena when the world does", "[served]") {
   test_server served;
   const auto world = served.another();

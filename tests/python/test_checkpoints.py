@@ -1,10 +1,12 @@
 """Checkpoints as other libraries read and write them, and actors that go on from one."""
 
 import json
+import subprocess
+import sys
 
 import numpy as np
 import pytest
-from support import served
+from support import served, wait_until, workers
 
 import regroup
 
@@ -49,20 +51,52 @@ class Walker(regroup.Actor):
 
 
 def test_an_actor_is_saved_between_its_calls_and_restored_on_other_ranks(world, tmp_path):
-    walker = world.spawn(Walker)
+    walker = world.spawn(Walker.options(ranks=[1, 0]))
     walker.walk(50_000)  # Its state outgrows its buffer.
     saved = world.save_actor(walker, tmp_path / "walker")
     after = walker.walk(3)
     saved.result()
-    twin = world.spawn(Walker.options(restore=tmp_path / "walker", ranks=[1, 0]))
-    assert twin.walk(3).results() == after.results()
+    twins = [
+        world.spawn(Walker.options(restore=tmp_path / "walker", ranks=r)) for r in ([1, 0], [0, 1])
+    ]
+    assert [each.walk(3).results() for each in twins] == [after.results()] * 2
 
     before = len(world.list_buffers().result())
     with pytest.raises(regroup.Error, match="ranks holds 1"):
         world.spawn(Walker.options(restore=tmp_path / "walker", ranks=[0]))
     with pytest.raises(regroup.Error, match="load_failed"):
         world.spawn(Walker.options(restore=tmp_path / "walker"), "an argument too many")
-    assert len(world.list_buffers().result()) == before
+    wait_until(lambda: len(world.list_buffers().result()) == before)
+
+
+SCRIPT = """
+import dataclasses, enum, sys
+import regroup
+
+class Mood(enum.Enum):
+    CALM = 1
+
+@dataclasses.dataclass
+class Day:
+    mood: Mood
+
+class Diary(regroup.Actor):
+    def __init__(self):
+        self.state["day"] = Day(Mood.CALM)
+
+    def is_calm(self):
+        return self.state["day"] == Day(Mood.CALM)
+
+with regroup.World(backend="host", spares=0) as world:
+    diary = world.spawn(Diary.options(restore=sys.argv[1] or None))
+    world.save_actor(diary, sys.argv[2]).result()
+    assert diary.is_calm().result()
+"""
+
+
+def test_the_classes_of_a_script_are_the_same_when_it_runs_again(tmp_path):
+    for restore in "", tmp_path / "diary":
+        subprocess.run([sys.executable, "-c", SCRIPT, restore, tmp_path / "diary"], check=True)
 
 
 def test_training_goes_on_with_the_same_bits_after_the_server_is_lost(new_world, tmp_path):
@@ -96,4 +130,8 @@ def test_training_goes_on_with_the_same_bits_after_the_server_is_lost(new_world,
         assert trainer.step().exception().code == "world_stopped"
     with new_world(2, spares=0) as world:
         trainer = world.spawn(Trainer.options(restore=tmp_path / "trainer"))
+        before = workers(world)
+        with pytest.raises(regroup.Error, match="load_failed"):
+            world.spawn(Trainer.options(restore=tmp_path / "trainer"), "an argument too many")
         assert [trainer.step().results() for _ in range(3)] == expected
+        assert workers(world) == before

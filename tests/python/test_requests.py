@@ -185,7 +185,7 @@ def test_named_buffers(world):
     world.upload(world.allocate(1, "f32", 3, name="größe").result(), [1, 2, 3])
     found = world.find(1, "größe").result()
     world.seal(found).result()
-    assert world.list_buffers().result() == [regroup.NamedBuffer("größe", found, True)]
+    assert world.list_buffers().result() == [regroup.NamedBuffer("größe", found, True, [3], "")]
     assert "sealed" in error_of(world.fill(found, 0), "invalid_argument").cause
     world.drop(1, "größe").result()
     error_of(world.find(1, "größe"), "not_found")

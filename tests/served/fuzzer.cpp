@@ -63,11 +63,12 @@ void send_one_of_each(const client& world, const std::string& file) {
        find{1, "the first buffer"}, find_module{"code"}, gather{half, 0, out[0]},
        group{{reduce{half, 0, op::min, out[0].slice(0, 32)}, send_recv{in[0], out[1]}}},
        join{"join", 0, all_reduce{{in[0]}}, how}, launch{{mix}, 0, {2}, {32}, {first, 1.5}},
-       lease{out[0], usage::read, how}, load_actor{"actor", {0}, "image"}, load_module{"image"},
-       metrics{}, reduce_scatter{in, op::avg, out.slice(8, 32)}, run_sequence{steps, {in[0]}, {3U}},
-       run_sequence{steps, {out[0]}, {4U}}, scale{in[0], 2U, out[0]}, scatter{half, 0, out[0]},
-       seal{in[0].slice(1, 2)}, status{}, subscribe{world.world().address()}, mixing,
-       upload{out[1], std::vector<std::uint32_t>(64)},
+       lease{out[0], usage::read, how},
+       load_actor{.name = "actor", .ranks = {0}, .image = "image", .restored = {named.at(0)}},
+       load_module{"image"}, metrics{}, reduce_scatter{in, op::avg, out.slice(8, 32)},
+       run_sequence{steps, {in[0]}, {3U}}, run_sequence{steps, {out[0]}, {4U}},
+       scale{in[0], 2U, out[0]}, scatter{half, 0, out[0]}, seal{in[0].slice(1, 2)}, status{},
+       subscribe{world.world().address()}, mixing, upload{out[1], std::vector<std::uint32_t>(64)},
        save{file, "the ", {"* buffer"}, {{"first*", 0, 2}}},
        load{file, "new ", {"*"}, {{"first*", 0}}, {1, 0}, true, true});
   world.submit(device, revive{1s}).get();

@@ -21,13 +21,22 @@ from ._snapshots import Snapshots
 from ._storage import Storage
 
 
+def _on_own_gpu(elements: Any, requires_grad: bool) -> Any:
+    return elements.cuda().requires_grad_(requires_grad)
+
+
 class _StatePickler(Pickler):
-    """Keeps a tensor's device, and leaves out the rest of a storage that it only views."""
+    """Keeps a tensor on the CPU or on the actor's GPU, whichever that is when it is read.
+
+    It leaves out the rest of a storage that the tensor only views.
+    """
 
     def reducer_override(self, value: Any) -> Any:
         if type(value) is torch.Tensor:
-            own = value.detach().clone().requires_grad_(value.requires_grad and value.is_leaf)
-            return own.__reduce_ex__(5)
+            requires_grad = value.requires_grad and value.is_leaf
+            if value.is_cuda:
+                return _on_own_gpu, (value.detach().cpu(), requires_grad)
+            return value.detach().clone().requires_grad_(requires_grad).__reduce_ex__(5)
         return super().reducer_override(value)
 
 
@@ -48,7 +57,7 @@ class Instance(_instance.Instance):
     @contextmanager
     def entered(self) -> Iterator[None]:
         # A load that fails elsewhere than in the first workers would be tried again on one alone.
-        alone_next_time = self.loading and not self.place.creates and self.place.members > 1
+        alone_next_time = self.loading and not self.place.first and self.place.members > 1
         try:
             if self._group is None:
                 self._group = ProcessGroup.join(self.place, self._device)

@@ -40,6 +40,8 @@ class ProcessState(_process.ProcessState):
     def restore(self, saved: list[Any]) -> None:
         super().restore(saved)
         states, modes, RemovableHandle.next_id = saved[-3:]
+        if len(states) != len(self._generators()):
+            raise RuntimeError("the actor was saved on another backend than this world's")
         _set_modes(*modes)
         for generator, state in zip(self._generators(), states, strict=True):
             generator.set_state(torch.frombuffer(bytearray(state), dtype=torch.uint8))

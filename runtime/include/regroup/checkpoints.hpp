@@ -18,9 +18,9 @@ struct tensor_layout {
   std::size_t parts = 1;
 };
 
-/// Writes named buffers as all earlier requests leave them, and no later one. The checkpoint
-/// appears whole or not at all. A name that several ranks have, and that no layout matches, is
-/// stored once for each, as "rank0/NAME" and so on.
+/// Writes the buffers that have names when it arrives, as all earlier requests leave them, and no
+/// later one. The checkpoint appears whole or not at all. A name that several ranks have, and that
+/// no layout matches, is stored once for each, as "rank0/NAME" and so on.
 struct save {
   using reply = done;
 
@@ -31,6 +31,8 @@ struct save {
   /// If there are any, only the names that match one of these patterns are saved.
   std::vector<std::string> names{};
   std::vector<tensor_layout> layouts{};
+  /// If there are any, only these ranks' buffers are saved, and their order is this one.
+  std::vector<rank_id> ranks{};
   /// Unless 0, the tensors go into shards of at most this size or of one tensor, with an index.
   std::uint64_t shard_bytes = 0;
   std::optional<duration> timeout{};
@@ -54,6 +56,8 @@ struct load {
   bool sealed = false;
   /// Takes over names that are in use. Handles to the buffers that had them stay valid.
   bool replace = false;
+  /// Takes no names, so that each buffer lives as long as its handles.
+  bool unnamed = false;
   std::optional<duration> timeout{};
 };
 

@@ -4,6 +4,7 @@
 // by `config::worker_template`, and only those understand the messages.
 
 #include <regroup/compute.hpp>
+#include <regroup/named_buffers.hpp>
 
 #pragma GCC visibility push(default)
 namespace regroup {
@@ -21,10 +22,10 @@ struct load_actor {
   regroup::options options{};
   /// The actor lives until `drop_code`, and `find_library` finds it.
   bool lasts = false;
-  /// The actor takes over the buffers on its ranks that have such names, and makes no first state.
-  /// Those that are sealed are its weights.
-  bool restores = false;
-  /// Of those buffers, the ones whose names go on with this are its records.
+  /// If there are any, the actor takes these over from a `load`, and makes no first state. Only
+  /// their names and handles count. Those that have been sealed are its weights.
+  std::vector<named_buffer> restored{};
+  /// Of those buffers, the ones whose names begin with this are its records.
   std::string record_prefix{};
 };
 

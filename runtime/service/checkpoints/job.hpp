@@ -37,6 +37,9 @@ public:
   /// Each copy waits once. Throws `request_failed`, or `std::future_error` if the world has ended.
   Reply take() { return std::exchange(future_, {}).get().value(); }
   bool is_due() const { return future_.valid(); }
+  bool comes_within(duration limit) const {
+    return future_.wait_for(limit) == std::future_status::ready;
+  }
 
 private:
   std::shared_future<result<Reply>> future_;
@@ -74,6 +77,9 @@ struct job_result {
   /// The buffers that a load has filled, and that have no names yet.
   std::vector<named_buffer> buffers{};
   std::uint64_t bytes = 0;
+  /// These are as in the load.
+  bool replace = false;
+  bool unnamed = false;
 };
 
 /// This runs on the job's thread, and throws if the job fails.

@@ -30,7 +30,7 @@ result<T> attempt(Action action) try {
 } // namespace
 
 template <class Request>
-std::uint64_t job_table::begin(const Request& request, completion<typename Request::reply> reply) {
+void job_table::start(const Request& request, completion<typename Request::reply> reply) {
   const auto& ledger = world_.broker.ledger();
   const auto id = ++last_id_;
   const auto limit = request.timeout.value_or(world_.settings.timeout);
@@ -54,7 +54,7 @@ std::uint64_t job_table::begin(const Request& request, completion<typename Reque
   });
   if (!body) {
     finish(id, body.error());
-    return id;
+    return;
   }
   thread_.post([this, id, state, run = *body] {
     const auto outcome = attempt<job_result>([&] {
@@ -63,25 +63,22 @@ std::uint64_t job_table::begin(const Request& request, completion<typename Reque
     });
     state->in_world([this, id, outcome](const world_parts&) { finish(id, outcome); });
   });
-  return id;
 }
 
-void job_table::start(const save& request, completion<done> reply) {
-  begin(request, std::move(reply));
-}
-
-void job_table::start(const load& request, completion<buffer_listing> reply) {
-  if (const auto job = open_.find(begin(request, std::move(reply))); job != open_.end())
-    job->second.replaces = request.replace;
-}
+template void job_table::start(const save&, completion<done>);
+template void job_table::start(const load&, completion<buffer_listing>);
 
 void job_table::finish(std::uint64_t id, result<job_result> outcome) {
   auto known = open_.extract(id);
   if (!known)
     return;
   auto& job = known.mapped();
-  if (auto taken = outcome ? world_.names.add_all(outcome->buffers, job.replaces) : std::nullopt)
-    outcome = failure{taken->code, taken->rank, taken->cause, effect::rolled_back};
+  if (outcome && !outcome->unnamed) {
+    if (const auto taken = world_.names.check_all(outcome->buffers, outcome->replace))
+      outcome = failure{taken->code, taken->rank, taken->cause, effect::rolled_back};
+    else
+      world_.names.add_all(outcome->buffers);
+  }
   job.totals->latency.add(world_.broker.ledger().now() - job.since);
   if (!outcome) {
     ++job.totals->errors[outcome.error().code];

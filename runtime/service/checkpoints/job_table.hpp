@@ -13,8 +13,9 @@ public:
             std::shared_ptr<release_queue> errands, statistics& counts)
       : world_{world}, thread_{thread}, errands_{std::move(errands)}, counts_{counts} {}
 
-  void start(const save& request, completion<done> reply);
-  void start(const load& request, completion<buffer_listing> reply);
+  /// The request is a `save` or a `load`.
+  template <class Request>
+  void start(const Request& request, completion<typename Request::reply> reply);
 
   void expire(time_point now);
   void halt(const failure& why);
@@ -28,11 +29,8 @@ private:
     std::shared_ptr<job_state> state;
     request_metrics* totals;
     time_point since;
-    bool replaces = false;
   };
 
-  template <class Request>
-  std::uint64_t begin(const Request& request, completion<typename Request::reply> reply);
   void finish(std::uint64_t id, result<job_result> outcome);
   void give_up(std::uint64_t id, failure why);
 

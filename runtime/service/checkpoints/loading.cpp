@@ -27,12 +27,12 @@ public:
   loading(const load& request, int world_size, job_state& job)
       : job_{job}, source_{storage::open_checkpoint(request.path)},
         plan_{plan_load(request, source_, world_size)} {
+    if (request.unnamed)
+      return;
     awaited<done> checked;
-    job_.in_world([all = plan_, replaces = request.replace,
-                   tell = checked.handler()](const world_parts& world) {
-      std::optional<failure> taken;
-      for (const auto& each : all)
-        taken = taken ? taken : world.names.check_free(each.buffer.rank(), each.name, replaces);
+    job_.in_world([all = std::vector<named_buffer>{plan_.begin(), plan_.end()},
+                   replaces = request.replace, tell = checked.handler()](const world_parts& world) {
+      const auto taken = world.names.check_all(all, replaces);
       tell(taken ? result<done>{*taken} : done{});
     });
     checked.take();
@@ -158,7 +158,10 @@ job_body begin_job(const load& request, const job_state& job) {
     if (std::error_code unknown; !std::filesystem::exists(own.path, unknown) && !unknown)
       throw request_failed{
           {errc::not_found, no_rank, "there is no checkpoint " + storage::in_quotes(own.path)}};
-    return loading{own, world_size, state}.run();
+    auto loaded = loading{own, world_size, state}.run();
+    loaded.replace = own.replace;
+    loaded.unnamed = own.unnamed;
+    return loaded;
   };
 }
 

@@ -1,4 +1,5 @@
-// A file's metadata "regroup" is JSON with a `version`, and under `tensors` a record for each
+// A file's metadata "regroup" is JSON with a `version`, the `ranks` of the save if it has named
+// any, and under `tensors` a record for each
 // tensor: its `ranks`, and where they apply its buffers' `name`, `dimension`, `parts` and `sealed`.
 
 #include "runtime/service/checkpoints/plans.hpp"
@@ -145,13 +146,18 @@ saved_tensor join_buffers(std::string key, spread how, std::vector<const named_b
 std::vector<saved_tensor> choose_tensors(const save& request, std::span<const named_buffer> named) {
   name_filter filter{request.names, request.layouts};
   std::map<std::string, std::vector<const named_buffer*>> by_name;
+  const auto place_of = [&](const named_buffer* each) {
+    return std::ranges::find(request.ranks, each->buffer.rank());
+  };
   for (const auto& each : named) {
-    if (auto name = each.name.substr(request.prefix.size()); filter.takes(name))
+    const bool on_ranks = request.ranks.empty() || place_of(&each) != request.ranks.end();
+    if (auto name = each.name.substr(request.prefix.size()); on_ranks && filter.takes(name))
       by_name[std::move(name)].push_back(&each);
   }
   filter.check_all_used();
   std::vector<saved_tensor> tensors;
-  for (const auto& [name, buffers] : by_name) {
+  for (auto& [name, buffers] : by_name) {
+    std::ranges::stable_sort(buffers, {}, place_of);
     if (const auto* layout = filter.layout_of(name); layout != nullptr || buffers.size() == 1) {
       tensors.push_back(
           join_buffers(name, {name, {}, layout != nullptr ? *layout : tensor_layout{}}, buffers));
@@ -183,9 +189,12 @@ json record_of(const saved_tensor& tensor) {
   return record;
 }
 
-void add_file(save_plan& plan, std::string name, std::span<saved_tensor> tensors) {
+void add_file(save_plan& plan, std::string name, std::span<saved_tensor> tensors,
+              const std::vector<rank_id>& ranks) {
   storage::safetensors_header header;
   json own{{"version", format_version}};
+  if (!ranks.empty())
+    own["ranks"] = ranks;
   for (const auto& each : tensors) {
     header.tensors.push_back(each.info);
     own["tensors"][each.info.name] = record_of(each);
@@ -209,10 +218,25 @@ void add_file(save_plan& plan, std::string name, std::span<saved_tensor> tensors
   plan.files.push_back({std::move(name), std::move(layout.preamble), layout.file_size});
 }
 
+/// What the metadata of a checkpoint's files says.
+struct saved_records {
+  std::map<std::string, spread> tensors;
+  /// These are the save's ranks, in its order, if it has named any.
+  std::vector<rank_id> ranks;
+};
+
+/// A list that is too long, or a rank that is too high, stays so.
+void take_rank(std::vector<rank_id>& to, const storage::json_item& item) {
+  if (item.is == storage::json_item::kind::array)
+    to.clear();
+  else if (to.size() <= max_ranks)
+    to.push_back(static_cast<rank_id>(std::min<std::uint64_t>(item.number, max_ranks)));
+}
+
 void take_field(spread& to, const storage::json_item& item) {
   const auto& field = item.path[2];
-  if (field == "ranks" && item.path.size() == 4 && to.ranks.size() <= max_ranks)
-    to.ranks.push_back(static_cast<rank_id>(std::min<std::uint64_t>(item.number, max_ranks)));
+  if (field == "ranks")
+    take_rank(to.ranks, item);
   else if (field == "name")
     to.name = item.text;
   else if (field == "dimension")
@@ -223,7 +247,7 @@ void take_field(spread& to, const storage::json_item& item) {
     to.sealed = item.number != 0;
 }
 
-void read_records(const storage::shard& from, std::map<std::string, spread>& to) {
+void read_records(const storage::shard& from, saved_records& to) {
   std::string own;
   if (!from.header.metadata.empty())
     storage::read_json_object(from.header.metadata, "the metadata", [&](const auto& item) {
@@ -236,26 +260,38 @@ void read_records(const storage::shard& from, std::map<std::string, spread>& to)
   storage::read_json_object(own, subject, [&](const storage::json_item& item) {
     if (item.path[0] == "version" && item.number != format_version)
       refuse("{} has version {}, and this release reads {}", subject, item.number, format_version);
-    if (item.path[0] == "tensors" && item.path.size() > 2 && to.size() <= most_named_buffers)
-      take_field(to[item.path[1]], item);
+    if (item.path[0] == "ranks")
+      take_rank(to.ranks, item);
+    if (item.path[0] == "tensors" && item.path.size() > 2 &&
+        to.tensors.size() <= most_named_buffers)
+      take_field(to.tensors[item.path[1]], item);
   });
 }
 
-/// `saved_from` holds all ranks that the records name.
+/// Returns the ranks in the order in which others take their place. It is empty if all tensors are
+/// from one rank, which the save has not named, so that any number of ranks can have them.
+std::vector<rank_id> ranks_in_order(const saved_records& saved) {
+  std::set<rank_id> all;
+  for (const auto& [key, each] : saved.tensors)
+    all.insert(each.ranks.begin(), each.ranks.end());
+  return !saved.ranks.empty() || all.size() == 1 ? saved.ranks
+                                                 : std::vector(all.begin(), all.end());
+}
+
 spread spread_of(const std::string& key, spread recorded, const load& request,
-                 const std::set<rank_id>& saved_from) {
+                 std::span<const rank_id> saved_from) {
   recorded.name = recorded.name.empty() ? key : recorded.name;
   if (request.ranks.empty())
     return recorded;
-  if (recorded.ranks.size() != 1 || saved_from.size() == 1) {
+  if (recorded.ranks.size() != 1 || saved_from.empty()) {
     recorded.ranks = request.ranks;
     return recorded;
   }
-  if (saved_from.size() != request.ranks.size())
+  const auto place = std::ranges::find(saved_from, recorded.ranks.front());
+  if (saved_from.size() != request.ranks.size() || place == saved_from.end())
     refuse("tensor {} is one rank's own, of {}, and ranks holds {}", in_quotes(key),
            saved_from.size(), request.ranks.size());
-  const auto place = std::distance(saved_from.begin(), saved_from.find(recorded.ranks.front()));
-  recorded.ranks = {request.ranks[static_cast<std::size_t>(place)]};
+  recorded.ranks = {request.ranks[static_cast<std::size_t>(place - saved_from.begin())]};
   return recorded;
 }
 
@@ -275,6 +311,9 @@ save_plan plan_save(const save& request, std::span<const named_buffer> named) {
     filled += each.info.bytes;
     total += each.info.bytes;
   }
+  if (shards.size() > storage::most_files)
+    refuse("shard_bytes would make {} shards, and the limit is {}", shards.size(),
+           storage::most_files);
   save_plan plan;
   json index{{"metadata", {{"total_size", total}}}};
   for (const auto shard : shards) {
@@ -282,7 +321,7 @@ save_plan plan_save(const save& request, std::span<const named_buffer> named) {
         fmt::format("model-{:05}-of-{:05}.safetensors", plan.files.size() + 1, shards.size());
     for (const auto& each : shard)
       index["weight_map"][each.info.name] = name;
-    add_file(plan, name, shard);
+    add_file(plan, name, shard, request.ranks);
   }
   if (request.shard_bytes != 0) {
     const auto text = index.dump(2) + '\n';
@@ -293,12 +332,10 @@ save_plan plan_save(const save& request, std::span<const named_buffer> named) {
 
 std::vector<stored_buffer> plan_load(const load& request, const storage::checkpoint& source,
                                      int world_size) {
-  std::map<std::string, spread> records;
+  saved_records saved;
   for (const auto& shard : source.shards)
-    read_records(shard, records);
-  std::set<rank_id> saved_from;
-  for (const auto& [key, each] : records)
-    saved_from.insert(each.ranks.begin(), each.ranks.end());
+    read_records(shard, saved);
+  const auto saved_from = ranks_in_order(saved);
   std::vector<rank_id> everyone(static_cast<std::size_t>(world_size));
   std::iota(everyone.begin(), everyone.end(), 0);
 
@@ -307,8 +344,8 @@ std::vector<stored_buffer> plan_load(const load& request, const storage::checkpo
   std::set<std::pair<rank_id, std::string>> names;
   const auto add = [&](const storage::tensor_info& tensor, std::size_t file) {
     const auto* layout = filter.layout_of(tensor.name);
-    const auto record = records.find(tensor.name);
-    auto how = record == records.end() ? spread{} : record->second;
+    const auto record = saved.tensors.find(tensor.name);
+    auto how = record == saved.tensors.end() ? spread{} : record->second;
     if (layout != nullptr)
       how = {{}, {}, *layout, how.sealed};
     how = spread_of(tensor.name, std::move(how), request, saved_from);

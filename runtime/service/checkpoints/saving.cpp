@@ -7,6 +7,7 @@
 #include "runtime/service/checkpoints/plans.hpp"
 #include "runtime/service/request_broker.hpp"
 #include "runtime/storage/output_folder.hpp"
+#include "runtime/storage/refuse.hpp"
 
 namespace regroup::service::checkpoints {
 namespace {
@@ -68,26 +69,26 @@ private:
   void submit_copies(std::span<const stored_buffer* const> buffers, const job_state& job) {
     const auto& first = buffers.front()->buffer;
     const auto most = batch_bytes / size_of(first.type());
-    const auto first_batch = batches_.size();
+    auto& batches = lanes_.emplace_back();
     std::size_t total = 0;
     for (const auto* each : buffers) {
       for (std::size_t offset = 0; offset < each->buffer.count();) {
         if (total % most == 0)
-          batches_.emplace_back();
+          batches.emplace_back();
         const auto count = std::min(each->buffer.count() - offset, most - (total % most));
-        batches_.back().pieces.push_back({each, {offset, count}});
+        batches.back().pieces.push_back({each, {offset, count}});
         offset += count;
         total += count;
       }
     }
     // With two host buffers, one batch is copied while another is written.
-    for (auto next = first_batch; next < std::min(first_batch + 2, batches_.size()); ++next) {
+    for (std::size_t next = 0; next < std::min<std::size_t>(2, batches.size()); ++next) {
       const options how{.deadline = job.deadline, .chain = chain::create()};
       const auto staging =
           job.world.broker.allocate_ahead({first.rank(), first.type(), std::min(total, most), how},
                                           staging_.emplace_back().handler());
-      for (auto i = next; i < batches_.size(); i += 2)
-        submit_batch(batches_[i], staging, how, job.world);
+      for (auto i = next; i < batches.size(); i += 2)
+        submit_batch(batches[i], staging, how, job.world);
     }
   }
 
@@ -124,26 +125,42 @@ private:
     std::vector<host_buffer> staging;
     for (auto& each : staging_)
       staging.push_back(each.take());
-    for (auto& [pieces, ready] : batches_) {
+    // One rank's copies may wait for what waits for another's, so whichever is ready goes first.
+    for (duration patience{}; !lanes_.empty();) {
       job.check_wanted();
-      for (auto& each : pieces)
-        await_copy(each);
-      const auto held = ready.take();
-      auto* next = static_cast<std::byte*>(held.data());
-      for (const auto& each : pieces) {
-        const auto size = size_of(each.of->buffer.type());
-        const std::span bytes{next, each.elements.count * size};
-        auto& file = *files[each.of->runs.file];
-        each.of->runs.for_each(each.elements.offset * size, bytes,
-                               [&](std::uint64_t offset, auto run) { file.write(offset, run); });
-        next += bytes.size();
-        written.bytes += bytes.size();
+      const auto ready = std::ranges::find_if(lanes_, [&](const auto& lane) {
+        return lane.front().ready.comes_within(std::exchange(patience, {}));
+      });
+      if (ready == lanes_.end()) {
+        patience = std::chrono::milliseconds{1};
+        continue;
       }
+      written.bytes += write_batch(ready->front(), files);
+      ready->pop_front();
+      if (ready->empty())
+        lanes_.erase(ready);
     }
     for (auto* each : files)
       each->flush();
     job.enter(job_state::phase::committing);
     job.check_wanted();
+    return written;
+  }
+
+  static std::uint64_t write_batch(batch& next, const std::vector<storage::output_file*>& files) {
+    for (auto& each : next.pieces)
+      await_copy(each);
+    const auto held = next.ready.take();
+    std::uint64_t written = 0;
+    for (const auto& each : next.pieces) {
+      const auto size = size_of(each.of->buffer.type());
+      const std::span bytes{static_cast<std::byte*>(held.data()) + written,
+                            each.elements.count * size};
+      auto& file = *files[each.of->runs.file];
+      each.of->runs.for_each(each.elements.offset * size, bytes,
+                             [&](std::uint64_t offset, auto run) { file.write(offset, run); });
+      written += bytes.size();
+    }
     return written;
   }
 
@@ -159,12 +176,17 @@ private:
   bool sharded_;
   save_plan plan_;
   std::vector<awaited<host_buffer>> staging_;
-  std::vector<batch> batches_;
+  /// Each rank and type has its batches in order.
+  std::vector<std::deque<batch>> lanes_;
 };
 
 } // namespace
 
 job_body begin_job(const save& request, const job_state& job) {
+  if (auto wrong = request.ranks.empty()
+                       ? std::nullopt
+                       : runtime::check_rank_list(request.ranks, job.world.settings.ranks))
+    storage::refuse("{}", wrong->cause);
   // The leases of a save that fails end as soon as it does.
   const auto begun =
       std::make_shared<std::unique_ptr<saving>>(std::make_unique<saving>(request, job));

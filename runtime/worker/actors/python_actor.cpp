@@ -12,8 +12,8 @@ namespace {
 /// Owns an actor's views of its buffers.
 class worker_site final : public actor_site {
 public:
-  worker_site(actor_loader& loader, const offer_module& what, bool creates)
-      : loader_{loader}, actor_{what.module}, throwaway_{!creates} {
+  worker_site(actor_loader& loader, const offer_module& what, bool first)
+      : loader_{loader}, actor_{what.module}, throwaway_{!first || what.restored} {
     const auto& setup = loader.link().setup();
     const bool on_gpu = setup.backend == backend_kind::cuda;
     std::tie(place_.group, group_file_) = loader.group();
@@ -21,9 +21,11 @@ public:
               what.member,
               what.members,
               on_gpu ? setup.device : -1,
-              creates,
+              !throwaway_,
               place_.group,
-              group_file_ ? group_file_->get() : -1};
+              group_file_ ? group_file_->get() : -1,
+              first,
+              what.restored};
     device_ = on_gpu ? make_cuda_actor_device(setup.device) : make_host_actor_device();
   }
 
@@ -117,9 +119,9 @@ private:
 /// Owns the instance of an actor in this worker's interpreter.
 class python_actor final : public loaded_module {
 public:
-  python_actor(actor_loader& loader, const offer_module& what, bool creates)
+  python_actor(actor_loader& loader, const offer_module& what, bool first)
       : loader_{loader}, id_{what.module},
-        site_{std::make_shared<worker_site>(loader, what, creates)} {}
+        site_{std::make_shared<worker_site>(loader, what, first)} {}
   python_actor(const python_actor&) = delete;
   python_actor& operator=(const python_actor&) = delete;
   ~python_actor() override { loader_.python().unload(id_); }
@@ -170,7 +172,7 @@ private:
 
 std::unique_ptr<loaded_module> open_python_actor(actor_loader& loader, const offer_module& what,
                                                  std::string_view image, std::uint64_t creation) {
-  auto actor = std::make_unique<python_actor>(loader, what, creation != 0 && !what.restored);
+  auto actor = std::make_unique<python_actor>(loader, what, creation != 0);
   actor->load(image, creation);
   return actor;
 }

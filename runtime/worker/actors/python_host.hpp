@@ -32,6 +32,10 @@ struct actor_place {
   /// The worker's process group, and the descriptor of the file in which that meets, or -1.
   std::uint64_t group = 0;
   int group_file = -1;
+  /// Whether this worker loads the actor for the request that makes it.
+  bool first = false;
+  /// Whether the actor's first state is from a checkpoint.
+  bool restored = false;
 };
 
 /// Is responsible for one actor's memory in one worker. While any worker but the creator loads the
