@@ -26,6 +26,14 @@ namespace regroup::compat {
 
 using io_buffer = caf::byte_buffer;
 
+inline caf::binary_serializer serializer_into(io_buffer& bytes) {
+  return caf::binary_serializer{bytes};
+}
+
+inline caf::binary_deserializer deserializer_of(const io_buffer& bytes) {
+  return caf::binary_deserializer{bytes};
+}
+
 template <class Number>
 void serialize(caf::binary_serializer& to, Number number) {
   std::ignore = to.value(number);
@@ -92,6 +100,14 @@ caf::behavior tolerant(Self* /*self*/, OnError on_error, Handlers... handlers) {
 namespace regroup::compat {
 
 using io_buffer = std::vector<char>;
+
+inline caf::binary_serializer serializer_into(io_buffer& bytes) {
+  return caf::binary_serializer{nullptr, bytes};
+}
+
+inline caf::binary_deserializer deserializer_of(const io_buffer& bytes) {
+  return caf::binary_deserializer{nullptr, bytes};
+}
 
 // GCC 12 warns of a branch in CAF that a single byte never takes.
 #pragma GCC diagnostic push

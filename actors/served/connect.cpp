@@ -203,7 +203,7 @@ private:
           std::make_shared<client_presence>(parts_.socket, how.timeout));
       return std::nullopt;
     }
-    const remote::credentials own{how.certs, "world"};
+    remote::credentials own{how.certs, "world"};
     if (auto problem =
             how.certs.empty() ? "certs is not set, and HOST:PORT needs mutual TLS" : own.check())
       throw request_failed{{errc::invalid_argument, no_rank, std::move(*problem)}};

@@ -21,7 +21,7 @@ connection::connection(std::shared_ptr<channel> link, std::shared_ptr<mapped_mem
                        hooks owner)
     : link_{std::move(link)}, memory_{std::move(memory)}, owner_{std::move(owner)} {}
 
-void connection::submit(asker who, rank_id device, caf::message request) {
+void connection::submit(const asker& who, rank_id device, caf::message request) {
   std::unique_lock lock{mutex_};
   auto refusal = send(who, device, request);
   const auto due = open_.first_due().first;

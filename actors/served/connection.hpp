@@ -23,7 +23,7 @@ public:
   connection(std::shared_ptr<channel> link, std::shared_ptr<mapped_memory> memory, hooks owner);
 
   /// Any thread may call this, once `terms` is known. `device` is `no_rank` for the world.
-  void submit(asker who, rank_id device, caf::message request);
+  void submit(const asker& who, rank_id device, caf::message request);
 
   // The network's thread makes these calls.
 

@@ -43,14 +43,12 @@ inline time_point shifted(time_point time, duration by) {
              : std::max(by > duration{} ? runtime::later(time, by) : time + by, time_point{});
 }
 
+// NOLINTBEGIN(misc-no-recursion): slices and flight records nest, to depths that readers bound
+
 /// `Self` adds overloads of `put` for the handles.
 template <class Self>
 class field_writer : public frame_writer {
 public:
-  /// `clock_offset` is added to each time.
-  field_writer(frame_kind kind, std::size_t limit, duration clock_offset = {})
-      : frame_writer{kind, limit}, clock_offset_{clock_offset} {}
-
   void operator()(const auto&... each) { (static_cast<Self&>(*this).put(each), ...); }
 
   template <class T>
@@ -89,6 +87,12 @@ public:
   }
 
 private:
+  friend Self;
+
+  /// `clock_offset` is added to each time.
+  field_writer(frame_kind kind, std::size_t limit, duration clock_offset = {})
+      : frame_writer{kind, limit}, clock_offset_{clock_offset} {}
+
   duration clock_offset_;
 };
 
@@ -96,8 +100,6 @@ private:
 template <class Self>
 class field_reader : public frame_reader {
 public:
-  field_reader(const frame& from, std::size_t limit) : frame_reader{from, limit} {}
-
   /// `offset` is added to each time from now on.
   void set_clock_offset(duration offset) { clock_offset_ = offset; }
 
@@ -157,15 +159,21 @@ public:
   }
 
 private:
+  friend Self;
+
+  field_reader(const frame& from, std::size_t limit) : frame_reader{from, limit} {}
+
   template <class T>
   static T blank() {
     if constexpr (std::default_initializable<T>)
-      return T{};
+      return T{}; // NOLINT(bugprone-invalid-enum-default-initialization): it is overwritten
     else
       return T{std::size_t{0}};
   }
 
   duration clock_offset_{};
 };
+
+// NOLINTEND(misc-no-recursion)
 
 } // namespace regroup::served

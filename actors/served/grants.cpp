@@ -27,10 +27,10 @@ void grants::grant(const code_ptr& code) {
   ++code_.try_emplace(code->id, code, 0).first->second.second;
 }
 
-void grants::define(std::uint64_t number, sequence steps, std::size_t bytes) {
+void grants::define(std::uint64_t number, const sequence& steps, std::size_t bytes) {
   const std::scoped_lock lock{mutex_};
   if (sequences_.size() == most_sequences || sequence_bytes_ + bytes > most_sequence_bytes ||
-      !sequences_.try_emplace(number, std::move(steps), bytes).second)
+      !sequences_.try_emplace(number, steps, bytes).second)
     throw bad_frame{"it holds too many sequences, or one twice"};
   sequence_bytes_ += bytes;
 }

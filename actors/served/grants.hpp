@@ -23,7 +23,7 @@ public:
   // Each grant is released once. The buffer is a whole allocation.
   void grant(const any_buffer& whole);
   void grant(const code_ptr& code);
-  void define(std::uint64_t number, sequence steps, std::size_t bytes);
+  void define(std::uint64_t number, const sequence& steps, std::size_t bytes);
   void release(frame_kind kind, std::uint64_t number);
   void release_all();
 

@@ -10,6 +10,7 @@
 
 namespace regroup::served {
 
+// NOLINTBEGIN(misc-no-recursion): an event may hold a flight record, whose events hold none
 REGROUP_WIRE_FIELDS(buffer_listing, buffers)
 REGROUP_WIRE_FIELDS(cancel_result, cancelled, too_late)
 REGROUP_WIRE_FIELDS(client_status, id, address, pid, connected, open_requests, buffers, leases)
@@ -117,13 +118,19 @@ public:
   }
 
   void take(std::shared_ptr<const flight_record>& to) {
-    if (next<bool>())
-      to = std::make_shared<const flight_record>(next<flight_record>());
+    if (!next<bool>())
+      return;
+    if (std::exchange(has_flight_, true))
+      throw bad_frame{"a flight record holds another"};
+    to = std::make_shared<const flight_record>(next<flight_record>());
   }
 
 private:
   held_handles& handles_;
+  bool has_flight_ = false;
 };
+
+// NOLINTEND(misc-no-recursion)
 
 template <class... Replies>
 std::optional<any_reply> first_of(const caf::message& message) {

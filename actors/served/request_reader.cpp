@@ -7,6 +7,7 @@
 namespace regroup::served {
 namespace {
 
+// NOLINTBEGIN(misc-no-recursion): slices nest at most 8 deep
 class request_reader : public field_reader<request_reader> {
 public:
   request_reader(const frame& from, grants& handles)
@@ -120,6 +121,8 @@ private:
   std::size_t head_bytes_;
   int depth_ = 0;
 };
+
+// NOLINTEND(misc-no-recursion)
 
 template <class Request>
 void read_as(request_reader& from, const frame& whole, const receiving& how, read_request& to) {

@@ -8,6 +8,7 @@
 namespace regroup::served {
 namespace {
 
+// NOLINTBEGIN(misc-no-recursion): slices nest at most 8 deep
 class request_writer : public field_writer<request_writer> {
 public:
   explicit request_writer(const sending& how)
@@ -58,6 +59,8 @@ private:
   held_handles& handles_;
   sequence defined_;
 };
+
+// NOLINTEND(misc-no-recursion)
 
 /// A request that waits in a queue, or at a server that is stopped, must not start late.
 template <class Request>
@@ -135,7 +138,9 @@ template <class... Requests>
 written_request write_any(caf::message& message, sending& how,
                           detail::type_list<Requests...> /*all*/) {
   written_request (*write)(caf::message&, sending&) = nullptr;
-  if (!((message.match_elements<Requests>() && (write = &write_as<Requests>, true)) || ...))
+  const bool known =
+      ((message.match_elements<Requests>() && (write = &write_as<Requests>, true)) || ...);
+  if (!known)
     return {.refusal = failure{errc::invalid_argument, no_rank, "the message is no request"}};
   return write(message, how);
 }

@@ -27,7 +27,7 @@ std::optional<remote::credentials> check_access(const server_config& access) {
     reject(fmt::format("listen is {}, which is not HOST:PORT", runtime::quote(access.listen)));
   if (access.certs.empty())
     reject("certs is not set, and listen needs mutual TLS: regroup certs DIR makes a set");
-  const remote::credentials own{access.certs, "node"};
+  remote::credentials own{access.certs, "node"};
   if (auto problem = own.check())
     reject(std::move(*problem));
   return own;

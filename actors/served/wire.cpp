@@ -60,7 +60,8 @@ frame frame_writer::finish() {
 }
 
 frame_reader::frame_reader(const frame& from, std::size_t limit)
-    : from_{from}, source_{nullptr, from.head}, item_bytes_left_{limit}, kind_{take_byte()} {}
+    : from_{from}, source_{compat::deserializer_of(from.head)}, item_bytes_left_{limit},
+      kind_{take_byte()} {}
 
 std::uint8_t frame_reader::take_byte() {
   std::uint8_t number = 0;
@@ -153,7 +154,7 @@ void frame_assembler::take(std::span<const std::byte> bytes,
 }
 
 void frame_assembler::begin_frame() {
-  caf::binary_deserializer lengths{nullptr, next_.head};
+  auto lengths = compat::deserializer_of(next_.head);
   std::uint64_t head = 0;
   std::uint64_t tail = 0;
   if (!compat::deserialize(lengths, head) || !compat::deserialize(lengths, tail) ||

@@ -70,7 +70,7 @@ public:
 
 private:
   frame made_;
-  caf::binary_serializer sink_{nullptr, made_.head};
+  caf::binary_serializer sink_ = compat::serializer_into(made_.head);
   std::size_t limit_;
   std::size_t item_bytes_ = 0;
 };

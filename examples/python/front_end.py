@@ -47,7 +47,7 @@ class Conversations(Generator):
     @regroup.batched(SLOTS)
     @regroup.writes_only(lambda name, slot, position: {"cache": [(slot, position)]})
     def advance(self, names: list[str], slots: list[int], positions: list[int]) -> list[int]:
-        owns = [self.state.get(name) for name in names]
+        owns = [self.state.get(name, False) for name in names]
         if any(not own or own.slot != slot for own, slot in zip(owns, slots, strict=True)):
             raise LookupError("the conversation has made room for others: send it again")
         given = [own.tokens[position] for own, position in zip(owns, positions, strict=True)]

@@ -104,9 +104,9 @@ public:
     if (!peer_) {
       peer_ = raw_peer::dial(socket_);
       last_id_ = 0;
-      peer_->say(hello_of().bytes());
+      peer_.value().say(hello_of().bytes());
       for (const auto& each : std::span{corpus_}.first(opening_requests))
-        peer_->say(numbered(each).bytes());
+        peer_.value().say(numbered(each).bytes());
       if (!is_answered())
         throw std::runtime_error{"the server has hung up on a client that did nothing wrong"};
     }
@@ -114,7 +114,7 @@ public:
     auto mutant = original;
     for (auto left = below(4); left != 0; --left)
       mutate(mutant);
-    peer_->say(numbered(is_safe(mutant, original) ? mutant : original).bytes());
+    peer_.value().say(numbered(is_safe(mutant, original) ? mutant : original).bytes());
     if (!is_answered())
       peer_.reset();
     return peer_.has_value();

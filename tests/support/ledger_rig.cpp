@@ -129,7 +129,7 @@ void ledger_rig::send(rank_id rank, const command& what, byte_view tail) {
     worker_of(rank).drops.push_back(dropped->arena);
   else if (const auto* leave = std::get_if<disconnect>(&what))
     worker_of(rank).disconnects.push_back(leave->comm);
-  else if (const auto* join = std::get_if<connect>(&what))
+  else if (const auto* join = std::get_if<runtime::connect>(&what))
     set_up_answers_.emplace_back(rank, connected{join->comm});
   else if (const auto* grow = std::get_if<create_arena>(&what))
     set_up_answers_.emplace_back(rank, grow->bytes <= largest_arena

@@ -177,16 +177,17 @@ public:
   void finish_strikes(json& report) {
     if (!striker_)
       return;
+    auto& striker = *striker_;
     const auto is_over = [&] {
       if (interrupted != 0 || !tally().read().clean())
-        striker_->finish_soon();
-      return striker_->finished();
+        striker.finish_soon();
+      return striker.finished();
     };
     while (!wait_until(is_over)) {
     }
-    report["clients"] = {{"kills", striker_->kills()},
-                         {"stops", striker_->stops()},
-                         {"cut_leases", striker_->cut_leases()}};
+    report["clients"] = {{"kills", striker.kills()},
+                         {"stops", striker.stops()},
+                         {"cut_leases", striker.cut_leases()}};
   }
 
   /// Returns whether every client has finished its last round, and all memory and sessions are
@@ -363,7 +364,8 @@ chaos::holdings leaked_since(const chaos::holdings& before) {
         throw;
     }
   }
-  const auto at_work = chaos::spawn_client(stage->world.home_system(), stage, seed, 1021);
+  [[maybe_unused]] const auto at_work =
+      chaos::spawn_client(stage->world.home_system(), stage, seed, 1021);
   chaos::use_shared_memory(world, stage->tally, seed);
   for (const auto& problem : stage->tally.read().problems)
     print_line(stderr, "FAILED in a client: " + problem);

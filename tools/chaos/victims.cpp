@@ -91,7 +91,7 @@ void victim_striker::strike_one(const std::stop_token& stop) {
 
 void victim_striker::check_page(const any_buffer& page) {
   const auto read = world_.submit(download{page}).get();
-  if (read && std::ranges::count(read->as<word>(), read->as<word>().front()) != page_words)
+  if (read && std::ranges::min(read->as<word>()) != std::ranges::max(read->as<word>()))
     findings_.found({true, "what a killed client had half written could be read"});
   if (!read && read.error().code == errc::data_lost) {
     ++cut_leases_;

@@ -36,7 +36,7 @@ bool run_serve(shared_flags shared, serve_flags flags, json& report) {
   const auto ending = block_ending_signals();
 
   probes http{flags.http};
-  running_world world{settings, flags.access};
+  const running_world world{settings, flags.access};
   const auto answering = http.answer_for(world.client());
   world.on_end([] { ::kill(::getpid(), SIGTERM); });
   report["addresses"] = world.addresses();

@@ -49,6 +49,9 @@ private:
 struct job_state {
   enum class phase : std::uint8_t { running, given_up, committing };
 
+  job_state(const world_parts& parts, std::shared_ptr<release_queue> to_world, time_point due)
+      : world{parts}, errands{std::move(to_world)}, deadline{due} {}
+
   /// Has the world run `errand` with its parts, unless it has ended.
   template <class Errand>
   void in_world(Errand errand) const {

@@ -34,8 +34,8 @@ void job_table::start(const Request& request, completion<typename Request::reply
   const auto& ledger = world_.broker.ledger();
   const auto id = ++last_id_;
   const auto limit = request.timeout.value_or(world_.settings.timeout);
-  const std::shared_ptr<job_state> state{
-      new job_state{world_, errands_, runtime::later(ledger.now(), limit)}};
+  const auto state =
+      std::make_shared<job_state>(world_, errands_, runtime::later(ledger.now(), limit));
   open_.emplace(id, open_job{std::move(reply), state, &counts_.of<Request>(), ledger.now()});
   const auto body = attempt<job_body>([&]() -> result<job_body> {
     if (auto closed = ledger.check_open())

@@ -157,7 +157,8 @@ std::vector<saved_tensor> choose_tensors(const save& request, std::span<const na
   filter.check_all_used();
   std::vector<saved_tensor> tensors;
   for (auto& [name, buffers] : by_name) {
-    std::ranges::stable_sort(buffers, {}, place_of);
+    if (!request.ranks.empty())
+      std::ranges::sort(buffers, {}, place_of);
     if (const auto* layout = filter.layout_of(name); layout != nullptr || buffers.size() == 1) {
       tensors.push_back(
           join_buffers(name, {name, {}, layout != nullptr ? *layout : tensor_layout{}}, buffers));

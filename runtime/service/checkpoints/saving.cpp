@@ -123,6 +123,7 @@ private:
       files[i]->write(0, std::as_bytes(std::span{plan_.files[i].preamble}));
     }
     std::vector<host_buffer> staging;
+    staging.reserve(staging_.size());
     for (auto& each : staging_)
       staging.push_back(each.take());
     // One rank's copies may wait for what waits for another's, so whichever is ready goes first.
