@@ -8,6 +8,7 @@
 
 #include <sys/socket.h>
 #include <sys/un.h>
+#include <unistd.h>
 
 #include <optional>
 #include <string>
@@ -49,7 +50,8 @@ inline raw_frame raw_request(std::uint64_t id, std::size_t number, const std::st
           big_endian(number) + fields};
 }
 
-/// Owns one end of a connection, and blocks.
+/// Owns one end of a connection, and blocks. A worker's exit can interrupt a call that has a time
+/// limit, even with no handler for SIGCHLD.
 class raw_peer {
 public:
   explicit raw_peer(runtime::unique_fd connected) : socket_{std::move(connected)} {
@@ -79,9 +81,15 @@ public:
 
   const runtime::unique_fd& socket() const { return socket_; }
 
-  bool say(const std::string& bytes) const {
-    return std::cmp_equal(::send(socket_.get(), bytes.data(), bytes.size(), MSG_NOSIGNAL),
-                          bytes.size());
+  bool say(std::string_view bytes) const {
+    while (!bytes.empty()) {
+      const auto sent =
+          TEMP_FAILURE_RETRY(::send(socket_.get(), bytes.data(), bytes.size(), MSG_NOSIGNAL));
+      if (sent < 0)
+        return false;
+      bytes.remove_prefix(static_cast<std::size_t>(sent));
+    }
+    return true;
   }
 
   /// Returns nothing once the other side has hung up. Throws if that stays silent.
@@ -96,10 +104,15 @@ public:
 private:
   std::string take(std::size_t count) const {
     std::string bytes(count, '\0');
-    const auto got = count == 0 ? 0 : ::recv(socket_.get(), bytes.data(), count, MSG_WAITALL);
-    if (got < 0 && errno != ECONNRESET)
-      runtime::throw_errno("recv");
-    return bytes.substr(0, static_cast<std::size_t>(std::max<ssize_t>(got, 0)));
+    for (std::size_t has = 0; has < count;) {
+      const auto got = TEMP_FAILURE_RETRY(::recv(socket_.get(), &bytes[has], count - has, 0));
+      if (got < 0 && errno != ECONNRESET)
+        runtime::throw_errno("recv");
+      if (got <= 0)
+        return bytes.substr(0, has);
+      has += static_cast<std::size_t>(got);
+    }
+    return bytes;
   }
 
   runtime::unique_fd socket_;
