@@ -61,7 +61,7 @@ def main() -> int:
     parser.add_argument("--jobs", type=int, default=1 if on_gpu else min(cores + 1, 8))
     given = parser.parse_args()
 
-    shared = "".join(f"~{tag}" for tag in ALONE)
+    shared = "".join(f"~{tag}" for tag in (*ALONE, "[.]"))  # A file's tag would show hidden tests.
     listing = [given.program, "--filenames-as-tags", "--list-tags", shared]
     # Catch2 2 exits with the number of tags.
     tags = subprocess.run(listing, capture_output=True, text=True, check=False).stdout

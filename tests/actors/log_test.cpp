@@ -78,7 +78,7 @@ TEST_CASE("a sink that blocks or throws holds up no request, and its losses are 
   world.check_working();
 }
 
-TEST_CASE("a sink that never returns holds up the exit only for fence_grace", "[log]") {
+TEST_CASE("a sink that never returns holds up the exit only for fence_grace", "[log][local]") {
   auto settings = test_config(1, engine_kind::direct);
   std::promise<void> unblock;
   const auto calls = std::make_shared<std::atomic<int>>();

@@ -184,6 +184,12 @@ private:
   std::uint64_t last_id_ = 0;
 };
 
+/// A mutant may turn into a sound `rebuild_context`.
+bool is_trouble(const log_record& record) {
+  return record.from_worker ||
+         (record.text.starts_with("fault") && record.text.find("(requested)") == std::string::npos);
+}
+
 void run(std::size_t frames, std::uint64_t seed) {
   const code::scratch_folder folder;
   const auto socket = folder.path() + "/socket";
@@ -203,7 +209,7 @@ void run(std::size_t frames, std::uint64_t seed) {
                               .host_buffer_limit = room,
                               .log =
                                   [&](const log_record& record) {
-                                    if (record.from_worker || record.text.starts_with("fault")) {
+                                    if (is_trouble(record)) {
                                       fmt::print(stderr, "{}\n", record.text);
                                       ++faults;
                                     }

@@ -318,7 +318,8 @@ chaos::tally::figures weather(running_world& world, testing::harness& faults,
   for (const char* held : {"descriptors", "threads"}) {
     const auto& levels = report["levels"];
     if (!levels.empty() && at_rest[held] > (2 * levels.front()["service"][held].get<int>()) + 16)
-      problem = fmt::format("the service's {} do not level off", held);
+      problem = fmt::format("the service's {} do not level off: it has {} at rest", held,
+                            at_rest[held].get<int>());
   }
   if (!problem.empty())
     figures.problems.push_back(problem);

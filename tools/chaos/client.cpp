@@ -58,7 +58,9 @@ public:
 
   using event_based_actor::enqueue;
 
+  /// The world hears that sequences have ended when a buffer next goes.
   void on_exit() override {
+    sequences_.clear();
     buffers_.clear();
     *state_ = last_round_ && open_ == 0 ? client_state::finished : client_state::killed;
   }
