@@ -48,6 +48,7 @@ void mapped_memory::open(const granted_lease& granted, const any_buffer& leased,
     };
     then(caf::make_message(leased_buffer{
         std::make_shared<leased_buffer::state>(leased, memory, device, std::move(finish))}));
+    self->note_arrived(number);
   });
 }
 
@@ -91,30 +92,38 @@ void mapped_memory::reach(const memory_place& where, const reached& then) {
 
 bool mapped_memory::hand_out(std::uint64_t lease) {
   const std::scoped_lock lock{mutex_};
-  return !leaving_ && leases_.emplace(lease, false).second;
+  return !leaving_ && leases_.emplace(lease, stage::arriving).second;
+}
+
+void mapped_memory::note_arrived(std::uint64_t lease) {
+  const std::scoped_lock lock{mutex_};
+  if (const auto own = leases_.find(lease); own != leases_.end() && own->second == stage::arriving)
+    own->second = stage::held;
+  settled_.notify_all();
 }
 
 void mapped_memory::begin_ending(std::uint64_t lease) {
   const std::scoped_lock lock{mutex_};
-  leases_.at(lease) = true;
+  leases_.at(lease) = stage::ending;
 }
 
 void mapped_memory::end_lease(channel& to_server, std::uint64_t lease, runtime::lease_outcome how) {
   const std::scoped_lock lock{mutex_};
   leases_.erase(lease);
   to_server.send(notice(frame_kind::end_lease, {lease, static_cast<std::uint64_t>(how)}), true);
-  ended_.notify_all();
+  settled_.notify_all();
 }
 
 void mapped_memory::leave(channel& to_server, duration limit) {
   std::unique_lock lock{mutex_};
-  ended_.wait_until(lock, runtime::later(std::chrono::steady_clock::now(), limit), [this] {
-    return std::ranges::none_of(leases_, [](const auto& each) { return each.second; });
-  });
   leaving_ = true;
+  settled_.wait_until(lock, runtime::later(std::chrono::steady_clock::now(), limit), [this] {
+    return std::ranges::all_of(leases_,
+                               [](const auto& each) { return each.second == stage::held; });
+  });
   frame_writer held{frame_kind::last_leases};
   held.put_count(leases_.size(), sizeof(std::uint64_t));
-  for (const auto& [number, ending] : leases_)
+  for (const auto& [number, now] : leases_)
     held.put_number(number);
   to_server.send(held.finish());
 }

@@ -24,17 +24,21 @@ public:
   void open(const granted_host_buffer& granted, const delivery& then);
   void forget_arena(std::uint64_t number) { arenas_.erase(number); }
 
-  /// Waits, for at most `limit`, for the leases that are ending. It then tells the server which are
-  /// still held, and hands out no more.
+  /// Hands out no more leases, and waits, for at most `limit`, for those that are arriving or
+  /// ending. It then tells the server which are still held.
   void leave(channel& to_server, duration limit);
   /// Call this once the connection's thread has ended.
   void finish();
 
 private:
+  /// A lease that nobody waits for ends as it arrives.
+  enum class stage : std::uint8_t { arriving, held, ending };
+
   using reached = std::function<void(const runtime::memory_mapper::outcome&, int device)>;
 
   void reach(const memory_place& where, const reached& then);
   bool hand_out(std::uint64_t lease);
+  void note_arrived(std::uint64_t lease);
   void begin_ending(std::uint64_t lease);
   void end_lease(channel& to_server, std::uint64_t lease, runtime::lease_outcome how);
 
@@ -43,9 +47,9 @@ private:
   std::map<std::uint64_t, std::shared_ptr<runtime::service_arena>> arenas_;
 
   std::mutex mutex_;
-  std::condition_variable ended_;
-  /// These are the leases that have been handed out, each with whether it is ending.
-  std::map<std::uint64_t, bool> leases_;
+  std::condition_variable settled_;
+  /// These are the leases that have been handed out.
+  std::map<std::uint64_t, stage> leases_;
   bool leaving_ = false;
 };
 

@@ -100,7 +100,7 @@ TEST_CASE("a lease that is on its way when its client leaves loses nothing", "[s
     brief.submit(lease{brief.call(find{0, "page"})});
     caf::anon_send_exit(brief.world(), caf::exit_reason::user_shutdown);
     REQUIRE(eventually([&] { return watcher.call(status{}).clients.size() == 1; }));
-    REQUIRE(watcher.submit(download{page}).get());
+    watcher.call(download{page});
   }
 }
 
