@@ -17,6 +17,10 @@
 namespace regroup::test {
 namespace {
 
+/// A node holds all descriptors below this for good. `poll` refuses to watch more than the limit,
+/// which must therefore cover those of a worker and a spare.
+constexpr rlim_t no_room_on_node = 12;
+
 /// Lowers a soft limit of this process, or of one of its workers, for as long as it lives.
 class scoped_limit {
 public:
@@ -287,7 +291,7 @@ TEST_CASE("a node that has no descriptor for a module refuses it, and loses noth
   world.await_spares();
   const load_library load{program_path("regroup-test-tasks.so")};
   {
-    const scoped_limit limit{RLIMIT_NOFILE, 3, nodes[0].pid()};
+    const scoped_limit limit{RLIMIT_NOFILE, no_room_on_node, nodes[0].pid()};
     CHECK(world.refusal(load).code == errc::load_failed);
   }
   world.check_unchanged(in);
@@ -303,7 +307,7 @@ TEST_CASE("a sequence that a node cannot store goes on step by step", "[limits][
   const sequence step{{fill{data, value_parameter{0}}}};
   world->call(run_sequence{step, {}, {1U}});
   world.await_spares();
-  const scoped_limit limit{RLIMIT_NOFILE, 3, nodes[0].pid()};
+  const scoped_limit limit{RLIMIT_NOFILE, no_room_on_node, nodes[0].pid()};
   CHECK(world.refusal(run_sequence{step, {}, {2U}}).code == errc::out_of_memory);
   world->call(run_sequence{step, {}, {3U}});
   CHECK(world->call(download{data}).as<std::uint32_t>()[0] == 3);
