@@ -114,6 +114,8 @@ regroup_exe = executable(
   'bench/workload.cpp',
   'chaos/census.cpp',
   'chaos/name_user.cpp',
+  'chaos/plan.cpp',
+  'chaos/verdict.cpp',
   'chaos/victims.cpp',
   'command/allreduce.cpp',
   'command/check.cpp',

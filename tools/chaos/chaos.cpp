@@ -3,6 +3,8 @@
 #include "tools/chaos/census.hpp"
 #include "tools/chaos/client.hpp"
 #include "tools/chaos/name_user.hpp"
+#include "tools/chaos/plan.hpp"
+#include "tools/chaos/verdict.hpp"
 #include "tools/chaos/victims.hpp"
 #include "tools/code/scratch_folder.hpp"
 #include "tools/command/progress_bar.hpp"
@@ -50,54 +52,6 @@ void calm_down_on_signal() {
   once.sa_flags = static_cast<int>(SA_RESETHAND | SA_RESTART);
   for (const int number : {SIGINT, SIGTERM})
     ::sigaction(number, &once, nullptr);
-}
-
-bool survivable(fault_kind what, const config& settings) {
-  return settings.isolation == isolation_kind::process ||
-         (what != fault_kind::illegal_address && what != fault_kind::trap);
-}
-
-testing::plan choose_plan(const chaos_flags& flags, const config& settings) {
-  if (!flags.plan.empty()) {
-    try {
-      return testing::load_plan(flags.plan);
-    } catch (const std::invalid_argument& problem) {
-      throw bad_input{fmt::format("--plan: {}", problem.what())};
-    }
-  }
-  testing::plan_recipe recipe{flags.seed.value_or(std::random_device{}()),
-                              flags.seconds > 0 ? testing::longest_plan : flags.faults,
-                              settings.ranks};
-  recipe.stall = 2 * (settings.run_limit + settings.fence_grace);
-  for (int kind = 0; kind <= static_cast<int>(fault_kind::client_exit); ++kind) {
-    if (const auto what = static_cast<fault_kind>(kind);
-        what != fault_kind::hang && survivable(what, settings) &&
-        (what != fault_kind::client_exit || flags.clients == 0))
-      recipe.kinds.push_back(what);
-  }
-  for (int at = 0; at < static_cast<int>(point::shutdown); ++at)
-    recipe.points.push_back(static_cast<point>(at));
-  return testing::random_plan(recipe);
-}
-
-void require_fit(const testing::plan& plan, const config& settings, bool served) {
-  for (const auto& wave : plan.waves) {
-    for (const auto& each : wave) {
-      const char* problem = nullptr;
-      if (each.rank >= settings.ranks)
-        problem = "the world has no such rank: give --ranks";
-      else if (!survivable(each.what, settings))
-        problem = "threads cannot survive a kernel's fault";
-      else if (each.what == fault_kind::client_exit && served)
-        problem = "a world cannot end the actors of its server's clients";
-      else if (each.tag != 0)
-        problem = "the requests of chaos have no tags";
-      else if (each.what == fault_kind::error || each.where() == point::shutdown)
-        problem = "chaos checks only what faults do to a running world";
-      if (problem != nullptr)
-        throw bad_input{fmt::format("--plan has {}, but {}", to_string(each), problem)};
-    }
-  }
 }
 
 /// On the direct engine a team's first rank does its work, so each rank leads one.
@@ -264,13 +218,6 @@ private:
   std::optional<chaos::victim_striker> striker_;
 };
 
-json to_json(const chaos::holdings& held) {
-  return {{"processes", held.processes},
-          {"descriptors", held.descriptors},
-          {"threads", held.threads},
-          {"resident_mib", std::round(held.resident_mib * 10) / 10}};
-}
-
 /// Cuts `plan` down to the waves that were armed.
 chaos::tally::figures weather(running_world& world, testing::harness& faults,
                               const config& settings, testing::plan& plan, const chaos_flags& flags,
@@ -381,7 +328,6 @@ bool run_chaos(shared_flags shared, const chaos_flags& flags, json& report) {
   choose_default_ranks(shared);
   const auto settings = impatient(shared.world, planned_placement(shared.world).backend);
   auto plan = choose_plan(flags, settings);
-  require_fit(plan, settings, flags.clients != 0);
   report["seed"] = plan.seed;
   report["levels"] = json::array();
 
@@ -401,50 +347,7 @@ bool run_chaos(shared_flags shared, const chaos_flags& flags, json& report) {
     return weather(world, faults, settings, plan, flags, report);
   }();
   const auto leaked = leaked_since(before);
-
-  auto* out = shared.text();
-  std::map<std::string_view, std::size_t> landed;
-  for (const auto& each : faults.landings())
-    ++landed[name_of(each.fault.what)];
-  for (const auto& [kind, count] : landed)
-    fmt::print(out, "{:<20}{:>6}\n", kind, count);
-  for (const auto* kind : {"kills", "stops"}) {
-    if (report.contains("clients"))
-      fmt::print(out, "client {:<13}{:>6}\n", kind, report["clients"][kind].get<int>());
-  }
-  if (report.contains("standby"))
-    fmt::print(out, "{:<20}{:>6}\n", "takeovers", report["takeovers"].get<int>());
-  if (report.contains("nodes_lost"))
-    fmt::print(out, "{:<20}{:>6}\n", "nodes lost", report["nodes_lost"].get<int>());
-  fmt::print(
-      out,
-      "Seed {}: {} faults, {} requests, {} replies: {} wrong, {} torn, {} late, {} missing, {} "
-      "doubled.\nLeaked: {} processes, {} descriptors, {} threads.\n",
-      plan.seed, faults.landings().size(), found.requests, found.replies, found.wrong, found.torn,
-      found.late, found.missing, found.doubled, leaked.processes, leaked.descriptors,
-      leaked.threads);
-  report.update({{"requests", found.requests},
-                 {"replies", found.replies},
-                 {"wrong", found.wrong},
-                 {"torn", found.torn},
-                 {"late", found.late},
-                 {"missing", found.missing},
-                 {"doubled", found.doubled},
-                 {"errors", found.errors},
-                 {"faults", landed},
-                 {"leaked", to_json(leaked)},
-                 {"problems", found.problems}});
-  report["leaked"].erase("resident_mib");
-  if (found.problems.empty() && leaked.processes == 0 && leaked.descriptors == 0 &&
-      leaked.threads == 0)
-    return true;
-  for (const auto& problem : found.problems)
-    fmt::print(out, "FAILED: {}\n", problem);
-  fmt::print(out,
-             "To run it again, save this and give it to --plan, with the same other flags:\n{}",
-             testing::to_json(plan));
-  report["plan"] = json::parse(testing::to_json(plan));
-  return false;
+  return give_verdict(plan, faults.landings(), found, leaked, shared.text(), report);
 }
 
 } // namespace regroup::cli
