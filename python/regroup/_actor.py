@@ -24,8 +24,11 @@ class Declaration:
     batch_size: int = 0
 
 
+_UNDECLARED = Declaration()
+
+
 def declaration_of(method: object) -> Declaration:
-    return getattr(method, "_regroup", Declaration())
+    return getattr(method, "_regroup", _UNDECLARED)
 
 
 def public_methods(actor: type) -> dict[str, Declaration]:

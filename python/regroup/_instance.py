@@ -37,7 +37,9 @@ class Instance:
         self.loading = True
         self.layouts: dict[str, tuple[tuple[int, ...], int]] = {}
         self._may_grow = True
+        # The instance is as the record with this stamp says, which holds `_saved` if that is known.
         self._stamp = b""
+        self._saved: object = None
 
     def load(self, name: str, actor_class: bytes, arguments: bytes) -> None:
         self.process.reset(zlib.crc32(name.encode()))
@@ -55,7 +57,7 @@ class Instance:
         self.loading = False
         self.finish_loading()
         if self.place.creates:
-            self._save(True)
+            self._save(True, b"")
 
     def call(self, message: bytes, operands: list[Operand]) -> bytes:
         _pickling.stand_ins = self._stand_ins
@@ -68,7 +70,7 @@ class Instance:
         stamp = self._record.stamp()
         if stamp != self._stamp:
             self._restore()
-            self._stamp = stamp
+            self._stamp, self._saved = stamp, None
         self._may_grow = not declared.read_only and not declared.writes
         if declared.read_only:
             with self._state_unchanged(name):
@@ -76,7 +78,7 @@ class Instance:
         self._stamp = b""
         self.begin_changes(self._may_grow)
         result = self._run(method, declared.batch_size, calls, operands)
-        self._save(self._may_grow)
+        self._save(self._may_grow, stamp)
         return result
 
     def buffer(self, name: str, kind: ElementType, shape: tuple[int, ...], count: int) -> View:
@@ -136,7 +138,8 @@ class Instance:
         if changed:
             raise RuntimeError(f"{method} is read_only, but has changed state")
 
-    def _save(self, everything: bool) -> None:
+    def _save(self, everything: bool, stamp: bytes) -> None:
+        """The record has `stamp`, and keeps it if nothing has changed."""
         try:
             state = self.pickle_state()
         except Exception as problem:
@@ -145,11 +148,12 @@ class Instance:
             ) from problem
         if len(state) > LARGEST_STATE:
             raise ValueError(f"state has {len(state)} bytes, and the limit is {LARGEST_STATE}")
-        if everything:
-            self.save_objects()
-        stamp = os.urandom(16)
-        self._record.write(stamp, pickle.dumps((state, self.process.save())))
-        self._stamp = stamp
+        has_objects = everything and self.save_objects()
+        now = state, self.process.save()
+        if has_objects or now != self._saved:
+            stamp = os.urandom(16)
+            self._record.write(stamp, pickle.dumps(now))
+        self._stamp, self._saved = stamp, now
 
     def _unpicklable_key(self) -> str:
         for key, value in self.actor.state.items():
@@ -185,8 +189,9 @@ class Instance:
     def begin_changes(self, everything: bool) -> None:
         pass
 
-    def save_objects(self) -> None:
-        pass
+    def save_objects(self) -> bool:
+        """Returns whether there are any."""
+        return False
 
     def restore_objects(self) -> None:
         pass

@@ -113,6 +113,23 @@ def test_an_exception_rolls_all_ranks_back_and_costs_no_worker(world):
     assert workers(world) == before
 
 
+def test_a_call_that_changes_only_a_left_over_normal_is_kept(world):
+    class Normals(regroup.Actor):
+        def draw(self, seed=None, fail_on=None):
+            if seed:
+                random.seed(seed)
+            drawn = random.gauss()  # Every other one leaves the generator's words as they are.
+            assert self.rank != fail_on
+            return drawn
+
+    normals, python = world.spawn(Normals), random.Random(5)
+    drawn = [normals.draw(5).result()]
+    for _ in range(4):
+        error_of(normals.draw(fail_on=1), "task_failed")
+        drawn.append(normals.draw().result())
+    assert drawn == [python.gauss() for _ in range(5)]
+
+
 def test_a_spare_takes_over_and_its_init_touches_nothing(world):
     account = world.spawn(Account)
     account.seed()

@@ -100,7 +100,7 @@ class Instance(_instance.Instance):
         if everything:
             self._objects_stamp = b""
 
-    def save_objects(self) -> None:
+    def save_objects(self) -> bool:
         for name, kept in self._roots.items():
             if vars(self.actor).get(name) is not kept:
                 raise RuntimeError(
@@ -112,6 +112,7 @@ class Instance(_instance.Instance):
         data, stamp = self._snapshots.take(syncs), os.urandom(16)
         self._objects.write(stamp, data)
         self._objects_stamp = stamp
+        return True
 
     def restore_objects(self) -> None:
         if (stamp := self._objects.stamp()) != self._objects_stamp:
