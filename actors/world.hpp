@@ -105,6 +105,8 @@ private:
 
   bool polling_ = false;
   time_point polled_{};
+  /// When a call of a Python actor was last seen open.
+  time_point called_{};
   runtime::pacer pacer_{!settings_.nodes.empty()};
   time_point alarm_ = runtime::never;
 

@@ -51,10 +51,14 @@ void world::poll(time_point now) try {
     return;
   }
   const auto& ledger = broker_->ledger();
-  // A Python actor's call is bound by its CPU, which a spinning thread may share a core with.
+  // A Python actor's call is bound by its CPU, which a spinning thread may share a core with. So
+  // the world spins only briefly for its end, and as long for the call that tends to follow.
+  if (ledger.open_calls() != 0)
+    called_ = now;
   const auto busy = [&](duration quiet) {
-    constexpr std::chrono::microseconds call_spin{300};
-    return ledger.open_entries() > (quiet < call_spin ? 0 : ledger.open_calls());
+    constexpr std::chrono::microseconds call_spin{500};
+    return ledger.open_entries() > ledger.open_calls() ||
+           std::max<duration>(quiet, now - called_) < call_spin;
   };
   polling_ = pacer_.poll(*workers_, placement_.backend, now, busy,
                          [&] { return ledger.expects_reports(); });

@@ -46,7 +46,8 @@ public:
     ++*waiters_;
     while (!wait_(0s) && std::chrono::steady_clock::now() - start < std::min(limit, spin))
       std::this_thread::yield();
-    wait_(limit);
+    if (wait_(limit))
+      return true; // It still counts, or the callback would wake Python's thread for nothing.
     --*waiters_;
     return wait_(0s);
   }

@@ -1,7 +1,6 @@
 #include "runtime/worker/comm_thread.hpp"
 
 #include "runtime/base/overloaded.hpp"
-#include "runtime/base/spin.hpp"
 #include "runtime/worker/actors/actor_loader.hpp"
 #include "runtime/worker/binding.hpp"
 
@@ -14,12 +13,9 @@ namespace {
 using namespace std::chrono_literals;
 using clock = std::chrono::steady_clock;
 
-/// For this long after progress, the thread polls without any system call.
+/// For this long after progress, the thread polls without any system call. Then it offers its core
+/// to others between polls.
 constexpr duration busy_spin = 20us;
-/// Then it offers its core to others between polls, for a few times what it costs to be woken.
-/// On the host backend, other workers need that core.
-constexpr duration host_idle_spin = 200us;
-constexpr duration gpu_idle_spin = 1ms;
 /// The thread spins longer while the device has work, whose end no doorbell announces.
 constexpr duration polling_spin = 10ms;
 
@@ -39,9 +35,7 @@ comm_thread::comm_thread(port& link, arena_table& arenas, backend& device, modul
 }
 
 void comm_thread::run() {
-  const bool on_node = !port_.setup().address.str().empty();
-  const auto host_spin = on_node ? spin_across_network(host_idle_spin) : host_idle_spin;
-  const auto idle_spin = port_.setup().backend == backend_kind::cuda ? gpu_idle_spin : host_spin;
+  const auto idle_spin = port_.idle_spin();
   auto last_progress = clock::now();
   for (;;) {
     const auto state = turn();

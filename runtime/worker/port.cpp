@@ -1,5 +1,7 @@
 #include "runtime/worker/port.hpp"
 
+#include "runtime/base/spin.hpp"
+
 #include <poll.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
@@ -39,6 +41,14 @@ unique_fd port::take_descriptor() const {
 void port::announce_ready() {
   shared().ready = 1;
   service_bell_.ring();
+}
+
+duration port::idle_spin() const {
+  using namespace std::chrono_literals;
+  if (setup_.backend == backend_kind::cuda)
+    return 1ms;
+  constexpr duration on_host = 200us; // Other workers need the core.
+  return setup_.address.str().empty() ? on_host : spin_across_network(on_host);
 }
 
 void port::sleep(std::optional<duration> limit) {

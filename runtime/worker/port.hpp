@@ -29,6 +29,10 @@ public:
   /// Returns the next descriptor that the service sent before it started this process.
   unique_fd take_descriptor() const;
 
+  /// How long an idle thread of this worker polls before it sleeps: a few times what it costs to be
+  /// woken.
+  duration idle_spin() const;
+
   /// Sleeps until the doorbell rings or `limit` has passed. Throws if the service has hung up.
   void sleep(std::optional<duration> limit);
 

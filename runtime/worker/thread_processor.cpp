@@ -109,7 +109,7 @@ private:
   /// Being woken takes as long as all the rest of an actor's empty call.
   void spin_for_work() const {
     using std::chrono::steady_clock;
-    const auto end = steady_clock::now() + std::chrono::microseconds{200};
+    const auto end = steady_clock::now() + link_.idle_spin();
     while (!has_work_.load() && steady_clock::now() < end)
       std::this_thread::yield();
   }
