@@ -108,8 +108,24 @@ std::uint32_t sequence_recorder::variable_for(const any_buffer& symbol) {
         {&symbol, add_regions(1, now.type), writer_.memory()[now.allocation.slot].kind});
     made_->regions_.back() = runtime::region_of(now);
     whole_ &= now.count != 0;
+    note_likeness(made_->buffers_.back());
   }
   return known->second;
+}
+
+void sequence_recorder::note_likeness(stored_program::variable_buffer& added) {
+  const auto* slice = slice_in(*added.symbol);
+  if (slice == nullptr || is_variable(slice->whole))
+    return;
+  const auto& id = added.symbol->id();
+  const auto [first, fresh] = known_slicings_.try_emplace(
+      fmt::format("{} {} {}{} {} {}", slice->whole.count(), name_of(id.type), key_of(slice->offset),
+                  key_of(slice->count), id.offset, id.count),
+      added.region);
+  if (fresh)
+    return;
+  added.like = first->second;
+  added.shift = made_->regions_[added.region].range.begin - made_->regions_[added.like].range.begin;
 }
 
 void sequence_recorder::add_touch(const stored_program::touch& next) {

@@ -50,6 +50,7 @@ private:
   std::uint32_t add_regions(std::size_t count, dtype type);
   runtime::patch patch_value(runtime::patch::target to, std::uint32_t at, std::size_t index);
   std::uint32_t variable_for(const any_buffer& symbol);
+  void note_likeness(stored_program::variable_buffer& added);
   patches& note_instruction(std::span<const any_buffer* const> operands);
   void add_touch(const stored_program::touch& next);
   void settle_touches();
@@ -81,6 +82,7 @@ private:
 
   // These find what has been seen before, by a text that says all about it.
   std::map<std::string, std::uint32_t> known_buffers_;
+  std::map<std::string, std::uint32_t> known_slicings_;
   std::map<std::string, std::uint32_t> known_grids_;
   std::map<std::string, std::uint32_t> known_steps_;
   std::set<std::string> known_touches_;

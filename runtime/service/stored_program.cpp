@@ -36,12 +36,18 @@ bool stored_program::write(runtime::program_writer& to, const run_sequence& run,
 
 bool stored_program::bind_buffers(const runtime::allocation_table& memory, bindings& given) {
   return std::ranges::all_of(buffers_, [&](const variable_buffer& each) {
-    const auto now = given.bind(*each.symbol);
-    if (given.problem() || memory.check(now, {}, true))
-      return false;
-    regions_[each.region] = runtime::region_of(now);
-    return memory[now.allocation.slot].kind == each.kind &&
-           regions_[each.region].range.size() >= each.least_bytes;
+    auto& own = regions_[each.region];
+    if (each.like != none) {
+      const auto [begin, end] = regions_[each.like].range;
+      own.range = {begin + each.shift, end + each.shift};
+    } else {
+      const auto now = given.bind(*each.symbol);
+      if (given.problem() || memory.check(now, {}, true) ||
+          memory[now.allocation.slot].kind != each.kind)
+        return false;
+      own = runtime::region_of(now);
+    }
+    return own.range.size() >= each.least_bytes;
   });
 }
 

@@ -37,6 +37,10 @@ private:
     runtime::memory_kind kind;
     /// Steps list ranges up to here.
     std::uint64_t least_bytes = 1;
+    /// Unless this is `none`, an earlier region is sliced alike from a buffer of the same size, as
+    /// the rows of a cache's layers are. This one lies `shift` further on in its own allocation.
+    std::uint32_t like = runtime::none;
+    std::uint64_t shift = 0;
   };
 
   struct variable_value {

@@ -120,6 +120,32 @@ TEST_CASE("a stored sequence refuses what it would have refused at first", "[seq
         errc::invalid_argument);
 }
 
+TEST_CASE("rows that are sliced alike keep to their own buffers", "[sequences][graphs]") {
+  compute_world world{1, direct};
+  const auto from = world.make(0, 5);
+  const auto shared = world.make(0, 100);
+  // Two lie in one allocation, the later one first, and the last is shorter than the rest.
+  const buffer_list layers{shared.slice(55, 40), shared.slice(3, 40), world.make(0, 40),
+                           world.make(0, 39)};
+  std::vector<sequence::step> steps;
+  std::vector<words> due;
+  for (const auto& each : layers) {
+    steps.push_back(world.own.mix(from, slice(each, first_value * 5, 5), 6));
+    due.push_back(world.words_of(each));
+  }
+  const sequence all{steps};
+  const auto source = world.words_of(from);
+  for (const auto row : {3U, 1U, 6U, 0U, 4U}) {
+    world->call(run_sequence{all, {}, {row}});
+    CHECK(mentions(world.refusal(run_sequence{all, {}, {7U}}).cause, "a buffer that has 39"));
+    for (std::size_t i = 0; i < layers.size(); ++i) {
+      std::ranges::transform(source, due[i].begin() + (5 * std::ptrdiff_t{row}),
+                             [](std::uint32_t x) { return (3 * x) + 6; });
+      CHECK(world.words_of(layers[i]) == due[i]);
+    }
+  }
+}
+
 TEST_CASE("a run waits for, backs up and loses only the rows that it uses", "[sequences][graphs]") {
   auto settings = test_config(1, direct);
   settings.scratch_limit = 4096;
