@@ -7,6 +7,7 @@
 #include "actors/remote/network.hpp"
 
 #include "actors/remote/tls_alerts.hpp"
+#include "runtime/base/spin.hpp"
 #include "runtime/pool/remote/batch.hpp"
 
 #include <caf/io/network/doorman_impl.hpp>
@@ -327,6 +328,24 @@ caf::io::connection_handle network::adopt(caf::io::broker* self, runtime::unique
                                                   expected_host{std::move(host)}, on_problem_);
   self->add_scribe(made);
   return made->hdl();
+}
+
+void network::stay_awake() {
+  constexpr std::chrono::microseconds spin{200};
+  if (runtime::has_cores_to_spare() &&
+      !std::exchange(awake_until_, std::chrono::steady_clock::now() + spin))
+    poll_again();
+}
+
+/// CAF does not wait for its sockets while it has a job.
+void network::poll_again() {
+  system_.middleman().backend().post([this] {
+    std::this_thread::yield();
+    if (std::chrono::steady_clock::now() < awake_until_)
+      poll_again();
+    else
+      awake_until_.reset();
+  });
 }
 
 } // namespace regroup::remote

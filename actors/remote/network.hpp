@@ -67,12 +67,19 @@ public:
   caf::io::connection_handle adopt(caf::io::broker* self, runtime::unique_fd socket,
                                    std::string host);
 
+  /// Has the network's thread, which calls this, poll its sockets for a moment before it sleeps, if
+  /// the machine has cores to spare. Being woken takes longer than a small request.
+  void stay_awake();
+
 private:
+  void poll_again();
+
   struct settings : caf::actor_system_config {
     settings(const std::optional<credentials>& own, traffic kind);
   };
 
   std::function<void(const tls_problem&)> on_problem_;
+  std::optional<time_point> awake_until_;
   settings settings_;
   caf::actor_system system_{settings_};
 };

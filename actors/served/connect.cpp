@@ -117,6 +117,7 @@ private:
     parts_.link->receive(news, [&](const frame& next) { parts_.to_server->take(next); });
     if (parts_.to_server->terms() && !std::exchange(welcomed_, true))
       parts_.welcomed.set_value();
+    network_.stay_awake();
   } catch (const request_failed& refusal) {
     parts_.problem = refusal.error();
     quit();

@@ -131,12 +131,15 @@ private:
         else if (!from.refused)
           greet(from, next);
       });
+      if (from.admitted)
+        from.admitted->pass_on();
     } catch (const std::exception& problem) {
       log_.write(log_level::warning, no_rank,
                  fmt::format("{} is dropped: {}", describe(from.who), problem.what()));
       let_go(news.handle);
     }
     tend_within(slowest_pause);
+    network_.stay_awake();
   }
 
   void greet(peer& from, const frame& first) {

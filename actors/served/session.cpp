@@ -25,20 +25,29 @@ void session::start() {
 }
 
 void session::take(const frame& next) {
-  if (frame_reader from{next}; from.kind() == frame_kind::request)
-    pass_on(next);
-  else
+  if (frame_reader from{next}; from.kind() == frame_kind::request) {
+    read_request(next);
+  } else {
+    pass_on();
     take_notice(from);
+  }
 }
 
-void session::pass_on(const frame& next) {
+/// An actor that has ended answers at once, so no lock is held.
+void session::pass_on() {
+  for (auto& [receiver, id, request] : std::exchange(arrived_, {}))
+    compat::enqueue_request(*caf::actor_cast<caf::abstract_actor*>(receiver), sender_, id,
+                            std::move(request));
+}
+
+void session::read_request(const frame& next) {
   constexpr std::uint64_t most_ids = std::uint64_t{1} << 56U;
   auto [about, request, own_cost, wanted_device] =
       take_request(next, {handles_, sender_.address(), std::bind_front(&session::chain_for, this),
                           memory_ != nullptr});
   if (about.id <= std::exchange(last_id_, about.id) || about.id > most_ids)
     throw bad_frame{"its requests are not numbered in order"};
-  std::unique_lock lock{mutex_};
+  const std::scoped_lock lock{mutex_};
   if (about.device != no_rank && !devices_.contains(about.device))
     throw bad_frame{"it has asked a device that it has no handle to"};
   if (const auto refusal = allowance_.add(own_cost)) {
@@ -47,10 +56,8 @@ void session::pass_on(const frame& next) {
     return;
   }
   open_[about.id] = {own_cost, about.chain, wanted_device};
-  const auto receiver = about.device == no_rank ? served_.world : devices_.at(about.device);
-  lock.unlock(); // an actor that has ended answers at once
-  compat::enqueue_request(*caf::actor_cast<caf::abstract_actor*>(receiver), sender_, about.id,
-                          std::move(request));
+  arrived_.push_back({about.device == no_rank ? served_.world : devices_.at(about.device), about.id,
+                      std::move(request)});
 }
 
 chain session::chain_for(const envelope& about) {
@@ -144,6 +151,7 @@ void session::send_reply(std::uint64_t id, const any_reply& reply) try {
 }
 
 void session::disconnect() {
+  pass_on();
   std::unique_lock lock{mutex_};
   who_.connected = false;
   handles_.release_all();

@@ -31,6 +31,9 @@ public:
   void start();
   /// Throws `bad_frame`.
   void take(const frame& next);
+  /// Passes on the requests that have been taken. Together they wake the world once, and their
+  /// replies share writes.
+  void pass_on();
   /// Lets go of all but the memory that the client has mapped.
   void disconnect();
   /// Tells the client of arenas that are gone, or lets go of the memory once the client has.
@@ -41,6 +44,12 @@ public:
   client_status describe() const;
 
 private:
+  struct arrived_request {
+    caf::actor receiver;
+    std::uint64_t id;
+    caf::message request;
+  };
+
   struct open_request {
     served::cost cost;
     std::uint64_t chain = 0;
@@ -55,7 +64,7 @@ private:
     std::optional<failure> broken_by{};
   };
 
-  void pass_on(const frame& next);
+  void read_request(const frame& next);
   chain chain_for(const envelope& about);
   void take_notice(frame_reader& from);
   void answer(std::uint64_t id, const caf::message& message);
@@ -69,6 +78,7 @@ private:
   /// The return address of requests, and the listener for events.
   caf::actor sender_;
   std::uint64_t last_id_ = 0;
+  std::vector<arrived_request> arrived_;
 
   mutable std::mutex mutex_;
   client_status who_;
