@@ -2,6 +2,7 @@
 // mutated copies of that, with handles that are good. It is meant for a build with sanitizers.
 
 #include "tests/served/raw_client.hpp"
+#include "tools/code/companion.hpp"
 #include "tools/code/scratch_folder.hpp"
 
 #include <regroup/regroup.hpp>
@@ -11,7 +12,6 @@
 
 #include <poll.h>
 
-#include <filesystem>
 #include <random>
 #include <thread>
 
@@ -30,8 +30,7 @@ void make_fixtures(const client& world) {
     for (rank_id rank = 0; rank < 2; ++rank)
       world.call(allocate{rank, dtype::u32, 64, {}, name});
   }
-  const auto tools = std::filesystem::read_symlink("/proc/self/exe").parent_path() / "../tools";
-  world.call(load_library{.path = tools / "regroup-tasks.so", .name = "the library"});
+  world.call(load_library{.path = code::companion("regroup-tasks.so"), .name = "the library"});
 }
 
 void send_one_of_each(const client& world, const std::string& file) {
