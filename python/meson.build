@@ -46,7 +46,7 @@ package = custom_target(
     files('assemble.py'),
     '@OUTPUT@',
     core,
-    [regroup_lib, testing_lib, regroup_exe, worker_exe, worker_so, tasks_so, baseline_exe],
+    [regroup_lib, testing_lib, regroup_exe, worker_exe, worker_so, tasks_so, bench_programs],
   ],
   build_always_stale: true,
   build_by_default: true,

@@ -214,7 +214,7 @@ tests_exe = executable(
 test(
   'regroup',
   tests_exe,
-  depends: [test_programs, worker_exe, worker_so, baseline_exe, regroup_exe, examples],
+  depends: [test_programs, worker_exe, worker_so, bench_programs, regroup_exe, examples],
   timeout: 1200,
 )
 

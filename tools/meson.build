@@ -56,17 +56,27 @@ tasks_so = shared_module(
 )
 
 # The hand-written loops that `regroup bench overhead` compares with.
-baseline_exe = executable(
-  'regroup-baseline',
-  ['baseline/main.cpp', 'baseline/mpi.cpp', 'baseline/network.cpp', 'baseline/served.cpp']
-  + (with_cuda ? ['baseline/gpu.cpp'] : []),
-  cpp_args: cuda_flag,
-  link_with: image_lib,
-  dependencies: [caf_network, regroup_dep, worker_dep, dl],
-  install: true,
-  install_dir: private_dir,
-  install_rpath: '$ORIGIN/..',
-)
+loop_lib = static_library('regroup-loop', 'baseline/loop.cpp', include_directories: private_headers)
+privately = {'install': true, 'install_dir': private_dir, 'install_rpath': '$ORIGIN/..'}
+bench_programs = [
+  executable(
+    'regroup-baseline',
+    ['baseline/main.cpp', 'baseline/mpi.cpp', 'baseline/network.cpp', 'baseline/served.cpp']
+    + (with_cuda ? ['baseline/gpu.cpp'] : []),
+    cpp_args: cuda_flag,
+    link_with: [image_lib, loop_lib],
+    dependencies: [caf_network, regroup_dep, worker_dep, dl],
+    kwargs: privately,
+  ),
+  executable(
+    'regroup-bench-client',
+    'bench/client_main.cpp',
+    link_with: loop_lib,
+    include_directories: private_headers,
+    dependencies: [regroup_dep, fmt],
+    kwargs: privately,
+  ),
+]
 
 # The reference and trials behind `regroup check`, which the tests use too.
 check_lib = static_library(

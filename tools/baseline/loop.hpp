@@ -79,14 +79,6 @@ void run_round_trip(const arguments& given);
 /// BYTES BYTES: so many to another process over a local socket, and so many back.
 void run_socket(const arguments& given);
 
-// These take a path after their numbers.
-
-/// RANKS SOCKET: an all-reduce from the buffers "in" to the buffers "out" of a served world.
-void run_served(const std::string& path, const arguments& given);
-
-/// BUFFERS SOCKET: finds so many buffers by their numbers, and downloads 4 KiB.
-void run_reattach(const std::string& path, const arguments& given);
-
 /// BYTES DEVICE FILE: reads the file in pieces of that size, and copies each to new memory.
 void run_read(const std::string& path, const arguments& given);
 void run_read_to_gpu(const std::string& path, const arguments& given);

@@ -1,33 +1,16 @@
-// The other processes in the measurements of served worlds and checkpoints.
+// What served worlds and checkpoints are compared with.
 
 #include "tools/baseline/loop.hpp"
-
-#include <regroup/regroup.hpp>
-
-#include <caf/actor_system.hpp>
 
 #include <fcntl.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include <cstring>
+#include <array>
+#include <chrono>
+#include <system_error>
 
 namespace regroup::baseline {
-namespace {
-
-struct served_client {
-  struct tuned_config : caf::actor_system_config {
-    tuned_config() { tune_scheduler(*this); }
-  };
-
-  explicit served_client(const std::string& path) : world{connect(system, path)} {}
-
-  tuned_config settings;
-  caf::actor_system system{settings};
-  client world;
-};
-
-} // namespace
 
 void run_socket(const arguments& given) {
   std::array<int, 2> ends{};
@@ -48,28 +31,6 @@ void run_socket(const arguments& given) {
   serve([&] {
     if (!say() || !hear())
       throw std::runtime_error{"the other process has ended"};
-  });
-}
-
-void run_served(const std::string& path, const arguments& given) {
-  const served_client own{path};
-  all_reduce request;
-  for (rank_id rank = 0; std::cmp_less(rank, given.at(0)); ++rank) {
-    request.inputs.push_back(own.world.call(find{rank, "in"}));
-    request.outputs.push_back(own.world.call(find{rank, "out"}));
-  }
-  serve([&] { own.world.call(request); });
-}
-
-void run_reattach(const std::string& path, const arguments& given) {
-  const served_client own{path};
-  std::vector<pending<any_buffer>> found;
-  serve([&] {
-    for (std::size_t i = 0; i < given.at(0); ++i)
-      found.push_back(own.world.submit(find{0, std::to_string(i)}));
-    for (const auto& each : found)
-      each.get().value();
-    own.world.call(download{found.back().get()->slice(0, 1024)});
   });
 }
 

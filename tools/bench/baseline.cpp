@@ -38,7 +38,8 @@ std::vector<std::string> command_line(const std::string& loop,
              "--mca",
              "oob_tcp_if_include",
              "lo"};
-  words.push_back(code::companion("regroup-baseline"));
+  const bool is_client = loop == "served" || loop == "reattach";
+  words.push_back(code::companion(is_client ? "regroup-bench-client" : "regroup-baseline"));
   words.push_back(loop);
   for (const auto number : arguments)
     words.push_back(std::to_string(number));

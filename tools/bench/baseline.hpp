@@ -18,7 +18,7 @@ public:
 /// that it can take turns with regroup.
 class baseline {
 public:
-  /// tools/baseline/loop.hpp lists the loops and their arguments.
+  /// tools/baseline/loop.hpp lists the loops and their arguments, and client_main.cpp two more.
   baseline(const std::string& loop, const std::vector<std::size_t>& arguments,
            const std::string& path = {});
   baseline(const baseline&) = delete;

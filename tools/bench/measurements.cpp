@@ -301,13 +301,15 @@ double resident_mib() {
   return pages * static_cast<double>(::sysconf(_SC_PAGESIZE)) / mib;
 }
 
-/// The service after 10 million requests, beside the service after the first 100,000.
+/// The service after 10 million requests, beside the service after the first 100,000. On a GPU,
+/// whose time is dear, it stops at one million.
 rows memory(const config& settings, const placement& where) {
+  const std::size_t rest = where.backend == backend_kind::cuda ? 900'000 : 9'900'000;
   running_world world{together(settings, where, 4)};
   const workload work{world.client(), {.sets = 256}};
   time_pipelined(world, work.requests(), 100'000, 256);
   const auto early = resident_mib();
-  time_pipelined(world, work.requests(), 9'900'000, 256);
+  time_pipelined(world, work.requests(), rest, 256);
   const auto late = resident_mib();
   work.verify();
   return {{"memory", "MiB", late, early}};

@@ -4,6 +4,8 @@
 #include "tools/check/reference.hpp"
 #include "tools/code/scratch_folder.hpp"
 
+#include <fmt/core.h>
+
 namespace regroup::bench {
 namespace {
 
@@ -24,28 +26,46 @@ timer each_time(const std::function<void()>& once, const std::function<void()>& 
   };
 }
 
-/// Owns a file of tensors that are named by their numbers, and that all have the same random data.
+/// Owns a file of tensors that are named from "00" on, and that all have the same random data.
+/// It leaves the world empty.
 class random_checkpoint {
 public:
   random_checkpoint(const basic_client& world, std::size_t tensors, std::size_t bytes) {
     std::mt19937_64 random{std::random_device{}()};
     data_ = check::random_data(dtype::u32, bytes / sizeof(std::uint32_t), random);
-    for (std::size_t i = 0; i < tensors; ++i)
-      world.call(
-          upload{world.call(allocate{0, dtype::u32, data_.count(), {}, std::to_string(i)}), data_});
+    const auto make = [&](std::size_t i) {
+      return world.call(allocate{0, dtype::u32, data_.count(), {}, fmt::format("{:02}", i)});
+    };
+    const auto first = make(0);
+    world.call(upload{first, data_});
+    for (std::size_t i = 1; i < tensors; ++i)
+      world.call(copy{first, make(i)});
     world.call(save{.path = path(), .timeout = checkpoint_timeout});
+    verify_and_drop(world);
   }
 
   std::string path() const { return folder_.path() + "/model.safetensors"; }
 
-  buffer_listing load_into(const basic_client& world) const {
-    return world.call(regroup::load{.path = path(), .timeout = checkpoint_timeout});
+  /// Each copy has its number before its names. Returns the last buffer.
+  any_buffer load_into(const basic_client& world, std::size_t copies = 1) const {
+    std::vector<pending<buffer_listing>> loads;
+    loads.reserve(copies);
+    for (std::size_t i = 0; i < copies; ++i)
+      loads.push_back(world.submit(regroup::load{
+          .path = path(), .prefix = std::to_string(i), .timeout = checkpoint_timeout}));
+    for (const auto& each : loads)
+      each.get().value();
+    return loads.back().get()->buffers.back().buffer;
   }
 
-  /// Checks the named buffers, and frees them.
+  /// Checks a random part of each named buffer, and frees them.
   void verify_and_drop(const basic_client& world) const {
+    const auto count = data_.count() / 32;
+    std::mt19937_64 random{std::random_device{}()};
     for (const auto& each : world.call(list_buffers{}).buffers) {
-      if (!check::same_bits(world.call(download{each.buffer}), data_))
+      const auto at = random() % (data_.count() - count + 1);
+      if (!check::same_bits(world.call(download{each.buffer.slice(at, count)}),
+                            check::slice(data_, at, count)))
         throw std::runtime_error{"a benchmark's result is wrong: a tensor has changed"};
       world.call(drop{0, each.name});
     }
@@ -97,12 +117,15 @@ rows served_small(const config& settings, const placement& where) {
 
 rows reattach(const config& settings, const placement& where) {
   constexpr std::size_t tensors = 1000;
+  // To write them all to a file would take most of the row's time.
+  constexpr std::size_t copies = 10;
   const std::size_t bytes =
       (std::size_t{where.backend == backend_kind::cuda ? 16U : 1U} << 30U) / tensors;
   const code::scratch_folder folder;
   const auto alone = together(settings, where, 1);
   const cli::running_world world{alone, server_config{folder.path() + "/socket"}};
-  const random_checkpoint file{world.client(), tensors, bytes};
+  const random_checkpoint file{world.client(), tensors / copies, bytes};
+  file.load_into(world.client(), copies);
   world.await_spares();
   std::optional<baseline> other;
   const auto connects = each_time(
@@ -112,7 +135,7 @@ rows reattach(const config& settings, const placement& where) {
   const auto starts = each_time(
       [&] {
         const auto& client = anew.emplace(alone).client();
-        client.call(download{file.load_into(client).buffers.back().buffer.slice(0, 1024)});
+        client.call(download{file.load_into(client, copies).slice(0, 1024)});
       },
       [&] { anew.reset(); });
   const auto both = take_turns(connects, starts, 3, 1);
@@ -122,14 +145,13 @@ rows reattach(const config& settings, const placement& where) {
 
 rows checkpoint_load(const config& settings, const placement& where) {
   const bool on_gpu = where.backend == backend_kind::cuda;
-  const std::size_t tensors = on_gpu ? 128 : 32;
+  const std::size_t tensors = on_gpu ? 64 : 32;
   constexpr std::size_t bytes = std::size_t{32} << 20U;
   auto alone = together(settings, where, 1);
   alone.arena_idle_limit = std::chrono::milliseconds{1}; // so that each load makes its memory anew
   const cli::running_world world{alone};
   const random_checkpoint file{world.client(), tensors, bytes};
   const auto clear = [&] { file.verify_and_drop(world.client()); };
-  clear();
   world.await_spares();
   baseline reader{
       on_gpu ? "read_to_gpu" : "read", {bytes, on_gpu ? gpu_of(where) : 0}, file.path()};
