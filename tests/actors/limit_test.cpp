@@ -250,8 +250,15 @@ TEST_CASE("a thread that has no descriptors for its link spends no budget", "[li
   settings.max_restarts = 0;
   test_world world{settings};
   const auto in = world.fill(dtype::u32, 1000);
-  // The worker's own descriptors are the last to be opened, so some room is just too little.
-  for (rlim_t room = 0; room < 24; ++room) {
+  const auto has_struck = [&] {
+    return std::ranges::any_of(world.events(event_kind::fault), [](const event& each) {
+      return each.cause.find("for its link") != std::string::npos;
+    });
+  };
+  // The worker's own descriptors are the last to be opened, so some room is just too little. A
+  // sweep can step over that, since the count includes those of a worker that is still ending.
+  for (rlim_t turn = 0; turn < 24 || (turn < 240 && !has_struck()); ++turn) {
+    const auto room = turn % 24;
     CAPTURE(room);
     const auto generation = world.device(0).generation;
     const auto faults = world.casualties().size();
@@ -265,9 +272,7 @@ TEST_CASE("a thread that has no descriptors for its link spends no budget", "[li
     REQUIRE(rebuilt.get());
     CHECK(world.device(0).generation > generation);
   }
-  CHECK(std::ranges::any_of(world.events(event_kind::fault), [](const event& each) {
-    return each.cause.find("for its link") != std::string::npos;
-  }));
+  CHECK(has_struck());
   world.check_unchanged(in);
 }
 
