@@ -202,7 +202,9 @@ private:
     if (!delay)
       dismiss_all();
     change_to(delay ? device_state::starting : device_state::down);
-    if (!delay) {
+    if (std::exchange(revived_early_, false) && !delay) {
+      come_back();
+    } else if (!delay) {
       clients_.fail_waiting(down_failure(status_));
       revive_later();
     } else if (*delay == duration::zero()) {
@@ -291,12 +293,15 @@ private:
           {"rebuild_context asked for another", fault_reason::requested, runtime::blame::nobody});
   }
 
+  /// The world may tell a client of a lost GPU before this actor has heard of its worker's end.
   void bring_up(caf::response_promise promise, std::optional<duration> timeout) {
-    if (status_.state == device_state::up) {
+    const bool up = status_.state == device_state::up;
+    if (up && process()->state() == runtime::life::running) {
       promise.deliver(counted());
-    } else if (clients_.await_worker(this, std::move(promise), timeout) &&
-               status_.state == device_state::down) {
-      come_back();
+    } else if (clients_.await_worker(this, std::move(promise), timeout)) {
+      revived_early_ |= up;
+      if (status_.state == device_state::down)
+        come_back();
     }
   }
 
@@ -315,6 +320,8 @@ private:
   std::uint64_t worker_ = 0;
   std::uint64_t last_lost_ = 0;
   const char* down_because_ = "";
+  /// A `revive` has come for a worker that is dead, and has not been reported yet.
+  bool revived_early_ = false;
   bool refilling_ = false;
   int failed_spares_ = 0;
   device_clients clients_;

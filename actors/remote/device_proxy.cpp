@@ -30,9 +30,11 @@ public:
           return caf::delegated<device_status>{};
         },
         [this](const revive& request) {
-          if (state() == device_state::up)
+          // A rank that is up here may be down on its node, which therefore hears of this too.
+          const bool up = state() == device_state::up;
+          if (up)
             make_response_promise().deliver(last_);
-          else if (clients_.await_worker(this, make_response_promise(), request.timeout))
+          if (up || clients_.await_worker(this, make_response_promise(), request.timeout))
             pass_on(device_command::kind::revive);
           return caf::delegated<device_status>{};
         },

@@ -6,6 +6,8 @@
 #include <caf/actor_system_config.hpp>
 #include <caf/event_based_actor.hpp>
 
+#include <barrier>
+#include <csignal>
 #include <future>
 
 namespace regroup::test {
@@ -82,6 +84,33 @@ TEST_CASE("nothing that blocks round a world keeps the only scheduler thread", "
   CHECK_FALSE(stopped.ready());
   unblock.set_value();
   CHECK(stopped.get());
+}
+
+TEST_CASE("a revive that overtakes the news of a death still brings the rank back", "[scheduler]") {
+  caf::actor_system_config settings;
+  compat::limit_scheduler(settings, 1);
+  caf::actor_system system{settings};
+  auto frail = test_config(1, engine_kind::direct);
+  frail.max_restarts = 0;
+  const client front{spawn_world(system, frail)};
+  const auto buffer = front.call(allocate{0, dtype::f32, 8});
+  const auto device = front.call(get_device{0});
+  const auto before = front.call(status{}).devices.front();
+
+  const auto gate = std::make_shared<std::barrier<>>(2);
+  system.spawn(
+      [](const std::shared_ptr<std::barrier<>>& twice) {
+        twice->arrive_and_wait();
+        twice->arrive_and_wait();
+      },
+      gate);
+  gate->arrive_and_wait();
+  ::kill(before.pid, SIGKILL);
+  CHECK(eventually([&] { return process_state(before.pid) == 0; }));
+  const auto revived = front.submit(device, revive{});
+  gate->arrive_and_wait();
+  CHECK(revived.get().value().generation == before.generation + 1);
+  CHECK(front.submit(fill{buffer, 1.0F}).get());
 }
 
 } // namespace
