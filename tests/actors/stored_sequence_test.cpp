@@ -39,7 +39,7 @@ struct decoder {
     }
     const auto row = slice(caches, second_value * width, width);
     for (std::size_t i = 0; i < row.size(); ++i)
-      steps.push_back(world.own.mix(states[i], row[i], 6 + (i % 2 == 0 ? 0U : 1U)));
+      steps.push_back(world.own.mix(states[i], row[i].slice(0, width), 6 + (i % 2 == 0 ? 0U : 1U)));
     steps.emplace_back(all_reduce{row});
     steps.emplace_back(into_reply(slice(caches.back(), 0, (second_value + 1) * width)));
     step = sequence{steps};
@@ -130,7 +130,7 @@ TEST_CASE("rows that are sliced alike keep to their own buffers", "[sequences][g
   std::vector<sequence::step> steps;
   std::vector<words> due;
   for (const auto& each : layers) {
-    steps.push_back(world.own.mix(from, slice(each, first_value * 5, 5), 6));
+    steps.push_back(world.own.mix(from, slice(each, first_value * 5, 5).slice(0, 5), 6));
     due.push_back(world.words_of(each));
   }
   const sequence all{steps};

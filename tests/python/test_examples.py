@@ -1,4 +1,5 @@
 import contextlib
+import ctypes
 import json
 import os
 import signal
@@ -30,6 +31,13 @@ def run(*words, **environment):
     return done.stdout
 
 
+def loaded_nccl():
+    """PyTorch itself tells only the version that it was built with."""
+    version = ctypes.c_int()
+    ctypes.CDLL("libnccl.so.2").ncclGetVersion(ctypes.byref(version))
+    return version.value
+
+
 def test_the_first_example():
     pytest.importorskip("torch")
     good, bad = run("first.py").splitlines()[:2]
@@ -42,7 +50,7 @@ def test_the_example_of_collectives():
 
 def test_ddp_ends_with_the_bits_of_plain_pytorch():
     torch = pytest.importorskip("torch")
-    if torch.cuda.device_count() == 1 and torch.cuda.nccl.version() < (2, 30):
+    if torch.cuda.device_count() == 1 and loaded_nccl() < 23000:
         pytest.skip("plain PyTorch needs NCCL 2.30 for two ranks on one GPU")
     same = {
         "OMP_NUM_THREADS": "1",

@@ -1,5 +1,7 @@
 #include "tools/chaos/client.hpp"
 
+#include "tools/code/image.hpp"
+
 #include <regroup/error.hpp>
 
 #include <caf/actor_system.hpp>
@@ -205,6 +207,7 @@ private:
       if (!by_kernel)
         return stage_->code.mix_task(from, to, value_parameter{key});
       auto made = stage_->code.mix_kernel(from, to, value_parameter{key});
+      made.grid = code::blocks_for(size_);
       made.arguments[2] = count;
       return made;
     };

@@ -20,7 +20,8 @@ public:
   const gpu_module& kernels() const { return kernels_; }
   const task_library& tasks() const { return tasks_; }
 
-  /// Both give `to` the `mixed` of each element of `from`, which may be the same buffer.
+  /// Both give `to` the `mixed` of each element of `from`, which may be the same buffer. The
+  /// kernel's grid and third argument come from `to.count()`, which a variable slice does not know.
   task mix_task(const any_buffer& from, const any_buffer& to, argument key) const;
   launch mix_kernel(const any_buffer& from, const any_buffer& to, argument key) const;
 
