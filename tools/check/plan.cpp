@@ -137,13 +137,15 @@ private:
     cases_.back().computes.front().in_place = false; // or the kill would meet only its backup
   }
 
-  /// Each collective and some compute, as one request.
+  /// Each collective and some compute, as one request. Some of that is built in, since workers that
+  /// are threads put no task into a graph.
   void add_sequence() {
     for (const bool kills : {false, true}) {
       auto& made = cases_.emplace_back(test_case{"sequence", route::sequence, {}, kills});
       for (const auto& name : offer_.collectives) {
         made.trials.push_back(next(name, dtype::u32, turn_ % 3 != 0));
-        made.computes.push_back(compute(turn_ % 4 == 0 ? "axpy" : "task", dtype::u32, 1031));
+        made.computes.push_back(
+            compute(made.computes.size() % 4 == 0 ? "axpy" : "task", dtype::u32, 1031));
       }
     }
   }
