@@ -13,10 +13,6 @@
 namespace regroup::bench {
 namespace {
 
-struct tuned_config : caf::actor_system_config {
-  tuned_config() { tune_scheduler(*this); }
-};
-
 /// Times an all-reduce from the buffers "in" to the buffers "out".
 void reduce(const client& world, int ranks) {
   all_reduce request;
@@ -47,7 +43,8 @@ int main(int argc, char** argv) try {
   const std::vector<std::string> words(argv + 1, argv + argc);
   if (words.size() != 3)
     throw std::runtime_error{"this program is started by regroup bench, not by hand"};
-  bench::tuned_config settings;
+  caf::actor_system_config settings;
+  tune_scheduler(settings);
   caf::actor_system system{settings};
   const client world{connect(system, words[2])};
   (words[0] == "served" ? bench::reduce : bench::reattach)(world, std::stoi(words[1]));
