@@ -93,11 +93,32 @@ nb::object make(const site& self, nb::handle name, nb::handle type, std::uint64_
   return made ? nb::cast(*made, nb::rv_policy::copy) : to_python(made.error());
 }
 
+/// Returns the addresses of all that the containers hold, which tell whether any has changed. It
+/// touches no item, and so takes a tenth of the time that Python would.
+nb::bytes identities(const nb::list& containers) {
+  std::vector<const PyObject*> all;
+  for (const auto each : containers) {
+    const bool is_dict = nb::isinstance<nb::dict>(each);
+    PyObject* key = nullptr;
+    PyObject* value = nullptr;
+    for (Py_ssize_t at = 0; is_dict && PyDict_Next(each.ptr(), &at, &key, &value) != 0;)
+      all.insert(all.end(), {key, value});
+    // An OrderedDict keeps its order apart from its items.
+    if (!PyDict_CheckExact(each.ptr()) && nb::len(each) != 0) {
+      for (const auto item : each)
+        all.push_back(item.ptr());
+    }
+    all.push_back(nullptr);
+  }
+  return nb::bytes{static_cast<const void*>(all.data()), std::span{all}.size_bytes()};
+}
+
 } // namespace
 
 void bind_worker(nb::module_& to) {
   using runtime::actor_place;
   to.def("serve", serve);
+  to.def("identities", identities);
   to.def("load_worker", [] { worker_code(); });
   to.def("end_with_parent", [] { ::prctl(PR_SET_PDEATHSIG, SIGKILL); });
   nb::class_<seen_buffer>(to, "SeenBuffer")

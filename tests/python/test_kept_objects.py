@@ -1,6 +1,8 @@
 """Each case is a set-up and some calls. Faults between the calls must change no result."""
 
 import copy
+import weakref
+from collections import OrderedDict, defaultdict, deque
 from types import SimpleNamespace
 
 import numpy as np
@@ -27,6 +29,18 @@ class Runner(Actor):
         result = self.calls[number]()
         assert not fails, "as planned"
         return result
+
+    def idle(self):
+        pass
+
+    def moving_parts(self):
+        return len(self._instance._snapshots._steady.others)
+
+
+def settle(runner):
+    """After a restore, this lets the snapshots take as steady all that they can."""
+    for _ in range(3):
+        runner.idle().result()
 
 
 def training(actor, make_net, shape=(3, 2)):
@@ -116,6 +130,87 @@ def a_frozen_copy(actor):
     return [lambda: (step(), frozen.weight.tolist())] * 3
 
 
+def changes_deep_in_what_calls_have_made(actor):
+    kept = actor.keep("kept", dict)
+
+    def make():
+        inner = [{"a": 1}, {1}, deque([1]), OrderedDict(a=1, b=2), defaultdict(int), torch.ones(2)]
+        kept["deep"] = [tuple(inner)]
+
+    def show():
+        *plain, tensor = kept["deep"][0]
+        return repr((plain, vars(plain[3]))), tensor.tolist(), tensor.requires_grad
+
+    def change(item, how):
+        return [lambda: bool(how(kept["deep"][0][item])), show]
+
+    return [
+        make,
+        *change(0, lambda own: own.update(a=2)),
+        *change(0, lambda own: own.update(b=own.pop("a"))),
+        *change(1, lambda own: own.add(2)),
+        *change(2, lambda own: own.append(2)),
+        *change(3, lambda own: own.move_to_end("a")),
+        *change(3, lambda own: setattr(own, "note", 1)),
+        *change(4, lambda own: setattr(own, "default_factory", list)),
+        *change(5, lambda own: own.unsqueeze_(0) is None),
+        *change(5, lambda own: setattr(own, "data", own.view(torch.int32))),
+        *change(5, lambda own: setattr(own, "data", torch.zeros(3))),
+        *change(5, lambda own: own.requires_grad_() is None),
+    ]
+
+
+def what_a_steady_part_shares_with_one_that_changes(actor):
+    steady, busy = actor.keep("both", lambda: ([], []))
+
+    def make():
+        steady.extend([[1], torch.ones(1), torch.tensor(1.0, device="cpu")])
+        busy.extend(steady)
+
+    def count():
+        steady[2].add_(1)
+        busy.append(0)
+
+    def show():
+        return [a is b for a, b in zip(steady, busy, strict=False)], steady[2].item()
+
+    return [make, count, show, lambda: steady[2].add_(1).item(), show]
+
+
+def what_changes_unseen(actor):
+    kept = actor.keep("kept", list)
+
+    def change():
+        kept[0][0] += 1
+        kept[1].count += 1
+        return kept[0].tolist(), kept[1].count
+
+    return [lambda: kept.extend([np.zeros(1), SimpleNamespace(count=0)]), change, change]
+
+
+def parameters_that_calls_change(actor):
+    net, _, step = training(actor, linear)
+
+    def show():
+        grads = [None if each.grad is None else each.grad.tolist() for each in net.parameters()]
+        return grads, net.bias.requires_grad, dict(vars(net.bias)), net.training
+
+    def hook():
+        net.weight.register_hook(lambda grad: 2 * grad)
+
+    changes = [
+        step,
+        step,
+        net.zero_grad,
+        hook,
+        step,
+        lambda: setattr(net.bias, "note", 1),
+        lambda: net.bias.requires_grad_(False).tolist(),
+        lambda: net.eval().training,
+    ]
+    return [call for change in changes for call in (change, show)]
+
+
 def the_grad_mode(actor):
     def flip():
         torch.set_grad_enabled(not torch.is_grad_enabled())
@@ -142,11 +237,16 @@ def the_hidden_states_of_transformers(actor):
         references_into_kept_objects,
         a_factory_that_wraps_an_attribute,
         a_frozen_copy,
+        changes_deep_in_what_calls_have_made,
+        what_a_steady_part_shares_with_one_that_changes,
+        what_changes_unseen,
+        parameters_that_calls_change,
         the_grad_mode,
         the_hidden_states_of_transformers,
     ],
 )
-def test_results_are_those_of_plain_pytorch(world, case):
+@pytest.mark.parametrize("settles", [False, True])
+def test_results_are_those_of_plain_pytorch(world, case, settles):
     def make(name, factory):
         return factory()
 
@@ -155,9 +255,44 @@ def test_results_are_those_of_plain_pytorch(world, case):
     runner = world.spawn(Runner, case)
     for number, result in enumerate(expected):
         assert "as planned" in error_of(runner.run(number, fails=True), "task_failed").cause
+        if settles:
+            settle(runner)
         assert runner.run(number).result() == result
-        kill(world)
+        if number < 4:
+            kill(world)
     world.dismiss(runner)
+
+
+def test_a_training_step_pickles_only_the_parts_that_it_changes(world):
+    def case(actor):
+        _, sgd, step = training(actor, linear)
+        return [step, lambda: sgd.param_groups[0].update(lr=sgd.param_groups[0]["lr"] / 2)]
+
+    runner = world.spawn(Runner, case)
+    runner.run(0).result()
+    settle(runner)
+    runner.run(0).result()
+    assert runner.moving_parts().result() == 0
+    for _ in range(9):  # The searches for steady parts get rarer.
+        runner.run(1).result()
+    assert runner.moving_parts().result() == 1
+
+
+def test_a_steady_tensor_is_freed_by_the_call_that_drops_it(world):
+    def case(actor):
+        kept, seen = actor.keep("kept", list), []
+
+        def make():
+            kept.append(torch.ones(1))
+            seen.append(weakref.ref(kept[0]))
+
+        return [make, kept.clear, lambda: seen[0]() is None]
+
+    runner = world.spawn(Runner, case)
+    runner.run(0).result()
+    settle(runner)
+    runner.run(1).result()
+    assert runner.run(2).result()
 
 
 def test_a_module_that_is_sent_has_parameters(world):

@@ -2,16 +2,33 @@
 
 import random
 from collections import deque
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import torch
 
 from . import _parallel
+from ._kept_pickles import Elements, layout_of
 from ._storage import Storage
+from ._watch import Unwatchable, Watch
 
 CONTAINERS = (dict, list, set, deque)
 _GENERATORS = (random.Random, np.random.RandomState, np.random.BitGenerator)
+
+# Each pair is a tensor in a buffer, and the one that is to be copied there.
+Copies = list[tuple[torch.Tensor, torch.Tensor]]
+
+
+class Part(Protocol):
+    """The state of one anchor."""
+
+    def save(self, copies: Copies) -> Any:
+        """Returns the state, which holds once the `copies` that it has added are made."""
+
+    def restore(self, saved: Any, /) -> None: ...
+
+    def watch(self, watch: Watch, saved: Any, /) -> None:
+        """Has `watch` notice when `save` would return something else, or raises `Unwatchable`."""
 
 
 def reduces_plainly(kind: type) -> bool:
@@ -60,11 +77,45 @@ def put_back(value: Any, contents: Any) -> None:
         vars(value).update(contents or {})
 
 
-class Elements:
-    """Stands for a tensor's memory and layout, which are pickled as a plain tensor."""
+class Attributes:
+    """An object's class and attributes, but for the `code` that each worker sets up for itself."""
 
-    def __init__(self, tensor: torch.Tensor) -> None:
-        self.tensor = tensor
+    def __init__(self, owner: object, code: set[str]) -> None:
+        self._owner = owner
+        self._code = code
+
+    def save(self, copies: Copies) -> tuple[type, dict[str, Any]]:
+        owner, code = self._owner, self._code
+        return type(owner), {name: each for name, each in vars(owner).items() if name not in code}
+
+    def restore(self, saved: tuple[type, dict[str, Any]]) -> None:
+        owner, (kind, attributes) = self._owner, saved
+        if type(owner) is not kind:
+            object.__setattr__(owner, "__class__", kind)
+        for name in vars(owner).keys() - attributes.keys() - self._code:
+            del vars(owner)[name]
+        vars(owner).update(attributes)
+
+    def watch(self, watch: Watch, saved: tuple[type, dict[str, Any]]) -> None:
+        watch.attributes(self._owner)
+        watch.values(saved[1].values())
+
+
+class Contents:
+    """What is in a container, an array or a generator."""
+
+    def __init__(self, owner: object) -> None:
+        self._owner = owner
+
+    def save(self, copies: Copies) -> Any:
+        return contents_of(self._owner)
+
+    def restore(self, saved: Any) -> None:
+        put_back(self._owner, saved)
+
+    def watch(self, watch: Watch, saved: Any) -> None:
+        watch.items(self._owner)
+        watch.values(saved)
 
 
 class TensorState(NamedTuple):
@@ -86,6 +137,11 @@ def _is_like(tensor: Any, other: torch.Tensor) -> bool:
     )
 
 
+def _form_of_grad(tensor: torch.Tensor) -> object:
+    grad = tensor.grad if tensor.is_leaf else None
+    return None if grad is None else (grad.shape, grad.dtype, grad.layout)
+
+
 class AnchoredTensor:
     """Owns the memory that `__init__` has left a tensor. Others may hold its address.
 
@@ -102,8 +158,8 @@ class AnchoredTensor:
         self._own_copy: Any = None
         self._grad_copy: Any = None
 
-    def save(self, copies: list[tuple[torch.Tensor, torch.Tensor]]) -> tuple[Any, ...]:
-        """Returns a `TensorState`, which holds once the `copies` that it has added are made."""
+    def save(self, copies: Copies) -> tuple[Any, ...]:
+        """Returns the fields of a `TensorState`."""
 
         def copy_of(source: torch.Tensor, last: Any) -> torch.Tensor:
             if source.layout != torch.strided or not _is_like(last, source):
@@ -127,7 +183,8 @@ class AnchoredTensor:
             getattr(grad, "placements", None),
         )
 
-    def restore(self, saved: TensorState) -> None:
+    def restore(self, fields: tuple[Any, ...]) -> None:
+        saved = TensorState(*fields)
         tensor, own = self._tensor, _parallel.local(self._tensor)
         self._own_copy, self._grad_copy = saved.own_copy, saved.grad_copy
         own.data = self._home if saved.elsewhere is None else saved.elsewhere
@@ -147,6 +204,17 @@ class AnchoredTensor:
         else:
             layout = tensor.device_mesh, saved.placements, tensor.shape, tensor.stride()
             tensor.grad = _parallel.shard(saved.grad_copy.clone(), *layout)
+
+    def watch(self, watch: Watch, fields: tuple[Any, ...]) -> None:
+        saved = TensorState(*fields)
+        if not self._is_plain or self._is_private or saved.elsewhere is not None:
+            raise Unwatchable
+        watch.attributes(self._tensor)
+        watch.values(saved.attributes.values())
+        watch.probe(layout_of, self._tensor)
+        watch.probe(_form_of_grad, self._tensor)
+        if saved.has_grad:
+            watch.gradients.append((saved.grad_copy, self._tensor))
 
     def _can_copy_grad(self, saved: TensorState) -> bool:
         """DDP or a graph may hold a gradient's address. One in a buffer is another tensor's too."""

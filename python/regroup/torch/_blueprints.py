@@ -19,18 +19,9 @@ from ._graph import Graph, can_be_restored, is_opaque, is_plain, walk
 from ._hooks import set_table, table_names
 from ._pickling import Pickler
 from ._process import ProcessState
-from ._storage import Slot, Storage, aligned, rebind
+from ._storage import Slot, Storage, aligned, check_tensor, rebind
 
 _FACTORIES = (type, FunctionType, BuiltinFunctionType, MethodType, functools.partial)
-
-
-def check_tensor(path: str, tensor: torch.Tensor) -> None:
-    if torch.nn.parameter.is_lazy(tensor):
-        raise TypeError(f"{path} cannot be kept: run its lazy module once in the factory")
-    if tensor.is_conj() or tensor.is_neg():
-        raise TypeError(f"{path} cannot be kept: call resolve_conj or resolve_neg first")
-    if tensor.is_meta or tensor.layout != torch.strided or tensor.is_quantized or tensor.is_nested:
-        raise TypeError(f"{path} cannot be kept: only dense tensors that have memory can")
 
 
 def _optimizer(kind: Any, attributes: dict[str, Any]) -> Any:

@@ -4,9 +4,13 @@ import copy
 import itertools
 from collections import OrderedDict
 from collections.abc import Iterable
+from operator import attrgetter
 from typing import Any
 
 import torch
+
+from ._anchors import Copies
+from ._watch import Watch
 
 _OF_MODULES = tuple(
     name for name, each in vars(torch.nn.Module()).items() if "hook" in name and each == {}
@@ -17,6 +21,7 @@ _OF_OPTIMIZERS = tuple(
     for when in ("pre", "post")
 )
 _OF_TENSORS = ("_backward_hooks", "_post_accumulate_grad_hooks")
+_tables_of_tensor = attrgetter(*_OF_TENSORS)
 _NONE: dict[int, Any] = {}
 
 # For each table that differs, this has its number and its items. None is the hook of `__init__`.
@@ -77,6 +82,20 @@ class Hooks:
                 items = [(key, hook) for key, hook in now.items() if not _is_late(key, hook, first)]
                 found[i] = [(key, None if first.get(key) is hook else hook) for key, hook in items]
         return found
+
+    def save(self, copies: Copies) -> Changes:
+        return self.changes()
+
+    def watch(self, watch: Watch, changes: Changes) -> None:
+        for owner in {id(each): each for each in self._owners}.values():
+            if isinstance(owner, torch.Tensor):
+                watch.probe(_tables_of_tensor, owner)
+            else:
+                watch.attributes(owner)
+        for table in self.tables():
+            if table is not None:
+                watch.items(table)
+        watch.values(item for items in changes.values() for item in items)
 
     def restore(self, changes: Changes) -> None:
         for i in self.changes().keys() | changes.keys():

@@ -27,6 +27,15 @@ def aligned(size: int) -> int:
     return -(-size // _ALIGNMENT) * _ALIGNMENT
 
 
+def check_tensor(path: str, tensor: torch.Tensor) -> None:
+    if torch.nn.parameter.is_lazy(tensor):
+        raise TypeError(f"{path} cannot be kept: run its lazy module once in the factory")
+    if tensor.is_conj() or tensor.is_neg():
+        raise TypeError(f"{path} cannot be kept: call resolve_conj or resolve_neg first")
+    if tensor.is_meta or tensor.layout != torch.strided or tensor.is_quantized or tensor.is_nested:
+        raise TypeError(f"{path} cannot be kept: only dense tensors that have memory can")
+
+
 def view_of(
     storage: torch.UntypedStorage, dtype: torch.dtype, offset: int, shape: Any, stride: Any
 ) -> Any:
