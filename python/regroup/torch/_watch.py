@@ -3,7 +3,7 @@
 from collections import OrderedDict, defaultdict, deque
 from collections.abc import Callable, Container, Iterable
 from enum import Enum
-from operator import attrgetter
+from operator import attrgetter, eq
 from typing import Any
 
 import torch
@@ -34,7 +34,8 @@ class Watch:
         self._containers: list[Any] = []
         self._objects: list[Any] = []
         self._probed: defaultdict[Probe, list[Any]] = defaultdict(list)
-        self._first: object = None
+        self._identities = b""
+        self._looks: dict[Probe, list[object]] = {}
         # These keep the items alive, so that no other object gets the address of one.
         self._copies: list[Any] = []
         self.shared: dict[int, Any] = {}
@@ -68,10 +69,15 @@ class Watch:
 
     def begin(self) -> None:
         self._copies = [each.copy() for each in self._all_containers()]
-        self._first = self._look()
+        self._identities = identities(self._all_containers())
+        self._looks = {look: list(map(look, subjects)) for look, subjects in self._probed.items()}
 
     def holds(self) -> bool:
-        return self._look() == self._first
+        # Each look is dropped at once, since many new tuples would start the garbage collector.
+        return identities(self._all_containers()) == self._identities and all(
+            all(map(eq, map(look, self._probed[look]), first))
+            for look, first in self._looks.items()
+        )
 
     def include(self, other: "Watch") -> None:
         self._containers += other._containers
@@ -114,7 +120,3 @@ class Watch:
 
     def _all_containers(self) -> list[Any]:
         return [*self._containers, *map(vars, self._objects)]
-
-    def _look(self) -> object:
-        probed = [list(map(look, subjects)) for look, subjects in self._probed.items()]
-        return identities(self._all_containers()), probed
