@@ -73,4 +73,10 @@ extern "C" __global__ __launch_bounds__(block_threads,
   run(work.head, work.words.data());
 }
 
+/// Reading a table takes a kernel 0.3 µs, which shows in a graph of many small copies.
+extern "C" __global__ __launch_bounds__(block_threads) void regroup_copy(const lone_copy work) {
+  if (const auto i = (blockIdx.x * block_threads) + threadIdx.x; i < work.packets)
+    reinterpret_cast<uint4*>(work.to)[i] = reinterpret_cast<const uint4*>(work.from)[i];
+}
+
 } // namespace regroup::kernels

@@ -43,6 +43,13 @@ struct table_head {
   std::uint32_t rows = 0;
 };
 
+/// The parameter of a kernel that does nothing but copy whole packets, one for each thread.
+struct lone_copy {
+  std::uint64_t from = 0;
+  std::uint64_t to = 0;
+  std::uint32_t packets = 0;
+};
+
 /// The most that a kernel's parameters may take.
 inline constexpr std::size_t table_bytes = 32760;
 

@@ -56,6 +56,20 @@ public:
       open_.emplace_back(destination, wanted);
   }
 
+  /// Launches one copy by itself, which may take the kernel for those. Its neighbours must stay.
+  void copy_alone(std::size_t bytes, std::size_t offset) {
+    const auto data = check::random_data(dtype::u8, bytes, random_);
+    const auto before = check::random_data(dtype::u8, bytes + 64, random_);
+    auto* target = place(before, offset);
+    const std::array addresses{place(data, offset), target + 32};
+    kernel_.run(kernels::segment{{bytes, 1, 1}, addresses});
+    kernel_.launch();
+    auto wanted = before.to_vector<std::uint8_t>();
+    std::ranges::copy(data.as<std::uint8_t>(), wanted.begin() + 32);
+    open_.emplace_back(target, host_data{wanted});
+    compare();
+  }
+
   /// Launches what has been added.
   void compare() {
     for (const auto mark = kernel_.launch_and_mark(); !queue_.passed(mark);) {
@@ -118,6 +132,10 @@ int run() {
   for (const auto& where : {layout{0, 70'001, 3}, {2, 5'000'001}, {256, 35}}) {
     all.add(dtype::u8, op::sum, where.sources == 256, where);
     all.compare();
+  }
+  for (const auto bytes : {4U, 16U, 1000U, 4096U, 4112U, 65'536U, 65'552U}) {
+    for (const auto offset : {0U, 4U})
+      all.copy_alone(bytes, offset);
   }
   std::cout << all.outputs << " outputs, " << all.wrong << " wrong\n";
   return all.wrong == 0 ? 0 : 1;

@@ -25,6 +25,7 @@ struct launcher::own_kernels {
   own_module segments_module{regroup_segments_image};
   own_module conversion_module{regroup_conversion_image};
   CUfunction segments = segments_module["regroup_run"];
+  CUfunction copy = segments_module["regroup_copy"];
   CUfunction conversion = conversion_module["regroup_convert"];
 };
 
@@ -98,8 +99,27 @@ void launcher::add_row(const kernels::segment& work, std::uint64_t offset, std::
 }
 
 void launcher::launch() {
-  if (rows_ != 0)
+  if (rows_ != 0 && !launch_lone_copy())
     launch_table({});
+}
+
+/// Returns false, and launches nothing, unless the table is one small copy of whole packets.
+bool launcher::launch_lone_copy() {
+  constexpr std::uint64_t most_bytes = 64 * kib;
+  row only;
+  std::memcpy(static_cast<void*>(&only), table_->words.data(), sizeof only);
+  const auto& what = only.what;
+  if (rows_ != 1 || what.sources != 1 || what.destinations != 1 || what.scaled ||
+      only.alignment != packet_bytes || what.bytes % packet_bytes != 0 || what.bytes > most_bytes)
+    return false;
+  lone_copy given{operands_[0], operands_[1], static_cast<std::uint32_t>(what.bytes / packet_bytes)};
+  rows_ = blocks_ = 0;
+  operands_.clear();
+  void* parameter = &given;
+  const auto blocks = ((given.packets - 1) / block_threads) + 1;
+  check(queue_.launch(call_of(kernels_->copy, blocks, block_threads, &parameter)),
+        "cuLaunchKernel");
+  return true;
 }
 
 /// A kernel that writes its own mark must count its blocks, which pays only while they are few.

@@ -38,6 +38,7 @@ private:
   using staging = pinned_ptr<std::array<std::byte, most_returned_bytes>>;
 
   void add_row(const kernels::segment& work, std::uint64_t offset, std::uint64_t bytes);
+  bool launch_lone_copy();
   void launch_table(kernels::table_head head);
 
   stream& queue_;
