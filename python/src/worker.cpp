@@ -97,7 +97,10 @@ nb::object make(const site& self, nb::handle name, nb::handle type, std::uint64_
 /// touches no item, and so takes a tenth of the time that Python would.
 nb::bytes identities(const nb::list& containers) {
   std::vector<const PyObject*> all;
-  for (const auto each : containers) {
+  const std::span items{PySequence_Fast_ITEMS(containers.ptr()), containers.size()};
+  for (const auto* each : items) // After a call, all of them are out of the cache.
+    __builtin_prefetch(each);
+  for (const nb::handle each : items) {
     const bool is_dict = nb::isinstance<nb::dict>(each);
     PyObject* key = nullptr;
     PyObject* value = nullptr;

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from . import _parallel
-from ._kept_pickles import Elements, layout_of
+from ._kept_pickles import Elements
 from ._storage import Storage
 from ._watch import Unwatchable, Watch
 
@@ -211,7 +211,7 @@ class AnchoredTensor:
             raise Unwatchable
         watch.attributes(self._tensor)
         watch.values(saved.attributes.values())
-        watch.probe(layout_of, self._tensor)
+        watch.layout(self._tensor)
         watch.probe(_form_of_grad, self._tensor)
         if saved.has_grad:
             watch.gradients.append((saved.grad_copy, self._tensor))

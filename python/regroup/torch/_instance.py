@@ -91,7 +91,8 @@ class Instance(_instance.Instance):
         roots = {id(each) for each in (self._graph.weights | self._graph.kept).values()}
         self._roots = {name: each for name, each in vars(self.actor).items() if id(each) in roots}
         self._wrappers = _parallel.wrappers_in(vars(self.actor).values())
-        self._snapshots.anchor(self._graph, self._blueprints.finish(self._graph.anchors()))
+        paths = self._blueprints.finish(self._graph.anchors())
+        self._snapshots.anchor(self._graph, paths, Record(self.site, ".steady", Role.STATE))
         self._objects = Record(self.site, ".objects", Role.STATE)
         self.site.synchronize()
         torch.cuda.empty_cache()

@@ -18,10 +18,6 @@ Reduction = tuple[Any, tuple[Any, ...]]
 _MEMOIZE_NEXT = pickle.NONE + pickle.BINPERSID + pickle.MEMOIZE + pickle.POP
 
 
-def layout_of(tensor: torch.Tensor) -> object:
-    return tensor.data_ptr(), tensor.shape, tensor.stride(), tensor.dtype, tensor.requires_grad
-
-
 class Elements:
     """Stands for a tensor's memory and layout, which are pickled as a plain tensor."""
 
@@ -146,7 +142,7 @@ class KeptPickles:
             check_tensor("a tensor", tensor)
         if self.is_scalar(tensor):
             return KeptPickles.scalar, (tensor.item(), tensor.dtype)
-        layout = layout_of(tensor)
+        layout = tensor.data_ptr(), tensor.shape, tensor.stride(), tensor.dtype
         if (last := self._last.get(id(tensor))) and last[1] == layout:
             self._next[id(tensor)] = last
             return last[2]

@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from .._record import Record
 from . import _parallel
 from ._anchors import CONTAINERS, AnchoredTensor, Attributes, Contents, Copies, Part
 from ._blueprints import find_unpicklable
@@ -33,7 +34,9 @@ class Snapshots:
         self._storage = storage
         self._pickles = KeptPickles(storage)
 
-    def anchor(self, graph: Graph, paths: list[str]) -> None:
+    def anchor(self, graph: Graph, paths: list[str], record: Record) -> None:
+        """The pickle of the steady parts goes to `record`, which is rolled back with a call."""
+        self._record = record
         found = graph.parts()
         if missing := next((path for path in paths if path not in found), None):
             raise RuntimeError(f"__init__ has made {missing} in the actor's first worker only")
@@ -62,22 +65,25 @@ class Snapshots:
         """Pickles `extra` too, which `restore` returns."""
         for module in self._fsdp:
             module.reshard()
+        steady = self._steady
+        steady.check()
+        self._wait -= 1
+        settles = self._wait < 0 and steady.can_grow
         try:
-            self._steady.check()
-            self._wait -= 1
-            if self._wait < 0 and self._steady.can_grow:
+            if settles:
                 self._find_steady_parts()
-            moving = self._save(self._steady.others)
-            pickled = self._pickles.dumps((moving, extra), self._steady.known)
+            moving = self._save(steady.others)
+            pickled = self._pickles.dumps(moving, steady.known) if moving else b""
         except pickle.PicklingError as problem:
             raise self._refusal(problem) from problem.__cause__
-        data = _VERSION + pickle.dumps((self._steady.save(), pickled))
-        if len(data) > LARGEST_SNAPSHOT:
+        if (size := len(steady.pickled) + len(pickled)) > LARGEST_SNAPSHOT:
             raise ValueError(
-                f"kept objects hold {len(data)} bytes outside the device's tensors, "
+                f"kept objects hold {size} bytes outside the device's tensors, "
                 f"and the limit is {LARGEST_SNAPSHOT}"
             )
-        return data
+        if settles:
+            self._record.write(b"", steady.pickled)
+        return _VERSION + pickle.dumps((steady.save() if steady.pickled else None, pickled, extra))
 
     def restore(self, data: bytes) -> Any:
         if not data.startswith(_VERSION):
@@ -85,10 +91,11 @@ class Snapshots:
         self._start_afresh()
         for module in self._fsdp:
             module.reshard()
-        steady, pickled = pickle.loads(memoryview(data)[len(_VERSION) :])
-        states, known = self._steady.load(steady)
-        moving, extra = self._pickles.loads(pickled, known)
-        states |= moving
+        steady, pickled, extra = pickle.loads(memoryview(data)[len(_VERSION) :])
+        states, known = (
+            self._steady.load(self._record.read(), steady) if steady else ({}, self._anchors)
+        )
+        states |= self._pickles.loads(pickled, known) if pickled else {}
         with torch.no_grad():
             for number, part in enumerate(self._parts):
                 part.restore(states[number])

@@ -9,13 +9,20 @@ from typing import Any
 import torch
 
 from .._core import identities
-from ._kept_pickles import KeptPickles, layout_of
+from ._kept_pickles import KeptPickles
 
 _CONTAINERS = (dict, list, set, deque, defaultdict, OrderedDict)
 _CONSTANTS = {type(None), bool, int, float, complex, str, bytes, range, torch.dtype, torch.device}
 _default_factory = attrgetter("default_factory")
 
 Probe = Callable[[Any], object]
+
+# None of these runs Python code.
+_LAYOUT: list[Probe] = [
+    torch.Tensor.data_ptr,
+    torch.Tensor.stride,
+    attrgetter("shape", "dtype", "requires_grad"),
+]
 
 
 class Unwatchable(Exception):
@@ -32,7 +39,7 @@ class Watch:
         self._anchors = anchors
         self._pickles = pickles
         self._containers: list[Any] = []
-        self._objects: list[Any] = []
+        self._objects: dict[int, Any] = {}
         self._probed: defaultdict[Probe, list[Any]] = defaultdict(list)
         self._identities = b""
         self._looks: dict[Probe, list[object]] = {}
@@ -47,8 +54,7 @@ class Watch:
 
     def attributes(self, owner: object) -> None:
         """Watches the class and which attributes there are, but does not look into those."""
-        self._objects.append(owner)
-        self.probe(type, owner)
+        self._objects[id(owner)] = owner
 
     def items(self, container: Any) -> None:
         """Watches which items there are, but does not look into those."""
@@ -59,6 +65,10 @@ class Watch:
     def probe(self, look: Probe, subject: object) -> None:
         self._probed[look].append(subject)
 
+    def layout(self, tensor: torch.Tensor) -> None:
+        for look in _LAYOUT:
+            self.probe(look, tensor)
+
     def values(self, values: Iterable[Any]) -> None:
         """Watches all that a pickle of the values holds. An anchor has a watch of its own."""
         left = list(values)
@@ -68,6 +78,7 @@ class Watch:
                 left += self._enter(value)
 
     def begin(self) -> None:
+        self._probed[type] = [*self._objects.values()]
         self._copies = [each.copy() for each in self._all_containers()]
         self._identities = identities(self._all_containers())
         self._looks = {look: list(map(look, subjects)) for look, subjects in self._probed.items()}
@@ -80,12 +91,11 @@ class Watch:
         )
 
     def include(self, other: "Watch") -> None:
+        """Takes on what the other watches, and its gradients."""
         self._containers += other._containers
-        self._objects += other._objects
+        self._objects |= other._objects
         for look, subjects in other._probed.items():
             self._probed[look] += subjects
-        self.shared |= other.shared
-        self.scalars += other.scalars
         self.gradients += other.gradients
 
     def _enter(self, value: Any) -> Iterable[Any]:
@@ -116,7 +126,7 @@ class Watch:
             self.scalars.append(tensor)
         elif not self._pickles.is_in_buffer(tensor):
             raise Unwatchable
-        self.probe(layout_of, tensor)
+        self.layout(tensor)
 
     def _all_containers(self) -> list[Any]:
-        return [*self._containers, *map(vars, self._objects)]
+        return [*self._containers, *map(vars, self._objects.values())]
