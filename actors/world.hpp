@@ -107,6 +107,8 @@ private:
   time_point polled_{};
   /// When a call of a Python actor was last seen open.
   time_point called_{};
+  /// When to begin polling for the end of the open call.
+  time_point for_call_ = runtime::never;
   runtime::pacer pacer_{!settings_.nodes.empty()};
   time_point alarm_ = runtime::never;
 

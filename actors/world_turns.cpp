@@ -51,10 +51,13 @@ void world::poll(time_point now) try {
     return;
   }
   const auto& ledger = broker_->ledger();
-  // A Python actor's call is bound by its CPU, which a spinning thread may share a core with. So
-  // the world spins only briefly for its end, and as long for the call that tends to follow.
-  if (ledger.open_calls() != 0)
+  // A Python actor's call is long. So the world spins only briefly after its start, when it is
+  // due, and for the call that tends to follow.
+  for_call_ = never;
+  if (ledger.open_calls() != 0) {
     called_ = now;
+    for_call_ = runtime::start_of_polling(workers_->actors()->call_due(), now);
+  }
   const auto busy = [&](duration quiet) {
     constexpr std::chrono::microseconds call_spin{500};
     return ledger.open_entries() > ledger.open_calls() ||
@@ -62,7 +65,7 @@ void world::poll(time_point now) try {
   };
   polling_ = pacer_.poll(*workers_, placement_.backend, now, busy,
                          [&] { return ledger.expects_reports(); });
-  polling_ |= broker_->ledger().check_spares();
+  polling_ |= broker_->ledger().check_spares() || for_call_ <= now;
   if (polling_)
     compat::post(caf::actor_cast<supervising_world>(this), poll_again{});
   if (statistics_.recovering() && whole())
@@ -90,7 +93,8 @@ bool world::whole() {
 void world::set_alarm(time_point now) {
   auto when = shutdown_due_;
   if (broker_)
-    when = std::min({when, broker_->next_wakeup(), workers_->next_wakeup()});
+    when = std::min({when, broker_->next_wakeup(), workers_->next_wakeup(),
+                     polling_ ? never : for_call_});
   if (alarm_ <= now)
     alarm_ = never;
   if (when < alarm_ && host_)

@@ -30,7 +30,7 @@ MAY_USE = {
     "actors/include/": [*PUBLIC, "<caf/"],
     "actors/": [*SERVICE, "<caf/"],
     "actors/pch/": ["tools/pch/", "<caf/"],
-    "python/": [*PUBLIC, "<caf/", "runtime/worker/actors/", "runtime/worker/in_service.hpp"],
+    "python/": [*BASE, *PUBLIC, "<caf/", "runtime/worker/actors/", "runtime/worker/in_service.hpp"],
     "tools/": [*PUBLIC, "<caf/"],
     "tools/command/": [*PUBLIC, "<caf/", "tools/", "runtime/storage/"],
     "tools/code/": [*PUBLIC, *GPU],

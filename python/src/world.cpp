@@ -2,6 +2,7 @@
 
 #include "python/src/conversions.hpp"
 #include "python/src/inbox.hpp"
+#include "runtime/base/spin.hpp"
 
 #include <regroup/client.hpp>
 #include <regroup/served.hpp>
@@ -19,15 +20,20 @@ namespace regroup::python {
 namespace {
 
 using namespace std::chrono_literals;
+using clock = std::chrono::steady_clock;
+
+/// How long a world's last reply that a thread waited for has taken.
+using last_time = std::shared_ptr<std::atomic<duration>>;
 
 /// Gives Python one reply of any type.
 class reply {
 public:
   /// The inbox gets `number` when the reply comes, unless a thread is in `wait` then.
   template <class T>
-  reply(const pending<T>& coming, std::shared_ptr<inbox> news, std::uint64_t number)
+  reply(const pending<T>& coming, std::shared_ptr<inbox> news, std::uint64_t number,
+        last_time last)
       : wait_{[coming](duration limit) { return coming.wait_for(limit); }},
-        take_{[coming] { return convert(coming.get()); }} {
+        take_{[coming] { return convert(coming.get()); }}, last_{std::move(last)} {
     coming.then([waiters = waiters_, to = std::move(news), number](const result<T>&) {
       if (*waiters == 0)
         to->add(number);
@@ -38,16 +44,19 @@ public:
 
   /// Returns whether the reply has come.
   bool wait(double seconds) const {
-    // Being woken takes longer than a small request.
-    constexpr duration spin = 100us;
     const nb::gil_scoped_release unlocked;
-    const auto limit = std::chrono::round<duration>(std::chrono::duration<double>{seconds});
-    const auto start = std::chrono::steady_clock::now();
+    const auto now = clock::now();
+    const auto end = now + std::chrono::round<duration>(std::chrono::duration<double>{seconds});
     ++*waiters_;
-    while (!wait_(0s) && std::chrono::steady_clock::now() - start < std::min(limit, spin))
-      std::this_thread::yield();
-    if (wait_(limit))
+    poll_until(std::min(end, now + 100us)); // Being woken takes longer than a small request.
+    const auto due = sent_ + last_->load();
+    if (const auto start = runtime::start_of_polling(due, now);
+        runtime::has_cores_to_spare() && start < end && !wait_(start - clock::now()))
+      poll_until(std::min(end, due + runtime::poll_after_due));
+    if (wait_(end - clock::now())) {
+      *last_ = clock::now() - sent_;
       return true; // It still counts, or the callback would wake Python's thread for nothing.
+    }
     --*waiters_;
     return wait_(0s);
   }
@@ -56,6 +65,11 @@ public:
   nb::object take() const { return take_(); }
 
 private:
+  void poll_until(time_point end) const {
+    while (!ready() && clock::now() < end)
+      std::this_thread::yield();
+  }
+
   template <class T>
   static nb::object convert(const result<T>& outcome) {
     if (!outcome)
@@ -68,6 +82,8 @@ private:
 
   std::function<bool(duration)> wait_;
   std::function<nb::object()> take_;
+  last_time last_;
+  time_point sent_ = clock::now();
   std::shared_ptr<std::atomic<int>> waiters_ = std::make_shared<std::atomic<int>>(0);
 };
 
@@ -122,7 +138,7 @@ public:
   reply submit(nb::handle request, std::uint64_t number) const {
     return std::visit(
         [&](auto&& read) {
-          return reply{connection().submit(std::forward<decltype(read)>(read)), news_, number};
+          return reply{connection().submit(std::forward<decltype(read)>(read)), news_, number, last_};
         },
         read_request(request));
   }
@@ -134,11 +150,11 @@ public:
     if (!device) {
       std::promise<result<device_status>> refused;
       refused.set_value(device.error());
-      return {pending{refused.get_future().share()}, news_, number};
+      return {pending{refused.get_future().share()}, news_, number, last_};
     }
     return {revives ? connection().submit(*device, revive{limit})
                     : connection().submit(*device, rebuild_context{limit}),
-            news_, number};
+            news_, number, last_};
   }
 
   void listen() {
@@ -210,6 +226,7 @@ private:
 
   int process_ = ::getpid();
   std::shared_ptr<inbox> news_ = std::make_shared<inbox>();
+  last_time last_ = std::make_shared<std::atomic<duration>>();
   std::unique_ptr<parts> parts_;
 };
 

@@ -18,7 +18,7 @@ namespace regroup::runtime {
 /// The version is raised whenever this layout, a message or a node's record changes. A worker
 /// refuses any other, and so it does another release of regroup. It then exits with
 /// `wrong_version_status`.
-inline constexpr std::uint32_t link_version = 11;
+inline constexpr std::uint32_t link_version = 12;
 inline constexpr int wrong_version_status = 3;
 /// A worker exits with this if a limit keeps it from taking up its link.
 inline constexpr int limit_status = 4;
@@ -161,6 +161,8 @@ struct link_memory {
   /// How many commands the worker had taken when its device was last idle.
   std::atomic<std::uint64_t> idle_after;
   step_in_hand running;
+  /// When a Python actor's call should end, or has ended, if polling for that pays.
+  std::atomic<time_point> call_due;
   link_side service;
   link_side worker;
   runtime::gates gates;

@@ -40,6 +40,8 @@ public:
   /// Whether `send` has been given more than has fitted so far.
   virtual bool backlogged() const = 0;
   virtual std::uint64_t last_taken() const = 0;
+  /// This is as in `link_memory`, and untrusted.
+  virtual time_point call_due() const = 0;
 
   /// Returns whether the gate has closed before the worker could pass it. The worker may be dead.
   virtual bool close_gate(const ticket& which) = 0;

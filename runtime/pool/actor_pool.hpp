@@ -27,6 +27,9 @@ public:
   virtual void add_actor(module_id actor, std::span<const rank_id> ranks, bool together,
                          bool restored, std::string_view image) = 0;
 
+  /// Returns the latest time at which a worker expects its call to end.
+  virtual time_point call_due() const = 0;
+
   virtual std::vector<buffer_wish> take_wishes() = 0;
   /// Gives the buffer, which has this arena to itself, to all of its rank's workers from now on.
   virtual void offer_buffer(const buffer_wish& wish, arena_id arena) = 0;

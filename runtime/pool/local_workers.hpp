@@ -204,6 +204,7 @@ private:
   // These are defined in local_workers_actors.cpp.
   void add_actor(module_id actor, std::span<const rank_id> ranks, bool together, bool restored,
                  std::string_view image) override;
+  time_point call_due() const override;
   std::vector<buffer_wish> take_wishes() override { return std::exchange(wishes_, {}); }
   void offer_buffer(const buffer_wish& wish, arena_id arena) override;
   void refuse_buffer(const buffer_wish& wish, const failure& why) override;

@@ -16,6 +16,13 @@ void local_workers::add_actor(module_id actor, std::span<const rank_id> ranks, b
     seat(current(rank));
 }
 
+time_point local_workers::call_due() const {
+  time_point latest{};
+  for (const auto& each : ranks_)
+    latest = std::max(latest, each.worker ? each.worker->call_due() : latest);
+  return latest;
+}
+
 void local_workers::offer_buffer(const buffer_wish& wish, arena_id arena) {
   modules_.at(wish.what.module).buffers.emplace_back(wish, arena);
   for_each_connection([&](connection& each) { give_buffer(each, wish, arena); });

@@ -1,6 +1,7 @@
 #include "runtime/worker/comm_thread.hpp"
 
 #include "runtime/base/overloaded.hpp"
+#include "runtime/base/spin.hpp"
 #include "runtime/worker/actors/actor_loader.hpp"
 #include "runtime/worker/binding.hpp"
 
@@ -47,7 +48,8 @@ void comm_thread::run() {
       continue;
     }
     const auto quiet = now - last_progress;
-    if (quiet < (state == activity::polling ? polling_spin : idle_spin)) {
+    const auto for_call = start_of_polling(port_.shared().call_due, now);
+    if (quiet < (state == activity::polling ? polling_spin : idle_spin) || for_call <= now) {
       if (quiet >= busy_spin)
         std::this_thread::yield();
       continue;
@@ -58,7 +60,7 @@ void comm_thread::run() {
     if (again == activity::polling)
       port_.sleep(std::min<duration>(quiet / 200, 1ms));
     else if (again == activity::idle)
-      port_.sleep(std::nullopt);
+      port_.sleep(for_call == never ? std::nullopt : std::optional{for_call - now});
     else
       last_progress = clock::now();
     port_.end().cancel_wakeup();

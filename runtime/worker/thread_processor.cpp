@@ -1,4 +1,5 @@
 #include "kernels/cpu_segments.hpp"
+#include "runtime/base/spin.hpp"
 #include "runtime/worker/actors/actor_loader.hpp"
 #include "runtime/worker/interpreter.hpp"
 #include "runtime/worker/processor.hpp"
@@ -109,7 +110,8 @@ private:
   /// Being woken takes as long as all the rest of an actor's empty call.
   void spin_for_work() const {
     using std::chrono::steady_clock;
-    const auto end = steady_clock::now() + link_.idle_spin();
+    const auto end = std::max(steady_clock::now() + link_.idle_spin(),
+                              link_.shared().call_due.load() + poll_after_due);
     while (!has_work_.load() && steady_clock::now() < end)
       std::this_thread::yield();
   }

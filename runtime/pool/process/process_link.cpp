@@ -73,6 +73,7 @@ public:
 
   bool backlogged() const override { return end_.backlogged(); }
   std::uint64_t last_taken() const override { return process_->link_channel().shared().last_taken; }
+  time_point call_due() const override { return process_->link_channel().shared().call_due; }
   bool close_gate(const ticket& which) override {
     return process_->link_channel().shared().gates.close(which);
   }

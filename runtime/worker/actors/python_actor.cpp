@@ -1,6 +1,7 @@
 #include "runtime/worker/actors/python_actor.hpp"
 
 #include "runtime/base/names.hpp"
+#include "runtime/base/spin.hpp"
 #include "runtime/worker/actors/actor_loader.hpp"
 #include "runtime/worker/cuda/cuda.hpp"
 
@@ -135,11 +136,24 @@ public:
 
   void run(const bound_item& given, surroundings& around) override {
     around.returned = enter(given.item.ticket.attempt, [&] {
-      return loader_.python().call(id_, std::exchange(around.message, {}), given.operands);
+      const auto start = clock::now();
+      expect_end(start + last_call_);
+      auto reply = loader_.python().call(id_, std::exchange(around.message, {}), given.operands);
+      last_call_ = clock::now() - start;
+      expect_end(start + last_call_);
+      return reply;
     });
   }
 
 private:
+  using clock = std::chrono::steady_clock;
+
+  /// On the host backend, the call needs the cores that others would poll on.
+  void expect_end(time_point due) {
+    if (site_->place().device >= 0 && has_cores_to_spare())
+      loader_.link().shared().call_due = due;
+  }
+
   /// Runs Python code and waits for its kernels. If the worker ends meanwhile, as it does when they
   /// have faulted, the service sees in which attempt.
   template <class F>
@@ -166,6 +180,7 @@ private:
   module_id id_;
   std::shared_ptr<worker_site> site_;
   routine call_{"call"};
+  duration last_call_{};
 };
 
 } // namespace
