@@ -56,6 +56,36 @@ __device__ void run_segment(const order& given) {
   });
 }
 
+/// Returns whether the gate is open. The block has written its results.
+__device__ bool reach(volatile gate& own, std::uint64_t closing) {
+  __threadfence();
+  own.reached = closing;
+  __threadfence_system();
+  return own.state < closing;
+}
+
+__device__ void commit(const order& given) {
+  const auto* operands = &given.operands[given.commit_at];
+  const own_tile copy{{given.what.bytes, 1, given.commit_destinations},
+                      operands + 2,
+                      0,
+                      static_cast<unsigned>(given.what.bytes)};
+  // Whole packets are fetched while the gate is being read.
+  const bool packed = given.alignment == packet_bytes && copy.bytes % packet_bytes == 0 &&
+                      copy.bytes <= resident_threads * packet_bytes;
+  const unsigned at = threadIdx.x * packet_bytes;
+  word<packet_bytes> held{};
+  if (packed && at < copy.bytes)
+    held = copy.load<packet_bytes>(0, at);
+  if (!__syncthreads_or(threadIdx.x == resident_threads - 1 &&
+                        reach(*reinterpret_cast<gate*>(operands[0]), operands[1])))
+    return;
+  if (!packed)
+    copy_tile(copy, given.alignment);
+  else if (at < copy.bytes)
+    copy.store(at, held);
+}
+
 template <class T>
 __device__ T element_at(const std::byte* from, unsigned index) {
   return std::bit_cast<T>(
@@ -94,11 +124,16 @@ __launch_bounds__(resident_threads) void regroup_reside(resident_start given) {
     if (next.kind == order_kind::leave)
       break;
     const bool to_host = next.to_host;
+    const bool commits = next.commit_at != 0;
     if (next.kind == order_kind::segment)
       run_segment(next);
     else
       run_conversion(reinterpret_cast<const conversion&>(next.operands));
     __syncthreads();
+    if (commits) {
+      commit(next);
+      __syncthreads();
+    }
     // The first warp is looking for the next order meanwhile.
     if (threadIdx.x == order_words) {
       to_host ? __threadfence_system() : __threadfence();

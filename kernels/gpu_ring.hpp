@@ -3,6 +3,7 @@
 // The pinned memory from which the resident kernel takes its orders.
 
 #include "kernels/conversion.hpp"
+#include "kernels/gate.hpp"
 #include "kernels/gpu_table.hpp"
 
 namespace regroup::kernels {
@@ -23,6 +24,10 @@ struct order {
   bool to_host = false;
   /// This and `operands` are as for a `row`. The operands of a conversion are its bytes.
   std::uint16_t alignment = 1;
+  /// A segment with a commit has these operands from `commit_at` on: the address of its `gate`, the
+  /// first state in which that is not open, the copy's source, and its destinations.
+  std::uint8_t commit_at = 0;
+  std::uint8_t commit_destinations = 0;
   recipe what{};
   std::array<std::uint64_t, 29> operands{};
 };

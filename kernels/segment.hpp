@@ -40,6 +40,9 @@ struct segment {
   /// The sources, and then the destinations.
   std::span<std::byte* const> addresses;
   std::span<const factor> factors{};
+  /// The source and the destinations of a copy of as many bytes, which is due once this is done and
+  /// its gate is passed. Only the resident kernel heeds it, and says so in the gate.
+  std::span<std::byte* const> commit{};
 
   std::span<std::byte* const> sources() const { return addresses.first(what.sources); }
   std::span<std::byte* const> destinations() const { return addresses.last(what.destinations); }

@@ -191,6 +191,7 @@ tests_exe = executable(
   'kernels/cpu_segments_test.cpp',
   'kernels/narrow_float_test.cpp',
   'runtime/broker_test.cpp',
+  'runtime/gates_test.cpp',
   'runtime/gloo_engine_test.cpp',
   'runtime/placement_test.cpp',
   'runtime/remote_rank_test.cpp',

@@ -149,8 +149,8 @@ void comm_thread::execute(delivery<command>& next) {
           [&](const connect& c) { engine_.connect(c); },
           [&](const rendezvous& c) { engine_.rendezvous(c.comm, next.tail); },
           [&](const disconnect& c) {
-            commits_.drop(c.comm);
             engine_.disconnect(c.comm);
+            commits_.drop(c.comm);
           },
           [&](const offer_module& c) {
             modules_.offer(c, text_of(next.tail), std::move(next.descriptor));
@@ -194,7 +194,7 @@ void comm_thread::accept(const segment& next, byte_view tail) {
     bind_or_refuse(next, tail);
   within_ticket_ = !next.last;
   if (next.ticket.attempt != refused_attempt_) {
-    backend_.run(next, {next.what, addresses_, factors_});
+    backend_.run(next, {next.what, addresses_, factors_, commit_addresses_});
   } else if (next.last) {
     auto nothing = next;
     nothing.what = {};
@@ -212,6 +212,18 @@ void comm_thread::bind_places(const segment& next, byte_view tail) {
     else
       factors_.push_back({arenas_.address_of(where, size_of(next.what.type)), where.offset});
   }
+  bind_commit(next);
+}
+
+/// A ticket of one segment may take its commit with it to the resident kernel.
+void comm_thread::bind_commit(const segment& next) {
+  commit_addresses_.clear();
+  const bool alone = next.may_reside && next.last && !within_ticket_;
+  const auto* commit = alone ? commits_.only_segment(next.ticket) : nullptr;
+  if (commit == nullptr || commit->head.what.bytes != next.what.bytes)
+    return;
+  for (byte_view tail{commit->tail}; !tail.empty();)
+    commit_addresses_.push_back(arenas_.address_of(take<place>(tail), next.what.bytes));
 }
 
 /// Earlier segments may hold the room, so a lack of it counts only once they have finished.

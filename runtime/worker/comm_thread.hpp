@@ -30,6 +30,7 @@ private:
   void accept(const work_item& next, byte_view tail);
   void accept(const segment& next, byte_view tail);
   void bind_places(const segment& next, byte_view tail);
+  void bind_commit(const segment& next);
   void bind_or_refuse(const segment& next, byte_view tail);
   void refuse(const segment& next, const out_of_memory& error);
   activity poll_backend();
@@ -53,9 +54,10 @@ private:
   /// being skipped.
   bool within_ticket_ = false;
   std::uint64_t refused_attempt_ = 0;
-  /// The addresses and factors of the segment that is being bound.
+  /// These are of the segment that is being bound.
   std::vector<std::byte*> addresses_;
   std::vector<kernels::factor> factors_;
+  std::vector<std::byte*> commit_addresses_;
   /// The open transfers. The front of each queue advances as its chunks move.
   std::deque<bound_item> uploads_;
   std::deque<bound_item> downloads_;

@@ -21,10 +21,19 @@ public:
     waiting_[head.ticket.attempt].push_back({head, {tail.begin(), tail.end()}});
   }
 
+  /// Returns the ticket's commit if that is one segment, or else null.
+  const kept* only_segment(const ticket& which) const {
+    const auto own = waiting_.find(which.attempt);
+    return own != waiting_.end() && own->second.size() == 1 ? own->second.data() : nullptr;
+  }
+
   /// The ticket's other segments have run. Returns whether it goes on, and so is not over yet.
   bool commits(const ticket& which) {
     auto own = waiting_.extract(which.attempt);
-    if (!own || !gates_.pass(which))
+    if (!own)
+      return false;
+    const bool kernel_has_copied = gates_.reached(which) && gates_.is_open(which);
+    if (!gates_.pass(which) || kernel_has_copied)
       return false;
     for (auto& each : own.mapped()) {
       each.head.comm = {};
@@ -38,9 +47,13 @@ public:
   std::vector<kept> take_due() { return std::exchange(due_, {}); }
 
   void drop(const ticket& which) { waiting_.erase(which.attempt); }
+
+  /// The resident kernel has finished. The service may take what that has reached as committed.
   void drop(comm_id comm) {
-    std::erase_if(waiting_,
-                  [&](const auto& each) { return each.second.front().head.comm == comm; });
+    std::erase_if(waiting_, [&](const auto& each) {
+      const auto& head = each.second.front().head;
+      return head.comm == comm && !gates_.reached(head.ticket);
+    });
   }
 
 private:

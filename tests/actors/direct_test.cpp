@@ -54,7 +54,7 @@ TEST_CASE("the GPU kernel gives the exact bits by itself", "[direct][bits]") {
   const auto run = subprocess{{program_path("regroup-kernel-check")}}.wait();
   CAPTURE(run.err);
   CHECK(run.status == 0);
-  CHECK(mentions(run.out, "1028 outputs, 0 wrong"));
+  CHECK(mentions(run.out, "5028 outputs, 0 wrong"));
 }
 
 TEST_CASE("the direct engine copies at any alignment and count", "[direct][bits]") {

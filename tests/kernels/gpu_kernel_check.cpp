@@ -1,6 +1,7 @@
 // Runs the GPU kernels alone against the exact reference. Every operand ends where its own
 // allocation does, so that under compute-sanitizer no stray access can hide inside an arena.
 
+#include "runtime/link/gates.hpp"
 #include "runtime/worker/cuda/launcher.hpp"
 #include "runtime/worker/cuda/resident_kernel.hpp"
 #include "tests/support/exact.hpp"
@@ -70,10 +71,55 @@ public:
     compare();
   }
 
+  /// Has the resident kernel triple a buffer in place again and again, while this thread closes its
+  /// gate: first before it, then after it, and then at random moments.
+  void race_for_gates(std::size_t count) {
+    using clock = std::chrono::steady_clock;
+    const auto shared = make_pinned<gates>();
+    auto now = check::random_data(dtype::u32, count, random_);
+    auto* data = place(now, 0);
+    auto* scratch = place(now, 0);
+    const std::array addresses{data, data, data, scratch};
+    const std::array commit{scratch, data};
+    const kernels::segment work{{now.bytes().size(), 3, 1, dtype::u32}, addresses, {}, commit};
+    for (std::uint64_t round = 1; round <= 2000; ++round) {
+      const ticket which{0, 0, round};
+      if (round == 1)
+        shared->close(which);
+      resident_.run(work, shared->bytes().data(), gates::closing(which));
+      if (round == 2)
+        resident_.finish();
+      const auto moment = clock::now() + std::chrono::nanoseconds{random_() % 8000};
+      while (clock::now() < moment)
+        resident_.passed(resident_.mark());
+      const bool stopped = shared->close(which);
+      resident_.finish();
+      // Past its gate, a commit that the kernel has left out is the worker's to make.
+      if (!stopped && round != 2) {
+        resident_.run({{work.what.bytes, 1, 1}, commit});
+        resident_.finish();
+      }
+      now = stopped ? now : exact_reduction(op::sum, {now, now, now}, {});
+      wrong += round <= 2 && stopped != (round == 1) ? 1 : 0;
+      closed_in_time += stopped ? 1 : 0;
+      open_.emplace_back(data, now);
+      compare_outputs();
+    }
+  }
+
   /// Launches what has been added.
   void compare() {
     for (const auto mark = kernel_.launch_and_mark(); !queue_.passed(mark);) {
     }
+    compare_outputs();
+  }
+
+  int outputs = 0;
+  int wrong = 0;
+  int closed_in_time = 0;
+
+private:
+  void compare_outputs() {
     for (const auto& [address, wanted] : std::exchange(open_, {})) {
       std::vector<std::byte> found(wanted.bytes().size());
       REGROUP_CU(cuMemcpyDtoHAsync, found.data(), device_pointer(address), found.size(),
@@ -88,10 +134,6 @@ public:
     }
   }
 
-  int outputs = 0;
-  int wrong = 0;
-
-private:
   std::byte* place(const host_data& data, std::size_t offset) {
     CUdeviceptr memory = 0;
     REGROUP_CU(cuMemAlloc, &memory, offset + data.bytes().size());
@@ -137,6 +179,9 @@ int run() {
     for (const auto offset : {0U, 4U})
       all.copy_alone(bytes, offset);
   }
+  all.race_for_gates(1024);
+  all.race_for_gates(1021);
+  std::cout << all.closed_in_time << " gates closed in time\n";
   std::cout << all.outputs << " outputs, " << all.wrong << " wrong\n";
   return all.wrong == 0 ? 0 : 1;
 }

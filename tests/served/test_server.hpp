@@ -14,7 +14,7 @@ public:
   caf::actor_system& system() { return system_; }
 
   client open(const std::string& address, const connect_options& how = {.timeout = 80s}) {
-    return client{connect(system_, address, how)};
+    return client{regroup::connect(system_, address, how)};
   }
 
   /// The failure of a `connect` that must fail.

@@ -26,6 +26,7 @@
 #include <algorithm>
 #include <bit>
 #include <cstdlib>
+#include <atomic>
 #include <cstring>
 #include <filesystem>
 #include <fstream>
@@ -110,6 +111,14 @@ void run(const table& work) {
     *work.head.progress = work.head.mark;
 }
 
+void commit(const order& given) {
+  const auto* operands = &given.operands.at(given.commit_at);
+  auto& own = *reinterpret_cast<gate*>(operands[0]); // NOLINT(performance-no-int-to-ptr)
+  std::atomic_ref{own.reached} = operands[1];
+  if (std::atomic_ref{own.state} < operands[1])
+    run({given.what.bytes, 1, given.commit_destinations}, operands + 2);
+}
+
 /// Serves the orders that are there, and leaves.
 void reside(const resident_start& given) {
   auto number = given.first;
@@ -124,6 +133,8 @@ void reside(const resident_start& given) {
       run(next.what, next.operands.data());
     else
       run_on_cpu(*reinterpret_cast<const conversion*>(next.operands.data()));
+    if (next.commit_at != 0)
+      commit(next);
     *given.progress = static_cast<std::uint32_t>(number);
   }
   given.ring->left_before = number;
@@ -135,6 +146,10 @@ std::function<void()> work_of(CUfunction kernel, void** parameters, void** extra
     return [work = *static_cast<const table*>(extra[1])] { run(work); };
   if (reinterpret_cast<const char*>(kernel) == std::string_view{"regroup_reside"})
     return [start = *static_cast<const resident_start*>(parameters[0])] { reside(start); };
+  if (reinterpret_cast<const char*>(kernel) == std::string_view{"regroup_copy"})
+    return [work = *static_cast<const lone_copy*>(parameters[0])] {
+      run({std::uint64_t{work.packets} * packet_bytes, 1, 1}, std::array{work.from, work.to}.data());
+    };
   return [work = *static_cast<const conversion*>(parameters[0])] { run_on_cpu(work); };
 }
 

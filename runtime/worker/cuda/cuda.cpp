@@ -13,8 +13,7 @@ std::pair<std::unique_ptr<backend>, std::unique_ptr<processor>> start_cuda(port&
   enter_context(link.setup().device);
   ignore_captures();
   const auto resident = std::make_shared<resident_kernel>();
-  return {make_cuda_backend(link.setup().device, resident,
-                            {link.shared().service.chunks, link.shared().worker.chunks}),
+  return {make_cuda_backend(link.setup().device, resident, link.shared()),
           make_cuda_processor(link, code, resident)};
 }
 

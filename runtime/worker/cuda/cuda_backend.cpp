@@ -5,7 +5,6 @@
 #include "runtime/worker/host/host_backend.hpp"
 
 #include <deque>
-#include <list>
 
 namespace regroup::runtime {
 namespace {
@@ -62,9 +61,11 @@ private:
 /// Kernels, uploads and downloads have a stream each, so that they overlap.
 class cuda_backend final : public backend {
 public:
-  cuda_backend(int device, std::shared_ptr<resident_kernel> resident,
-               std::initializer_list<std::span<std::byte>> chunks)
-      : device_{device}, pinned_{chunks.begin(), chunks.end()}, resident_{std::move(resident)} {}
+  cuda_backend(int device, std::shared_ptr<resident_kernel> resident, link_memory& shared)
+      : device_{device}, pinned_{pinned_range{shared.service.chunks},
+                                 pinned_range{shared.worker.chunks},
+                                 pinned_range{shared.gates.bytes()}},
+        gates_{device_view(shared.gates.bytes().data())}, resident_{std::move(resident)} {}
 
   unique_fd create(const create_arena& wanted) override {
     return wanted.kind == memory_kind::host ? host_->create(wanted)
@@ -168,7 +169,10 @@ private:
                                head.from == memory_kind::host);
     if (!resident_kernel::fits(work) || !resident_->invites())
       return false;
-    resident_->run(work);
+    if (work.commit.empty() || gates_ == nullptr)
+      resident_->run(work);
+    else
+      resident_->run(work, gates_ + gates::offset_of(head.ticket), gates::closing(head.ticket));
     return true;
   }
 
@@ -182,7 +186,9 @@ private:
   }
 
   int device_;
-  std::list<pinned_range> pinned_;
+  std::array<pinned_range, 3> pinned_;
+  /// Kernels reach the gates here, unless they could not be pinned.
+  std::byte* gates_;
   std::shared_ptr<resident_kernel> resident_;
   /// The resident kernel has these tickets, with these marks.
   std::deque<std::pair<runtime::stream::mark_id, ticket>> residing_;
@@ -200,8 +206,8 @@ private:
 } // namespace
 
 std::unique_ptr<backend> make_cuda_backend(int device, std::shared_ptr<resident_kernel> resident,
-                                           std::initializer_list<std::span<std::byte>> chunks) {
-  return std::make_unique<cuda_backend>(device, std::move(resident), chunks);
+                                           link_memory& shared) {
+  return std::make_unique<cuda_backend>(device, std::move(resident), shared);
 }
 
 } // namespace regroup::runtime

@@ -7,6 +7,21 @@
 extern "C" unsigned long long regroup_resident_image[]; // NOLINT(modernize-avoid-c-arrays)
 
 namespace regroup::runtime {
+namespace {
+
+std::size_t operands_in(const kernels::segment& work) {
+  return work.addresses.size() + (2 * work.factors.size());
+}
+
+/// Writes the addresses as operands from `at` on, and lowers the order's alignment to theirs.
+void put_addresses(kernels::order& to, std::size_t at, std::span<std::byte* const> addresses) {
+  std::uint64_t low_bits = to.alignment;
+  for (const auto* address : addresses)
+    low_bits |= to.operands.at(at++) = device_pointer(address);
+  to.alignment = static_cast<std::uint16_t>(low_bits & -low_bits);
+}
+
+} // namespace
 
 resident_kernel::resident_kernel() : module_{regroup_resident_image} {
   ring_->left_before = 1;
@@ -14,7 +29,7 @@ resident_kernel::resident_kernel() : module_{regroup_resident_image} {
 
 bool resident_kernel::fits(const kernels::segment& work) {
   return fits(work.what.bytes / (work.what.copies() ? 4 : size_of(work.what.type))) &&
-         work.addresses.size() + (2 * work.factors.size()) <= kernels::order{}.operands.size();
+         operands_in(work) <= kernels::order{}.operands.size();
 }
 
 bool resident_kernel::invites() {
@@ -22,6 +37,18 @@ bool resident_kernel::invites() {
   const std::chrono::nanoseconds patience{kernels::resident_patience};
   const auto open = mark() - std::atomic_ref{*stream_.progress()}.load(std::memory_order_acquire);
   return now - std::exchange(last_request_, now) < patience && open < most_orders;
+}
+
+void resident_kernel::run(const kernels::segment& work, std::byte* own, std::uint64_t closing) {
+  auto next = order_for(work);
+  if (const auto at = operands_in(work); at + 2 + work.commit.size() <= next.operands.size()) {
+    next.commit_at = static_cast<std::uint8_t>(at);
+    next.commit_destinations = static_cast<std::uint8_t>(work.commit.size() - 1);
+    next.operands.at(at) = device_pointer(own);
+    next.operands.at(at + 1) = closing;
+    put_addresses(next, at + 2, work.commit);
+  }
+  post(next);
 }
 
 void resident_kernel::run(const kernels::conversion& work) {
@@ -32,25 +59,24 @@ void resident_kernel::run(const kernels::conversion& work) {
 
 void resident_kernel::transfer(std::byte* to, const std::byte* from, std::size_t bytes) {
   const std::array addresses{const_cast<std::byte*>(from), to};
-  post({{bytes, 1, 1}, addresses}, true);
+  auto next = order_for({{bytes, 1, 1}, addresses});
+  next.to_host = true;
+  post(next);
 }
 
 std::shared_ptr<std::byte> resident_kernel::borrow_staging() {
   throw std::logic_error{"the resident kernel is given no step that returns bytes"};
 }
 
-void resident_kernel::post(const kernels::segment& work, bool to_host) {
-  kernels::order next{kernels::order_kind::segment, to_host, 1, work.what};
-  auto* operand = next.operands.begin();
-  std::uint64_t low_bits = kernels::packet_bytes;
-  for (const auto* address : work.addresses)
-    low_bits |= * operand++ = device_pointer(address);
-  for (const auto& [address, bits] : work.factors) {
-    *operand++ = device_pointer(address);
-    *operand++ = bits;
+kernels::order resident_kernel::order_for(const kernels::segment& work) {
+  kernels::order next{
+      .kind = kernels::order_kind::segment, .alignment = kernels::packet_bytes, .what = work.what};
+  put_addresses(next, 0, work.addresses);
+  for (auto at = work.addresses.size(); const auto& [address, bits] : work.factors) {
+    next.operands.at(at++) = device_pointer(address);
+    next.operands.at(at++) = bits;
   }
-  next.alignment = static_cast<std::uint16_t>(low_bits & -low_bits);
-  post(next);
+  return next;
 }
 
 void resident_kernel::post(const kernels::order& next) {

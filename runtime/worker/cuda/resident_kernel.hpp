@@ -26,7 +26,9 @@ public:
   /// The ring has room for this many orders after an invitation.
   static constexpr std::size_t most_orders = 4;
 
-  void run(const kernels::segment& work) override { post(work, false); }
+  void run(const kernels::segment& work) override { post(order_for(work)); }
+  /// Runs the work's commit too, if that fits the order. `own` is the gate at its `device_view`.
+  void run(const kernels::segment& work, std::byte* own, std::uint64_t closing);
   void run(const kernels::conversion& work) override;
   /// One side is pinned host memory, at its `device_view`.
   void transfer(std::byte* to, const std::byte* from, std::size_t bytes) override;
@@ -40,7 +42,7 @@ public:
   void finish();
 
 private:
-  void post(const kernels::segment& work, bool to_host);
+  static kernels::order order_for(const kernels::segment& work);
   void post(const kernels::order& next);
   void keep_running();
 

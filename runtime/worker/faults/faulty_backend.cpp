@@ -64,6 +64,10 @@ public:
   }
 
   void run(const segment& head, const kernels::segment& work) override {
+    if (!work.commit.empty() && meets_no_fault(head)) {
+      inner_->run(head, work);
+      return;
+    }
     const auto [known, first] = open_.try_emplace(head.ticket.attempt, open_ticket{head});
     auto& ticket = known->second;
     if (const auto at = start_of(head); first && at)
@@ -102,6 +106,15 @@ private:
     std::optional<fault_claim> hold{};
     bool broken = false;
   };
+
+  /// A kernel that commits by itself would run past all these points.
+  bool meets_no_fault(const segment& head) const {
+    using enum point;
+    const auto armed = [&](point at) { return faults_->armed(at, head.tag); };
+    return !faults_->stalls() &&
+           std::ranges::none_of(
+               std::array{before_launch, in_flight, before_commit, after_commit, restore}, armed);
+  }
 
   void pass(open_ticket& ticket, point at) {
     const auto& head = ticket.head;
