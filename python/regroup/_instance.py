@@ -17,6 +17,7 @@ from ._record import STATE_RECORD, Record, Role, make_buffer
 from ._steps import BufferArgument
 
 LARGEST_STATE = 64 << 20
+_EMPTY_STATE = pickle.dumps({})
 
 # The address, type and count of a buffer that a call is given.
 Operand = tuple[int, str, int]
@@ -141,7 +142,7 @@ class Instance:
     def _save(self, everything: bool, stamp: bytes) -> None:
         """The record has `stamp`, and keeps it if nothing has changed."""
         try:
-            state = self.pickle_state()
+            state = self.pickle_state() if self.actor.state else _EMPTY_STATE
         except Exception as problem:
             raise TypeError(
                 f"state{self._unpicklable_key()} cannot be kept: {problem}"

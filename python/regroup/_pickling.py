@@ -21,6 +21,8 @@ _known_classes: weakref.WeakSet[type] = weakref.WeakSet()
 Classes = dict[tuple[str, str], type | None]
 stand_ins: Classes = {}
 
+_ATOMS = {type(None), bool, int, float, str, bytes}
+
 
 class Pickler(cloudpickle.Pickler):
     """Is the base of all the package's picklers."""
@@ -101,6 +103,8 @@ class _ValuePickler(Pickler):
 
 
 def dumps(value: object) -> bytes:
+    if type(value) in _ATOMS:  # After a long call, setting a pickler up takes 0.1 ms.
+        return pickle.dumps(value)
     file = io.BytesIO()
     _ValuePickler(file).dump(value)
     return file.getvalue()

@@ -93,25 +93,27 @@ nb::object make(const site& self, nb::handle name, nb::handle type, std::uint64_
   return made ? nb::cast(*made, nb::rv_policy::copy) : to_python(made.error());
 }
 
-/// Returns the addresses of all that the containers hold, which tell whether any has changed. It
-/// touches no item, and so takes a tenth of the time that Python would.
+/// Returns the addresses of all that the containers hold, which tell whether any has changed.
+/// Python would touch each item, and after a call all are out of the cache.
 nb::bytes identities(const nb::list& containers) {
-  std::vector<const PyObject*> all;
-  const std::span items{PySequence_Fast_ITEMS(containers.ptr()), containers.size()};
-  for (const auto* each : items) // After a call, all of them are out of the cache.
+  const std::span given{PySequence_Fast_ITEMS(containers.ptr()), containers.size()};
+  for (const auto* each : given)
     __builtin_prefetch(each);
-  for (const nb::handle each : items) {
+  std::vector<const void*> all;
+  all.reserve(4 * given.size());
+  for (const nb::handle each : given) {
     const bool is_dict = nb::isinstance<nb::dict>(each);
+    if (is_dict && PyDict_GET_SIZE(each.ptr()) == 0)
+      continue;
+    all.insert(all.end(), {nullptr, each.ptr()});
     PyObject* key = nullptr;
     PyObject* value = nullptr;
     for (Py_ssize_t at = 0; is_dict && PyDict_Next(each.ptr(), &at, &key, &value) != 0;)
       all.insert(all.end(), {key, value});
-    // An OrderedDict keeps its order apart from its items.
-    if (!PyDict_CheckExact(each.ptr()) && nb::len(each) != 0) {
+    if (!PyDict_CheckExact(each.ptr())) { // An OrderedDict keeps its order apart from its items.
       for (const auto item : each)
         all.push_back(item.ptr());
     }
-    all.push_back(nullptr);
   }
   return nb::bytes{static_cast<const void*>(all.data()), std::span{all}.size_bytes()};
 }

@@ -112,6 +112,17 @@ def test_training_has_the_bits_of_plain_pytorch_through_exceptions_and_kills(wor
     assert (tmp_path / "factories").read_text() == "net adam plan dice "
 
 
+def test_state_that_has_long_been_steady_survives_a_kill(world):
+    """On a GPU, Adam counts its steps in tensors that lie in no buffer."""
+    trainer = world.spawn(Trainer)
+    results = []
+    for _ in range(2):
+        results += [trainer.step().result() for _ in range(13)]
+        kill(world)
+    results += [trainer.step().result() for _ in range(2)]
+    assert results == plain_steps(world, 28)
+
+
 class Keeper(Actor):
     def __init__(self, setup):
         setup(self)

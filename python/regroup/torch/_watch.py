@@ -13,16 +13,11 @@ from ._kept_pickles import KeptPickles
 
 _CONTAINERS = (dict, list, set, deque, defaultdict, OrderedDict)
 _CONSTANTS = {type(None), bool, int, float, complex, str, bytes, range, torch.dtype, torch.device}
+_form = attrgetter("shape", "dtype", "requires_grad")
+_form_of_scalar = attrgetter("ndim", "dtype", "requires_grad", "is_cpu")
 _default_factory = attrgetter("default_factory")
 
 Probe = Callable[[Any], object]
-
-# None of these runs Python code.
-_LAYOUT: list[Probe] = [
-    torch.Tensor.data_ptr,
-    torch.Tensor.stride,
-    attrgetter("shape", "dtype", "requires_grad"),
-]
 
 
 class Unwatchable(Exception):
@@ -66,7 +61,7 @@ class Watch:
         self._probed[look].append(subject)
 
     def layout(self, tensor: torch.Tensor) -> None:
-        for look in _LAYOUT:
+        for look in (torch.Tensor.data_ptr, torch.Tensor.stride, _form):
             self.probe(look, tensor)
 
     def values(self, values: Iterable[Any]) -> None:
@@ -124,9 +119,11 @@ class Watch:
             raise Unwatchable
         if self._pickles.is_scalar(tensor):
             self.scalars.append(tensor)
-        elif not self._pickles.is_in_buffer(tensor):
+            self.probe(_form_of_scalar, tensor)
+        elif self._pickles.is_in_buffer(tensor):
+            self.layout(tensor)
+        else:
             raise Unwatchable
-        self.layout(tensor)
 
     def _all_containers(self) -> list[Any]:
         return [*self._containers, *map(vars, self._objects.values())]
