@@ -93,8 +93,8 @@ bool world::whole() {
 void world::set_alarm(time_point now) {
   auto when = shutdown_due_;
   if (broker_)
-    when = std::min({when, broker_->next_wakeup(), workers_->next_wakeup(),
-                     polling_ ? never : for_call_});
+    when = std::min(
+        {when, broker_->next_wakeup(), workers_->next_wakeup(), polling_ ? never : for_call_});
   if (alarm_ <= now)
     alarm_ = never;
   if (when < alarm_ && host_)

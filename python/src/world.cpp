@@ -30,8 +30,7 @@ class reply {
 public:
   /// The inbox gets `number` when the reply comes, unless a thread is in `wait` then.
   template <class T>
-  reply(const pending<T>& coming, std::shared_ptr<inbox> news, std::uint64_t number,
-        last_time last)
+  reply(const pending<T>& coming, std::shared_ptr<inbox> news, std::uint64_t number, last_time last)
       : wait_{[coming](duration limit) { return coming.wait_for(limit); }},
         take_{[coming] { return convert(coming.get()); }}, last_{std::move(last)} {
     coming.then([waiters = waiters_, to = std::move(news), number](const result<T>&) {
@@ -138,7 +137,8 @@ public:
   reply submit(nb::handle request, std::uint64_t number) const {
     return std::visit(
         [&](auto&& read) {
-          return reply{connection().submit(std::forward<decltype(read)>(read)), news_, number, last_};
+          return reply{connection().submit(std::forward<decltype(read)>(read)), news_, number,
+                       last_};
         },
         read_request(request));
   }

@@ -22,6 +22,32 @@ TEST_CASE("small requests in place take effect once, wherever among them a worke
   CHECK((world.status().resident_requests != 0) == on_gpu());
 }
 
+TEST_CASE("a small request in place that expires at any moment has the effect that it reports",
+          "[resident]") {
+  constexpr std::size_t count = 1024;
+  compute_world world{2, direct};
+  const buffer_list both{world.make(0, count), world.make(1, count)};
+  auto due = world.words_of(both.front());
+  world->call(copy{both.front(), both.back()});
+  const premul_sum tripled{{2U, 1U}};
+  std::map<effect, int> expired;
+  for (int round = 0; round < 4000; ++round) {
+    // The first wakes all threads, so that the second can reach its commit point in time.
+    world->submit(all_reduce{both, tripled});
+    const std::chrono::nanoseconds timeout{1 + (world.random()() % (1000U << (round % 9)))};
+    const auto outcome = world->submit(all_reduce{both, tripled, {}, {.timeout = timeout}}).get();
+    if (!outcome)
+      ++expired[outcome.error().effect];
+    const auto factor = outcome || outcome.error().effect == effect::committed ? 9U : 3U;
+    std::ranges::for_each(due, [&](std::uint32_t& each) { each *= factor; });
+  }
+  INFO(expired[effect::rolled_back] << " rolled back, " << expired[effect::committed]
+                                    << " committed");
+  CHECK(expired[effect::not_started] != 0);
+  CHECK(world.words_of(both.front()) == due);
+  CHECK(world.words_of(both.back()) == due);
+}
+
 TEST_CASE("a fault of the context beside the resident kernel loses no request", "[resident]") {
   test_world world{2, direct};
   const auto what = GENERATE(fault_kind::illegal_address, fault_kind::comm_error);

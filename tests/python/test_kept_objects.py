@@ -30,8 +30,8 @@ class Runner(Actor):
         assert not fails, "as planned"
         return result
 
-    def idle(self):
-        pass
+    def idle(self, fails=False):
+        assert not fails, "as planned"
 
     def moving_parts(self):
         return len(self._instance._snapshots._steady.others)
@@ -165,14 +165,15 @@ def what_a_steady_part_shares_with_one_that_changes(actor):
 
     def make():
         steady.extend([[1], torch.ones(1), torch.tensor(1.0, device="cpu")])
-        busy.extend(steady)
+        busy.extend([*steady, steady[1][:], np.zeros(1)])
 
     def count():
         steady[2].add_(1)
         busy.append(0)
 
     def show():
-        return [a is b for a, b in zip(steady, busy, strict=False)], steady[2].item()
+        same = [a is b for a, b in zip(steady, busy, strict=False)]
+        return same, steady[1].is_set_to(busy[3]), steady[2].item()
 
     return [make, count, show, lambda: steady[2].add_(1).item(), show]
 
@@ -193,7 +194,7 @@ def parameters_that_calls_change(actor):
 
     def show():
         grads = [None if each.grad is None else each.grad.tolist() for each in net.parameters()]
-        return grads, net.bias.requires_grad, dict(vars(net.bias)), net.training
+        return grads, net.bias.requires_grad, dict(vars(net.bias)), net.training, repr(net)
 
     def hook():
         net.weight.register_hook(lambda grad: 2 * grad)
@@ -207,6 +208,7 @@ def parameters_that_calls_change(actor):
         lambda: setattr(net.bias, "note", 1),
         lambda: net.bias.requires_grad_(False).tolist(),
         lambda: net.eval().training,
+        lambda: setattr(net, "__class__", nn.Identity),
     ]
     return [call for change in changes for call in (change, show)]
 
@@ -254,7 +256,8 @@ def test_results_are_those_of_plain_pytorch(world, case, settles):
     expected = [call() for call in case(SimpleNamespace(keep=make, weights=make))]
     runner = world.spawn(Runner, case)
     for number, result in enumerate(expected):
-        assert "as planned" in error_of(runner.run(number, fails=True), "task_failed").cause
+        failed = runner.idle(fails=True) if settles else runner.run(number, fails=True)
+        assert "as planned" in error_of(failed, "task_failed").cause
         if settles:
             settle(runner)
         assert runner.run(number).result() == result
@@ -293,6 +296,18 @@ def test_a_steady_tensor_is_freed_by_the_call_that_drops_it(world):
     settle(runner)
     runner.run(1).result()
     assert runner.run(2).result()
+
+
+def test_a_part_that_was_steady_counts_once_against_the_limit(world):
+    def case(actor):
+        kept = actor.keep("kept", list)
+        return [lambda: kept.append(bytes(130 << 20)), lambda: kept.append(1) or len(kept)]
+
+    runner = world.spawn(Runner, case)
+    runner.run(0).result()
+    assert [runner.run(1).result() for _ in range(3)] == [2, 3, 4]
+    assert "the limit is" in error_of(runner.run(0), "task_failed").cause
+    world.dismiss(runner)
 
 
 def test_a_module_that_is_sent_has_parameters(world):

@@ -24,9 +24,9 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <atomic>
 #include <bit>
 #include <cstdlib>
-#include <atomic>
 #include <cstring>
 #include <filesystem>
 #include <fstream>
@@ -148,7 +148,8 @@ std::function<void()> work_of(CUfunction kernel, void** parameters, void** extra
     return [start = *static_cast<const resident_start*>(parameters[0])] { reside(start); };
   if (reinterpret_cast<const char*>(kernel) == std::string_view{"regroup_copy"})
     return [work = *static_cast<const lone_copy*>(parameters[0])] {
-      run({std::uint64_t{work.packets} * packet_bytes, 1, 1}, std::array{work.from, work.to}.data());
+      run({std::uint64_t{work.packets} * packet_bytes, 1, 1},
+          std::array{work.from, work.to}.data());
     };
   return [work = *static_cast<const conversion*>(parameters[0])] { run_on_cpu(work); };
 }

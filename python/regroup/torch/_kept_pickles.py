@@ -2,7 +2,8 @@
 
 import io
 import pickle
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -76,7 +77,7 @@ class _Unpickler(Unpickler):
 
 
 class KeptPickles:
-    """Pickles by value, but for known objects and tensors on the device, which it moves to a pool."""
+    """Pickles by value, but for known objects, and for the device's tensors, which go to a pool."""
 
     def __init__(self, storage: Storage) -> None:
         self._storage = storage
@@ -95,12 +96,17 @@ class KeptPickles:
             data = self._pickle(state, known)
         return data
 
-    def loads(self, data: bytes, known: Iterable[Any]) -> Any:
+    @contextmanager
+    def loading(self) -> Iterator[None]:
+        """Surrounds calls of `loads`, whose tensors then share a storage wherever they did."""
         self._last, self._next, self._outside = {}, {}, []
         try:
-            return _Unpickler(data, self, known).load()
+            yield
         finally:
             self._storages.clear()
+
+    def loads(self, data: bytes, known: Iterable[Any]) -> Any:
+        return _Unpickler(data, self, known).load()
 
     def is_scalar(self, tensor: torch.Tensor) -> bool:
         """Whether it is pickled as a number. An optimizer counts its steps in such tensors."""

@@ -77,6 +77,9 @@ class Snapshots:
         except pickle.PicklingError as problem:
             raise self._refusal(problem) from problem.__cause__
         if (size := len(steady.pickled) + len(pickled)) > LARGEST_SNAPSHOT:
+            if steady.changed:  # Those parts are in both pickles.
+                self._start_afresh()
+                return self.take(extra)
             raise ValueError(
                 f"kept objects hold {size} bytes outside the device's tensors, "
                 f"and the limit is {LARGEST_SNAPSHOT}"
@@ -92,10 +95,11 @@ class Snapshots:
         for module in self._fsdp:
             module.reshard()
         steady, pickled, extra = pickle.loads(memoryview(data)[len(_VERSION) :])
-        states, known = (
-            self._steady.load(self._record.read(), steady) if steady else ({}, self._anchors)
-        )
-        states |= self._pickles.loads(pickled, known) if pickled else {}
+        with self._pickles.loading():
+            states, known = (
+                self._steady.load(self._record.read(), steady) if steady else ({}, self._anchors)
+            )
+            states |= self._pickles.loads(pickled, known) if pickled else {}
         with torch.no_grad():
             for number, part in enumerate(self._parts):
                 part.restore(states[number])

@@ -27,13 +27,13 @@ class SteadyParts:
         self._ids = set(map(id, anchors))
         self._pickles = pickles
         self.pickled = b""
-        self._changed: list[int] = []
+        self.changed: list[int] = []
         self._keep({})
 
     @property
     def can_grow(self) -> bool:
         """Whether `settle` is likely to find more."""
-        return bool(self._changed) or not self.pickled
+        return bool(self.changed) or not self.pickled
 
     def settle(self, states: dict[int, Any]) -> None:
         """Takes every part that can be watched as steady. It is given their present states."""
@@ -46,7 +46,7 @@ class SteadyParts:
                 watch.begin()
                 watches[number] = watch
         steady = {n: (states[n], [*w.shared.values()], w.scalars) for n, w in watches.items()}
-        self.pickled, self._changed = self._pickles.dumps(steady, known), []
+        self.pickled, self.changed = self._pickles.dumps(steady, known), []
         self._keep(watches)
 
     def check(self) -> None:
@@ -59,7 +59,7 @@ class SteadyParts:
         self._drop_unless(self._without_gradients.holds())
 
     def save(self) -> Saved:
-        return self._changed, list(map(torch.Tensor.item, self._scalars))
+        return self.changed, list(map(torch.Tensor.item, self._scalars))
 
     def load(self, pickled: bytes, saved: Saved) -> tuple[dict[int, Any], list[Any]]:
         """Returns the states of the steady parts, and what was `known` to the others' pickle."""
@@ -76,7 +76,7 @@ class SteadyParts:
     def _drop_unless(self, all_hold: bool) -> None:
         if not all_hold:
             kept = {number: watch for number, watch in self._watches.items() if watch.holds()}
-            self._changed += self._watches.keys() - kept.keys()
+            self.changed += self._watches.keys() - kept.keys()
             self._keep(kept)
 
     def _keep(self, watches: dict[int, Watch]) -> None:

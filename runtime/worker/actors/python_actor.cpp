@@ -135,14 +135,13 @@ public:
   std::span<const routine> routines() const override { return {&call_, 1}; }
 
   void run(const bound_item& given, surroundings& around) override {
+    const auto start = clock::now();
+    expect_end(start + last_call_);
     around.returned = enter(given.item.ticket.attempt, [&] {
-      const auto start = clock::now();
-      expect_end(start + last_call_);
-      auto reply = loader_.python().call(id_, std::exchange(around.message, {}), given.operands);
-      last_call_ = clock::now() - start;
-      expect_end(start + last_call_);
-      return reply;
+      return loader_.python().call(id_, std::exchange(around.message, {}), given.operands);
     });
+    last_call_ = clock::now() - start;
+    expect_end(start + last_call_);
   }
 
 private:

@@ -62,9 +62,9 @@ private:
 class cuda_backend final : public backend {
 public:
   cuda_backend(int device, std::shared_ptr<resident_kernel> resident, link_memory& shared)
-      : device_{device}, pinned_{pinned_range{shared.service.chunks},
-                                 pinned_range{shared.worker.chunks},
-                                 pinned_range{shared.gates.bytes()}},
+      : device_{device},
+        pinned_{pinned_range{shared.service.chunks}, pinned_range{shared.worker.chunks},
+                pinned_range{shared.gates.bytes()}},
         gates_{device_view(shared.gates.bytes().data())}, resident_{std::move(resident)} {}
 
   unique_fd create(const create_arena& wanted) override {

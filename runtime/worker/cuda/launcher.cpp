@@ -112,7 +112,8 @@ bool launcher::launch_lone_copy() {
   if (rows_ != 1 || what.sources != 1 || what.destinations != 1 || what.scaled ||
       only.alignment != packet_bytes || what.bytes % packet_bytes != 0 || what.bytes > most_bytes)
     return false;
-  lone_copy given{operands_[0], operands_[1], static_cast<std::uint32_t>(what.bytes / packet_bytes)};
+  lone_copy given{operands_[0], operands_[1],
+                  static_cast<std::uint32_t>(what.bytes / packet_bytes)};
   rows_ = blocks_ = 0;
   operands_.clear();
   void* parameter = &given;
