@@ -36,7 +36,7 @@ class Known:
             memo[id(own)] = number, own
         self.opening = _MEMOIZE_NEXT * len(memo)
         # A memo is copied much sooner from a pickler than from a dict.
-        self.holder = pickle.Pickler(io.BytesIO())
+        self.holder: Any = pickle.Pickler(io.BytesIO())
         self.holder.memo = memo
 
 
