@@ -36,7 +36,7 @@ class Watch:
         self._containers: list[Any] = []
         self._objects: dict[int, Any] = {}
         self._probed: defaultdict[Probe, list[Any]] = defaultdict(list)
-        self._identities = b""
+        self._identities = b"", b""
         self._looks: dict[Probe, list[object]] = {}
         # These keep the items alive, so that no other object gets the address of one.
         self._copies: list[Any] = []
@@ -74,13 +74,13 @@ class Watch:
 
     def begin(self) -> None:
         self._probed[type] = [*self._objects.values()]
-        self._copies = [each.copy() for each in self._all_containers()]
-        self._identities = identities(self._all_containers())
+        self._copies = [each.copy() for each in (*self._containers, *self._attributes())]
+        self._identities = self._identify()
         self._looks = {look: list(map(look, subjects)) for look, subjects in self._probed.items()}
 
     def holds(self) -> bool:
         # Each look is dropped at once, since many new tuples would start the garbage collector.
-        return identities(self._all_containers()) == self._identities and all(
+        return self._identify() == self._identities and all(
             all(map(eq, map(look, self._probed[look]), first))
             for look, first in self._looks.items()
         )
@@ -125,5 +125,8 @@ class Watch:
         else:
             raise Unwatchable
 
-    def _all_containers(self) -> list[Any]:
-        return [*self._containers, *map(vars, self._objects.values())]
+    def _attributes(self) -> list[dict[str, Any]]:
+        return list(map(vars, self._objects.values()))
+
+    def _identify(self) -> tuple[bytes, bytes]:
+        return identities(self._containers), identities(self._attributes())
