@@ -109,10 +109,11 @@ inline caf::binary_deserializer deserializer_of(const io_buffer& bytes) {
   return caf::binary_deserializer{nullptr, bytes};
 }
 
-// GCC 12 warns of a branch in CAF that a single byte never takes.
+// GCC 12 warns of branches in CAF that these numbers never take.
 #pragma GCC diagnostic push
 #pragma GCC diagnostic ignored "-Warray-bounds"
 #ifndef __clang__
+#pragma GCC diagnostic ignored "-Wstringop-overflow"
 #pragma GCC diagnostic ignored "-Wstringop-overread"
 #endif
 template <class Number>
