@@ -66,6 +66,7 @@ if with_cuda
   test_programs += shared_module(
     'regroup-test-driver',
     'support/stand_in_driver.cpp',
+    'support/stand_in_kernels.cpp',
     name_prefix: '',
     include_directories: private_headers,
     dependencies: [nccl_project.get_variable('nccl_dep'), cpu_kernels_dep, kernels_dep],
