@@ -261,8 +261,7 @@ def test_results_are_those_of_plain_pytorch(world, case, settles):
         if settles:
             settle(runner)
         assert runner.run(number).result() == result
-        if number < 4:
-            kill(world)
+        kill(world)
     world.dismiss(runner)
 
 
